@@ -1,0 +1,22 @@
+# Double, dueling DQN for any environment with Discrete actions.
+#   rl-entry train rl.algorithm.name=DQN rl.env.id=Acrobot-v1
+algorithm:
+  name: DQN
+  lr: 1e-3
+  lr_decay: linear
+  minibatch_size: 128
+  updates_per_stage: 2
+  n_step: 3
+  grad_clip: 10
+model:
+  fcnet_hiddens: [128, 128]
+  fcnet_activation: relu
+schedule:
+  train_every_env_steps: 10
+  target_sync_env_steps: 250
+  evaluate_every_env_steps: 5000
+stop:
+  env_steps: 50000
+links:  # a stage is only a few steps long, so the periods that follow it are scaled
+  schedule.target_sync_env_steps: {from: schedule.train_every_env_steps, times: 25}
+  schedule.evaluate_every_env_steps: {from: schedule.train_every_env_steps, times: 500}

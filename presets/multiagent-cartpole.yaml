@@ -1,0 +1,19 @@
+# Three CartPoles, each with its own policy, until their returns sum to 200.
+#   rl-entry train preset=multiagent-cartpole
+extends: ppo
+env:
+  id: CartPole-v1
+agents:
+  count: 3
+  policies: separate  # or shared, or a map such as {0: left, 1: left, 2: right}
+algorithm:
+  num_envs_per_env_runner: 4
+  lr: 3e-3
+  lr_decay: none
+  minibatch_size: 128
+schedule:
+  train_every_env_steps: 512
+  evaluate_every_env_steps: 4096
+stop:
+  return_mean: 200
+  env_steps: 102400

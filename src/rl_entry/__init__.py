@@ -1,0 +1,19 @@
+"""Reinforcement learning on Amazon SageMaker: hyperparameters in, a trained policy out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rl_entry.launcher import Launcher
+    from rl_entry.policy.loading import load_policy
+
+__all__ = ["Launcher", "load_policy"]
+
+_HOMES = {"Launcher": "rl_entry.launcher", "load_policy": "rl_entry.policy.loading"}
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that serving does not load the trainer and `--help` loads neither.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rl_entry' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

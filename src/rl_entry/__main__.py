@@ -1,0 +1,3 @@
+from rl_entry.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""From hyperparameters and presets to a validated Plan. Imports no Ray, torch or AWS."""

@@ -1,0 +1,154 @@
+"""Turn the text that submitters send into values, the same for every submitter."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from rl_entry.errors import BadInput, shortened
+
+# SageMaker itself allows 100 hyperparameters of 2,500 characters each.
+MAX_FILE_BYTES = 2 * 1024 * 1024
+MAX_VALUE_CHARACTERS = 100_000
+MAX_KEYS = 1_000
+MAX_ITEMS = 100_000
+MAX_DEPTH = 20
+
+_WORDS = {
+    "true": True,
+    "false": False,
+    "none": None,
+    "null": None,
+    "inf": math.inf,
+    "-inf": -math.inf,
+    "nan": math.nan,
+}
+_NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+def unquote(text: str) -> str:
+    """Remove JSON quoting. RLEstimator adds one layer, and tuning it can add another."""
+    text = text.strip()
+    while len(text) > 1 and text[0] == text[-1] == '"':
+        try:
+            text = json.loads(text).strip()
+        except ValueError:
+            break
+    return text
+
+
+def decode(text: str) -> Any:
+    """Read JSON or a Python literal. Anything else, and anything in single quotes, is text."""
+    if len(text) > MAX_VALUE_CHARACTERS:
+        raise BadInput(f"the value is longer than the limit of {MAX_VALUE_CHARACTERS:,} characters")
+    text = unquote(text)
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        return within_limits(json.loads(text, object_pairs_hook=unique_keys))
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError:
+        pass
+    # Only these shapes go to Python's parser, which would also read `1,5` or `0x10 # note`.
+    if not (text.startswith(("[", "{", "(", "'")) or _NUMBER.fullmatch(text)):
+        return text
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text, mode="eval")
+        return within_limits(_literal(tree.body))
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        if text.startswith(("[", "{")):
+            raise BadInput(
+                "this is neither valid JSON nor a Python literal. Check its brackets and "
+                "quotes, or put it in single quotes if it is text"
+            ) from None
+        return text
+
+
+def _literal(node: ast.expr | None) -> Any:
+    """Like `ast.literal_eval`, but it reads `inf`, as `str()` writes it, and sees repeated keys."""
+    match node:
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_literal(item) for item in items]
+        case ast.Dict(keys=keys, values=values):
+            return unique_keys(zip(map(_literal, keys), map(_literal, values), strict=True))
+        case ast.Name(id=word) if word.lower() in _WORDS:
+            return _WORDS[word.lower()]
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return -_literal(operand)
+        case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+            return +_literal(operand)
+        case ast.Constant(value=str() | int() | float() | None as value):
+            return value
+    raise ValueError("not a literal")
+
+
+def unique_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    """Keys become text, as they do when a submitter sends the same mapping as JSON."""
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if str(key) in mapping:
+            raise BadInput(f"the key {shortened(key)} appears twice; keep one")
+        mapping[str(key)] = value
+    return mapping
+
+
+def within_limits(value: Any) -> Any:
+    """Walks level by level, so that neither deep nesting nor a YAML alias bomb can hang it."""
+    level, items = [value], 0
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        items += sum(map(len, containers))
+        if items > MAX_ITEMS:
+            raise BadInput(f"it holds more than the limit of {MAX_ITEMS:,} values")
+        if not containers:
+            return value
+        level = [x for c in containers for x in (c.values() if isinstance(c, dict) else c)]
+    raise _too_deep()
+
+
+def _too_deep() -> BadInput:
+    return BadInput(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def read_limited(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot be read: {error.strerror}") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise BadInput(f"it is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+    return content
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    try:
+        content = within_limits(json.loads(read_limited(path), object_pairs_hook=unique_keys))
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+    except RecursionError:
+        raise BadInput(f"{path}: {_too_deep()}") from None
+    except ValueError as error:
+        raise BadInput(f"{path}: not valid JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise BadInput(f'{path}: must hold one JSON object, such as {{"discount": "0.99"}}')
+    if len(content) > MAX_KEYS:
+        raise BadInput(f"{path}: it has more than the limit of {MAX_KEYS:,} keys")
+    return content
+
+
+def jsonable(value: Any) -> Any:
+    """Strict JSON has no infinity, so it is written as the text that `decode` reads back."""
+    if isinstance(value, dict):
+        return {key: jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value

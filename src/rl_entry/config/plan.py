@@ -1,0 +1,76 @@
+"""The Plan: every setting of a job, where it came from, and what the user should know."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from rl_entry.config.decoding import jsonable
+from rl_entry.config.paths import nest
+from rl_entry.config.request import Request
+from rl_entry.config.schema import SCHEMAS, Settings
+from rl_entry.errors import shortened
+
+Source = Literal["default", "preset", "hyperparameter", "link", "machine"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    value: Any
+    source: Source
+    origin: str | None = None  # the key as typed, a link's source path, or a preset's name
+
+    def described(self, path: str) -> str:
+        """The setting as the user would recognise it, for messages."""
+        value = shortened(self.value)
+        if self.source == "hyperparameter":
+            return f"{shortened(self.origin)}={value}"
+        where = {"preset": f"preset {self.origin}", "link": f"linked to {self.origin}"}
+        return f"rl.{path}={value} ({where.get(self.source, self.source)})"
+
+
+@dataclass(frozen=True)
+class Plan:
+    preset: str
+    entries: Mapping[str, Entry]
+    notices: tuple[str, ...]
+    request: Request  # what it was resolved from, so that a search can resolve it again
+
+    @cached_property
+    def settings(self) -> Settings:
+        return settings_from(self.values)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {path: entry.value for path, entry in self.entries.items()}
+
+    def described(self, path: str) -> str:
+        return self.entries[path].described(path)
+
+    def set_by_job(self, path: str) -> bool:
+        return path in self.entries and self.entries[path].source == "hyperparameter"
+
+    def with_value(
+        self, path: str, value: Any, source: Source = "machine", origin: str | None = None
+    ) -> Self:
+        return replace(self, entries={**self.entries, path: Entry(value, source, origin)})
+
+    def with_notices(self, *notices: str) -> Self:
+        return replace(self, notices=tuple(dict.fromkeys((*self.notices, *notices))))
+
+    def to_json(self) -> dict[str, Any]:
+        settings = {
+            path: {"value": _published(path, entry), "source": entry.source, "from": entry.origin}
+            for path, entry in self.entries.items()
+        }
+        return {"preset": self.preset, "settings": settings, "notices": list(self.notices)}
+
+
+def settings_from(values: Mapping[str, Any]) -> Settings:
+    return SCHEMAS[values["algorithm.name"]].model_validate(nest(values))
+
+
+def _published(path: str, entry: Entry) -> Any:
+    if path == "fast_path":
+        return {"true": True, "false": False}.get(entry.value, entry.value)
+    return jsonable(entry.value)

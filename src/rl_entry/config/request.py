@@ -1,0 +1,53 @@
+"""What a job asks for, before any of it has been interpreted."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+from rl_entry.errors import shortened
+
+
+class Rank(IntEnum):
+    """A higher rank wins. Within one rank, two values for one setting are an error."""
+
+    FILE = 0
+    ARGUMENT = 1
+    LAUNCHER = 2  # what a launcher writes after reading the hyperparameters
+
+
+@dataclass(frozen=True)
+class Override:
+    name: str  # an alias, `rl.<path>` or an old name
+    value: Any  # text is decoded by the setting's type; anything else is taken as it is
+    key: str  # as the user typed it, which differs from `name` where a launcher mapped it
+    rank: Rank = Rank.FILE
+
+    def __str__(self) -> str:
+        return f"{shortened(self.key)}={shortened(self.value)}"
+
+
+@dataclass(frozen=True)
+class Translation:
+    """What an old name stands for. With no settings, the notice says why it has no effect."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)  # by path; text is decoded
+    notice: str | None = None
+
+
+# Takes a name, its value and the job's algorithm. None: not an old name. Refuses with BadInput.
+Translator = Callable[[str, Any, str], Translation | None]
+
+
+@dataclass(frozen=True)
+class Request:
+    overrides: Sequence[Override] = ()
+    launcher_preset: str | None = None
+    aliases: Mapping[str, str | None] = field(default_factory=dict)
+    links: Mapping[str, Any] = field(default_factory=dict)
+    code_folders: Sequence[Path] = ()
+    translate: Translator | None = None
+    old_names: Sequence[str] = ()  # offered as the nearest valid name
+    notices: Sequence[str] = ()
+    problems: Sequence[str] = ()  # found while reading, and reported with the rest

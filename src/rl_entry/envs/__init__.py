@@ -1,0 +1,1 @@
+"""Making, checking and stepping environments. Imports no Ray or torch."""

@@ -1,0 +1,60 @@
+"""Open a model wherever SageMaker leaves one: as a folder, or as model.tar.gz."""
+
+import shutil
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rl_entry.errors import BadInput, shortened
+
+MAX_UNPACKED_BYTES = 32 * 2**30
+MAX_MEMBERS = 10_000
+
+
+@contextmanager
+def opened(location: Path) -> Iterator[Path]:
+    """A folder with the content, unpacked into scratch space if `location` is or holds an archive."""
+    if not location.exists():
+        raise BadInput(f"{location} does not exist")
+    if location.is_dir():
+        archives = sorted(location.glob("*.tar.gz"))
+        if not archives or (location / "manifest.json").exists():
+            yield location
+            return
+        named = [path for path in archives if path.name == "model.tar.gz"] or archives
+        if len(named) > 1:
+            raise BadInput(f"{location} holds several archives, and none is model.tar.gz")
+        location = named[0]
+    with tempfile.TemporaryDirectory(prefix="rl-entry-model-") as scratch:
+        _unpack(location, Path(scratch))
+        entries = list(Path(scratch).iterdir())
+        # `tar czf model.tar.gz model` puts everything one folder down.
+        yield entries[0] if len(entries) == 1 and entries[0].is_dir() else Path(scratch)
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    size = 0
+    try:
+        with tarfile.open(archive) as tar:
+            for count, member in enumerate(tar, start=1):
+                size += member.size
+                if size > MAX_UNPACKED_BYTES or count > MAX_MEMBERS:
+                    raise BadInput(
+                        f"{archive} is beyond the limit of {MAX_UNPACKED_BYTES // 2**30} GiB "
+                        f"or {MAX_MEMBERS:,} files"
+                    )
+                target = (folder / member.name).resolve()
+                is_plain = member.isfile() or member.isdir()
+                if not (is_plain and target.is_relative_to(folder.resolve())):
+                    raise BadInput(
+                        f"{archive}: {shortened(member.name)} is a link or lies outside the archive"
+                    )
+                if source := tar.extractfile(member):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    with target.open("wb") as file:
+                        shutil.copyfileobj(source, file)
+    except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
+        raise BadInput(f"{archive} is not a whole tar archive: {shortened(error)}") from None
