@@ -30,3 +30,9 @@ evaluation:
   action_repeat: 1  # the export is asked at every step of the unmodified environment
 stop:
   env_steps: 409600
+search:  # what rl.search.trials=12 searches
+  space:
+    algorithm.lr: {low: 5e-4, high: 1e-2, log: true}
+    algorithm.lambda_: {low: 0.9, high: 1.0}
+    algorithm.num_epochs: {low: 4, high: 12}
+    model.log_std_init: {low: -1.0, high: 0.0}

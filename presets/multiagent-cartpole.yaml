@@ -17,3 +17,9 @@ schedule:
 stop:
   return_mean: 200
   env_steps: 102400
+search:  # what rl.search.trials=12 searches
+  space:
+    algorithm.lr: {low: 3e-4, high: 1e-2, log: true}
+    algorithm.num_epochs: {low: 4, high: 20}
+    algorithm.clip_param: {low: 0.1, high: 0.4}
+    model.fcnet_hiddens: {choices: [[32, 32], [64, 64]]}

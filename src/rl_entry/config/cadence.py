@@ -36,7 +36,9 @@ class Cadence:
         stage = steps_per_env * environments
         stages = 1
         if isinstance(settings.algorithm, OffPolicy):
-            wanted = SMOKE_TEST_ITERATION_STEPS if settings.smoke_test else OFF_POLICY_ITERATION_STEPS
+            wanted = (
+                SMOKE_TEST_ITERATION_STEPS if settings.smoke_test else OFF_POLICY_ITERATION_STEPS
+            )
             stages = _parts(wanted, stage)
         return cls(
             steps_per_env=steps_per_env,
@@ -53,7 +55,10 @@ def rounding_notices(plan: Plan) -> Iterator[str]:
     environments = stage // cadence.steps_per_env
     rounded = {"schedule.train_every_env_steps": (stage, f"steps of {environments} environments")}
     if isinstance(settings.algorithm, OffPolicy):
-        rounded["schedule.target_sync_env_steps"] = (cadence.target_sync_steps, f"stages of {stage}")
+        rounded["schedule.target_sync_env_steps"] = (
+            cadence.target_sync_steps,
+            f"stages of {stage}",
+        )
         stop_unit = stage
     else:
         stop_unit = iteration

@@ -33,6 +33,8 @@ def _conflicts(plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
     settings, described = plan.settings, plan.described
     algorithm, model = settings.algorithm, settings.model
     if settings.search.objective is not None:
+        if not settings.search.trials:
+            yield ("search.trials",), f"{described('search.objective')} needs rl.search.trials"
         return
     if settings.env.id is None:
         yield ("env.id",), f"preset {plan.preset} names no environment; set rl.env.id"

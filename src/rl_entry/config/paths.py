@@ -79,7 +79,7 @@ def coerce(algorithm: str, path: str, value: Any) -> Any:
     if is_under(path, POLICY_MAP):
         return coerce(algorithm, POLICY_MAP, {"agent": value})["agent"]
     if is_open(path):
-        return _plain_data(value)
+        return plain_data(value)
     try:
         return _adapter(algorithm, path).validate_python(value)
     except ValidationError as error:
@@ -101,12 +101,12 @@ def _reason(error: Mapping[str, Any]) -> str:
     return message.removeprefix("Value error, ").replace("Input should", "must")
 
 
-def _plain_data(value: Any) -> Any:
+def plain_data(value: Any) -> Any:
     """A launcher may hand over any object, but a Plan has to be stored as JSON."""
     if isinstance(value, dict):
-        return {str(key): _plain_data(item) for key, item in value.items()}
+        return {str(key): plain_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain_data(item) for item in value]
+        return [plain_data(item) for item in value]
     if isinstance(value, float) and math.isnan(value):
         raise BadInput("must not be NaN")
     if not isinstance(value, str | int | float | None):

@@ -18,7 +18,9 @@ _SUFFIXES = (".yaml", ".yml")
 
 _PACKAGE = Path(__file__).parents[1]
 # In a wheel the presets lie inside the package; in a checkout, at the top.
-SHIPPED = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parents[1] / "presets"
+SHIPPED = (
+    _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parents[1] / "presets"
+)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
+from rl_entry.config.presets import Preset
 from rl_entry.errors import shortened
 
 
@@ -44,6 +45,7 @@ Translator = Callable[[str, Any, str], Translation | None]
 class Request:
     overrides: Sequence[Override] = ()
     launcher_preset: str | None = None
+    presets: Sequence[Preset] = ()  # once they are read, so that a trial on any host needs no file
     aliases: Mapping[str, str | None] = field(default_factory=dict)
     links: Mapping[str, Any] = field(default_factory=dict)
     code_folders: Sequence[Path] = ()

@@ -6,6 +6,7 @@ Pure and quick. `plan`, `train`, `submit` and every search trial go through it.
 import contextlib
 import secrets
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from rl_entry.config import paths, presets
@@ -45,7 +46,7 @@ class _Resolution:
         self.faulty: set[str] = set()
 
     def run(self) -> tuple[Plan, Problems]:
-        chain = self.load_presets()
+        chain = list(self.request.presets) or self.load_presets()
         aliases = self.aliases(chain)
         named = [name for preset in chain if (name := _algorithm_of(preset))]
         algorithm = self.peek(_NAME, aliases) or (named[-1] if named else "PPO")
@@ -61,7 +62,8 @@ class _Resolution:
             repeat = self.entries["env.action_repeat"].value
             self.entries["evaluation.action_repeat"] = Entry(repeat, "link", "env.action_repeat")
 
-        plan = Plan(chain[-1].name, self.entries, (), self.request).with_notices(*self.notices)
+        request = replace(self.request, presets=chain)
+        plan = Plan(chain[-1].name, self.entries, (), request).with_notices(*self.notices)
         plan = shrink(plan) if plan.settings.smoke_test else plan
         return check_consistency(plan, self.faulty, self.problems), self.problems
 

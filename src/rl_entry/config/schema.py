@@ -179,6 +179,9 @@ class Resources(Section):
     )
     gpus: Auto | Whole = setting("auto", "GPUs for the learner, which uses at most one")
     server_address: Text | None = setting(None, "Run on this existing Ray cluster")
+    host_wait_seconds: Positive = setting(
+        900.0, "How long a job waits for its other hosts, or for room on an existing cluster"
+    )
 
 
 class Agents(Section):

@@ -27,4 +27,6 @@ def shrink(plan: Plan) -> Plan:
         if entry is not None and (entry.value is None or entry.value > ceiling):
             plan = plan.with_value(path, ceiling, "link", "smoke_test")
             lowered.append(f"{path} to {ceiling:g}")
-    return plan.with_notices(f"This is a smoke test, which lowers {', '.join(lowered) or 'nothing'}.")
+    return plan.with_notices(
+        f"This is a smoke test, which lowers {', '.join(lowered) or 'nothing'}."
+    )

@@ -1,5 +1,6 @@
 """Failures of a user's environment, and how to point at the line behind one."""
 
+import faulthandler
 import inspect
 import signal
 import sysconfig
@@ -20,6 +21,7 @@ _LIBRARY_FOLDERS = (
 )
 _OWN_FOLDER = str(Path(__file__).parents[1])
 PACE_CHECK_SECONDS = 60.0
+NATIVE_HANG_SECONDS = 20.0
 
 
 class EnvironmentFault(JobFailure):
@@ -87,10 +89,15 @@ def time_limit(
     previous = signal.signal(signal.SIGALRM, check)
     # It repeats, in case the environment swallows the first exception.
     signal.setitimer(signal.ITIMER_REAL, min(PACE_CHECK_SECONDS, seconds), 1.0)
+    # Native code that never returns runs no handler. This shows where it is, and ends the process.
+    faulthandler.dump_traceback_later(seconds + NATIVE_HANG_SECONDS, exit=True, file=2)
     try:
         yield
     except _Expired as expired:
-        raise TooSlow(f"{expired}. It was waiting{where_raised(expired) or ' in rl-entry'}") from None
+        raise TooSlow(
+            f"{expired}. It was waiting{where_raised(expired) or ' in rl-entry'}"
+        ) from None
     finally:
+        faulthandler.cancel_dump_traceback_later()
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)

@@ -26,17 +26,31 @@ SAMPLE_ROWS = 16
 PROBE_SECONDS = 0.5
 
 
-def inspect_environment(plan: Plan, root: Path | None) -> tuple[Plan, Task]:
-    settings = plan.settings
-    env = settings.env
-    recipe = Recipe(
+def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Recipe:
+    """`like` lends the registration of its id, which this process may not have."""
+    env = plan.settings.env
+    return Recipe(
         id=env.id or "",
         config=env.config,
         max_episode_steps=env.max_episode_steps,
-        agent_count=settings.agents.count,
+        agent_count=plan.settings.agents.count,
         code_folders=tuple(plan.request.code_folders),
         root=root,
+        spec=like.spec if like and like.id == env.id else None,
     )
+
+
+def inspect_name(plan: Plan) -> None:
+    """All that can be judged fairly while other settings are faulty."""
+    problems = Problems()
+    with problems.gathered(f"{plan.described('env.id')}: "):
+        recipe_for(plan, None).find_spec()
+    problems.raise_any()
+
+
+def inspect_environment(plan: Plan, recipe: Recipe) -> tuple[Plan, Task]:
+    settings = plan.settings
+    env = settings.env
     problems = Problems()
     with problems.gathered(f"{plan.described('env.id')}: "), _as_bad_input():
         with time_limit(settings.algorithm.sample_timeout_s, "making and stepping it"):
@@ -162,7 +176,9 @@ def _misfits(plan: Plan, spaces: Spaces) -> Iterator[str]:
     algorithm, environment = plan.described("algorithm.name"), settings.env.id
     if settings.algorithm.name == "DQN" and (action.kind != "discrete" or action.shape):
         yield f"{algorithm} needs a Discrete action space, which {environment} lacks; use PPO"
-    if settings.algorithm.name == "SAC" and (action.kind != "box" or None in action.low + action.high):
+    if settings.algorithm.name == "SAC" and (
+        action.kind != "box" or None in action.low + action.high
+    ):
         yield f"{algorithm} needs a bounded Box action space, which {environment} lacks; use PPO"
     is_image = len(leaves) == 1 and leaves[0].kind == "box" and len(leaves[0].shape) in (2, 3)
     if settings.model.conv_filters and not is_image:

@@ -88,7 +88,9 @@ class ObservationLayout:
 
     def inputs(self, observations: Sequence[Any]) -> dict[str, Array]:
         return {
-            leaf.name: leaf.batch([leaf.pick(o) for o in observations] if leaf.path else observations)
+            leaf.name: leaf.batch(
+                [leaf.pick(o) for o in observations] if leaf.path else observations
+            )
             for leaf in self.leaves
         }
 
@@ -158,7 +160,9 @@ class Spaces:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         def fields(part: Mapping[str, Any]) -> dict[str, Any]:
-            return {k: tuple(v) if isinstance(v, list) else v for k, v in part.items() if k != "name"}
+            return {
+                k: tuple(v) if isinstance(v, list) else v for k, v in part.items() if k != "name"
+            }
 
         leaves = tuple(Leaf(**fields(leaf)) for leaf in data["observation"])
         return cls(ObservationLayout(leaves), ActionLayout(**fields(data["action"])))

@@ -95,7 +95,9 @@ class Recipe:
             raise
         except (Exception, SystemExit) as error:
             raise BadInput(f"making it raised {what_raised(error)}") from None
-        return Made(env, self.max_episode_steps or (spec.max_episode_steps if spec else None), config)
+        return Made(
+            env, self.max_episode_steps or (spec.max_episode_steps if spec else None), config
+        )
 
     def _with_local_paths(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -109,7 +111,9 @@ class Recipe:
     def _unknown(self, module_name: str, name: str) -> str:
         if module_name:
             offered = [*dir(sys.modules[module_name]), *gym.registry]
-            return f"{module_name} neither defines nor registers {name}.{did_you_mean(name, offered)}"
+            return (
+                f"{module_name} neither defines nor registers {name}.{did_you_mean(name, offered)}"
+            )
         for file in (path for folder in self.code_folders for path in folder.glob("*.py")):
             if f'"{name}"'.encode() in file.read_bytes().replace(b"'", b'"'):
                 return f"no module has registered it. If {file.name} does, write {file.stem}:{name}"
@@ -175,7 +179,9 @@ def _parameters(creator: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return {"keywords": inspect.Parameter("keywords", inspect.Parameter.VAR_KEYWORD)}
 
 
-def _config_parameter(parameters: dict[str, inspect.Parameter], values: dict[str, Any]) -> str | None:
+def _config_parameter(
+    parameters: dict[str, inspect.Parameter], values: dict[str, Any]
+) -> str | None:
     """The name of the parameter that takes all of `env.config` as one dict, if there is one."""
     named = [p for p in parameters.values() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     if not named or any(p.name in values for p in named):
@@ -185,7 +191,9 @@ def _config_parameter(parameters: dict[str, inspect.Parameter], values: dict[str
     return first.name if is_config or first.annotation in (dict, "dict") else None
 
 
-def _as_keywords(values: dict[str, Any], parameters: dict[str, inspect.Parameter]) -> dict[str, Any]:
+def _as_keywords(
+    values: dict[str, Any], parameters: dict[str, inspect.Parameter]
+) -> dict[str, Any]:
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         takes = ", ".join(parameters) or "no arguments"
         unknown = [

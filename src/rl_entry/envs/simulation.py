@@ -58,7 +58,9 @@ class BaseSimulation:
             result = self.env.reset(seed=seed)
         except (Exception, SystemExit) as error:
             if isinstance(error, TypeError) and "argument 'seed'" in str(error):
-                raise EnvironmentFault(f"{self._where('reset')} takes no seed. {_OLD_API}") from None
+                raise EnvironmentFault(
+                    f"{self._where('reset')} takes no seed. {_OLD_API}"
+                ) from None
             raise self._crash("reset", error) from None
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise EnvironmentFault(f"{self._where('reset')} returned no info dict. {_OLD_API}")

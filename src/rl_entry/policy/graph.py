@@ -76,7 +76,9 @@ def _flattened(graph: _Graph, leaf: Leaf) -> str:
     if leaf.kind == "discrete":
         # One-hot: column j repeats the value that it belongs to, and compares it with its choice.
         owners = np.repeat(np.arange(len(leaf.sizes)), leaf.sizes)
-        choices = [s + i for s, size in zip(leaf.starts, leaf.sizes, strict=True) for i in range(size)]
+        choices = [
+            s + i for s, size in zip(leaf.starts, leaf.sizes, strict=True) for i in range(size)
+        ]
         x = graph.op("Equal", graph.op("Gather", x, owners, axis=1), choices)
     return graph.op("Cast", x, to=TensorProto.FLOAT)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-
 from rl_entry.errors import BadInput
 
 FORMAT = 1

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from rl_entry.config.schema import Settings
 from rl_entry.envs.faults import TooSlow, time_limit
 from rl_entry.envs.multi_agent import MultiSimulation
 from rl_entry.envs.simulation import SOLE_AGENT, Episode
@@ -56,6 +57,11 @@ class Player:
         own_limit = getattr(getattr(made.env, "spec", None), "max_episode_steps", None)
         self.simulation.step_limit = made.step_limit or own_limit or EVALUATION_STEP_LIMIT
 
+    @classmethod
+    def of(cls, task: Task, settings: Settings, timeout_s: float | None = None) -> Self:
+        repeat = settings.evaluation.action_repeat or settings.env.action_repeat
+        return cls(task, repeat, timeout_s or settings.algorithm.sample_timeout_s)
+
     def __enter__(self) -> Self:
         return self
 
@@ -63,10 +69,14 @@ class Player:
         self.simulation.close()
 
     def score(
-        self, actors: Mapping[str, Actor], seeds: Iterable[int], seconds: float = math.inf
+        self,
+        actors: Mapping[str, Actor],
+        seeds: Iterable[int],
+        seconds: float = math.inf,
+        into: Score | None = None,
     ) -> Score:
         """Where `seconds` runs out, the score is of the episodes that had finished."""
-        score, deadline = Score(self.task), time.monotonic() + seconds
+        score, deadline = into or Score(self.task), time.monotonic() + seconds
         for seed in seeds:
             remaining = deadline - time.monotonic()
             try:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from rl_entry.envs.features import Moments
 from rl_entry.envs.layout import Array
 
 Arrays = dict[str, Array]
+_Value = TypeVar("_Value")
 
 NETWORK = "network/"  # then the parameter's name in RLlib's module
 OPTIMIZER = "optimizer/"
@@ -26,7 +28,7 @@ def under(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
     return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
 
 
-def prefixed(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
+def prefixed(prefix: str, arrays: Mapping[str, _Value]) -> dict[str, _Value]:
     return {prefix + name: array for name, array in arrays.items()}
 
 

@@ -1,0 +1,1 @@
+"""Submitting jobs to SageMaker and following them."""

@@ -1,0 +1,41 @@
+"""The `rl-entry` command. Each command imports what it needs when it runs, so `--help` is quick."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rl_entry.cli.jobs import plan, train
+from rl_entry.cli.presets import presets
+from rl_entry.errors import JobFailure
+
+if TYPE_CHECKING:
+    from rl_entry.launcher import Launcher
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except JobFailure as error:
+            click.echo(f"error: {error}", err=True)
+            sys.exit(error.exit_status)
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+@click.group(cls=_Commands, commands=[train, plan, presets])
+@click.version_option(package_name="rl-entry")
+def main() -> None:
+    """Reinforcement learning on Amazon SageMaker: hyperparameters in, a trained policy out."""
+
+
+def launch(launcher: "Launcher", arguments: Sequence[str]) -> None:
+    """A launcher that is run as a script takes the arguments of `train`, or of `plan`."""
+    command = [] if arguments and arguments[0] in ("train", "plan") else ["train"]
+    try:
+        main([*command, *arguments], obj=launcher)
+    except SystemExit as ended:
+        if ended.code or "--help" in arguments or arguments[:1] == ["plan"]:
+            raise

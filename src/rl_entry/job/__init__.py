@@ -1,0 +1,1 @@
+"""The SageMaker side in the container: folders, inputs, hosts, signals and user code."""

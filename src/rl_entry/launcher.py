@@ -1,0 +1,120 @@
+"""The entrypoint class: it turns what a job was given into a Request. `pipeline` does the rest."""
+
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from rl_entry.config.decoding import decode
+from rl_entry.config.names import PRESET_KEYS, as_hyperparameter, is_platform_key
+from rl_entry.config.presets import DEFAULT_PRESET
+from rl_entry.config.request import Override, Rank, Request
+from rl_entry.envs.faults import what_raised
+from rl_entry.errors import BadInput, Problems
+from rl_entry.job import program
+from rl_entry.legacy.translation import OLD_NAMES, python_preset_problems, translate
+
+if TYPE_CHECKING:
+    from rl_entry.job.inputs import Inputs
+
+
+class Launcher:
+    """Subclass it to give a job names of its own, and end the file with `train_main()`."""
+
+    # By hyperparameter: the path that it sets, or None for a key that only your own code reads.
+    aliases: ClassVar[Mapping[str, str | None]] = {}
+    # By target path: its source path, {"from": path, "times": factor}, or None to drop the link.
+    links: ClassVar[Mapping[str, Any]] = {}
+
+    _mapping: tuple[Override, Any] | None = None  # the hyperparameter in hand, and its value
+    _applied: tuple[Override, ...] = ()
+    _notices: tuple[str, ...] = ()
+    _prints_old_metrics = False
+
+    def default_preset_name(self) -> str:
+        """The preset of a job that names none."""
+        return DEFAULT_PRESET
+
+    def map_hyperparameter(self, name: str, value: Any) -> None:
+        """Called for each hyperparameter, with its value decoded."""
+        self.apply_hyperparameter(name, value)
+
+    def apply_hyperparameter(self, path: str, value: Any) -> None:
+        """Set a setting, by its path or by any other name that it has."""
+        if self._mapping is None:
+            applied = Override(as_hyperparameter(path), value, path, Rank.LAUNCHER)
+        else:
+            given, decoded = self._mapping
+            # Passed on untouched, it is read by its setting's type: a name may look like a number.
+            value = given.value if value is decoded else value
+            name = path if path == given.key else as_hyperparameter(path)
+            applied = Override(name, value, given.key, given.rank)
+        self._applied += (applied,)
+
+    @classmethod
+    def train_main(cls) -> None:
+        """Run the job. Returns if it completed, and otherwise exits with its status."""
+        if program.handover is not None:
+            program.handover(cls())
+        else:
+            from rl_entry.cli import launch
+
+            launch(cls(), sys.argv[1:])
+
+    def _request(self, inputs: "Inputs") -> Request:
+        problems = Problems(inputs.problems)
+        with problems.gathered():
+            self._guarded("reading the hyperparameters", self._map_all, inputs, problems)
+        request = self._request_so_far(inputs, problems)
+        problems += python_preset_problems(request)
+        return request
+
+    def _request_so_far(self, inputs: "Inputs", problems: Problems) -> Request:
+        preset = None
+        if type(self).default_preset_name is not Launcher.default_preset_name:
+            with problems.gathered():
+                preset = self._guarded("naming its preset", self.default_preset_name)
+        return Request(
+            overrides=self._applied,
+            launcher_preset=str(preset) if preset else None,
+            aliases=dict(self.aliases),
+            links=dict(self.links),
+            code_folders=inputs.code_folders,
+            translate=translate,
+            old_names=OLD_NAMES,
+            notices=self._notices,
+            problems=problems,
+        )
+
+    def _map_all(self, inputs: "Inputs", problems: Problems) -> None:
+        for given in inputs.overrides:
+            if given.key in PRESET_KEYS:
+                self._applied += (given,)
+            elif not is_platform_key(given.key):
+                with problems.gathered(f"{given}: "):
+                    self._map(given)
+
+    def _map(self, given: Override) -> None:
+        value, applied_before = _decoded(given.value), len(self._applied)
+        self._mapping = given, value
+        try:
+            self._guarded("mapping it", self.map_hyperparameter, given.key, value)
+        finally:
+            self._mapping = None
+        if len(self._applied) == applied_before:
+            self._notices += (f"{given.key} was taken by the launcher, and sets no setting.",)
+
+    def _guarded(self, doing: str, method: Any, *arguments: Any) -> Any:
+        try:
+            return method(*arguments)
+        except BadInput:
+            raise
+        except Exception as error:
+            raise BadInput(f"{doing}, the launcher raised {what_raised(error)}") from None
+
+
+def _decoded(value: Any) -> Any:
+    """Text that cannot be decoded stays text: only the setting that it goes to can judge it."""
+    try:
+        return decode(value) if isinstance(value, str) else value
+    except BadInput:
+        return value

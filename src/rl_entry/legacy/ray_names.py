@@ -1,0 +1,106 @@
+"""The old Ray launcher's paths, after `rl.`. One that ends in `.*` covers all that lies below it."""
+
+import math
+from typing import Any
+
+from rl_entry.config.request import Translation
+from rl_entry.legacy.rules import Rule, by_algorithm, by_value, decoded, no_effect, refused, sets
+
+_TORCH = no_effect("torch is the only framework")
+_TENSORFLOW = refused(
+    "TensorFlow is not supported. Remove this key: torch trains, and ONNX is exported"
+)
+_FOLDERS = no_effect("results go to the job's own folders")
+_FRAGMENT = by_algorithm(
+    ppo=no_effect("each environment takes an equal part of a stage"),
+    others="schedule.train_every_env_steps",
+)
+_REPLACEMENTS = {"A2C": "PPO", "A3C": "PPO", "PG": "PPO", "IMPALA": "PPO", "APPO": "PPO"}
+_REPLACEMENTS |= {"APEX": "DQN", "APEX_DDPG": "SAC", "DDPG": "SAC", "TD3": "SAC"}
+_SAME_NAME = (
+    *("lr", "gamma", "kl_coeff", "kl_target", "clip_param", "vf_loss_coeff", "vf_clip_param"),
+    *("entropy_coeff", "grad_clip", "n_step", "tau", "double_q", "dueling", "twin_q"),
+    *("num_epochs", "minibatch_size", "num_envs_per_env_runner", "use_kl_loss", "lambda_"),
+)
+
+
+def _whole_gpus(value: Any, _algorithm: str) -> Translation:
+    share = decoded(value)
+    is_fraction = isinstance(share, float) and math.isfinite(share)
+    return Translation({"resources.gpus": math.ceil(share) if is_fraction else value})
+
+
+_CONFIG: dict[str, Rule] = {
+    **{name: f"algorithm.{name}" for name in _SAME_NAME},
+    "num_workers": "resources.env_runners",
+    "num_envs_per_worker": "algorithm.num_envs_per_env_runner",
+    "num_gpus": _whole_gpus,
+    "num_sgd_iter": "algorithm.num_epochs",
+    "sgd_minibatch_size": "algorithm.minibatch_size",
+    "train_batch_size": by_algorithm(
+        ppo="schedule.train_every_env_steps", others="algorithm.minibatch_size"
+    ),
+    "sample_batch_size": _FRAGMENT,
+    "rollout_fragment_length": _FRAGMENT,
+    "lambda": "algorithm.lambda_",
+    "horizon": "env.max_episode_steps",
+    "seed": "seed",
+    "env": "env.id",
+    "env_config": "env.config",
+    "env_config.*": "env.config.*",
+    "model.*": "model.*",
+    "vf_share_layers": "model.vf_share_layers",
+    "buffer_size": "algorithm.replay_buffer_config.capacity",
+    "learning_starts": "algorithm.num_steps_sampled_before_learning_starts",
+    "target_network_update_freq": "schedule.target_sync_env_steps",
+    "observation_filter": by_value(
+        {
+            "NoFilter": sets("env.normalize_observations", False),
+            "MeanStdFilter": sets("env.normalize_observations", True),
+            "ConcurrentMeanStdFilter": sets("env.normalize_observations", True),
+        },
+        refused("must be NoFilter or MeanStdFilter"),
+    ),
+    "ignore_worker_failures": no_effect(
+        "a crashed runner is restarted up to rl.algorithm.max_num_env_runner_restarts times"
+    ),
+    "framework": by_value({"torch": _TORCH}, _TENSORFLOW),
+    "use_pytorch": by_value({True: _TORCH}, _TENSORFLOW),
+    "monitor": no_effect("report.html always shows an episode"),
+    "*": "rllib.*",
+}
+
+RAY_PATHS: dict[str, Rule] = {
+    "training.run": by_value(
+        {old: refused(f"{old} is not offered; use {new}") for old, new in _REPLACEMENTS.items()},
+        "algorithm.name",
+    ),
+    "training.env": "env.id",
+    "training.stop.training_iteration": "stop.iterations",
+    "training.stop.time_total_s": "stop.seconds",
+    "training.stop.timesteps_total": "stop.env_steps",
+    "training.stop.episodes_total": "stop.episodes",
+    "training.stop.episode_reward_mean": "stop.return_mean",
+    "training.checkpoint_freq": by_value(
+        {0: sets("checkpoint.every_iterations", None)}, "checkpoint.every_iterations"
+    ),
+    "training.checkpoint_at_end": no_effect("a job always ends with a checkpoint"),
+    "training.upload_dir": _FOLDERS,
+    "training.local_dir": _FOLDERS,
+    "training.restore": refused(
+        "RLlib's own checkpoints cannot be read. A job continues by itself, and the `model` "
+        "channel starts it from an earlier job's model"
+    ),
+    **{f"training.config.{name}": rule for name, rule in _CONFIG.items()},
+}
+
+_TWO_JOBS = refused(
+    "two-job clusters are not supported. Give one job several instances or instance groups, and "
+    "they form a cluster by themselves"
+)
+_MEETING_PLACE = no_effect("hosts find each other without S3")
+
+RAY_KEYS: dict[str, Rule] = {
+    **dict.fromkeys(("rl_cluster_type", "rl_num_instances_secondary"), _TWO_JOBS),
+    **dict.fromkeys(("s3_bucket", "s3_prefix", "aws_region"), _MEETING_PLACE),
+}

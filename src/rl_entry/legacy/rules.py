@@ -1,0 +1,47 @@
+"""The kinds of entry in the tables of old names."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rl_entry.config.decoding import decode
+from rl_entry.config.request import Translation
+from rl_entry.errors import BadInput
+
+# A path stands for "the same value, under this name". A function gets the value and the algorithm.
+Rule = str | Callable[[Any, str], Translation]
+
+
+def applied(rule: Rule, value: Any, algorithm: str) -> Translation:
+    return Translation({rule: value}) if isinstance(rule, str) else rule(value, algorithm)
+
+
+def decoded(value: Any) -> Any:
+    return decode(value) if isinstance(value, str) else value
+
+
+def no_effect(why: str) -> Rule:
+    return lambda _value, _algorithm: Translation(notice=f"it has no effect, since {why}.")
+
+
+def refused(what_to_do: str) -> Rule:
+    def refuse(_value: Any, _algorithm: str) -> Translation:
+        raise BadInput(what_to_do)
+
+    return refuse
+
+
+def by_algorithm(*, ppo: Rule, others: Rule) -> Rule:
+    return lambda value, algorithm: applied(ppo if algorithm == "PPO" else others, value, algorithm)
+
+
+def by_value(rules: Mapping[Any, Rule], otherwise: Rule) -> Rule:
+    def choose(value: Any, algorithm: str) -> Translation:
+        given = decoded(value)
+        rule = next((rule for case, rule in rules.items() if case == given), otherwise)
+        return applied(rule, value, algorithm)
+
+    return choose
+
+
+def sets(path: str, value: Any) -> Rule:
+    return lambda _value, _algorithm: Translation({path: value})

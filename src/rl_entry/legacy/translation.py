@@ -1,0 +1,74 @@
+"""Look an old name up in the tables."""
+
+from typing import Any
+
+from rl_entry.config import presets
+from rl_entry.config.decoding import unquote
+from rl_entry.config.request import Request, Translation
+from rl_entry.errors import BadInput, shortened
+from rl_entry.legacy.coach_names import COACH_KEYS, COACH_PATHS
+from rl_entry.legacy.ray_names import RAY_KEYS, RAY_PATHS
+from rl_entry.legacy.rules import Rule, applied, decoded
+
+RULES: dict[str, Rule] = {
+    **{f"rl.{path}": rule for path, rule in (COACH_PATHS | RAY_PATHS).items()},
+    **COACH_KEYS,
+    **RAY_KEYS,
+}
+OLD_NAMES = [name for name in RULES if not name.endswith("*")]
+
+
+def translate(name: str, value: Any, algorithm: str) -> Translation | None:
+    if name in RULES:
+        return applied(RULES[name], value, algorithm)
+    is_section = name.startswith("rl.") and any(known.startswith(f"{name}.") for known in RULES)
+    if is_section and isinstance(mapping := decoded(value), dict):
+        return _section(name, mapping, algorithm)
+    covering = [known for known in RULES if known.endswith("*") and name.startswith(known[:-1])]
+    if not covering:
+        return None
+    nearest = max(covering, key=len)
+    return Translation({str(RULES[nearest])[:-1] + name.removeprefix(nearest[:-1]): value})
+
+
+def is_old_name(name: str) -> bool:
+    return (
+        name in RULES
+        or name == "RLCOACH_PRESET"
+        or name.startswith(("rl.training", "rl.env_params"))
+    )
+
+
+def _section(name: str, mapping: dict[str, Any], algorithm: str) -> Translation:
+    settings: dict[str, Any] = {}
+    notices = []
+    for key, value in mapping.items():
+        part = translate(f"{name}.{key}", value, algorithm)
+        if part is None:
+            raise BadInput(f"it has no setting {shortened(key)}")
+        settings |= part.settings
+        notices += [f"{key}: {part.notice}"] if part.notice else []
+    return Translation(settings, " ".join(notices) or None)
+
+
+def python_preset_problems(request: Request) -> list[str]:
+    """A shipped preset of the same name must not silently stand in for the user's own."""
+    given = {override.name: unquote(str(override.value)) for override in request.overrides}
+    name = given.get("RLCOACH_PRESET", request.launcher_preset)
+    if name is None or "preset" in given or "rl.preset" in given:
+        return []
+    namesakes = [
+        file
+        for folder in request.code_folders
+        for file in (*folder.glob("*.*"), *folder.glob("presets/*.*"))
+        if presets.canonical(file.name) == presets.canonical(name)
+        and file.parent.resolve() != presets.SHIPPED.resolve()
+    ]
+    if any(file.suffix.lower() != ".py" for file in namesakes if file.is_file()):
+        return []  # it has been rewritten
+    return [
+        f"{file} is a Coach preset in Python, which cannot run here. Rewrite it as YAML (see "
+        "docs/migration.md), or choose a shipped preset on purpose with preset=NAME"
+        for file in namesakes
+        if file.stem == name or "preset" in file.stem.lower() or b"rl_coach" in file.read_bytes()
+    ]

@@ -1,0 +1,125 @@
+"""The one way through: resolve, inspect, fit, restore, train or search, export, report."""
+
+from collections.abc import Callable
+
+from rl_entry.config.plan import Plan
+from rl_entry.config.request import Request
+from rl_entry.config.resolve import resolve_what_is_valid
+from rl_entry.envs.inspection import inspect_environment, inspect_name, recipe_for
+from rl_entry.envs.task import Task
+from rl_entry.errors import BadInput, Problems
+from rl_entry.job import stopping
+from rl_entry.job.hosts import Hosts
+from rl_entry.job.inputs import Inputs
+from rl_entry.job.machine import this_machine
+from rl_entry.job.program import run_program
+from rl_entry.job.roll_call import RollCall
+from rl_entry.job.script_mode import user_code
+from rl_entry.launcher import Launcher
+from rl_entry.legacy.metrics import old_reporters
+from rl_entry.reporting.summary import write_early_stop
+from rl_entry.search.space import inspect_search
+from rl_entry.training.cluster import Cluster
+from rl_entry.training.fitting import fit
+from rl_entry.training.job import Job
+from rl_entry.training.passthrough import inspect_passthrough
+from rl_entry.training.single_job import SingleJob
+
+
+def train(inputs: Inputs, launcher: Launcher | None = None) -> None:
+    """With no launcher, the job's program brings one, or the plain one serves."""
+    roll_call = RollCall(Hosts.read(inputs.root))
+    with roll_call.held():
+        try:
+            if launcher is not None:
+                _train(launcher, inputs, roll_call)
+            else:
+                _train_with_user_code(inputs, roll_call)
+        except KeyboardInterrupt:
+            if roll_call.hosts.is_head and not stopping.failure():
+                write_early_stop(inputs.root)
+            raise
+
+
+def _train_with_user_code(given: Inputs, roll_call: RollCall) -> None:
+    with user_code(given) as (inputs, arguments):
+        if inputs.program is None:
+            return _train(Launcher(), inputs, roll_call)
+
+        def train_with(launcher: Launcher) -> None:
+            with stopping.deferred():
+                _train(launcher, inputs, roll_call)
+
+        with stopping.interruptible():
+            if not run_program(inputs.program, train_with, arguments=arguments, to_its_end=True):
+                print(f"notice: {inputs.program.name} ended without calling train_main().")
+
+
+def _train(launcher: Launcher, inputs: Inputs, roll_call: RollCall) -> None:
+    plan, problems = resolve_what_is_valid(launcher._request(inputs))
+    cluster = Cluster(roll_call, plan)
+    if not roll_call.hosts.is_head:
+        with stopping.interruptible():
+            _inspect(plan, problems, inputs)
+            return cluster.lend_this_host()
+
+    reporters = old_reporters(plan.request, inputs, is_old_launcher=launcher._prints_old_metrics)
+    job = _kind_of_job(plan)(inputs.root, reporters)
+    if not problems:
+        with problems.gathered():
+            plan = job.restore(plan, fresh=inputs.fresh)
+    with job.saved_whatever_happens(), stopping.interruptible():
+        plan, task = _inspect(plan, problems, inputs)
+        plan = job.check(plan, task)
+        plan = fit(plan.with_notices(*cluster.notices), task, this_machine(), cluster.others())
+        job.run(plan, cluster)
+
+
+def plan_only(inputs: Inputs, launcher: Launcher | None = None) -> Plan:
+    """The Plan for this machine. Starts no cluster and writes nothing."""
+    plans = []
+
+    def make(request: Request) -> None:
+        plan, task = _inspect(*resolve_what_is_valid(request), inputs)
+        plans.append(fit(plan, task, this_machine(), []))
+
+    with_request(inputs, make, launcher)
+    return plans[0]
+
+
+def with_request(
+    inputs: Inputs, use: Callable[[Request], None], launcher: Launcher | None = None
+) -> None:
+    """Reads the inputs through the job's own launcher, if it has one, without training."""
+    program = inputs.program
+    if program is None and (name := inputs.text("sagemaker_program")):
+        program = next((f / name for f in inputs.code_folders if (f / name).is_file()), None)
+    if launcher is not None or program is None:
+        use((launcher or Launcher())._request(inputs))
+    elif not run_program(program, lambda own: use(own._request(inputs))):
+        raise BadInput(f"{program.name} ended without calling train_main(), so it has no plan")
+
+
+def _inspect(plan: Plan, problems: Problems, inputs: Inputs) -> tuple[Plan, Task | None]:
+    """Checks what needs the user's code or RLlib, and raises all of the job's problems as one."""
+    task = None
+    if plan.settings.env.id and not plan.settings.search.objective:
+        with problems.gathered():
+            if problems:
+                inspect_name(plan)
+            else:
+                plan, task = inspect_environment(plan, recipe_for(plan, inputs.root.path))
+    with problems.gathered():
+        plan = inspect_passthrough(plan, task)
+    with problems.gathered():
+        plan = inspect_search(plan, list(task.spaces) if task else [])
+    problems.raise_any()
+    return plan, task
+
+
+def _kind_of_job(plan: Plan) -> type[Job]:
+    if not plan.settings.search.trials:
+        return SingleJob
+    from rl_entry.search.job import SearchJob  # Optuna is slow to import
+
+    return SearchJob

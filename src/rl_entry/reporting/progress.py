@@ -1,0 +1,101 @@
+"""The progress table: live in a terminal, and plain and sparse in a log."""
+
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rl_entry.reporting.metric_lines import iteration_line
+from rl_entry.reporting.reporter import Reporter
+
+if TYPE_CHECKING:
+    from rl_entry.training.run import Result
+
+LOG_ROW_SECONDS = 10.0
+LIVE_ROWS = 10
+COLUMNS = {
+    "iteration": "iter",
+    "seconds": "total time (s)",
+    "env_steps": "ts",
+    "return_mean": "combined return",
+}
+
+
+def policy_columns(policies: Sequence[str]) -> dict[str, str]:
+    return {f"policies/{policy}/return_mean": f"return {policy}" for policy in policies}
+
+
+def headings(policies: Sequence[str]) -> list[str]:
+    return [*COLUMNS.values(), *policy_columns(policies).values(), "evaluation"]
+
+
+def cells(row: Mapping[str, Any]) -> list[str]:
+    returns = [
+        row["return_mean"],
+        *(own["return_mean"] for own in row["policies"].values()),
+        row.get("evaluation_return_mean"),
+    ]
+    counters = [str(row["iteration"]), f"{row['seconds']:.1f}", str(row["env_steps"])]
+    return [*counters, *("-" if value is None else f"{value:.2f}" for value in returns)]
+
+
+def progress_reporter(policies: Sequence[str]) -> Reporter:
+    is_watched = sys.stdout.isatty() and "TRAINING_JOB_NAME" not in os.environ
+    return LiveProgress(policies) if is_watched else LogProgress(policies)
+
+
+class LogProgress(Reporter):
+    def __init__(self, policies: Sequence[str]) -> None:
+        self._headings = headings(policies)
+        self._printed_at: float | None = None
+        self._unprinted: list[str] | None = None
+
+    def iteration(self, result: "Result", share_done: float) -> None:
+        print(iteration_line(result.row), flush=True)
+        self._unprinted = cells(result.row)
+        if self._printed_at is None or time.monotonic() - self._printed_at > LOG_ROW_SECONDS:
+            self.close()
+
+    def close(self) -> None:
+        if self._unprinted:
+            widths = [
+                max(map(len, pair)) for pair in zip(self._headings, self._unprinted, strict=True)
+            ]
+            # Metric lines come between the rows, so each row brings its headings.
+            for line in (self._headings, self._unprinted):
+                print("| " + " | ".join(map(str.rjust, line, widths)) + " |", flush=True)
+            self._printed_at, self._unprinted = time.monotonic(), None
+
+
+class LiveProgress(Reporter):
+    def __init__(self, policies: Sequence[str]) -> None:
+        from rich.live import Live
+        from rich.progress import Progress
+
+        self._headings = headings(policies)
+        self._rows: deque[list[str]] = deque(maxlen=LIVE_ROWS)
+        self._bar = Progress()
+        self._task = self._bar.add_task("training", total=1)
+        self._live = Live(get_renderable=self._drawn, refresh_per_second=2)
+        self._live.start()
+
+    def iteration(self, result: "Result", share_done: float) -> None:
+        self._rows.append(cells(result.row))
+        self._bar.update(self._task, completed=share_done)
+
+    def close(self) -> None:
+        self._live.stop()
+
+    def _drawn(self) -> Any:
+        from rich import box
+        from rich.console import Group
+        from rich.table import Column, Table
+
+        table = Table(
+            *(Column(name, justify="right") for name in self._headings), box=box.SIMPLE_HEAD
+        )
+        for row in list(self._rows):
+            table.add_row(*row)
+        return Group(table, self._bar)

@@ -1,0 +1,1 @@
+"""One job that tunes a preset: Optuna and ASHA, through Ray Tune."""

@@ -1,0 +1,81 @@
+"""The finished trials of a search, kept in Optuna's own storage."""
+
+import math
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+STUDY_NAME = "rl-entry"
+JOURNAL_FILE = "study.journal"  # text, which a new Optuna reads with no schema to migrate
+
+Status = Literal["running", "completed", "cut", "timed out", "failed"]
+
+
+@dataclass
+class Record:
+    number: int
+    params: dict[str, Any]  # what was sampled, with any constants
+    status: Status = "running"
+    value: float | None = None
+    iterations: int = 0
+    env_steps: int = 0
+    seconds: float = 0.0
+    ended_at_seconds: float = 0.0  # of the whole search
+    error: str | None = None
+    # For Optuna and ASHA:
+    suggested: dict[str, Any] = field(default_factory=dict)
+    distributions: dict[str, Any] = field(default_factory=dict)
+    curve: dict[int, float] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = asdict(self)
+        return {k: v for k, v in fields.items() if k not in ("suggested", "distributions", "curve")}
+
+    def frozen(self) -> FrozenTrial:
+        """One that ASHA cut is complete too, so that Optuna and the job agree on the winner."""
+        return optuna.trial.create_trial(
+            state=TrialState.FAIL if self.value is None else TrialState.COMPLETE,
+            value=self.value,
+            params=self.suggested,
+            distributions=self.distributions,
+            intermediate_values=self.curve,
+            user_attrs=self.to_json(),
+        )
+
+
+def is_better(value: float | None, than: float | None, mode: str) -> bool:
+    if value is None or not math.isfinite(value):
+        return False
+    return than is None or (value > than if mode == "max" else value < than)
+
+
+def new_study(mode: str, records: Sequence[Record], storage: Any = None) -> optuna.Study:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    direction = "maximize" if mode == "max" else "minimize"
+    study = optuna.create_study(study_name=STUDY_NAME, storage=storage, direction=direction)
+    study.add_trials(record.frozen() for record in records)
+    return study
+
+
+def journal_storage(file: Path) -> JournalStorage:
+    return JournalStorage(JournalFileBackend(str(file)))
+
+
+def read_records(journal: Path, scratch: Path) -> list[Record]:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    copy = Path(shutil.copyfile(journal, scratch / "stored.journal"))  # opening one may write to it
+    return [
+        Record(
+            **trial.user_attrs,
+            suggested=trial.params,
+            distributions=trial.distributions,
+            curve=trial.intermediate_values,
+        )
+        for trial in optuna.load_study(study_name=STUDY_NAME, storage=journal_storage(copy)).trials
+    ]

@@ -1,0 +1,89 @@
+"""What a search leaves for people: its table, its best settings and its study."""
+
+import csv
+import io
+import json
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rl_entry.config.paths import is_under
+from rl_entry.config.plan import Plan
+from rl_entry.errors import one_line, shortened
+from rl_entry.files import write_atomically
+from rl_entry.job.folders import Root, scratch_folder
+from rl_entry.search.records import Record, new_study
+
+_OF_THIS_JOB = ("search", "resources", "checkpoint")
+
+
+def write_results(root: Root, plan: Plan, records: Sequence[Record]) -> None:
+    names = list(dict.fromkeys(name for record in records for name in record.params))
+    fields = ("number", "status", "value", "iterations", "env_steps", "seconds")
+    rows = [
+        [*(getattr(r, field) for field in fields), *(r.params.get(name) for name in names), r.error]
+        for r in records
+    ]
+    headings = ["trial", "status", plan.settings.search.metric, *fields[3:], *names, "error"]
+    text = io.StringIO()
+    csv.writer(text).writerows([headings, *rows])
+    write_atomically(root.data / "trials.csv", text.getvalue().encode())
+    print(_table([headings, *rows]))
+
+    database = scratch_folder() / "study.db"  # SQLite needs locks, which a mounted folder may lack
+    new_study(plan.settings.search.mode, records, f"sqlite:///{database}")
+    shutil.copyfile(database, root.data / database.name)
+
+
+def write_best_preset(
+    root: Root, plan: Plan, best: Record, trial_settings: Mapping[str, Any]
+) -> None:
+    """It extends nothing, so that it trains the same whatever becomes of other presets."""
+    search, file = plan.settings.search, root.data / "best-preset.yaml"
+    if search.objective:
+        values = {
+            f"search.{name}": getattr(search, name) for name in ("objective", "metric", "mode")
+        }
+        values["search.trials"] = 1
+        values |= {f"search.space.{name}": {"choices": [x]} for name, x in best.params.items()}
+    else:
+        values = {
+            path: entry["value"]
+            for path, entry in trial_settings.items()
+            if (entry["source"] not in ("default", "machine") or path == "algorithm.name")
+            and not (is_under(path, *_OF_THIS_JOB) or path == "smoke_test")
+        }
+    verdict = f"trial {best.number}, with {search.metric} {best.value:.6g}"
+    lines = [
+        f"# {one_line(f'The best of a search: {verdict}.')}",
+        f"#   rl-entry train preset={file.name}",
+    ]
+    write_atomically(file, "\n".join([*lines, *_yaml(values), ""]).encode())
+    print(one_line(f"The best is {verdict}. {file} holds its settings."))
+    for name, value in best.params.items():
+        print(one_line(f"  {name}={json.dumps(value)}"))
+
+
+def _yaml(values: Mapping[str, Any]) -> list[str]:
+    """Each value as JSON, in which text that looks like a number is still text."""
+    sections: dict[str, list[str]] = {}
+    for path, value in values.items():
+        section, dot, name = path.partition(".")
+        key = name if re.fullmatch(r"[\w.]*", name) else json.dumps(name)
+        line = f"  {key}: {json.dumps(value)}" if dot else f"{path}: {json.dumps(value)}"
+        sections.setdefault(section, [f"{section}:"] if dot else []).append(line)
+    return [line for lines in sections.values() for line in lines]
+
+
+def _table(rows: Sequence[Sequence[Any]]) -> str:
+    def cell(value: Any) -> str:
+        return (
+            f"{value:.5g}"
+            if isinstance(value, float)
+            else one_line(shortened("" if value is None else value))
+        )
+
+    cells = [list(map(cell, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,210 @@
+"""What a search samples, and how a sample becomes the Plan of one trial."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from rl_entry.config import paths
+from rl_entry.config.names import ALIASES, Vocabulary, as_hyperparameter
+from rl_entry.config.plan import Plan
+from rl_entry.config.request import Override, Rank
+from rl_entry.config.resolve import resolve
+from rl_entry.envs.faults import what_raised
+from rl_entry.envs.recipe import import_user_callable, use_code_folders
+from rl_entry.errors import BadInput, Problems, did_you_mean
+from rl_entry.search.dimensions import Dimension, declarations, in_order, read_dimension
+
+_SPACE = "search.space"
+_METRICS = (
+    *("evaluation_return_mean", "return_mean", "return_min", "return_max"),
+    *("episode_len_mean", "env_steps", "episodes", "seconds"),
+)
+_OF_THE_WHOLE_SEARCH = ("search", "resources", "checkpoint")
+_DEFINE_PROBES = 20
+
+
+class Space:
+    """With an objective of the user's, names and values are theirs and mean nothing to us."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.search = plan, plan.settings.search
+        aliases = dict(ALIASES)
+        for declared in (*(p.aliases for p in plan.request.presets), plan.request.aliases):
+            aliases |= declared
+        self._vocabulary = Vocabulary(plan.request, aliases, plan.settings.algorithm.name)
+        self.notices: list[str] = []
+        self.dimensions = self._read()
+
+    def sample(self, trial: Any) -> dict[str, Any]:
+        """Makes an Optuna trial's suggestions. Returns them by name, with any constants."""
+        sampled: dict[str, Any] = {}
+        for dimension in self.dimensions:
+            known = self.plan.values | {self._path(name): value for name, value in sampled.items()}
+            if all(
+                known.get(self._path(name)) in values for name, values in dimension.when.items()
+            ):
+                sampled[dimension.name] = dimension.suggest(trial)
+        if self.search.define is None:
+            return sampled
+        use_code_folders(self.plan.request.code_folders)
+        define = import_user_callable(self.search.define)
+        try:
+            constants = define(trial)
+        except Exception as error:
+            raise BadInput(f"{self.search.define} raised {what_raised(error)}") from None
+        if not isinstance(constants, dict | None):
+            raise BadInput(f"{self.search.define} must return a dict of constants, or nothing")
+        return dict(trial.params) | sampled | paths.plain_data(constants or {})
+
+    def plan_for(self, sampled: Mapping[str, Any]) -> Plan:
+        """Through the same resolution as a job, so links follow the sampled values."""
+        for name in sampled:
+            self._check_free(name)
+        request = self.plan.request
+        given = {"seed": self.plan.settings.seed} | dict(sampled)
+        overrides = [Override(as_hyperparameter(k), v, k, Rank.LAUNCHER) for k, v in given.items()]
+        plan = resolve(replace(request, overrides=[*request.overrides, *overrides]))
+        gpus = self.plan.settings.resources.gpus
+        return plan.with_value("resources.env_runners", 0).with_value("resources.gpus", gpus)
+
+    def check_define(self) -> None:
+        """Tries the user's function, so that a name it gets wrong is found before any trial."""
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+        problems, failures = Problems(), Problems()
+        for _ in range(_DEFINE_PROBES):
+            with failures.gathered():
+                for name in self.sample(study.ask()):
+                    with problems.gathered(
+                        f"{self.plan.described('search.define')} suggests {name}: "
+                    ):
+                        self._check_free(name)
+        if len(failures) == _DEFINE_PROBES:  # one that only fails at times costs those trials
+            problems.append(f"{self.plan.described('search.define')}: {failures[0]}")
+        problems.raise_any()
+
+    def _read(self) -> list[Dimension]:
+        entries = {p: e for p, e in self.plan.entries.items() if paths.is_under(p, _SPACE)}
+        own = {path: entry for path, entry in entries.items() if entry.source != "preset"}
+        has_own = any(entry.value is not None for entry in own.values())
+        if (
+            has_own
+            or self.plan.set_by_job("search.define")
+            or self.plan.set_by_job("search.objective")
+        ):
+            if len(own) < len(entries) and not self.search.objective:
+                self.notices.append(f"The job's search space replaces that of {self.plan.preset}.")
+            entries = own
+        problems, dimensions = Problems(), dict[str, Dimension]()
+        for path, entry in entries.items():
+            for name, declared in declarations({path.removeprefix(f"{_SPACE}."): entry.value}):
+                with problems.gathered(f"rl.{_SPACE}.{name}: "):
+                    key = self._path(name)
+                    if entry.source == "preset" and self.plan.set_by_job(key):
+                        self.notices.append(
+                            f"{self.plan.described(key)} is fixed, so it is not searched."
+                        )
+                        continue
+                    self._check_free(name)
+                    if key in dimensions:
+                        raise BadInput(f"{dimensions[key].name} searches the same setting")
+                    dimensions[key] = read_dimension(name, declared, self._coerce)
+        problems.raise_any()
+        for dimension in dimensions.values():
+            problems.extend(self._dead_conditions(dimension, dimensions))
+        if not (dimensions or self.search.define):
+            problems.append(
+                f"{self.plan.described('search.trials')}, but there is nothing to search; set "
+                "rl.search.space.<name> or rl.search.define"
+            )
+        problems.raise_any()
+        return in_order(dimensions, self._path)
+
+    def _dead_conditions(
+        self, dimension: Dimension, dimensions: Mapping[str, Dimension]
+    ) -> list[str]:
+        dead = []
+        for name, values in dimension.when.items():
+            other = dimensions.get(path := self._path(name))
+            possible = other.choices if other else [self.plan.values.get(path)]
+            if possible is not None and not any(value in values for value in possible):
+                dead.append(
+                    f"rl.{_SPACE}.{dimension.name} would never be sampled: {name} is never {values[0]}"
+                )
+        return dead
+
+    def _path(self, name: str) -> str:
+        if self.search.objective:
+            return name
+        meaning = self._vocabulary.interpret(Override(as_hyperparameter(name), 2, name))
+        if len(meaning.settings) != 1:
+            raise BadInput(
+                f"it is not one setting of this job. {' '.join(meaning.notices)}".strip()
+            )
+        return next(iter(meaning.settings))
+
+    def _coerce(self, name: str, value: Any) -> Any:
+        if self.search.objective:
+            return value
+        try:
+            return self._vocabulary.validated(self._path(name), value)
+        except BadInput as error:
+            raise BadInput(f"{name}={value}: {error}") from None
+
+    def _check_free(self, name: str) -> None:
+        if self.search.objective:
+            return
+        path = self._path(name)
+        if paths.is_under(path, *_OF_THE_WHOLE_SEARCH) or path == "smoke_test":
+            raise BadInput(f"{path} holds for the whole search, so it cannot be searched")
+        if not paths.algorithms_with(path):
+            raise BadInput(self._vocabulary.unknown(f"rl.{path}"))
+        if self.plan.set_by_job(path):
+            raise BadInput(
+                f"it is both searched and fixed by {self.plan.described(path)}; keep one"
+            )
+
+
+def inspect_search(plan: Plan, policies: list[str]) -> Plan:
+    search = plan.settings.search
+    if not search.trials:
+        return plan
+    problems = Problems(_metric_problems(plan, policies))
+    if search.objective:
+        use_code_folders(plan.request.code_folders)
+        with problems.gathered(f"{plan.described('search.objective')}: "):
+            import_user_callable(search.objective)
+        idle = [p for p in plan.entries if plan.set_by_job(p) and not _reaches_an_objective(p)]
+        plan = plan.with_notices(
+            *(
+                f"{plan.described(p)} has no effect: the objective runs in place of training."
+                for p in idle
+            )
+        )
+    with problems.gathered():
+        space = Space(plan)
+        plan = plan.with_notices(*space.notices)
+        if search.define:
+            space.check_define()
+    problems.raise_any()
+    return plan
+
+
+def _reaches_an_objective(path: str) -> bool:
+    own = ("seed", "smoke_test", "stop.iterations", "stop.seconds", "checkpoint.keep")
+    return path in own or paths.is_under(path, "search", "resources")
+
+
+def _metric_problems(plan: Plan, policies: list[str]) -> list[str]:
+    search, metric = plan.settings.search, plan.described("search.metric")
+    if search.objective:
+        is_named = plan.entries["search.metric"].source != "default"
+        return [] if is_named else ["rl.search.metric must name what the objective reports"]
+    known = [*_METRICS, *(f"policies/{p}/{name}" for p in policies for name in _METRICS[:2])]
+    if search.metric not in known and (policies or "/" not in search.metric):
+        return [f"{metric}: no such metric.{did_you_mean(search.metric, known)}"]
+    if search.metric.endswith(_METRICS[0]) and not plan.settings.evaluation.episodes:
+        return [f"{metric} needs evaluation, but {plan.described('evaluation.episodes')}"]
+    return []

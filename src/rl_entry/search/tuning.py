@@ -1,0 +1,279 @@
+"""Run Ray Tune in the background, and hear from it what each trial does.
+
+Tune's own stored state is pickled and loses ASHA's rungs, so none of it is used. A search that
+continues starts a new Tuner, whose searcher and scheduler are first told of the finished trials.
+"""
+
+import itertools
+import math
+import queue
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import optuna
+from ray import tune
+from ray.tune.schedulers import AsyncHyperBandScheduler
+from ray.tune.search import ConcurrencyLimiter
+from ray.tune.search.optuna import OptunaSearch
+from ray.util.queue import Queue
+
+from rl_entry.config.cadence import Cadence
+from rl_entry.config.schema import Settings
+from rl_entry.envs.task import Task
+from rl_entry.errors import BadInput, JobFailure, one_line
+from rl_entry.job.folders import scratch_folder
+from rl_entry.reporting.progress import COLUMNS, policy_columns
+from rl_entry.search.records import STUDY_NAME, Record, new_study
+from rl_entry.search.space import Space
+from rl_entry.search.trainables import (
+    FAILURE,
+    PARCEL,
+    VALUE,
+    Brief,
+    Parcel,
+    TrainingTrial,
+    run_objective,
+)
+from rl_entry.training.cluster import CLIENT_SCHEME
+
+NO_LIMIT = 10**16  # ASHA's own default would end every trial at 100
+TABLE_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Report:
+    number: int
+    result: dict[str, Any]  # flattened; empty if the trial's process died
+    is_last: bool
+
+
+Event = Record | Report
+
+_events_here: "queue.SimpleQueue[Event | BaseException | None]" = queue.SimpleQueue()
+
+
+def ranking_keys(settings: Settings) -> tuple[str, str]:
+    """In a result: how far the trial has come, and its value. Env steps compare fairly whatever
+    size of stage was sampled."""
+    search = settings.search
+    return ("training_iteration", search.metric) if search.objective else ("env_steps", VALUE)
+
+
+def rungs(settings: Settings) -> list[float]:
+    search, stop, cadence = settings.search, settings.stop, Cadence.of(settings)
+    unit = 1 if search.objective else cadence.iteration_steps
+    budget = min(stop.env_steps or math.inf, (stop.iterations or math.inf) * unit)
+    if isinstance(search.grace_iterations, int):
+        grace = search.grace_iterations
+    elif search.objective:
+        grace = 1
+    elif math.isinf(budget):
+        grace = cadence.iterations_per_evaluation
+    else:  # two cuts before the budget ends
+        grace = math.ceil(budget / unit / search.reduction_factor**2)
+    steps = (grace * unit * search.reduction_factor**k for k in range(1000))
+    return list(itertools.takewhile(lambda rung: rung < NO_LIMIT, steps))
+
+
+class Searcher(OptunaSearch):
+    """Passes on all that it hears. With Ray Client it runs on the cluster, and uses a Ray queue."""
+
+    def __init__(self, space: Space, finished: Sequence[Record], outbox: Queue | None) -> None:
+        settings, storage = space.plan.settings, optuna.storages.InMemoryStorage()
+        new_study(settings.search.mode, finished, storage)
+        # A search that continues must not draw its first samples again.
+        seed = (settings.seed + len(finished)) % 2**32
+        super().__init__(
+            self._define,
+            metric=ranking_keys(settings)[1],
+            mode=settings.search.mode,
+            sampler=optuna.samplers.TPESampler(seed=seed),
+            study_name=STUDY_NAME,
+            storage=storage,
+        )
+        self.space, self.outbox = space, outbox
+        self.numbers: dict[str, int] = {}
+        self.taken = {record.number for record in finished}
+
+    def suggest(self, trial_id: str) -> dict[str, Any]:
+        super().suggest(trial_id)
+        self.numbers[trial_id] = self._record.number
+        self._send(self._record)
+        return dict(self._record.params)
+
+    def name_of(self, trial: Any) -> str:
+        return f"trial_{self.numbers[trial.trial_id]}"
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._report(trial_id, result, is_last=False)
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        result = result or {}
+        is_valid = FAILURE not in result and as_number(result.get(self.metric)) is not None
+        super().on_trial_complete(trial_id, result if is_valid else None, error=not is_valid)
+        self._report(trial_id, result, is_last=True)
+
+    def save(self, checkpoint_path: str) -> None:
+        """Nothing ever restores it."""
+
+    def _define(self, trial: Any) -> None:
+        number = next(n for n in itertools.count() if n not in self.taken)
+        self.taken.add(number)
+        try:
+            sampled = self.space.sample(trial)
+        except BadInput as error:
+            sampled = {FAILURE: str(error)}
+        self._record = Record(
+            number, sampled, suggested=trial.params, distributions=trial.distributions
+        )
+
+    def _report(self, trial_id: str, result: dict[str, Any], *, is_last: bool) -> None:
+        result = dict(result)
+        if parcel := result.get(PARCEL):
+            result[PARCEL], parcel.state = Parcel(parcel.state), None
+        self._send(Report(self.numbers[trial_id], result, is_last))
+
+    def _send(self, event: Event) -> None:
+        (_events_here if self.outbox is None else self.outbox).put(event)
+
+
+class Scheduler(AsyncHyperBandScheduler):
+    def __init__(self, settings: Settings, finished: Sequence[Record]) -> None:
+        self._progress_key, self._value_key = ranking_keys(settings)
+        super().__init__(
+            time_attr=self._progress_key,
+            metric=self._value_key,
+            mode=settings.search.mode,
+            max_t=NO_LIMIT,
+            grace_period=rungs(settings)[0],  # type: ignore[arg-type]
+            reduction_factor=settings.search.reduction_factor,
+        )
+        nobody: Any = None
+        for record in finished:
+            trial: Any = SimpleNamespace(trial_id=f"finished-{record.number}")
+            self.on_trial_add(nobody, trial)
+            for progress, value in sorted(record.curve.items()):
+                self.on_trial_result(
+                    nobody, trial, {self._progress_key: progress, self._value_key: value}
+                )
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if as_number(result.get(self._value_key)) is None:  # NaN would poison the rung
+            return self.CONTINUE
+        return super().on_trial_result(tune_controller, trial, result)
+
+    def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
+        """Its last result must not be entered at a rung that it never reached in training."""
+
+
+class Table(tune.CLIReporter):
+    """Tune asks it about every trial all the time, so it also notices when none can start."""
+
+    def __init__(self, settings: Settings, task: Task | None) -> None:
+        columns = (
+            COLUMNS | policy_columns(list(task.spaces))
+            if task
+            else {"training_iteration": "iter", "time_total_s": "total time (s)"}
+        )
+        metric = "evaluation_return_mean" if task else settings.search.metric
+        super().__init__(
+            metric_columns=columns | {metric: "evaluation" if task else metric},
+            max_report_frequency=TABLE_SECONDS,
+            max_column_length=24,
+            print_intermediate_tables=True,
+        )
+        self._wait_seconds = settings.resources.host_wait_seconds
+        self._busy_at: float | None = None
+
+    def should_report(self, trials: list[Any], done: bool = False) -> bool:
+        if self._busy_at is None or any(trial.status == "RUNNING" for trial in trials):
+            self._busy_at = time.monotonic()
+        elif not done and time.monotonic() - self._busy_at > self._wait_seconds:
+            raise JobFailure(f"no trial could start within {self._wait_seconds:g} s")
+        return bool(trials) and bool(super().should_report(trials, done))
+
+    def report(self, trials: list[Any], done: bool, *sys_info: str) -> None:
+        super().report(trials, done)  # without Tune's lines on its own scratch folder
+
+
+def as_number(value: Any) -> float | None:
+    try:
+        number = float(value) if not isinstance(value, str) else math.nan
+    except (TypeError, ValueError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def search(
+    space: Space, brief: Brief | None, finished: Sequence[Record], seconds: float | None
+) -> Iterator[Event]:
+    """Runs the trials that are still owed. `brief` is None for an objective of the user's."""
+    settings = space.plan.settings
+    is_client = (settings.resources.server_address or "").startswith(CLIENT_SCHEME)
+    outbox = Queue(actor_options={"num_cpus": 0}) if is_client else None
+    inbox: Any = _events_here if outbox is None else outbox
+    tuner = _tuner(space, brief, Searcher(space, finished, outbox), finished, seconds)
+
+    def fit() -> None:
+        try:
+            tuner.fit()
+            inbox.put(None)
+        except BaseException as error:
+            _events_here.put(error)
+
+    threading.Thread(target=fit, daemon=True).start()
+    while True:
+        try:
+            event = (inbox if _events_here.empty() else _events_here).get(timeout=0.5)
+        except queue.Empty:
+            continue
+        if event is None:
+            return
+        if isinstance(event, BaseException):
+            raise JobFailure(one_line(f"the search failed: {event.__cause__ or event}"))
+        yield event
+
+
+def _tuner(
+    space: Space,
+    brief: Brief | None,
+    searcher: Searcher,
+    finished: Sequence[Record],
+    seconds: float | None,
+) -> tune.Tuner:
+    settings, stop = space.plan.settings, None
+    if brief is None:
+        trainable: Any = tune.with_parameters(run_objective, plan=space.plan)
+        bounds = {
+            "training_iteration": settings.stop.iterations,
+            "time_total_s": settings.stop.seconds,
+        }
+        stop = {key: bound for key, bound in bounds.items() if bound}
+    else:
+        trainable = tune.with_parameters(TrainingTrial, brief=brief)
+    return tune.Tuner(
+        tune.with_resources(trainable, {"cpu": 1, "gpu": int(settings.resources.gpus)}),
+        tune_config=tune.TuneConfig(
+            search_alg=ConcurrencyLimiter(searcher, int(settings.search.max_concurrent)),
+            scheduler=Scheduler(settings, finished),
+            num_samples=settings.search.trials - len(finished),
+            time_budget_s=seconds,
+            reuse_actors=True,
+            trial_name_creator=searcher.name_of,
+            trial_dirname_creator=searcher.name_of,
+        ),
+        run_config=tune.RunConfig(
+            name="search",
+            storage_path=str(scratch_folder() / "tune"),
+            stop=stop or None,
+            progress_reporter=Table(settings, brief.task if brief else None),
+            verbose=1,
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+        ),
+    )

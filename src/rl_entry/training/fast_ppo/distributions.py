@@ -1,0 +1,113 @@
+"""RLlib's action distributions, with their derivatives. Arrays are [features, rows]."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from rl_entry.envs.layout import ActionLayout, Array
+
+LOG_STD_LIMIT = 20.0  # where RLlib clamps it
+_HALF_LOG_2_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Gaussian:
+    def __init__(self, outputs: Array, free_log_std: Array | None, _layout: ActionLayout) -> None:
+        self._is_free = free_log_std is not None
+        self.mean, self._raw_log_std = (
+            (outputs, free_log_std) if self._is_free else np.split(outputs, 2)
+        )
+        self.log_std = np.minimum(np.maximum(self._raw_log_std, -LOG_STD_LIMIT), LOG_STD_LIMIT)
+        self._precision = np.exp(-2 * self.log_std)
+
+    @staticmethod
+    def noise(layout: ActionLayout, steps: int, rows: int) -> Array:
+        return np.random.standard_normal((steps, layout.width, rows)).astype(np.float32)
+
+    def sample(self, noise: Array) -> Array:
+        return self.mean + np.exp(self.log_std) * noise  # type: ignore[no-any-return]
+
+    def stored(self) -> Array:
+        """What `kl_from` needs of this distribution, once it is the old one."""
+        return np.concatenate([self.mean, np.broadcast_to(self.log_std, self.mean.shape)])
+
+    def log_probability(self, actions: Array) -> Array:
+        distance = actions - self.mean
+        self._pull = distance * self._precision
+        self._squares = distance * self._pull
+        return (-0.5 * self._squares - (self.log_std + _HALF_LOG_2_PI)).sum(axis=0)  # type: ignore[no-any-return]
+
+    def entropy(self) -> Array:
+        return (self.log_std + (0.5 + _HALF_LOG_2_PI)).sum(axis=0)  # type: ignore[no-any-return]
+
+    def kl_from(self, old: Array) -> Array:
+        old_mean, old_log_std = old[: len(self.mean)], old[len(self.mean) :]
+        self._shift = self.mean - old_mean
+        self._spread = (np.exp(2 * old_log_std) + self._shift**2) * self._precision
+        return (self.log_std - old_log_std + 0.5 * self._spread - 0.5).sum(axis=0)  # type: ignore[no-any-return]
+
+    def backward(self, log_probability: Array, entropy: Any, kl: Any) -> tuple[Array, Any]:
+        """From the loss's gradient at each row's three terms (None: absent) to the network's."""
+        mean, log_std = log_probability * self._pull, log_probability * (self._squares - 1)
+        if entropy is not None:
+            log_std += entropy
+        if kl is not None:
+            mean += kl * self._shift * self._precision
+            log_std += kl * (1 - self._spread)
+        log_std *= self._raw_log_std == self.log_std
+        return (
+            (mean, log_std.sum(axis=1))
+            if self._is_free
+            else (np.concatenate([mean, log_std]), None)
+        )
+
+
+class Categorical:
+    """One choice for each dimension of the action."""
+
+    def __init__(self, outputs: Array, _log_std: Array | None, layout: ActionLayout) -> None:
+        edges = (0, *itertools.accumulate(layout.sizes))
+        self._blocks = [slice(start, end) for start, end in itertools.pairwise(edges)]
+        self._logits = outputs
+
+    @staticmethod
+    def noise(layout: ActionLayout, steps: int, rows: int) -> Array:
+        return np.random.gumbel(size=(steps, sum(layout.sizes), rows)).astype(np.float32)
+
+    def sample(self, noise: Array) -> Array:
+        noisy = self._logits + noise  # the largest is a draw from the softmax
+        return np.array([noisy[block].argmax(axis=0) for block in self._blocks])
+
+    def stored(self) -> Array:
+        return self._log_p
+
+    def log_probability(self, actions: Array) -> Array:
+        self._log_p, self._chosen = np.empty_like(self._logits), np.empty_like(self._logits)
+        for block, action in zip(self._blocks, actions, strict=True):
+            shifted = self._logits[block] - self._logits[block].max(axis=0)
+            self._log_p[block] = shifted - np.log(np.exp(shifted).sum(axis=0))
+            self._chosen[block] = np.arange(len(shifted))[:, None] == action
+        self._p = np.exp(self._log_p)
+        return (self._chosen * self._log_p).sum(axis=0)  # type: ignore[no-any-return]
+
+    def entropy(self) -> Array:
+        return -(self._p * self._log_p).sum(axis=0)  # type: ignore[no-any-return]
+
+    def kl_from(self, old: Array) -> Array:
+        self._old_p = np.exp(old)
+        return (self._old_p * (old - self._log_p)).sum(axis=0)  # type: ignore[no-any-return]
+
+    def backward(self, log_probability: Array, entropy: Any, kl: Any) -> tuple[Array, Any]:
+        gradient = log_probability * (self._chosen - self._p)
+        if entropy is not None:
+            for block in self._blocks:
+                p, log_p = self._p[block], self._log_p[block]
+                gradient[block] -= entropy * p * (log_p - (p * log_p).sum(axis=0))
+        if kl is not None:
+            gradient += kl * (self._p - self._old_p)
+        return gradient, None
+
+
+def distribution_for(layout: ActionLayout) -> type[Gaussian | Categorical]:
+    return Gaussian if layout.kind == "box" else Categorical

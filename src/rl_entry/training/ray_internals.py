@@ -1,0 +1,47 @@
+"""Every use of Ray's private API. tests/training/test_ray_internals.py fails when Ray changes one."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+
+from rl_entry.job.folders import scratch_folder
+
+
+def stay_on_loopback() -> None:
+    """Otherwise Ray finds its address by routing towards a public one, and listens there."""
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+    ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which the user's code may have done
+
+
+@contextlib.contextmanager
+def without_starting_ray() -> Iterator[None]:
+    """With no remote runners, only a needless `ray.put` makes RLlib start a cluster."""
+    with patch.object(ray, "put", lambda value: value):
+        yield
+
+
+@contextlib.contextmanager
+def keeping_signal_handlers() -> Iterator[None]:
+    """`ray.init` would replace the SIGTERM handler with one that exits without saving."""
+    with (
+        patch("ray._private.utils.set_sigterm_handler"),
+        patch.dict(os.environ, RAY_DISABLE_FAILURE_SIGNAL_HANDLER="1"),
+    ):
+        yield
+
+
+def listening_on(address: str | None) -> dict[str, Any]:
+    """Arguments for `ray.init`."""
+    return {"_node_ip_address": address} if address else {}
+
+
+class WithoutResultsFolder:
+    """For an Algorithm, which would otherwise make a folder under ~/ray_results."""
+
+    def _setup_logdir(self) -> None:
+        self._logdir = str(scratch_folder())
