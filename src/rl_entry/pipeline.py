@@ -44,7 +44,8 @@ def train(inputs: Inputs, launcher: Launcher | None = None) -> None:
 def _train_with_user_code(given: Inputs, roll_call: RollCall) -> None:
     with user_code(given) as (inputs, arguments):
         if inputs.program is None:
-            return _train(Launcher(), inputs, roll_call)
+            _train(Launcher(), inputs, roll_call)
+            return
 
         def train_with(launcher: Launcher) -> None:
             with stopping.deferred():
@@ -61,7 +62,8 @@ def _train(launcher: Launcher, inputs: Inputs, roll_call: RollCall) -> None:
     if not roll_call.hosts.is_head:
         with stopping.interruptible():
             _inspect(plan, problems, inputs)
-            return cluster.lend_this_host()
+            cluster.lend_this_host()
+        return
 
     reporters = old_reporters(plan.request, inputs, is_old_launcher=launcher._prints_old_metrics)
     job = _kind_of_job(plan)(inputs.root, reporters)

@@ -55,12 +55,14 @@ def _read(
 def train(launcher: "Launcher | None", root: Path | None, **options: Any) -> None:
     """Run a job, or continue the one in its root. Arguments win over the file."""
     from rl_entry.job.folders import find_root
+    from rl_entry.job.imports import heavy_imports
     from rl_entry.job.supervisor import supervise
 
     job_root = find_root(root)
 
     def job() -> None:
-        from rl_entry import pipeline
+        with heavy_imports():
+            from rl_entry import pipeline
 
         pipeline.train(_read(job_root, **options), launcher)
 

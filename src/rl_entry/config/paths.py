@@ -89,7 +89,8 @@ def coerce(algorithm: str, path: str, value: Any) -> Any:
 @cache
 def _adapter(algorithm: str, path: str) -> TypeAdapter[Any]:
     field = fields(algorithm)[path]
-    return TypeAdapter(Annotated[field.annotation, Any, *field.metadata])
+    constrained: Any = Annotated[field.annotation, Any, *field.metadata]
+    return TypeAdapter(constrained)
 
 
 def _reason(error: Mapping[str, Any]) -> str:

@@ -32,7 +32,7 @@ class Preset:
 
 
 def canonical(name: str) -> str:
-    """Case, punctuation, a `preset` prefix or suffix and a file ending do not tell presets apart."""
+    """Case, punctuation, the word `preset` and a file ending do not tell presets apart."""
     stem = re.sub(r"\.(py|ya?ml)$", "", name.strip().lower())
     letters = re.sub(r"[\W_]", "", stem)
     return letters.removeprefix("preset").removesuffix("preset") or letters
@@ -127,7 +127,7 @@ class _Loader(yaml.SafeLoader):
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         if isinstance(node, yaml.ScalarNode) and node.style is None and node.tag in _GUESSED_TAGS:
-            return decode(_YAML_WORDS.get(node.value.lower(), node.value))
+            return decode(_YAML_WORDS.get(node.value.lower(), str(node.value)))
         return super().construct_object(node, deep)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:

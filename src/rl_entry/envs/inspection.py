@@ -210,7 +210,7 @@ def _notices(
             f"wrapped in its own limit of {inner_limit} steps."
         )
     for key in sorted(made.config.unread & settings.env.config.keys() if made.config else ()):
-        yield f"rl.env.config.{key} may have no effect: the environment's first steps never read it."
+        yield f"rl.env.config.{key} may have no effect: its first steps never read it."
     if "action_mask" in simulation.last_info:
         yield "The action_mask in the environment's info is not used: any action may be chosen."
     if not task.is_multi_agent and plan.set_by_job("agents.policies"):

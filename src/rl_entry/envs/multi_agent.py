@@ -1,4 +1,4 @@
-"""Several agents: RLlib's MultiAgentEnv, PettingZoo's parallel API, or copies of one environment."""
+"""Several agents: RLlib's MultiAgentEnv, PettingZoo's parallel API, or copies of one agent's."""
 
 import math
 from collections.abc import Mapping, Sequence

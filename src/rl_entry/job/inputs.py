@@ -80,4 +80,4 @@ def _is_echo(argument: str, in_file: Any) -> bool:
             return True
         return bool(decode(argument) == value) or (value is None and not argument)
     except BadInput:
-        return argument == in_file
+        return bool(argument == in_file)

@@ -8,6 +8,7 @@ from rl_entry.legacy.rules import Rule, by_algorithm, by_value, decoded, no_effe
 
 _ALGORITHM = "agent_params.algorithm"
 _NETWORK = "agent_params.network_wrappers.main"
+_EMBEDDER = f"{_NETWORK}.input_embedders_parameters.observation"
 _TARGET_COPY = f"{_ALGORITHM}.num_steps_between_copying_online_weights_to_target"
 _PPO_SYNCS = no_effect("PPO renews its reference policy once a stage")
 _ADAM = no_effect("Adam keeps RLlib's own constants")
@@ -97,8 +98,8 @@ COACH_PATHS: dict[str, Rule] = {
         {0: sets("algorithm.grad_clip", None)}, "algorithm.grad_clip"
     ),
     f"{_NETWORK}.batch_size": "algorithm.minibatch_size",
-    f"{_NETWORK}.input_embedders_parameters.observation.scheme": _layers,
-    f"{_NETWORK}.input_embedders_parameters.observation.activation_function": "model.fcnet_activation",
+    f"{_EMBEDDER}.scheme": _layers,
+    f"{_EMBEDDER}.activation_function": "model.fcnet_activation",
     f"{_NETWORK}.middleware_parameters.scheme": _layers,
     f"{_NETWORK}.middleware_parameters.activation_function": "model.fcnet_activation",
     f"{_NETWORK}.replace_mse_with_huber_loss": by_value(

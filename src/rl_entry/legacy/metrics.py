@@ -55,7 +55,7 @@ class OldMetrics(Reporter):
     def scored(self, score: "Score") -> None:
         for value in score.returns:
             self._print_coach_line("Testing", self._row["episodes"], value)
-        # The tuner ranks a job by the last value of its objective, so that one is the saved model's.
+        # The tuner ranks a job by its objective's last value, so that one is the saved model's.
         if self._is_tuned and score.return_mean is not None:
             self._print_coach_line(
                 "Testing", self._row["episodes"], score.return_mean, "model/mean"

@@ -1,4 +1,4 @@
-"""The old Ray launcher's paths, after `rl.`. One that ends in `.*` covers all that lies below it."""
+"""The old Ray launcher's paths, after `rl.`. One that ends in `.*` covers all below it."""
 
 import math
 from typing import Any

@@ -16,7 +16,7 @@ MAX_MEMBERS = 10_000
 
 @contextmanager
 def opened(location: Path) -> Iterator[Path]:
-    """A folder with the content, unpacked into scratch space if `location` is or holds an archive."""
+    """A folder with the content, in scratch space if `location` is or holds an archive."""
     if not location.exists():
         raise BadInput(f"{location} does not exist")
     if location.is_dir():

@@ -29,7 +29,7 @@ def iteration_line(row: Mapping[str, Any]) -> str:
 
 
 def final_line(score: "Score") -> str:
-    """The tuner ranks a job by the last value of its objective, so this one is the saved model's."""
+    """The tuner ranks a job by its objective's last value, so this one is the saved model's."""
     return metric_line(
         dict.fromkeys(("evaluation_return_mean", "final_return_mean"), score.return_mean)
     )

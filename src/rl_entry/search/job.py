@@ -13,6 +13,7 @@ from rl_entry.envs.task import Task
 from rl_entry.errors import JobFailure, one_line
 from rl_entry.job import stopping
 from rl_entry.job.folders import Root, scratch_folder
+from rl_entry.job.imports import heavy_imports
 from rl_entry.reporting.metric_lines import metric_line
 from rl_entry.reporting.reporter import Reporter
 from rl_entry.reporting.summary import bare_summary, conclude
@@ -101,14 +102,15 @@ class SearchJob(Job):
             conclude(self.root, bare_summary(reason, Counters(seconds=self._seconds())) | summary)
 
     def _run_trials(self, plan: Plan, seconds: float | None) -> None:
-        with stopping.deferred():
+        with heavy_imports():
             from rl_entry.search import tuning
             from rl_entry.search.trainables import Brief
             from rl_entry.training.logs import quieten_ray
 
         quieten_ray(plan.settings.rllib.get("log_level"))
         space, self._started = Space(plan), time.monotonic()
-        brief = self.task and Brief(space, self.task, tuning.rungs(plan.settings), self.start_from)
+        rungs, task = tuning.rungs(plan.settings), self.task
+        brief = Brief(space, task, rungs, self.start_from) if task else None
         for event in tuning.search(space, brief, self.finished, seconds):
             with stopping.deferred():
                 if isinstance(event, Record):
@@ -127,7 +129,7 @@ class SearchJob(Job):
 
         record, result = self.running[report.number], report.result
         progress_key, value_key = ranking_keys(plan.settings)
-        # A function that returns ends with its last result over again; one that is cut, with a new one.
+        # A function that returns ends with its last result again; one that is cut, with a new one.
         was_heard = result.get(progress_key) in record.curve
         if value_key in result:
             record.value = as_number(result[value_key])

@@ -57,7 +57,7 @@ def is_better(value: float | None, than: float | None, mode: str) -> bool:
 
 def new_study(mode: str, records: Sequence[Record], storage: Any = None) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    direction = "maximize" if mode == "max" else "minimize"
+    direction: Any = "maximize" if mode == "max" else "minimize"
     study = optuna.create_study(study_name=STUDY_NAME, storage=storage, direction=direction)
     study.add_trials(record.frozen() for record in records)
     return study

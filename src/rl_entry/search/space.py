@@ -54,7 +54,7 @@ class Space:
             raise BadInput(f"{self.search.define} raised {what_raised(error)}") from None
         if not isinstance(constants, dict | None):
             raise BadInput(f"{self.search.define} must return a dict of constants, or nothing")
-        return dict(trial.params) | sampled | paths.plain_data(constants or {})
+        return {**trial.params, **sampled, **paths.plain_data(constants or {})}
 
     def plan_for(self, sampled: Mapping[str, Any]) -> Plan:
         """Through the same resolution as a job, so links follow the sampled values."""
@@ -131,7 +131,7 @@ class Space:
             possible = other.choices if other else [self.plan.values.get(path)]
             if possible is not None and not any(value in values for value in possible):
                 dead.append(
-                    f"rl.{_SPACE}.{dimension.name} would never be sampled: {name} is never {values[0]}"
+                    f"rl.{_SPACE}.{dimension.name} is never sampled: {name} is never {values[0]}"
                 )
         return dead
 

@@ -15,6 +15,7 @@ from rl_entry.envs.inspection import inspect_environment, recipe_for
 from rl_entry.envs.recipe import import_user_callable, use_code_folders
 from rl_entry.envs.task import Task
 from rl_entry.errors import BadInput, JobFailure
+from rl_entry.job.imports import heavy_imports
 from rl_entry.job.machine import this_machine
 from rl_entry.policy.weights import Arrays
 from rl_entry.search.space import Space
@@ -105,7 +106,8 @@ class TrainingTrial(tune.Trainable):
         }
 
     def _start(self) -> Any:
-        from rl_entry.training.run import Run
+        with heavy_imports():
+            from rl_entry.training.run import Run
 
         brief = self._brief
         plan, task = prepare_trial(brief.space, brief.task, self._sampled)

@@ -65,7 +65,7 @@ class MultiAgentAdapter(MultiAgentEnv):
         self.observation_spaces = {agent: pair[0] for agent, pair in pairs.items()}
         self.action_spaces = {agent: pair[1] for agent, pair in pairs.items()}
         self.possible_agents, self.agents = list(pairs), list(pairs)
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         return self._features(self.simulation.reset()), {}

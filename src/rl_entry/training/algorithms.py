@@ -74,7 +74,7 @@ class Staged(WithoutResultsFolder, Algorithm):  # type: ignore[misc]
 
     def iterate(self, iteration: Iteration) -> None:
         self.current = iteration
-        self.train()
+        self.train()  # type: ignore[no-untyped-call]
         iteration.counters.iterations += 1
 
     def training_step(self) -> None:
@@ -116,7 +116,7 @@ class Staged(WithoutResultsFolder, Algorithm):  # type: ignore[misc]
         counters, runner = self.current.counters, self.env_runner
         weights = {
             policy: {name: self._parameters[policy][name].numpy(force=True) for name in needed}
-            for policy, needed in runner.parameters.items()  # type: ignore[union-attr]
+            for policy, needed in runner.parameters.items()
         }
         entropy = (self.settings.seed, counters.env_steps)
         order = Order(weights, self.moments, self.cadence.steps_per_env, values.epsilon, entropy)

@@ -1,6 +1,5 @@
 """From fitted settings to an RLlib AlgorithmConfig, and the Algorithm that it builds."""
 
-import contextlib
 import math
 from typing import Any
 
@@ -33,8 +32,7 @@ NOT_COPIED = (
 def build_algorithm(settings: Settings, task: Task) -> algorithms.Staged:
     if not ray.is_initialized():
         ray_internals.stay_on_loopback()
-    is_local = runners_of(settings) == 0
-    with ray_internals.without_starting_ray() if is_local else contextlib.nullcontext():
+    with ray_internals.without_needless_puts(has_remote_runners=runners_of(settings) > 0):
         return ALGORITHMS[settings.algorithm.name](algorithm_config(settings, task))  # type: ignore[no-any-return]
 
 

@@ -36,13 +36,14 @@ _VARIABLES = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a result without it costs only that trial
     "RAY_USAGE_STATS_ENABLED": "0",
+    "ORT_DISABLE_TELEMETRY": "1",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE": "1",  # Docker's /dev/shm has 64 MB
 }
 
 
 class Cluster:
-    """Nothing here shuts down what it starts: the supervisor ends it all at once, seconds sooner."""
+    """It never shuts down what it starts: the supervisor ends it all at once, seconds sooner."""
 
     def __init__(self, roll_call: RollCall, plan: Plan) -> None:
         self._roll_call, self._hosts = roll_call, roll_call.hosts
@@ -69,6 +70,7 @@ class Cluster:
         if processes == 0 or self._resources.server_address:
             return
         with stopping.deferred():
+            os.environ.update(_VARIABLES)
             import ray
 
             from rl_entry.training import ray_internals
@@ -78,7 +80,7 @@ class Cluster:
             if not self._workers:
                 ray_internals.stay_on_loopback()
             token = self._hosts.token if self._workers else secrets.token_hex(32)
-            os.environ.update(_VARIABLES, RAY_AUTH_MODE="token", **{TOKEN_VARIABLE: token})
+            os.environ.update(RAY_AUTH_MODE="token", **{TOKEN_VARIABLE: token})
             with self._ray_environment(), ray_internals.keeping_signal_handlers():
                 context = ray.init(
                     address="local",
@@ -95,7 +97,7 @@ class Cluster:
         while ray.cluster_resources().get("CPU", 0) < sum(room.values()):
             if time.monotonic() > deadline:
                 raise JobFailure(
-                    f"not every host joined the Ray cluster at {address} within {JOIN_SECONDS:g} s. "
+                    f"not every host joined the cluster at {address} within {JOIN_SECONDS:g} s. "
                     "Hosts must reach each other on all TCP ports"
                 )
             time.sleep(0.1)
@@ -118,7 +120,8 @@ class Cluster:
             f"--object-store-memory={_store_bytes(machine)}",
             f"--temp-dir={scratch_folder() / 'ray'}",
         ]
-        os.environ.update(_VARIABLES, RAY_AUTH_MODE="token", **{TOKEN_VARIABLE: hosts.token})
+        os.environ.update(_VARIABLES)
+        os.environ.update(RAY_AUTH_MODE="token", **{TOKEN_VARIABLE: hosts.token})
         with self._ray_environment(), log.open("wb") as output:
             node = subprocess.Popen(command, stdout=output, stderr=output)
         while not roll_call.head_is_done:

@@ -1,4 +1,4 @@
-"""Get one stage's steps from every runner, restarting those that crash, a bounded number of times."""
+"""Get one stage's steps from every runner, with a bounded number of restarts after crashes."""
 
 import time
 from collections.abc import Sequence

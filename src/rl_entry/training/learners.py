@@ -1,4 +1,4 @@
-"""RLlib's learners, with all of their state as named arrays and their schedules set from outside."""
+"""RLlib's learners, with all their state as named arrays and their schedules set from outside."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -32,7 +32,7 @@ class PortableLearner(TorchLearner):
     def set_learning_rate(self, lr: float) -> None:
         for module_id in self.module.keys():  # noqa: SIM118 (it cannot be iterated)
             for _, optimizer in self.get_optimizers_for_module(module_id):
-                for group in optimizer.param_groups:  # type: ignore[union-attr]
+                for group in optimizer.param_groups:
                     group["lr"] = lr
 
     def parameters_of(self, module_id: str) -> dict[str, torch.Tensor]:
@@ -75,7 +75,7 @@ class PortableLearner(TorchLearner):
         named = self.parameters_of(module_id) | self.coefficients(module_id)
         names = {id(tensor): name for name, tensor in named.items()}
         for _, optimizer in self.get_optimizers_for_module(module_id):
-            for parameter in optimizer.param_groups[0]["params"]:  # type: ignore[union-attr]
+            for parameter in optimizer.param_groups[0]["params"]:
                 yield names[id(parameter)], parameter, optimizer
 
 
@@ -126,6 +126,6 @@ class DQNLearner(OffPolicyLearner, DQNTorchLearner):
     pass
 
 
-class SACLearner(OffPolicyLearner, SACTorchLearner):
+class SACLearner(OffPolicyLearner, SACTorchLearner):  # type: ignore[misc]
     def coefficients(self, module_id: str) -> dict[str, torch.Tensor]:
         return {"log_alpha": self.curr_log_alpha[module_id]}  # type: ignore[dict-item]

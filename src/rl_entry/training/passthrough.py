@@ -61,7 +61,8 @@ _REFUSED = {
     name: why
     for why, names in {
         "only torch on RLlib's current API stack is supported": (
-            "framework framework_str enable_rl_module_and_learner enable_env_runner_and_connector_v2"
+            "framework framework_str "
+            "enable_rl_module_and_learner enable_env_runner_and_connector_v2"
         ),
         "hyperparameters are data, and this would need code": (
             "callbacks_class env_runner_cls learner_class rl_module_spec"

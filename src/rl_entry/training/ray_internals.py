@@ -1,4 +1,4 @@
-"""Every use of Ray's private API. tests/training/test_ray_internals.py fails when Ray changes one."""
+"""Every use of Ray's private API. test_ray_internals.py fails when Ray changes one of them."""
 
 import contextlib
 import os
@@ -19,9 +19,20 @@ def stay_on_loopback() -> None:
 
 
 @contextlib.contextmanager
-def without_starting_ray() -> Iterator[None]:
-    """With no remote runners, only a needless `ray.put` makes RLlib start a cluster."""
-    with patch.object(ray, "put", lambda value: value):
+def without_needless_puts(*, has_remote_runners: bool) -> Iterator[None]:
+    """With no remote runners, only `ray.put` makes RLlib start a cluster while it is built.
+
+    With some, a config in the object store makes Ray warn that their restarts may fail.
+    """
+    from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+
+    real_put = ray.put
+
+    def put(value: Any) -> Any:
+        is_needed = has_remote_runners and not isinstance(value, AlgorithmConfig)
+        return real_put(value) if is_needed else value
+
+    with patch.object(ray, "put", put):
         yield
 
 

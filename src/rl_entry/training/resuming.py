@@ -51,7 +51,7 @@ def continued(plan: Plan, stored: Mapping[str, Any], where: Path) -> Plan:
 def check_same_task(task: Task, state: TrainingState) -> None:
     if (task.policy_of, task.spaces) != (state.policy_of, state.spaces):
         raise BadInput(
-            f"the spaces or agents of {task.recipe.id} have changed since the checkpoint. {_WAYS_OUT}"
+            f"the spaces or agents of {task.recipe.id} are not the checkpoint's. {_WAYS_OUT}"
         )
 
 

@@ -80,7 +80,7 @@ class Run:
     def close(self) -> None:
         """Lets environments end their simulators, if they can do it promptly."""
         with contextlib.suppress(Exception), time_limit(CLOSING_SECONDS, "closing"):
-            self.algorithm.stop()
+            self.algorithm.stop()  # type: ignore[no-untyped-call]
             if self._player:
                 self._player.simulation.close()
 
@@ -127,7 +127,7 @@ class Run:
 def _check_finite(policies: Mapping[str, Arrays], iteration: Iteration) -> None:
     arrays = [array for own in policies.values() for array in own.values()]
     losses = [value for own in iteration.losses.values() for value in own.values()]
-    if not all(np.isfinite(values).all() for values in (*arrays, losses)):
+    if not all(np.isfinite(values).all() for values in (*arrays, np.array(losses))):
         raise JobFailure(
             f"training diverged in iteration {iteration.counters.iterations}: the weights or the "
             "loss are NaN or infinite. Lower rl.algorithm.lr or rl.env.reward_scale"

@@ -111,9 +111,9 @@ class Collecting:
                 self.policy_module(policy).epsilon_schedule = Scheduler(order.epsilon)
 
 
-class SingleAgentRunner(Collecting, SingleAgentEnvRunner):  # type: ignore[misc]
+class SingleAgentRunner(Collecting, SingleAgentEnvRunner):
     pass
 
 
-class MultiAgentRunner(Collecting, MultiAgentEnvRunner):  # type: ignore[misc]
+class MultiAgentRunner(Collecting, MultiAgentEnvRunner):
     pass

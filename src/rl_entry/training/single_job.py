@@ -11,6 +11,7 @@ from rl_entry.envs.inspection import recipe_for
 from rl_entry.envs.task import Task
 from rl_entry.job import stopping
 from rl_entry.job.folders import Root
+from rl_entry.job.imports import heavy_imports
 from rl_entry.job.machine import this_machine
 from rl_entry.reporting.progress import progress_reporter
 from rl_entry.reporting.reporter import MetricsFile, Reporter
@@ -66,7 +67,7 @@ class SingleJob(Job):
         if stop_reason(settings, state.counters, state.return_mean):
             return
         cluster.start(runners_of(settings))
-        with stopping.deferred():  # a half-imported torch cannot be used again
+        with heavy_imports():
             from rl_entry.training.run import Run
         threads = this_machine().cpus if is_large(settings, task) else 1
         run = self._run = Run(settings, task, state, self.start_from, threads)

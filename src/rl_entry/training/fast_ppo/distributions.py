@@ -15,9 +15,8 @@ _HALF_LOG_2_PI = 0.5 * math.log(2 * math.pi)
 class Gaussian:
     def __init__(self, outputs: Array, free_log_std: Array | None, _layout: ActionLayout) -> None:
         self._is_free = free_log_std is not None
-        self.mean, self._raw_log_std = (
-            (outputs, free_log_std) if self._is_free else np.split(outputs, 2)
-        )
+        halves = np.split(outputs, 2) if free_log_std is None else [outputs, free_log_std]
+        self.mean, self._raw_log_std = halves
         self.log_std = np.minimum(np.maximum(self._raw_log_std, -LOG_STD_LIMIT), LOG_STD_LIMIT)
         self._precision = np.exp(-2 * self.log_std)
 

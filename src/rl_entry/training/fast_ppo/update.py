@@ -46,9 +46,9 @@ class Adam:
 
     def arrays(self) -> Arrays:
         """Under the names of torch's state, so that either path continues the other's."""
-        return {f"{name}/step": np.float32([self._steps]) for name in self._network.weights} | {
-            name: view.copy() for name, view in self._views().items()
-        }
+        return {
+            f"{name}/step": np.array([self._steps], np.float32) for name in self._network.weights
+        } | {name: view.copy() for name, view in self._views().items()}
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         if arrays:
@@ -95,7 +95,7 @@ class Update:
         return Batch(observations, actions, stored, log_probability, advantages, targets, is_step)
 
     def minibatches(self, batch: Batch) -> Iterator[Batch]:
-        """RLlib's endless order: once as sampled, then shuffled anew, wrapping round at each end."""
+        """RLlib's endless order: once as sampled, then shuffled anew each time it wraps round."""
         size, lines = self._settings.minibatch_size, [np.atleast_2d(column) for column in batch]
         edges = np.cumsum([0, *map(len, lines)]).tolist()
         places = [

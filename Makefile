@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# PyPI's torch brings gigabytes of CUDA. For a GPU, empty this: make train TORCH_INDEX=
+TORCH_INDEX ?= $(if $(PIP_FIND_LINKS),,https://download.pytorch.org/whl/cpu)
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: train test test-quick test-image lint install install-dev
+
+train: install
+	$(BIN)/rl-entry train $(ARGS)
+
+test: install-dev
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+test-quick: install-dev
+	$(BIN)/pytest -m 'not slow and not image' $(ARGS)
+
+test-image: install-dev
+	$(BIN)/pytest -m image $(ARGS)
+
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/installed
+
+install-dev: .venv/installed-dev
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	@# Only torch itself comes from there. If that index is out of reach, pip's own sources serve.
+	$(if $(TORCH_INDEX),-$(INSTALL) --no-deps --retries 0 --index-url $(TORCH_INDEX) torch)
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(INSTALL) --editable '.[aws,container,dev]'
+	touch $@

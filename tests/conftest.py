@@ -1,0 +1,34 @@
+import itertools
+import os
+
+import pytest
+
+from support.jobs import TINY, Job
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import onnxruntime by itself
+
+
+@pytest.fixture(autouse=True)
+def _outside_sagemaker(monkeypatch):
+    for name in ("SAGEMAKER_BASE_DIR", "TRAINING_JOB_NAME", "RAY_AUTH_TOKEN", "RAY_ADDRESS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def new_job(tmp_path):
+    """Makes jobs with empty roots, and ends whatever they leave running."""
+    jobs, numbers = [], itertools.count()
+
+    def make(hyperparameters=None):
+        jobs.append(Job(tmp_path / f"job-{next(numbers)}"))
+        return jobs[-1] if hyperparameters is None else jobs[-1].given(hyperparameters)
+
+    yield make
+    for job in jobs:
+        job.close()
+
+
+@pytest.fixture
+def job(new_job):
+    """A tiny PPO job on CartPole, ready to train."""
+    return new_job(TINY)
