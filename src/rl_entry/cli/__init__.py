@@ -8,6 +8,7 @@ import click
 
 from rl_entry.cli.jobs import plan, train
 from rl_entry.cli.presets import presets
+from rl_entry.cli.serve import serve
 from rl_entry.errors import JobFailure
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class _Commands(click.Group):
             sys.exit(130)
 
 
-@click.group(cls=_Commands, commands=[train, plan, presets])
+@click.group(cls=_Commands, commands=[train, plan, presets, serve])
 @click.version_option(package_name="rl-entry")
 def main() -> None:
     """Reinforcement learning on Amazon SageMaker: hyperparameters in, a trained policy out."""

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
-from rl_entry.errors import BadInput
+from rl_entry.errors import BadInput, shortened
 
 FORMAT = 1
 FILE_NAME = "manifest.json"
@@ -37,14 +37,26 @@ class Manifest(BaseModel):
     versions: dict[str, str]
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path, location: Path) -> Manifest:
+    """`location` is where the user knows the folder to be, which may be an archive."""
     path = folder / FILE_NAME
     if not path.is_file():
-        raise BadInput(f"{folder} holds no model: {FILE_NAME} is missing")
+        inner = (folder / "model" / FILE_NAME).is_file()
+        hint = f". Did you mean {location / 'model'}?" if inner else ""
+        raise BadInput(f"{location} holds no model: {FILE_NAME} is missing{hint}")
     try:
         content = json.loads(path.read_bytes())
+        if "sha256" in content:
+            raise BadInput(f"{location} is a checkpoint, not a job's model folder")
         if content["format"] != FORMAT:
-            raise BadInput(f"{path} has format {content['format']}; this release reads {FORMAT}")
+            raise BadInput(
+                f"the model in {location} has format {shortened(content['format'])}; "
+                f"this release reads {FORMAT}"
+            )
         return Manifest.model_validate(content)
-    except (ValueError, LookupError, TypeError) as error:
-        raise BadInput(f"{path} is damaged: {' '.join(str(error).split())[:300]}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (ValueError, LookupError, TypeError, RecursionError, OSError) as error:
+        cause = f"{type(error).__name__}: {error}"
+    raise BadInput(f"the model in {location} is damaged: {FILE_NAME}: {shortened(cause)}")
