@@ -9,6 +9,8 @@ from rl_entry.envs.inspection import inspect_environment, inspect_name, recipe_f
 from rl_entry.envs.task import Task
 from rl_entry.errors import BadInput, Problems
 from rl_entry.job import stopping
+from rl_entry.job.evaluation_job import EvaluationJob
+from rl_entry.job.evaluation_plan import is_evaluation
 from rl_entry.job.hosts import Hosts
 from rl_entry.job.inputs import Inputs
 from rl_entry.job.machine import this_machine
@@ -57,7 +59,15 @@ def _train_with_user_code(given: Inputs, roll_call: RollCall) -> None:
 
 
 def _train(launcher: Launcher, inputs: Inputs, roll_call: RollCall) -> None:
-    plan, problems = resolve_what_is_valid(launcher._request(inputs))
+    request = launcher._request(inputs)
+    if is_evaluation(request):
+        if roll_call.hosts.is_head:
+            with stopping.interruptible():
+                evaluation = EvaluationJob(request, inputs)
+            evaluation.run(idle_hosts=len(roll_call.hosts.workers))
+        return
+
+    plan, problems = resolve_what_is_valid(request)
     cluster = Cluster(roll_call, plan)
     if not roll_call.hosts.is_head:
         with stopping.interruptible():
@@ -82,6 +92,9 @@ def plan_only(inputs: Inputs, launcher: Launcher | None = None) -> Plan:
     plans = []
 
     def make(request: Request) -> None:
+        if is_evaluation(request):
+            plans.append(EvaluationJob(request, inputs).plan)
+            return
         plan, task = _inspect(*resolve_what_is_valid(request), inputs)
         plans.append(fit(plan, task, this_machine(), []))
 

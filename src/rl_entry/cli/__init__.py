@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rl_entry.cli.evaluate import evaluate
 from rl_entry.cli.jobs import plan, train
 from rl_entry.cli.presets import presets
 from rl_entry.cli.serve import serve
+from rl_entry.cli.submit import submit
 from rl_entry.errors import JobFailure
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ class _Commands(click.Group):
             sys.exit(130)
 
 
-@click.group(cls=_Commands, commands=[train, plan, presets, serve])
+@click.group(cls=_Commands, commands=[train, plan, presets, evaluate, serve, submit])
 @click.version_option(package_name="rl-entry")
 def main() -> None:
     """Reinforcement learning on Amazon SageMaker: hyperparameters in, a trained policy out."""

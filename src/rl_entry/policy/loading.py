@@ -75,8 +75,10 @@ class Model:
         return self.actors[policy]
 
 
-def load_model(location: Path) -> Model:
-    with opened(location) as folder:
+def load_model(source: Path, known_as: Path | None = None) -> Model:
+    """`known_as` names it in messages, where the source is scratch space."""
+    location = known_as or source
+    with opened(source) as folder:
         manifest, actors = read_manifest(folder, location), {}
         for policy, record in manifest.policies.items():
             path = folder / record.file

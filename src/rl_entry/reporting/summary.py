@@ -4,12 +4,15 @@ import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from rl_entry.envs.faults import what_raised
+from rl_entry.errors import one_line
 from rl_entry.files import write_json
 from rl_entry.job import stopping
 from rl_entry.job.folders import Root
 from rl_entry.training.progress import Counters
 
 if TYPE_CHECKING:
+    from rl_entry.policy.animation import Scene
     from rl_entry.policy.scoring import Score
     from rl_entry.training.state import TrainingState
 
@@ -49,30 +52,50 @@ def write_early_stop(root: Root) -> None:
         write_json(root.data / "summary.json", bare_summary(None, Counters()))
 
 
-def conclude(root: Root, summary: dict[str, Any]) -> None:
+def conclude(root: Root, summary: dict[str, Any], scene: "Scene | None" = None) -> None:
+    """The summary comes first, and a report that fails costs only the report."""
     write_json(root.data / "summary.json", summary)
-    print("\n".join(_last_words(root, summary)), flush=True)
+    try:
+        (root.data / "report.html").unlink(missing_ok=True)
+        from rl_entry.reporting.report import write_report
+
+        write_report(root, summary, scene)
+    except Exception as error:
+        print(f"notice: there is no report: {what_raised(error)}")
+    lines = ["", *_outcome(summary), *_places(root, summary), *_next_steps(root, summary)]
+    print("\n".join(map(one_line, lines)), flush=True)
 
 
-def _last_words(root: Root, summary: dict[str, Any]) -> list[str]:
-    evaluation = summary["evaluation"]
-    lines = [
-        f"\nThe job {'completed' if summary['status'] == 'completed' else 'was interrupted'} "
-        f"({summary['stop_reason']}) after {summary['env_steps']} env steps and "
-        f"{summary['seconds']:.1f} s of training."
-    ]
-    if evaluation["episodes"]:
+def _outcome(summary: dict[str, Any]) -> list[str]:
+    ending = "completed" if summary["status"] == "completed" else "was interrupted"
+    work = ""
+    if search := summary.get("search"):
+        work = f" after {len(search['trials'])} trials and {search['seconds']:.1f} s"
+    elif summary["iterations"]:
+        work = f" after {summary['env_steps']} env steps and {summary['seconds']:.1f} s of training"
+    lines = [f"The job {ending} ({summary['stop_reason']}){work}."]
+    if (evaluation := summary["evaluation"])["episodes"]:
         lines.append(
             f"The exported model scores {evaluation['return_mean']:.2f} "
             f"(deviation {evaluation['return_std']:.2f}, {evaluation['episodes']} episodes)."
         )
-    places = {"results": root.data}
-    model, job = shlex.quote(str(root.model)), shlex.quote(str(root.path))
-    commands = []
-    if summary.get("exported"):
-        places = {"model": root.model, **places}
-        commands = [f"rl-entry evaluate {model} --gif policy.gif", f"rl-entry serve --root {job}"]
-    lines += [f"  {name:8} {place}" for name, place in places.items()]
+    return lines
+
+
+def _places(root: Root, summary: dict[str, Any]) -> list[str]:
+    places = {"report": root.data / "report.html"}
+    places |= {"model": root.model} if summary.get("exported") else {}
+    places |= {"results": root.data}
+    return [f"  {name:8} {place}" for name, place in places.items() if place.exists()]
+
+
+def _next_steps(root: Root, summary: dict[str, Any]) -> list[str]:
+    model, job, events = map(shlex.quote, map(str, (root.model, root.path, root.tensorboard)))
+    lines, commands = [], []
     if summary["status"] == "interrupted":
         lines.append(f"To continue, run the same command with --root {job}")
+    if summary.get("exported"):
+        commands += [f"rl-entry evaluate {model} --gif policy.gif", f"rl-entry serve --root {job}"]
+    if any(root.tensorboard.glob("events.*")):
+        commands.append(f"tensorboard --logdir {events}")
     return lines + (["Next:", *(f"  {command}" for command in commands)] if commands else [])

@@ -14,9 +14,11 @@ from rl_entry.errors import JobFailure, one_line
 from rl_entry.job import stopping
 from rl_entry.job.folders import Root, scratch_folder
 from rl_entry.job.imports import heavy_imports
+from rl_entry.reporting.importance import importance_of
 from rl_entry.reporting.metric_lines import metric_line
 from rl_entry.reporting.reporter import Reporter
 from rl_entry.reporting.summary import bare_summary, conclude
+from rl_entry.reporting.tensorboard import SearchEvents
 from rl_entry.search.records import (
     JOURNAL_FILE,
     Record,
@@ -108,6 +110,7 @@ class SearchJob(Job):
             from rl_entry.training.logs import quieten_ray
 
         quieten_ray(plan.settings.rllib.get("log_level"))
+        self._events = SearchEvents(self.root, plan.settings.search.mode, self.finished)
         space, self._started = Space(plan), time.monotonic()
         rungs, task = tuning.rungs(plan.settings), self.task
         brief = Brief(space, task, rungs, self.start_from) if task else None
@@ -122,6 +125,7 @@ class SearchJob(Job):
                 record.status = "timed out"
                 self._close(plan, record)
             self._save(plan)
+            self._events.close()
 
     def _hear(self, plan: Plan, report: "Report") -> None:
         from rl_entry.search.trainables import FAILURE, PARCEL
@@ -163,6 +167,7 @@ class SearchJob(Job):
         record.value = None if record.error else record.value
         record.ended_at_seconds = round(self._seconds(), 3)
         self.finished.append(self.running.pop(record.number))
+        self._events.add(record)
         best = self._best(plan)
         kept = {*self.running, best.number if best else None}
         self.states = {number: state for number, state in self.states.items() if number in kept}
@@ -223,5 +228,6 @@ class SearchJob(Job):
                 "env_steps": sum(record.env_steps for record in self.finished),
                 "trials": [record.to_json() for record in self._in_order()],
                 "best": best and best.to_json(),
+                "importance": importance_of(self.finished, search.mode),
             }
         )

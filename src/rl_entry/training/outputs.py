@@ -13,6 +13,7 @@ from rl_entry.envs.task import Task, draw_seed
 from rl_entry.files import write_atomically
 from rl_entry.job import stopping
 from rl_entry.job.folders import Root
+from rl_entry.policy.animation import Scene
 from rl_entry.policy.export import export
 from rl_entry.policy.loading import load_model
 from rl_entry.policy.scoring import Player, Score
@@ -54,11 +55,12 @@ class Outputs:
         self.state.spend("final evaluation", time.perf_counter() - started)
         for reporter in self.reporters:
             reporter.scored(score)
+        scene = None
         if score.episodes:
             print(final_line(score), flush=True)
-        conclude(
-            self.root, summary_of(self.state, score, stop_reason, resumed_from) | dict(more or {})
-        )
+            scene = Scene.first_of(score, load_model(self.root.model), self.plan.settings.seed)
+        summary = summary_of(self.state, score, stop_reason, resumed_from) | dict(more or {})
+        conclude(self.root, summary, scene)
         if interruption:
             raise interruption
 

@@ -15,6 +15,7 @@ from rl_entry.job.imports import heavy_imports
 from rl_entry.job.machine import this_machine
 from rl_entry.reporting.progress import progress_reporter
 from rl_entry.reporting.reporter import MetricsFile, Reporter
+from rl_entry.reporting.tensorboard import TrainingEvents
 from rl_entry.training.cluster import Cluster
 from rl_entry.training.fitting import is_large, runners_of
 from rl_entry.training.job import Job, seconds_since_start
@@ -77,6 +78,7 @@ class SingleJob(Job):
         with contextlib.ExitStack() as stack:
             reporters = [
                 MetricsFile(self.root, state.history),
+                TrainingEvents(self.root, state.history),
                 progress_reporter(list(task.spaces)),
                 *self.reporters,
             ]

@@ -1,0 +1,80 @@
+"""Where a chart's marks go, in percent of its area, so that it fits any width unscaled."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+Point = tuple[float, float]
+
+MOST_POINTS = 400
+_PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"))
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    style: Literal["training", "evaluation", "exported", "trials", "best"]
+    points: Sequence[Point]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    series: list[Series]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    restarts: list[float]
+
+
+def chart(
+    title: str, x_label: str, series: Iterable[Series], restarts: Sequence[float] = ()
+) -> Chart | None:
+    """None if there is nothing to show."""
+    shown = [replace(own, points=_thinned(own.points)) for own in series if own.points]
+    if not shown:
+        return None
+    xs, ys = zip(*(point for own in shown for point in own.points), strict=True)
+    x = _Axis(0, max([*xs, *restarts]) or 1)
+    margin = (max(ys) - min(ys) or abs(ys[0]) or 1) * 0.06
+    y = _Axis(min(ys) - margin, max(ys) + margin)
+    return Chart(
+        title,
+        x_label,
+        [replace(own, points=[(x.at(a), y.at(b, True)) for a, b in own.points]) for own in shown],
+        [(x.at(value), label) for value, label in x.ticks()],
+        [(y.at(value, True), label) for value, label in y.ticks()],
+        [x.at(value) for value in restarts],
+    )
+
+
+@dataclass(frozen=True)
+class _Axis:
+    low: float
+    high: float
+
+    def at(self, value: float, from_the_top: bool = False) -> float:
+        share = (value - self.low) / (self.high - self.low)
+        return round(100 * (1 - share if from_the_top else share), 2)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Up to six round values."""
+        rough = (self.high - self.low) / 5.5
+        power = 10.0 ** math.floor(math.log10(rough))
+        step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
+        unit, prefix = next((pair for pair in _PREFIXES if step >= pair[0] / 2), (1, ""))
+        multiples = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+        return [(n * step, f"{n * step / unit:.8g}{prefix if n else ''}") for n in multiples]
+
+
+def _thinned(points: Sequence[Point]) -> Sequence[Point]:
+    """Keeps the ends, and each stretch's lowest and highest point, so that a collapse shows."""
+    if len(points) <= MOST_POINTS:
+        return points
+    length = math.ceil(2 * len(points) / MOST_POINTS)
+    kept = {0, len(points) - 1}
+    for start in range(0, len(points), length):
+        stretch = sorted(range(start, min(start + length, len(points))), key=lambda i: points[i][1])
+        kept |= {stretch[0], stretch[-1]}
+    return [points[i] for i in sorted(kept)]
