@@ -2,21 +2,22 @@
 #   rl-entry train rl.algorithm.name=DQN rl.env.id=Acrobot-v1
 algorithm:
   name: DQN
+  num_envs_per_env_runner: 4
   lr: 1e-3
   lr_decay: linear
   minibatch_size: 128
-  updates_per_stage: 2
+  updates_per_stage: 8
   n_step: 3
   grad_clip: 10
 model:
   fcnet_hiddens: [128, 128]
   fcnet_activation: relu
 schedule:
-  train_every_env_steps: 10
-  target_sync_env_steps: 250
+  train_every_env_steps: 40
+  target_sync_env_steps: 200
   evaluate_every_env_steps: 5000
 stop:
   env_steps: 50000
 links:  # a stage is only a few steps long, so the periods that follow it are scaled
-  schedule.target_sync_env_steps: {from: schedule.train_every_env_steps, times: 25}
-  schedule.evaluate_every_env_steps: {from: schedule.train_every_env_steps, times: 500}
+  schedule.target_sync_env_steps: {from: schedule.train_every_env_steps, times: 5}
+  schedule.evaluate_every_env_steps: {from: schedule.train_every_env_steps, times: 125}

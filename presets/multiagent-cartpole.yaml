@@ -7,13 +7,15 @@ agents:
   count: 3
   policies: separate  # or shared, or a map such as {0: left, 1: left, 2: right}
 algorithm:
-  num_envs_per_env_runner: 4
+  num_envs_per_env_runner: 8
   lr: 3e-3
   lr_decay: none
   minibatch_size: 128
 schedule:
   train_every_env_steps: 512
-  evaluate_every_env_steps: 4096
+  evaluate_every_env_steps: 8192
+evaluation:
+  episodes: 5
 stop:
   return_mean: 200
   env_steps: 102400

@@ -60,6 +60,11 @@ def rounding_notices(plan: Plan) -> Iterator[str]:
             f"stages of {stage}",
         )
         stop_unit = stage
+        if settings.algorithm.n_step > cadence.steps_per_env:
+            yield (
+                f"{plan.described('algorithm.n_step')} acts as {cadence.steps_per_env}: that is "
+                "how many steps each environment takes in a stage."
+            )
     else:
         stop_unit = iteration
     if settings.evaluation.episodes:

@@ -58,11 +58,6 @@ def _conflicts(plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
             )
         if algorithm.minibatch_size > algorithm.replay_buffer_config.capacity:
             yield (capacity, _MINIBATCH), f"{described(_MINIBATCH)} is above {described(capacity)}"
-        if algorithm.n_step > stage:
-            yield (
-                (_STAGE, "algorithm.n_step"),
-                f"{described('algorithm.n_step')} is longer than a stage, {described(_STAGE)}",
-            )
     if isinstance(model, PPOModel) and not model.free_log_std:
         for path, unset in (("model.log_std_init", 0), ("model.log_std_final", None)):
             if plan.entries[path].value != unset:

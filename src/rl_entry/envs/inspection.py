@@ -23,7 +23,8 @@ from rl_entry.envs.task import EVALUATION_STEP_LIMIT, SOLE_POLICY, Task, draw_se
 from rl_entry.errors import BadInput, JobFailure, Problems, did_you_mean
 
 SAMPLE_ROWS = 16
-PROBE_SECONDS = 0.5
+PROBE_STEPS = 100  # the first few are slow, and would make any environment look costly
+PROBE_SECONDS = 0.3
 
 
 def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Recipe:
@@ -147,7 +148,7 @@ def _probe(simulation: Simulation | MultiSimulation, task: Task, seed: int) -> T
 
     durations: list[float] = []
     is_over = True
-    while len(durations) < SAMPLE_ROWS and sum(durations) < PROBE_SECONDS:
+    while len(durations) < PROBE_STEPS and sum(durations) < PROBE_SECONDS:
         if is_over:
             first = simulation.reset()
             record(first if task.is_multi_agent else {SOLE_AGENT: first})

@@ -28,6 +28,11 @@ def _copied(tensor: torch.Tensor) -> Array:
     return np.array(tensor.numpy(force=True), ndmin=1)
 
 
+def stop_switching_modes(module: Any) -> None:
+    """RLlib walks every layer twice a call to do so, and ours act alike in training and not."""
+    module.train = lambda mode=True: module
+
+
 class PortableLearner(TorchLearner):
     def set_learning_rate(self, lr: float) -> None:
         for module_id in self.module.keys():  # noqa: SIM118 (it cannot be iterated)
@@ -67,7 +72,8 @@ class PortableLearner(TorchLearner):
     def load_adam_arrays(self, module_id: str, arrays: Mapping[str, Array]) -> None:
         for name, parameter, optimizer in self._optimized(module_id):
             if stored := under(f"{name}/", arrays):
-                step = torch.tensor(stored.pop("step").item(), dtype=torch.float32)
+                is_fused = optimizer.param_groups[0]["fused"]
+                step = torch.tensor(stored.pop("step").item(), device=parameter.device if is_fused else "cpu")
                 moments = {k: torch.tensor(v, device=parameter.device) for k, v in stored.items()}
                 optimizer.state[parameter] = {"step": step, **moments}
 
@@ -103,6 +109,13 @@ class PPOLearner(PortableLearner, PPOTorchLearner):
 
 
 class OffPolicyLearner(PortableLearner):
+    def build(self) -> None:
+        super().build()
+        for module_id, module in self.module.items():
+            stop_switching_modes(module)
+            for _, optimizer in self.get_optimizers_for_module(module_id):
+                optimizer.param_groups[0]["fused"] = True  # one kernel, not ten for each tensor
+
     def learn(self, batches: Mapping[str, Arrays]) -> Losses:
         """One gradient step. `update` would spend more on its bookkeeping than on the step."""
         batch: Any = {

@@ -14,6 +14,7 @@ from rl_entry.envs.faults import EnvironmentFault, time_limit
 from rl_entry.envs.task import SOLE_POLICY, Task, naming
 from rl_entry.errors import JobFailure
 from rl_entry.training.cluster import restore_home
+from rl_entry.training.learners import stop_switching_modes
 from rl_entry.training.processes import prepare_process, seed_process
 from rl_entry.training.station import Harvest, Order, Station
 
@@ -49,6 +50,8 @@ class Collecting:
         self.parameters = {
             policy: dict(self.policy_module(policy).named_parameters()) for policy in task.spaces
         }
+        for policy in task.spaces:
+            stop_switching_modes(self.policy_module(policy))
 
     def policy_module(self, policy: str) -> Any:
         return self.module[policy] if self.station.task.is_multi_agent else self.module

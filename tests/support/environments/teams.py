@@ -1,0 +1,54 @@
+"""Environments with several agents."""
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+SEEN = spaces.Box(0, 10, (1,))
+
+
+class Turns(MultiAgentEnv):
+    """Two agents move in turn, six moves in all. Each move pays 1 to `a` or 2 to `b`."""
+
+    def __init__(self, config=None):
+        self.agents = self.possible_agents = ["a", "b"]
+        self.observation_spaces = {"a": SEEN, "b": spaces.Discrete(7)}
+        self.action_spaces = {"a": spaces.Discrete(2), "b": spaces.Box(0, 1, (2,))}
+        super().__init__()
+
+    def reset(self, *, seed=None, options=None):
+        self.moves = 0
+        return {"a": np.float32([0])}, {}
+
+    def step(self, actions):
+        ((mover, action),) = actions.items()
+        assert mover == "ab"[self.moves % 2] and self.action_spaces[mover].contains(action)
+        self.moves += 1
+        seen = {"b": self.moves} if mover == "a" else {"a": np.float32([self.moves])}
+        return seen, {mover: 1.0 if mover == "a" else 2.0}, {"__all__": self.moves == 6}, {}, {}
+
+
+class Zoo(ParallelEnv):
+    """Each step pays 1. `short` leaves after two steps, and `long` after four."""
+
+    possible_agents = ["short", "long"]
+
+    def observation_space(self, agent):
+        return SEEN
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.steps = list(self.possible_agents), 0
+        return {agent: np.float32([0]) for agent in self.agents}, {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        assert set(actions) == set(self.agents)
+        self.steps += 1
+        acted = self.agents
+        ended = {agent: self.steps == (2 if agent == "short" else 4) for agent in acted}
+        self.agents = [agent for agent in acted if not ended[agent]]
+        seen = {agent: np.float32([self.steps]) for agent in acted}
+        return seen, dict.fromkeys(acted, 1.0), ended, dict.fromkeys(acted, False), {}

@@ -1,0 +1,77 @@
+"""Plans and runs in the test's own process, which never starts Ray."""
+
+import contextlib
+from pathlib import Path
+
+import pytest
+
+from rl_entry import Launcher
+from rl_entry.config.resolve import resolve
+from rl_entry.envs.inspection import inspect_environment, recipe_for
+from rl_entry.errors import BadInput
+from rl_entry.job.folders import Root
+from rl_entry.job.inputs import Inputs
+from rl_entry.job.machine import Machine
+from rl_entry.training.fitting import fit
+from rl_entry.training.passthrough import inspect_passthrough
+from rl_entry.training.state import TrainingState
+from support.jobs import ENVIRONMENTS, TINY
+
+ONE_CPU = Machine(cpus=1, memory=8 * 2**30)
+
+
+def inputs_of(file=None, arguments=None, code=ENVIRONMENTS):
+    pairs = [(key, str(value)) for key, value in (arguments or {}).items()]
+    return Inputs(Root(Path("/nonexistent")), file or {}, pairs, program=code / "launcher.py")
+
+
+def resolved(file=None, arguments=None, launcher=Launcher, code=ENVIRONMENTS):
+    return resolve(launcher()._request(inputs_of(file, arguments, code)))
+
+
+def refusal(*arguments, step=resolved, **options):
+    with pytest.raises(BadInput) as caught:
+        step(*arguments, **options)
+    return str(caught.value)
+
+
+def fitted(arguments=None, machine=ONE_CPU, others=(), base=TINY):
+    plan = resolved(base, arguments)
+    plan, task = inspect_environment(plan, recipe_for(plan, None))
+    return fit(inspect_passthrough(plan, task), task, machine, others), task
+
+
+@contextlib.contextmanager
+def running(arguments=None, state=None, base=TINY):
+    from rl_entry.training.run import Run
+
+    plan, task = fitted(arguments, base=base)
+    state = state or TrainingState(plan.to_json(), task.policy_of, task.spaces)
+    run = Run(plan.settings, task, state)
+    try:
+        yield run
+    finally:
+        run.close()
+
+
+def trained(arguments=None, state=None):
+    with running(arguments, state) as run:
+        while not run.stop_reason:
+            run.advance()
+    return run
+
+
+def notices(plan):
+    return "\n".join(plan.notices)
+
+
+DQN = {
+    "rl.algorithm.name": "DQN",
+    "rl.schedule.train_every_env_steps": 8,
+    "rl.algorithm.num_steps_sampled_before_learning_starts": 32,
+    "rl.algorithm.updates_per_stage": 1,
+    "rl.algorithm.num_envs_per_env_runner": 1,
+    "rl.model.fcnet_hiddens": [16],
+    "rl.stop.env_steps": 96,
+}
+SAC = DQN | {"rl.algorithm.name": "SAC", "rl.env.id": "Pendulum-v1"}
