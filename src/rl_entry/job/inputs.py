@@ -19,6 +19,7 @@ class Inputs:
     program: Path | None = None
     fresh: bool = False
     problems: Sequence[str] = ()  # reported together with those of the settings
+    submitted_code: Path | None = None  # where script mode found or unpacked it
 
     @classmethod
     def read(
@@ -53,9 +54,9 @@ class Inputs:
 
     @property
     def code_folders(self) -> list[Path]:
-        beside_program = [self.program.parent] if self.program else []
-        folders = [*beside_program, self.root.code, self.root.channel("code"), Path.cwd()]
-        return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
+        named = [self.program and self.program.parent, self.submitted_code]
+        folders = [*named, self.root.code, self.root.channel("code"), Path.cwd()]
+        return [folder for folder in dict.fromkeys(folders) if folder and folder.is_dir()]
 
 
 def _pairs(
