@@ -1,0 +1,117 @@
+"""The user's files that travel with a job: its code folder, its launcher and its preset."""
+
+import os
+import shutil
+import tarfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from rl_entry.config import presets
+from rl_entry.config.decoding import unquote
+from rl_entry.config.names import PRESET_KEYS
+from rl_entry.errors import BadInput, shortened
+
+MAX_BYTES = 500 * 2**20
+MAX_FILES = 20_000
+
+
+class Bundle:
+    """A copy of just what the job will get, so that checking it here proves something."""
+
+    def __init__(self, folder: Path, code: Path | None) -> None:
+        self.folder, self.code = folder, code and code.resolve()
+        folder.mkdir(parents=True)
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(self.folder.iterdir())
+
+    def add_code(self) -> None:
+        if self.code is None:
+            return
+        if not self.code.is_dir():
+            raise BadInput(f"--code {self.code}: there is no such folder")
+        size = 0
+        for count, file in enumerate(_files(self.code), start=1):
+            if (size := size + file.stat().st_size) > MAX_BYTES or count > MAX_FILES:
+                raise BadInput(
+                    f"--code {self.code}: it passes the limit of {MAX_BYTES // 2**20} MiB or "
+                    f"{MAX_FILES:,} files. Put data in S3, and give it with --input"
+                )
+            self._copy(file, file.relative_to(self.code))
+        if self.is_empty:
+            raise BadInput(f"--code {self.code}: it holds no files to send")
+
+    def add_program(self, program: Path) -> str:
+        """Returns its name in the job."""
+        places = [self.code / program, program] if self.code else [program]
+        file = next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113
+        if file is None or file.suffix != ".py":
+            raise BadInput(f"--program {shortened(program)}: there is no such Python file")
+        return self._add(file)
+
+    def add_presets(self, hyperparameters: Mapping[str, str], near: list[Path]) -> dict[str, str]:
+        """Returns the keys that name a preset of the user's, as they must read in the job."""
+        renamed = {}
+        for key in PRESET_KEYS & hyperparameters.keys():
+            name = unquote(hyperparameters[key])
+            try:
+                file = presets.find(name, near)
+            except BadInput:
+                continue  # resolving reports it, with the job's other problems
+            if file.parent == presets.SHIPPED.resolve():
+                renamed[key] = file.stem if "/" in name else hyperparameters[key]
+                continue
+            sent = self._add(file)
+            renamed[key] = sent if name.lower().endswith(file.suffix.lower()) else name
+            if not self._means_the_same(renamed[key], presets.load(name, near)):
+                raise BadInput(
+                    f"{key}={shortened(name)}: it extends a file that the job would not get. "
+                    "Put them all in one folder, and give that as --code"
+                )
+        return renamed
+
+    def pack(self, archive: Path) -> None:
+        with tarfile.open(archive, "w:gz", compresslevel=6) as tar:
+            for entry in sorted(self.folder.iterdir()):
+                tar.add(entry, entry.name)
+
+    def _means_the_same(self, name: str, chain: list[presets.Preset]) -> bool:
+        sent = {file.stem for file in (*self.folder.rglob("*.y*ml"), *presets.shipped())}
+        try:
+            is_same = presets.load(name, [self.folder]) == chain
+        except BadInput:
+            return False
+        return is_same and all(preset.name in sent for preset in chain)
+
+    def _add(self, file: Path) -> str:
+        file = file.parent.resolve() / file.name
+        is_inside = self.code and file.is_relative_to(self.code)
+        name = file.relative_to(self.code) if self.code and is_inside else Path(file.name)
+        if not is_inside and (self.folder / name).exists():
+            raise BadInput(f"{file} has the name of another file in --code; rename one")
+        self._copy(file, name)
+        return name.as_posix()
+
+    def _copy(self, file: Path, name: Path) -> None:
+        target = self.folder / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            if not target.exists():
+                shutil.copy(file, target)
+        except OSError as error:
+            raise BadInput(f"cannot read {file}: {error.strerror}") from None
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    """Hidden files stay behind, as they often hold secrets."""
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if _is_code(Path(parent, name), folder)]
+        files = (Path(parent, name) for name in names if not name.startswith("."))
+        yield from filter(Path.is_file, files)
+
+
+def _is_code(folder: Path, top: Path) -> bool:
+    is_loop = folder.parent.resolve().is_relative_to(folder.resolve())
+    is_made = folder.name == "__pycache__" or folder == top / "runs"
+    return not (is_loop or is_made or folder.name[0] == "." or (folder / "pyvenv.cfg").exists())

@@ -1,0 +1,88 @@
+"""Resolve a job here as it will be resolved there, so that a typo costs nothing."""
+
+import contextlib
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import gymnasium as gym
+
+from rl_entry import pipeline
+from rl_entry.config.plan import Plan
+from rl_entry.config.request import Request
+from rl_entry.config.resolve import resolve_what_is_valid
+from rl_entry.errors import BadInput, JobFailure, Problems, did_you_mean
+from rl_entry.job.folders import SAGEMAKER_ROOT, Root
+from rl_entry.job.inputs import Inputs
+from rl_entry.search.space import inspect_search
+
+UNCHECKED = "so the hyperparameters are checked only when the job starts."
+# No image has these, so a launcher that cannot import them here will not there.
+_NEVER_INSTALLED = ("rl_entry", "rl_coach", "sagemaker_rl")
+
+
+def rehearse(
+    root: Root, hyperparameters: Mapping[str, str], near: Sequence[Path], seconds: float
+) -> list[str]:
+    """Returns the notices. `root` holds the job's code; `near` is where more of it may lie."""
+    requests: list[Request] = []
+    sys.dont_write_bytecode = True
+    # What the user's code prints must not end up inside the JSON.
+    with contextlib.chdir(root.code), contextlib.redirect_stdout(sys.stderr):
+        try:
+            pipeline.with_request(Inputs(root, hyperparameters), requests.append)
+        except JobFailure as failure:
+            cause = str(failure).partition("\n")[0].replace(f"{root.code}/", "")
+            if not _only_the_job_can_tell(failure.__context__, root, near):
+                raise BadInput(cause) from None
+            return [f"{cause}. That may work in the image, {UNCHECKED}"]
+        plan, problems = resolve_what_is_valid(requests[0])
+
+    search = plan.settings.search
+    for reference in filter(None, (plan.settings.env.id, search.objective, search.define)):
+        with problems.gathered():
+            _refuse_if_left_behind(reference.rpartition(":")[0], root, near)
+    if not (search.objective or search.define):  # those would import the user's modules
+        with problems.gathered():
+            plan = inspect_search(plan, [])
+    Problems(problem.replace(f"{root.code}/", "") for problem in problems).raise_any()
+    return [*plan.notices, *_notices(plan, seconds)]
+
+
+def _only_the_job_can_tell(error: BaseException | None, root: Root, near: Sequence[Path]) -> bool:
+    match error:
+        case ModuleNotFoundError(name=str(name)):
+            _refuse_if_left_behind(name, root, near)
+            return name.partition(".")[0] not in _NEVER_INSTALLED
+        case KeyError(args=(str(variable),)):
+            return variable.startswith(("SM_", "TRAINING_JOB_"))
+        case OSError(filename=str(path)):
+            return Path(path).is_relative_to(SAGEMAKER_ROOT)
+    # A parser of its own misses the arguments that script mode will give it.
+    return isinstance(error, SystemExit) and error.code == 2
+
+
+def _refuse_if_left_behind(module: str, root: Root, near: Sequence[Path]) -> None:
+    top = module.partition(".")[0]
+
+    def holds_it(folder: Path) -> bool:
+        return (folder / f"{top}.py").is_file() or any((folder / top).glob("*.py"))
+
+    if not top.isidentifier() or holds_it(root.code) or any(root.code.rglob(f"{top}.py")):
+        return
+    for folder in filter(holds_it, near):
+        raise BadInput(f"the job needs {top}, which it would not get. Give --code {folder}")
+
+
+def _notices(plan: Plan, seconds: float) -> list[str]:
+    settings, notices = plan.settings, []
+    env = settings.env.id
+    if env and env not in gym.registry and not settings.search.objective:
+        hint = "" if ":" in env else did_you_mean(env, gym.registry)
+        notices.append(f"The environment {env} is looked for only when the job starts.{hint}")
+    if settings.rllib:
+        notices.append("rl.rllib settings are checked only when the job starts.")
+    limit = "search.seconds" if settings.search.trials else "stop.seconds"
+    if (plan.values[limit] or 0) >= seconds:
+        notices.append(f"--max-hours will stop the job before {plan.described(limit)} does.")
+    return notices
