@@ -3,8 +3,10 @@ BIN := .venv/bin
 # PyPI's torch brings gigabytes of CUDA. For a GPU, empty this: make train TORCH_INDEX=
 TORCH_INDEX ?= $(if $(PIP_FIND_LINKS),,https://download.pytorch.org/whl/cpu)
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+IMAGE ?= rl-entry
+ENGINE ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo podman)
 
-.PHONY: train test test-quick test-image lint install install-dev
+.PHONY: train image test test-quick test-image lint install install-dev
 
 train: install
 	$(BIN)/rl-entry train $(ARGS)
@@ -15,8 +17,11 @@ test: install-dev
 test-quick: install-dev
 	$(BIN)/pytest -m 'not slow and not image' $(ARGS)
 
-test-image: install-dev
-	$(BIN)/pytest -m image $(ARGS)
+image:
+	scripts/build-image $(ENGINE) $(IMAGE)
+
+test-image: install-dev image
+	ENGINE=$(ENGINE) IMAGE=$(IMAGE) $(BIN)/pytest -m image tests/image $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .
