@@ -147,6 +147,16 @@ def test_a_launcher_that_would_fail_there_too_is_refused(source, cause, dry_run,
     assert cause in dry_run("--program", "own.py", status=2).stderr
 
 
+def test_what_lies_beside_a_launcher_is_not_silently_left_behind(dry_run, laptop):
+    method = "    def default_preset_name(self): return 'ppo'\n    aliases"
+    laptop({"src/own.py": LAUNCHER.replace("    aliases", method), "src/requirements.txt": ""})
+    arguments = ["--program", "src/own.py", "rl.env.id=CartPole-v1"]
+    assert "requirements.txt only if --code" in dry_run(*arguments).stderr
+    laptop({"src/ppo.yaml": "extends: ppo\nalgorithm: {lr: 0.1}"})
+    assert "ppo.yaml would not reach the job" in dry_run(*arguments, status=2).stderr
+    assert "requirements.txt" not in dry_run("--code", "src", *arguments).stderr
+
+
 def test_environments(dry_run, laptop):
     assert "Did you mean CartPole-v1?" in dry_run("rl.env.id=CartPol-v1").stderr
     assert "looked for only when the job starts" in dry_run("rl.env.id=maze:Maze").stderr

@@ -8,6 +8,8 @@ from pathlib import Path
 import gymnasium as gym
 
 from rl_entry import pipeline
+from rl_entry.config import presets
+from rl_entry.config.names import PRESET_KEYS
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
@@ -38,6 +40,8 @@ def rehearse(
             return [f"{cause}. That may work in the image, {UNCHECKED}"]
         plan, problems = resolve_what_is_valid(requests[0])
 
+    if plan.request.launcher_preset and not PRESET_KEYS & hyperparameters.keys():
+        problems += _preset_left_behind(plan.request, near)
     search = plan.settings.search
     for reference in filter(None, (plan.settings.env.id, search.objective, search.define)):
         with problems.gathered():
@@ -72,6 +76,16 @@ def _refuse_if_left_behind(module: str, root: Root, near: Sequence[Path]) -> Non
         return
     for folder in filter(holds_it, near):
         raise BadInput(f"the job needs {top}, which it would not get. Give --code {folder}")
+
+
+def _preset_left_behind(request: Request, near: Sequence[Path]) -> list[str]:
+    """A shipped preset of the same name must not silently stand in for the launcher's own."""
+    name = request.launcher_preset or ""
+    with contextlib.suppress(BadInput):  # resolving has reported it
+        if presets.load(name, near) != list(request.presets):
+            file = presets.find(name, near)
+            return [f"the launcher's preset {file} would not reach the job whole. Give --code"]
+    return []
 
 
 def _notices(plan: Plan, seconds: float) -> list[str]:

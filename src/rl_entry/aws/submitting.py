@@ -90,7 +90,11 @@ def _bundle_and_rehearse(
     presets = [unquote(hyperparameters.get(key, "")) for key in PRESET_KEYS]
     if any(Path(preset).is_relative_to(SAGEMAKER_ROOT) for preset in presets):
         return [f"The job's preset is not on this machine, {UNCHECKED}"]
-    return rehearse(root, hyperparameters, near, submission.max_hours * 3600)
+    notices = rehearse(root, hyperparameters, near, submission.max_hours * 3600)
+    requirements = near[0] / "requirements.txt"
+    if program and requirements.is_file() and not (root.code / requirements.name).exists():
+        notices.append(f"The job installs {requirements} only if --code names its folder.")
+    return notices
 
 
 def _program(submission: Submission, hyperparameters: Mapping[str, str]) -> Path | None:
