@@ -132,7 +132,7 @@ CLIENT = """
 import json, urllib.request
 url, kind = "http://127.0.0.2:8080", {"Content-Type": "application/json"}  # not just 127.0.0.1
 print(urllib.request.urlopen(url + "/ping").status)
-body = json.dumps({"observation": [0, 0, 0, 0]}).encode()
+body = json.dumps({"observations": [[0, 0, 0, 0]]}).encode()
 request = urllib.request.Request(url + "/invocations", body, kind)
 print(urllib.request.urlopen(request).read().decode())
 """
@@ -157,7 +157,7 @@ def test_a_mounted_job_is_pid_1_stops_is_readable_and_serves(start, job):
     server = start("serve", root=job.root, user=STRANGER).wait_for("8080")
     ping, answer = server.python(CLIENT).split("\n", 1)
     assert ping == "200"
-    assert json.loads(answer)["action"] in (0, 1)
+    assert json.loads(answer)["actions"] in ([0], [1])
     server.stop().ends_with(0)
 
 
