@@ -13,6 +13,7 @@ import click
 from rl_entry.errors import BadInput, one_line
 
 if TYPE_CHECKING:
+    from rl_entry.envs.recipe import Recipe
     from rl_entry.policy.animation import Scene
 
 EPISODE_SECONDS = 600.0
@@ -44,6 +45,7 @@ def evaluate(model_dir: Path, episodes: int, seed: int, gif: Path | None, as_jso
     recipe = evaluation.recorded_recipe(model, Inputs(root).code_folders, root.path)
     score = Score(evaluation.task_of(model, recipe))
     with _printing_to_stderr():
+        _check_found(recipe)
         evaluation.evaluate(model, score, seed, EPISODE_SECONDS, episodes=episodes)
     if as_json:
         result = {"environment": recipe.id, "seed": seed, **score.overall()}
@@ -53,6 +55,20 @@ def evaluate(model_dir: Path, episodes: int, seed: int, gif: Path | None, as_jso
         click.echo(evaluation.score_table(score))
     if gif:
         _save_animation(Scene.first_of(score, model, seed), gif)
+
+
+def _check_found(recipe: "Recipe") -> None:
+    try:
+        recipe.find_spec()
+    except BadInput as error:
+        cause = f"the model's environment {recipe.id} cannot be found"
+        if ":" in recipe.id:
+            places = " and ".join(map(str, recipe.code_folders))
+            raise BadInput(f"{cause}: {error}. Its module is looked for in {places}") from None
+        raise BadInput(
+            f"{cause}. If a launcher registers it, run that launcher with evaluate_episodes=N "
+            "and the model in its `model` channel"
+        ) from None
 
 
 def _save_animation(scene: "Scene", file: Path) -> None:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 GRACE_SECONDS = 5.0  # beyond a film's own time, for making the environment and encoding
+STOPPED = "the job was asked to stop"
 _HEADLESS = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "MPLBACKEND": "agg"}
 
 
@@ -39,11 +40,12 @@ class NoAnimation(JobFailure):
 @dataclass(frozen=True)
 class Limits:
     frames: int
-    pixels: int  # along the longer side, for each agent's copy up to two
+    pixels: int  # along the longer side
     seconds: float
+    cpu_seconds: float = math.inf
 
 
-BRIEF = Limits(frames=60, pixels=320, seconds=2.0)
+BRIEF = Limits(frames=44, pixels=320, seconds=3.0, cpu_seconds=1.1)
 FULL = Limits(frames=200, pixels=640, seconds=120.0)
 
 
@@ -85,13 +87,13 @@ def record(scene: Scene, limits: Limits, is_unwanted: Callable[[], object] = boo
             deadline = time.monotonic() + seconds
             while not receiver.poll(0.05):
                 if is_unwanted():
-                    raise NoAnimation("the job was asked to stop")
+                    raise NoAnimation(STOPPED)
                 if time.monotonic() > deadline:
                     raise NoAnimation(f"drawing took longer than {seconds:g} s")
             result = receiver.recv()
             child.join(1.0)  # lets the environment close its simulator
         except EOFError:
-            raise NoAnimation("drawing crashed in native code") from None
+            raise NoAnimation(STOPPED if is_unwanted() else "drawing crashed its process") from None
         finally:
             child.kill()
             child.join()
@@ -103,7 +105,7 @@ def record(scene: Scene, limits: Limits, is_unwanted: Callable[[], object] = boo
 def _in_child(scene: Scene, limits: Limits, caches: str, sender: Connection) -> None:
     try:
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, signal.SIG_IGN)  # the parent ends this process
+            signal.signal(number, signal.SIG_DFL)  # there is nothing to save here
         nowhere = os.open(os.devnull, os.O_WRONLY)
         os.dup2(nowhere, 1)
         os.dup2(nowhere, 2)
@@ -125,15 +127,18 @@ class _Enough(Exception):
 
 def _film(player: Player, scene: Scene, limits: Limits) -> Animation:
     env, ledger = player.simulation.env, player.simulation.ledger
-    stride = math.ceil(scene.simulator_steps / scene.action_repeat / (limits.frames - 1)) or 1
-    pixels = limits.pixels * min(scene.task.recipe.agent_count or 1, 2)
+    # Copies of an environment stand side by side, in a frame that is wider and costs more.
+    widening = min(scene.task.recipe.agent_count or 1, 2)
+    most_frames, pixels = limits.frames // widening, limits.pixels * widening
+    stride = math.ceil(scene.simulator_steps / scene.action_repeat / (most_frames - 1))
     frames: list[Image] = []
     deadline = time.monotonic() + limits.seconds
 
     def after_step() -> None:
         if (ledger.decisions - 1) % stride == 0 or ledger.finished:
             frames.append(_frame(env, pixels))
-        if not ledger.finished and (len(frames) >= limits.frames or time.monotonic() > deadline):
+        is_late = time.monotonic() > deadline or time.process_time() > limits.cpu_seconds
+        if not ledger.finished and (is_late or len(frames) >= most_frames):
             raise _Enough
 
     episode_return = None

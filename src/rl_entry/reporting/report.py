@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib import resources
@@ -12,7 +13,7 @@ import jinja2
 from rl_entry.files import write_atomically
 from rl_entry.job import stopping
 from rl_entry.job.folders import Root
-from rl_entry.policy.animation import BRIEF, Animation, NoAnimation, Scene, record
+from rl_entry.policy.animation import BRIEF, STOPPED, Animation, NoAnimation, Scene, record
 from rl_entry.reporting.report_charts import Chart, Point, Series, chart
 from rl_entry.reporting.report_verdict import number, verdict_of
 from rl_entry.training.state import Row
@@ -32,7 +33,10 @@ def write_report(root: Root, summary: Mapping[str, Any], scene: Scene | None) ->
     animation, no_animation = _animation(scene)
     page = _template().render(
         title=values.get("search.objective") or f"{values['algorithm.name']} on {values['env.id']}",
-        plan=plan,
+        notices=plan["notices"],
+        entries=[
+            (p, entry) for p, entry in plan["settings"].items() if _is_relevant(p, entry, values)
+        ],
         values=values,
         summary=summary,
         verdict=verdict_of(summary, rows, scene.task.recipe if scene else None),
@@ -44,6 +48,13 @@ def write_report(root: Root, summary: Mapping[str, Any], scene: Scene | None) ->
         search=_search(summary["search"]) if "search" in summary else None,
     )
     write_atomically(root.data / "report.html", page.encode("utf-8", "backslashreplace"))
+
+
+def _is_relevant(path: str, entry: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
+    """A search of the user's own function trains nothing, whatever its preset holds."""
+    if not values.get("search.objective") or entry["source"] == "hyperparameter":
+        return True
+    return path.startswith(("seed", "search.", "resources.", "stop.iterations"))
 
 
 def _template() -> jinja2.Template:
@@ -64,7 +75,7 @@ def _animation(scene: Scene | None) -> tuple[Animation | None, str | None]:
     if scene is None:
         return None, None
     if stopping.requested():
-        return None, "the job was asked to stop"
+        return None, STOPPED
     try:
         return record(scene, BRIEF, is_unwanted=stopping.requested), None
     except (NoAnimation, OSError) as error:
@@ -104,13 +115,24 @@ def _search(search: Mapping[str, Any]) -> dict[str, Any]:
     seconds_spent: Counter[str] = Counter()
     for trial in trials:
         seconds_spent[f"{trial['status']} trials"] += trial["seconds"]
+    seconds_spent["start-up and waiting"] = max(search["seconds"] - _busy_seconds(trials), 0)
     return {
         **search,
-        "chart": chart(search["metric"], "seconds", series),
+        "chart": chart(search["metric"], "seconds into the search", series, from_zero=False),
         "shown": ranked[:MOST_TRIAL_ROWS],
         "names": list(dict.fromkeys(name for trial in ranked for name in trial["params"])),
         "seconds_spent": seconds_spent,
     }
+
+
+def _busy_seconds(trials: Sequence[Mapping[str, Any]]) -> float:
+    """The time in which at least one trial ran."""
+    total, covered_from = 0.0, math.inf
+    for trial in sorted(trials, key=lambda trial: -trial["ended_at_seconds"]):
+        start, end = trial["ended_at_seconds"] - trial["seconds"], trial["ended_at_seconds"]
+        total += max(min(end, covered_from) - start, 0)
+        covered_from = min(start, covered_from)
+    return total
 
 
 def _duration(seconds: float) -> str:

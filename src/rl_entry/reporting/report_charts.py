@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 Point = tuple[float, float]
 
@@ -29,16 +29,20 @@ class Chart:
 
 
 def chart(
-    title: str, x_label: str, series: Iterable[Series], restarts: Sequence[float] = ()
+    title: str,
+    x_label: str,
+    series: Iterable[Series],
+    restarts: Sequence[float] = (),
+    *,
+    from_zero: bool = True,
 ) -> Chart | None:
     """None if there is nothing to show."""
     shown = [replace(own, points=_thinned(own.points)) for own in series if own.points]
     if not shown:
         return None
     xs, ys = zip(*(point for own in shown for point in own.points), strict=True)
-    x = _Axis(0, max([*xs, *restarts]) or 1)
-    margin = (max(ys) - min(ys) or abs(ys[0]) or 1) * 0.06
-    y = _Axis(min(ys) - margin, max(ys) + margin)
+    x = _Axis(0, max([*xs, *restarts]) or 1) if from_zero else _Axis.around(xs)
+    y = _Axis.around(ys)
     return Chart(
         title,
         x_label,
@@ -54,6 +58,13 @@ class _Axis:
     low: float
     high: float
 
+    @classmethod
+    def around(cls, values: Sequence[float]) -> Self:
+        low, high = min(values), max(values)
+        is_flat = math.isclose(low, high, rel_tol=1e-7)
+        margin = 0.06 * ((abs(low) or 1) if is_flat else high - low)
+        return cls(low - margin, high + margin)
+
     def at(self, value: float, from_the_top: bool = False) -> float:
         share = (value - self.low) / (self.high - self.low)
         return round(100 * (1 - share if from_the_top else share), 2)
@@ -63,9 +74,9 @@ class _Axis:
         rough = (self.high - self.low) / 5.5
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
-        unit, prefix = next((pair for pair in _PREFIXES if step >= pair[0] / 2), (1, ""))
+        unit, prefix = next((pair for pair in _PREFIXES if rough * 2 > pair[0]), (1, ""))
         multiples = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
-        return [(n * step, f"{n * step / unit:.8g}{prefix if n else ''}") for n in multiples]
+        return [(n * step, f"{n * step / unit:.10g}{prefix if n else ''}") for n in multiples]
 
 
 def _thinned(points: Sequence[Point]) -> Sequence[Point]:

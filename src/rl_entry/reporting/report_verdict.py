@@ -8,7 +8,7 @@ from typing import Any, Literal
 from rl_entry.envs.recipe import Recipe
 from rl_entry.training.state import Row
 
-FEWEST_EPISODES = 10  # at each end of the curve
+FEWEST_EPISODES = 10  # behind a score, and at each end of the curve
 STANDARD_ERRORS = 3.0
 _WINDOW = 100  # the episodes that a row's return is the mean of
 
@@ -27,6 +27,8 @@ def verdict_of(summary: Mapping[str, Any], rows: Sequence[Row], recipe: Recipe |
         return _without_a_threshold(summary, rows)
     mark = f"the environment's threshold of {number(threshold)}"
     if min(scores) >= threshold:
+        if summary["evaluation"]["episodes"] < FEWEST_EPISODES:
+            return _without_a_threshold(summary, rows)  # a few lucky episodes solve nothing
         who = "Every policy" if len(scores) > 1 else "The model"
         return Verdict("good", "Solved", f"{who} reaches {mark}.")
     trend, who = _without_a_threshold(summary, rows), "A policy" if scores[1:] else "The model"
@@ -66,7 +68,7 @@ def _without_a_threshold(summary: Mapping[str, Any], rows: Sequence[Row]) -> Ver
 def _trend(rows: Sequence[Row]) -> Verdict:
     first, last = next((r for r in rows if r["episodes"] >= FEWEST_EPISODES), None), rows[-1]
     if first is None or last["episodes"] < first["episodes"] + FEWEST_EPISODES:
-        reason = f"Training finished only {last['episodes']:,} episodes, in {len(rows)} iterations."
+        reason = f"Training ended at iteration {len(rows)}, after {last['episodes']:,} episodes."
         return Verdict("unclear", "Too short to tell", reason)
     before, after = first["return_mean"], last["return_mean"]
     change = f"from {number(before)} to {number(after)}"

@@ -1,6 +1,7 @@
 """output/data/summary.json, and the last words of a job."""
 
 import shlex
+import shutil
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -92,10 +93,11 @@ def _places(root: Root, summary: dict[str, Any]) -> list[str]:
 def _next_steps(root: Root, summary: dict[str, Any]) -> list[str]:
     model, job, events = map(shlex.quote, map(str, (root.model, root.path, root.tensorboard)))
     lines, commands = [], []
-    if summary["status"] == "interrupted":
+    if summary["status"] == "interrupted" and (summary["iterations"] or "search" in summary):
         lines.append(f"To continue, run the same command with --root {job}")
     if summary.get("exported"):
         commands += [f"rl-entry evaluate {model} --gif policy.gif", f"rl-entry serve --root {job}"]
     if any(root.tensorboard.glob("events.*")):
-        commands.append(f"tensorboard --logdir {events}")
+        needs = "" if shutil.which("tensorboard") else "  # after: pip install tensorboard"
+        commands.append(f"tensorboard --logdir {events}{needs}")
     return lines + (["Next:", *(f"  {command}" for command in commands)] if commands else [])
