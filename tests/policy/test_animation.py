@@ -1,0 +1,64 @@
+import io
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+from rl_entry.policy import animation
+from rl_entry.policy.animation import Limits, NoAnimation, Scene, record
+from rl_entry.policy.evaluation import recorded_recipe, task_of
+from rl_entry.policy.loading import load_model
+from support.jobs import ENVIRONMENTS
+
+pytestmark = pytest.mark.slow
+
+LIMITS = Limits(frames=20, pixels=250, seconds=60)
+
+
+@pytest.fixture
+def scene_of(trained):
+    model = load_model(trained("canvas").model)
+
+    def make(length=10, **config):
+        recipe = recorded_recipe(model, [ENVIRONMENTS], None)
+        recipe = replace(recipe, config={"length": length, **config}, max_episode_steps=None)
+        return Scene(model, task_of(model, recipe), 1, 0, length)
+
+    return make
+
+
+@pytest.mark.parametrize("length", [1, 19, 20, 1000])
+def test_few_small_frames_span_the_whole_episode(scene_of, length):
+    film = record(scene_of(length, cap=1), LIMITS)
+    assert (film.env_steps, film.episode_return) == (length, length)
+    with Image.open(io.BytesIO(film.gif)) as image:
+        assert min(length, 10) <= image.n_frames <= 20
+        assert image.size == (250, 100)
+        image.seek(image.n_frames - 1)
+        assert np.array(image.convert("L"))[0].argmin() > 240  # the dot has crossed
+
+
+def test_a_film_that_runs_out_of_time_keeps_its_start(scene_of):
+    film = record(scene_of(1000), replace(LIMITS, seconds=0))
+    assert (film.env_steps, film.episode_return) == (1, None)
+
+
+@pytest.mark.parametrize(
+    ("drawing", "cause"),
+    [("raises", "no brush at .*canvas.py"), ("crashes", "crashed"), ("nothing", "does not draw")],
+)
+def test_a_faulty_renderer_is_named(scene_of, drawing, cause):
+    with pytest.raises(NoAnimation, match=cause):
+        record(scene_of(drawing=drawing), LIMITS)
+
+
+def test_a_renderer_that_hangs_is_ended(scene_of, monkeypatch):
+    before = psutil.Process().children()
+    with pytest.raises(NoAnimation, match="asked to stop"):
+        record(scene_of(drawing="hangs"), LIMITS, is_unwanted=lambda: True)
+    monkeypatch.setattr(animation, "GRACE_SECONDS", 0.5)
+    with pytest.raises(NoAnimation, match="took longer than"):
+        record(scene_of(drawing="hangs"), replace(LIMITS, seconds=0))
+    assert psutil.Process().children() == before
