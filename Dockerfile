@@ -30,7 +30,7 @@ RUN pip install --constraint /constraints.txt --no-deps \
         ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch \
     && pip install --constraint /constraints.txt --requirement /requirements.txt \
     && rm -rf torch/test torch/include torch/bin/test_* pyarrow/include ray/jars \
-    && find gevent matplotlib networkx pandas pyarrow scipy sympy \
+    && find gevent networkx pandas pyarrow scipy sympy \
         -type d -name tests -prune -exec rm -r {} +
 
 
@@ -54,13 +54,12 @@ RUN python3 -m compileall -q -x 'site-packages|/tests?/' \
     && install --directory --mode 1777 /opt/ml /workdir
 COPY --from=dependencies /opt/venv /opt/venv
 COPY --from=package /package /opt/venv
-# USER and MPLCONFIGDIR serve a --user that has neither a name nor a home.
+# torch asks for the name of the user, and a --user may have none.
 ENV PATH=/opt/venv/bin:$PATH \
     PYTHONUNBUFFERED=1 \
     SAGEMAKER_BASE_DIR=/opt/ml \
     RL_ENTRY_IN_CONTAINER=1 \
-    USER=rl-entry \
-    MPLCONFIGDIR=/tmp/matplotlib
+    USER=rl-entry
 # Modules and presets are looked for in the working directory, so it starts empty.
 WORKDIR /workdir
 EXPOSE 8080
