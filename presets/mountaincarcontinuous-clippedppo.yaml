@@ -7,13 +7,14 @@ env:
   # stand still. Held for 8 steps, it rocks the car out of the valley.
   action_repeat: 8
   reward_scale: 0.1
-  # Position (-1.2 to 0.6) and velocity (within 0.07), each brought to about -1 to 1.
+  # Position is brought to about -2 to 2. Velocity is magnified far more, so that the policy tells
+  # the direction of a car that hardly moves. Without that, a rare start at rest runs out of time.
   observation_offset: [-0.3, 0]
-  observation_scale: [1.1, 14.3]
+  observation_scale: [2.2, 400]
   normalize_observations: false
 algorithm:
   num_envs_per_env_runner: 32
-  gamma: 1.0  # the score counts fuel, not time
+  gamma: 0.99996  # the score counts only fuel, but at 1 the policy cuts the time limit too fine
   lambda_: 0.95
   lr: 3e-3
   minibatch_size: 512
@@ -22,14 +23,14 @@ model:
   fcnet_hiddens: [32, 32]
   # Noise costs fuel, so learning it would shrink it before the goal is found.
   log_std_init: -0.5
-  log_std_final: -3
+  log_std_final: -3.5
 schedule:
-  train_every_env_steps: 4096
-  evaluate_every_env_steps: 81920
+  train_every_env_steps: 2048
+  evaluate_every_env_steps: 61440
 evaluation:
   action_repeat: 1  # the export is asked at every step of the unmodified environment
 stop:
-  env_steps: 409600
+  env_steps: 245760
 search:  # what rl.search.trials=12 searches
   space:
     algorithm.lr: {low: 5e-4, high: 1e-2, log: true}

@@ -1,6 +1,6 @@
 """A launcher as it was written for Coach. Only the import has changed.
 
-    rl-entry train --program examples/coach_launcher/train-coach.py training_freq_env_steps=8192
+rl-entry train --program examples/coach_launcher/train-coach.py training_freq_env_steps=8192
 """
 
 from rl_entry.legacy import SageMakerCoachPresetLauncher

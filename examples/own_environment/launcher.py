@@ -1,6 +1,6 @@
 """A launcher with names of its own.
 
-    rl-entry train --program examples/own_environment/launcher.py target=19 width=32
+rl-entry train --program examples/own_environment/launcher.py target=19 width=32
 """
 
 from rl_entry import Launcher

@@ -19,9 +19,9 @@ from rl_entry.job.roll_call import RollCall
 from rl_entry.job.script_mode import user_code
 from rl_entry.launcher import Launcher
 from rl_entry.legacy.metrics import old_reporters
-from rl_entry.reporting.summary import write_early_stop
 from rl_entry.search.space import inspect_search
 from rl_entry.training.cluster import Cluster
+from rl_entry.training.early_stop import wind_up_early
 from rl_entry.training.fitting import fit
 from rl_entry.training.job import Job
 from rl_entry.training.passthrough import inspect_passthrough
@@ -39,7 +39,7 @@ def train(inputs: Inputs, launcher: Launcher | None = None) -> None:
                 _train_with_user_code(inputs, roll_call)
         except KeyboardInterrupt:
             if roll_call.hosts.is_head and not stopping.failure():
-                write_early_stop(inputs.root)
+                wind_up_early(inputs)
             raise
 
 

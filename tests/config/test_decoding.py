@@ -22,13 +22,19 @@ SUBMITTERS = {
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False)
 nested = st.recursive(
     scalars | st.text(max_size=8),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3)
+    ),
     max_leaves=8,
 )
 
 
 @seeded
-@given(scalars | st.lists(nested, max_size=3) | st.dictionaries(st.text(max_size=4), nested, max_size=3))
+@given(
+    scalars
+    | st.lists(nested, max_size=3)
+    | st.dictionaries(st.text(max_size=4), nested, max_size=3)
+)
 def test_every_submitter_means_the_same_value(value):
     for spell in SUBMITTERS.values():
         assert decode(spell(value)) == value
@@ -48,12 +54,18 @@ def test_any_text_is_a_value_or_a_message(text):
 @pytest.mark.parametrize(
     ("path", "text", "expected"),
     [
-        *(("algorithm.use_kl_loss", text, True) for text in ("True", "true", '"True"', '"\\"True\\""')),
+        *(
+            ("algorithm.use_kl_loss", text, True)
+            for text in ("True", "true", '"True"', '"\\"True\\""')
+        ),
         *(("stop.env_steps", text, 100_000) for text in ("1e5", "100000.0", '"100000"', "100_000")),
         ("algorithm.lr", ".001", 0.001),
         ("algorithm.lr", "1e-05", 1e-5),
         ("algorithm.gamma", "1", 1.0),
-        *(("model.fcnet_hiddens", text, [64, 32]) for text in ("[64, 32]", "(64, 32)", '"[64.0, 32]"')),
+        *(
+            ("model.fcnet_hiddens", text, [64, 32])
+            for text in ("[64, 32]", "(64, 32)", '"[64.0, 32]"')
+        ),
         *(("algorithm.grad_clip", text, None) for text in ("None", "null", '"None"')),
         ("algorithm.vf_clip_param", "Infinity", math.inf),
         ("algorithm.lr_decay", "None", "none"),

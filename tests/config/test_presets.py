@@ -40,11 +40,16 @@ aliases: {rate: algorithm.lr}
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_an_own_preset_is_found_by_name_or_path(tmp_path, encoding):
     (tmp_path / "My_Task.yml").write_text(OWN.replace("\n", "\r\n"), encoding)
-    for plan in (resolved({"preset": "my-task"}, code=tmp_path), resolved({"preset": str(tmp_path / "My_Task.yml")})):
+    for plan in (
+        resolved({"preset": "my-task"}, code=tmp_path),
+        resolved({"preset": str(tmp_path / "My_Task.yml")}),
+    ):
         assert plan.settings.env.config == {"zip": "010", "off": False}
         assert (plan.settings.algorithm.lr, plan.settings.stop.env_steps) == (1e-4, 5000)
         assert plan.entries["algorithm.num_epochs"].origin == "ppo"
-    assert resolved({"preset": "my-task", "rate": "0.5"}, code=tmp_path).settings.algorithm.lr == 0.5
+    assert (
+        resolved({"preset": "my-task", "rate": "0.5"}, code=tmp_path).settings.algorithm.lr == 0.5
+    )
 
 
 def test_a_copy_may_extend_the_shipped_preset_of_its_own_name(tmp_path):
@@ -54,7 +59,8 @@ def test_a_copy_may_extend_the_shipped_preset_of_its_own_name(tmp_path):
 
 
 BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
-    f"{b}: &{b} [{','.join([f'*{a}'] * 9)}]\n" for a, b in zip("abcdefghi", "bcdefghij", strict=True)
+    f"{b}: &{b} [{','.join([f'*{a}'] * 9)}]\n"
+    for a, b in zip("abcdefghi", "bcdefghij", strict=True)
 )
 
 

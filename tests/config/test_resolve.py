@@ -90,7 +90,10 @@ def test_the_dqn_base_scales_its_links():
 
 
 def test_arguments_win_over_the_file():
-    assert resolved({"discount": "0.5"}, {"rl.algorithm.gamma": "0.7"}).values["algorithm.gamma"] == 0.7
+    assert (
+        resolved({"discount": "0.5"}, {"rl.algorithm.gamma": "0.7"}).values["algorithm.gamma"]
+        == 0.7
+    )
 
 
 def test_two_names_for_one_setting_must_agree():
@@ -169,11 +172,20 @@ class Own(Launcher):
 
 
 def test_a_launcher_adds_names_and_links():
-    keys = {"pull": "3", "note": "x", "width": '"8"', "training_freq_env_steps": "64", "swallowed": "1"}
+    keys = {
+        "pull": "3",
+        "note": "x",
+        "width": '"8"',
+        "training_freq_env_steps": "64",
+        "swallowed": "1",
+    }
     plan = resolved(keys, launcher=Own)
     assert plan.preset == "cartpole-clippedppo"
     assert plan.settings.env.config == {"force": 3}
-    assert (plan.values["model.fcnet_hiddens"], plan.entries["model.fcnet_hiddens"].origin) == ([8, 8], "width")
+    assert (plan.values["model.fcnet_hiddens"], plan.entries["model.fcnet_hiddens"].origin) == (
+        [8, 8],
+        "width",
+    )
     assert plan.values["algorithm.minibatch_size"] == 16
     assert plan.entries[PERIOD].source == "preset"
     assert "swallowed was taken by the launcher" in notices(plan)

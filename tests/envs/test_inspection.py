@@ -19,7 +19,10 @@ def own(name, **config):
         (own("toys:Faulty", fault="bad_reward"), ["toys:Faulty", "reward NaN", "toys.py:"]),
         (own("toys:Faulty", fault="shape"), ["shape [2], not [1]", "toys.py:"]),
         (own("toys:Faulty", fault="raise"), ["the valve is stuck", "toys.py:", "in step"]),
-        (own("toys:Faulty", fault="hang") | {"rl.algorithm.sample_timeout_s": 0.2}, ["time.sleep(1000)"]),
+        (
+            own("toys:Faulty", fault="hang") | {"rl.algorithm.sample_timeout_s": 0.2},
+            ["time.sleep(1000)"],
+        ),
         (own("toys:Spaces", observation="masked"), ["action mask"]),
         (own("toys:Spaces", observation="text"), ["Text", "not supported"]),
         (own("toys:Spaces", action="dict"), ["action space", "not supported"]),

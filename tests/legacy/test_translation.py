@@ -5,14 +5,22 @@ from rl_entry.errors import BadInput
 from rl_entry.legacy.translation import OLD_NAMES, translate
 from support.plans import fitted, notices, refusal, resolved
 
-A, N, C = "rl.agent_params.algorithm.", "rl.agent_params.network_wrappers.main.", "rl.training.config."
+A, N, C = (
+    "rl.agent_params.algorithm.",
+    "rl.agent_params.network_wrappers.main.",
+    "rl.training.config.",
+)
 COPY = f"{A}num_steps_between_copying_online_weights_to_target"
 
 PPO_NAMES = [
     ("rl.improve_steps:EnvironmentSteps", 5000, "stop.env_steps"),
     ("rl.improve_steps:TrainingSteps", 5000, "stop.env_steps"),
     ("rl.improve_steps:EnvironmentEpisodes", 50, "stop.episodes"),
-    ("rl.steps_between_evaluation_periods:EnvironmentSteps", 77, "schedule.evaluate_every_env_steps"),
+    (
+        "rl.steps_between_evaluation_periods:EnvironmentSteps",
+        77,
+        "schedule.evaluate_every_env_steps",
+    ),
     ("rl.evaluation_steps:EnvironmentEpisodes", 8, "evaluation.episodes"),
     ("rl.evaluation_steps:EnvironmentSteps", 0, "evaluation.episodes"),
     ("rl.env_params.level", "Acrobot-v1", "env.id"),
@@ -28,7 +36,11 @@ PPO_NAMES = [
     (f"{N}batch_size", 33, "algorithm.minibatch_size"),
     (f"{N}clip_gradients", 4.0, "algorithm.grad_clip"),
     (f"{N}middleware_parameters.scheme", [9, 9], "model.fcnet_hiddens"),
-    (f"{N}input_embedders_parameters.observation.activation_function", "relu", "model.fcnet_activation"),
+    (
+        f"{N}input_embedders_parameters.observation.activation_function",
+        "relu",
+        "model.fcnet_activation",
+    ),
     ("num_workers", 3, "resources.env_runners"),
     ("rl.training.env", "Acrobot-v1", "env.id"),
     ("rl.training.run", "SAC", "algorithm.name"),
@@ -63,7 +75,8 @@ DQN_NAMES = [
 
 @pytest.mark.parametrize(
     ("preset", "name", "value", "path"),
-    [("cartpole-clippedppo", *row) for row in PPO_NAMES] + [("cartpole-dqn", *row) for row in DQN_NAMES],
+    [("cartpole-clippedppo", *row) for row in PPO_NAMES]
+    + [("cartpole-dqn", *row) for row in DQN_NAMES],
 )
 def test_an_old_name_sets_its_setting_and_shows_in_the_plan(preset, name, value, path):
     entry = resolved({"preset": preset, name: str(value)}).to_json()["settings"][path]
@@ -89,7 +102,12 @@ def test_every_old_name_is_translated_noted_or_refused(algorithm):
         (f"{C}num_gpus", "0.5", "resources.gpus", 1),
         ("rl.training.checkpoint_freq", "0", "checkpoint.every_iterations", None),
         ("rl.improve_steps:EnvironmentEpisodes", "9", "stop.env_steps", None),
-        ("rl.training.config", "{'lr': 0.5, 'model': {'fcnet_hiddens': [3]}}", "model.fcnet_hiddens", [3]),
+        (
+            "rl.training.config",
+            "{'lr': 0.5, 'model': {'fcnet_hiddens': [3]}}",
+            "model.fcnet_hiddens",
+            [3],
+        ),
     ],
 )
 def test_a_value_is_converted_where_its_meaning_differs(name, value, path, expected):

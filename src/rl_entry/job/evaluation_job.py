@@ -7,10 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from rl_entry.config import paths
-from rl_entry.config.plan import Entry, Plan, settings_from
+from rl_entry.config.plan import Entry, Plan
 from rl_entry.config.request import Request
 from rl_entry.envs.inspection import inspect_environment, recipe_for
-from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
 from rl_entry.errors import BadInput
 from rl_entry.files import write_json
@@ -28,7 +27,7 @@ from rl_entry.reporting.metric_lines import final_line
 from rl_entry.reporting.plan_view import plan_in_brief
 from rl_entry.reporting.summary import bare_summary, conclude
 from rl_entry.training.progress import Counters
-from rl_entry.training.resuming import _stored_state
+from rl_entry.training.resuming import stored_state
 
 
 class EvaluationJob:
@@ -110,11 +109,9 @@ def _model_in(channel: Path) -> Model:
     with opened(channel) as folder:
         if any(folder.glob("*.onnx")):
             return load_model(folder, channel)
-        state = _stored_state(folder, channel)
-    settings = settings_from({path: own["value"] for path, own in state.plan["settings"].items()})
-    env = settings.env
-    recipe = Recipe(env.id or "", env.config, env.max_episode_steps, settings.agents.count)
+        state = stored_state(folder, channel)
+    plan = state.stored_plan()
     with tempfile.TemporaryDirectory() as scratch:
-        task = Task(recipe, state.policy_of, state.spaces)
-        export(state.selected(), task, settings, Path(scratch))
+        task = Task(recipe_for(plan, None), state.policy_of, state.spaces)
+        export(state.selected(), task, plan.settings, Path(scratch))
         return load_model(Path(scratch))

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from rl_entry.config.paths import all_paths, is_under
 from rl_entry.config.request import Translation
 from rl_entry.legacy.rules import Rule, by_algorithm, by_value, decoded, no_effect, refused, sets
 
@@ -17,11 +18,6 @@ _FRAGMENT = by_algorithm(
 )
 _REPLACEMENTS = {"A2C": "PPO", "A3C": "PPO", "PG": "PPO", "IMPALA": "PPO", "APPO": "PPO"}
 _REPLACEMENTS |= {"APEX": "DQN", "APEX_DDPG": "SAC", "DDPG": "SAC", "TD3": "SAC"}
-_SAME_NAME = (
-    *("lr", "gamma", "kl_coeff", "kl_target", "clip_param", "vf_loss_coeff", "vf_clip_param"),
-    *("entropy_coeff", "grad_clip", "n_step", "tau", "double_q", "dueling", "twin_q"),
-    *("num_epochs", "minibatch_size", "num_envs_per_env_runner", "use_kl_loss", "lambda_"),
-)
 
 
 def _whole_gpus(value: Any, _algorithm: str) -> Translation:
@@ -31,7 +27,7 @@ def _whole_gpus(value: Any, _algorithm: str) -> Translation:
 
 
 _CONFIG: dict[str, Rule] = {
-    **{name: f"algorithm.{name}" for name in _SAME_NAME},
+    **{path.removeprefix("algorithm."): path for path in all_paths() if is_under(path, "algorithm")},
     "num_workers": "resources.env_runners",
     "num_envs_per_worker": "algorithm.num_envs_per_env_runner",
     "num_gpus": _whole_gpus,

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from gymnasium.envs.registration import EnvSpec
+
 from rl_entry.envs.multi_agent import MultiSimulation
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.simulation import SOLE_AGENT
@@ -18,8 +20,11 @@ from rl_entry.policy.scoring import Player, Score
 def recorded_recipe(model: Model, code_folders: Sequence[Path], root: Path | None) -> Recipe:
     record = model.manifest.environment
     config = _with_infinities(record.config)
+    spec, registered = None, _with_infinities(record.registered_config)
+    if record.entry_point:
+        spec = EnvSpec(record.id.rpartition(":")[2], record.entry_point, kwargs=registered)
     return Recipe(
-        record.id, config, record.max_episode_steps, record.agent_count, code_folders, root
+        record.id, config, record.max_episode_steps, record.agent_count, code_folders, root, spec
     )
 
 

@@ -1,18 +1,23 @@
 """Write model/: the graphs, checked against the trained policy, and their manifest."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from types import FunctionType
+from typing import Any
 
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from rl_entry.config.decoding import jsonable
+from rl_entry.config.paths import plain_data
 from rl_entry.config.schema import Settings
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
-from rl_entry.errors import JobFailure
+from rl_entry.errors import BadInput, JobFailure
 from rl_entry.files import write_atomically
 from rl_entry.policy.graph import build_graph
 from rl_entry.policy.loading import Actor
@@ -74,7 +79,24 @@ def _environment(recipe: Recipe) -> EnvironmentRecord:
         config=jsonable(recipe.config),
         max_episode_steps=recipe.max_episode_steps or (spec.max_episode_steps if spec else None),
         agent_count=recipe.agent_count,
+        **_registration(spec),
     )
+
+
+def _registration(spec: EnvSpec | None) -> dict[str, Any]:
+    """Nothing for Gymnasium's own ids, or where plain data cannot tell how to make it."""
+    if spec is None or spec.additional_wrappers:
+        return {}
+    maker: Any = spec.entry_point
+    if isinstance(maker, type | FunctionType):
+        maker = f"{maker.__module__}:{maker.__qualname__}"
+    is_importable = isinstance(maker, str) and re.fullmatch(r"[\w.]+:\w+", maker)
+    if not is_importable or maker.startswith(("gymnasium.", "__main__")):
+        return {}
+    try:
+        return {"entry_point": maker, "registered_config": jsonable(plain_data(spec.kwargs))}
+    except BadInput:
+        return {}
 
 
 def _check(policy: str, actor: Actor, check: Arrays) -> None:

@@ -17,6 +17,9 @@ class EnvironmentRecord(BaseModel):
     config: dict[str, Any]
     max_episode_steps: int | None
     agent_count: int | None
+    # How the user's code registered the id, for a process that does not run that code.
+    entry_point: str | None = None
+    registered_config: dict[str, Any] = {}
 
 
 class PolicyRecord(BaseModel):

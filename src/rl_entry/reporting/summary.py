@@ -47,12 +47,6 @@ def summary_of(
     }
 
 
-def write_early_stop(root: Root) -> None:
-    """For a job that was stopped before it knew its settings."""
-    if not (root.data / "summary.json").exists():
-        write_json(root.data / "summary.json", bare_summary(None, Counters()))
-
-
 def conclude(root: Root, summary: dict[str, Any], scene: "Scene | None" = None) -> None:
     """The summary comes first, and a report that fails costs only the report."""
     write_json(root.data / "summary.json", summary)

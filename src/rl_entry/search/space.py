@@ -138,7 +138,8 @@ class Space:
     def _path(self, name: str) -> str:
         if self.search.objective:
             return name
-        meaning = self._vocabulary.interpret(Override(as_hyperparameter(name), 2, name))
+        full_name = as_hyperparameter(name)
+        meaning = self._vocabulary.interpret(Override(full_name, 2, full_name))
         if len(meaning.settings) != 1:
             raise BadInput(
                 f"it is not one setting of this job. {' '.join(meaning.notices)}".strip()

@@ -73,7 +73,9 @@ class PortableLearner(TorchLearner):
         for name, parameter, optimizer in self._optimized(module_id):
             if stored := under(f"{name}/", arrays):
                 is_fused = optimizer.param_groups[0]["fused"]
-                step = torch.tensor(stored.pop("step").item(), device=parameter.device if is_fused else "cpu")
+                step = torch.tensor(
+                    stored.pop("step").item(), device=parameter.device if is_fused else "cpu"
+                )
                 moments = {k: torch.tensor(v, device=parameter.device) for k, v in stored.items()}
                 optimizer.state[parameter] = {"step": step, **moments}
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from rl_entry.config import smoke_test
 from rl_entry.config.plan import Plan
-from rl_entry.envs.faults import EnvironmentCrash, EnvironmentFault
+from rl_entry.envs.faults import EnvironmentCrash
 from rl_entry.envs.task import Task, draw_seed
+from rl_entry.errors import JobFailure
 from rl_entry.files import write_atomically
 from rl_entry.job import stopping
 from rl_entry.job.folders import Root
@@ -74,7 +75,7 @@ class Outputs:
             try:
                 with Player.of(self.task, settings, timeout_s=seconds) as player:
                     player.score(actors, seeds, seconds, into=score)
-            except EnvironmentFault:
+            except JobFailure:
                 pass  # the model is saved, and only its score is missing
             return
         seconds = smoke_test.EVALUATION_SECONDS if settings.smoke_test else math.inf

@@ -41,7 +41,7 @@ def keeping_signal_handlers() -> Iterator[None]:
     """`ray.init` would replace the SIGTERM handler with one that exits without saving."""
     with (
         patch("ray._private.utils.set_sigterm_handler"),
-        patch.dict(os.environ, RAY_DISABLE_FAILURE_SIGNAL_HANDLER="1"),
+        patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
     ):
         yield
 

@@ -87,7 +87,7 @@ class WarmStart:
 def warm_start(channel: Path, plan: Plan, task: Task) -> WarmStart:
     """The policy that an earlier job exported. Its optimiser, counters and buffer stay behind."""
     with opened(channel) as folder:
-        state = _stored_state(folder, channel)
+        state = stored_state(folder, channel)
     now = plan.to_json()["settings"]
     misfits = [
         f"{plan.described(path)} was {shortened(state.stored(path))}"
@@ -133,7 +133,7 @@ def _shapes(spaces: Spaces) -> Any:
     return spaces.observation, spaces.action.kind, spaces.action.shape, spaces.action.sizes
 
 
-def _stored_state(folder: Path, channel: Path) -> TrainingState:
+def stored_state(folder: Path, channel: Path) -> TrainingState:
     found = next((f for f in (folder / "checkpoint", folder) if (f / STATE_FILE).exists()), None)
     found = found or Checkpoints(folder).newest
     if found is None or not (found / STATE_FILE).exists():

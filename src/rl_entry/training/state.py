@@ -9,6 +9,8 @@ from typing import Any, Self
 import numpy as np
 from safetensors import numpy as safetensors
 
+from rl_entry.config.plan import Entry, Plan
+from rl_entry.config.request import Request
 from rl_entry.envs.layout import Spaces
 from rl_entry.envs.simulation import Episode
 from rl_entry.policy.export import Trained, package_versions
@@ -44,6 +46,11 @@ class TrainingState:
 
     def stored(self, path: str) -> Any:
         return self.plan["settings"].get(path, {}).get("value")
+
+    def stored_plan(self) -> Plan:
+        stored = self.plan["settings"].items()
+        entries = {path: Entry(own["value"], own["source"], own["from"]) for path, own in stored}
+        return Plan(self.plan["preset"], entries, tuple(self.plan["notices"]), Request())
 
     def last(self) -> Trained:
         return Trained(self.latest, self.counters.iterations, self.counters.env_steps)

@@ -42,7 +42,9 @@ class Zoo(ParallelEnv):
 
     def reset(self, seed=None, options=None):
         self.agents, self.steps = list(self.possible_agents), 0
-        return {agent: np.float32([0]) for agent in self.agents}, {agent: {} for agent in self.agents}
+        return {agent: np.float32([0]) for agent in self.agents}, {
+            agent: {} for agent in self.agents
+        }
 
     def step(self, actions):
         assert set(actions) == set(self.agents)

@@ -23,12 +23,16 @@ class Rollout:
     terminated: Array
     truncated: Array
     is_step: Array  # False for the bootstrap rows
+    # Where agents take turns, a row's action may stem from the stage before. With no columns, all
+    # stem from the present weights.
+    distribution_inputs: Array
 
     @classmethod
     def of_chunk(cls, chunk: Any) -> Self:
         """From one agent's part of one of RLlib's episodes."""
         length, rows = len(chunk), np.arange(len(chunk) + 1)
         actions = np.asarray(chunk.get_actions(), np.float32).reshape(length, -1)
+        inputs = np.asarray(chunk.get_extra_model_outputs("action_dist_inputs"), np.float32)
         is_last = rows == length - 1
         return cls(
             observations=np.asarray(chunk.get_observations(), np.float32),
@@ -37,6 +41,7 @@ class Rollout:
             terminated=is_last & chunk.is_terminated,
             truncated=is_last & (not chunk.is_terminated),
             is_step=rows < length,
+            distribution_inputs=np.concatenate([inputs, inputs[-1:]]),
         )
 
     @classmethod

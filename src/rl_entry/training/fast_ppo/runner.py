@@ -69,4 +69,5 @@ def _with_bootstrap_rows(
         terminated=np.insert(terminated, places, False),
         truncated=np.insert(truncated, places, False),
         is_step=np.insert(np.ones(len(rewards), bool), places, False),
+        distribution_inputs=np.empty((len(rewards) + len(places), 0), np.float32),
     )

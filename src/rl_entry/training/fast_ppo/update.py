@@ -74,12 +74,14 @@ class Update:
         self.holds_log_std = False
 
     def batch(self, rollout: Rollout) -> Batch:
-        """The weights are still those that sampled, so the old policy is simply the present one."""
         observations, actions = rollout.observations.T, rollout.actions.T
+        recorded = rollout.distribution_inputs.T
         parts = []
         for start in range(0, len(rollout.rewards), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
-            old = self._distribution(*self.network.policy(observations[:, rows]), self._layout)
+            present = self.network.policy(observations[:, rows])
+            outputs, log_std = (recorded[:, rows], None) if len(recorded) else present
+            old = self._distribution(outputs, log_std, self._layout)
             log_probability = old.log_probability(actions[:, rows])
             parts.append(
                 (old.stored(), log_probability, self.network.values(observations[:, rows]))
