@@ -1,0 +1,195 @@
+"""Whole searches, through real Ray Tune."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import optuna
+import psutil
+import pytest
+
+from rl_entry.training.state import TrainingState
+from support.jobs import TINY, wait_until
+
+pytestmark = pytest.mark.slow
+
+RATES = 'rl.search.space.training_learning_rate={"low": 1e-4, "high": 1e-1, "log": true}'
+LEVEL = {"rl.search.objective": "searches:level", "rl.search.metric": "score", "seed": 0}
+X = {"rl.search.space.x": {"low": 0, "high": 1}}
+
+
+def trials(job):
+    return job.summary["search"]["trials"]
+
+
+def test_the_winner_is_exported_and_its_preset_trains_the_same(job, new_job):
+    log = job.train(
+        "rl.search.trials=6",
+        RATES,
+        "rl.stop.env_steps=1152",
+        "rl.evaluation.episodes=3",
+        "rl.env.max_episode_steps=200",
+    )
+    found, best = trials(job), job.summary["search"]["best"]
+    assert [trial["number"] for trial in found] == list(range(6))
+    assert best["value"] == max(trial["value"] for trial in found)
+    assert {(t["status"], t["env_steps"] < 1152) for t in found} == {
+        ("completed", False),
+        ("cut", True),
+    }
+    assert re.search(
+        r"training_learning_rate \| +iter \| +total time \(s\) \| +ts \| +combined return \| +return policy",
+        log,
+    )
+    assert not re.search(r"WARNING|INFO|ERROR", log)
+    winner = TrainingState.read(job.model / "checkpoint")
+    assert (winner.stored("algorithm.lr"), winner.best_return) == (
+        best["params"]["training_learning_rate"],
+        best["value"],
+    )
+    study = optuna.load_study(study_name=None, storage=f"sqlite:///{job.data / 'study.db'}")
+    assert (study.best_trial.number, study.best_params) == (best["number"], best["params"])
+    assert len(list(csv.DictReader((job.data / "trials.csv").open()))) == 6
+
+    again = new_job()
+    again.train(f"preset={job.data / 'best-preset.yaml'}")
+    assert [row["return_mean"] for row in again.rows][: len(job.rows)] == [
+        row["return_mean"] for row in job.rows
+    ]
+    assert "is of a search" in job.refused()
+
+
+def test_a_trial_that_is_invalid_crashes_or_diverges_costs_only_itself(new_job):
+    job = new_job({key: value for key, value in TINY.items() if "minibatch" not in key})
+    job.write("code/faulty.yaml", "extends: ppo\nenv: {config: {fault: none}}")
+    keys = ("preset=faulty", "rl.env.id=toys:Faulty", "rl.algorithm.num_envs_per_env_runner=1")
+    job.train(*keys, "rl.search.trials=4", "rl.search.define=searches:one_of_each")
+    errors = [trial["error"] for trial in trials(job)]
+    assert errors[0] is None and job.summary["search"]["best"]["number"] == 0
+    assert [
+        "above the batch" in errors[1],
+        "valve is stuck" in errors[2],
+        "diverged" in errors[3],
+    ] == [True] * 3
+
+
+def test_an_objective_that_fails_in_any_way_cannot_win(new_job):
+    job = new_job(LEVEL)
+    job.train("rl.search.trials=5", "rl.search.define=searches:numbered")
+    causes = [None, "score is nan", "ValueError: no luck at", "process died", "reported no score"]
+    for trial, cause in zip(trials(job), causes, strict=True):
+        assert (
+            trial["error"] is None
+            if cause is None
+            else cause in trial["error"] and trial["value"] is None
+        )
+    assert job.summary["search"]["best"]["number"] == 0 and trials(job)[0]["status"] == "completed"
+
+
+def test_if_all_trials_fail_the_job_fails_with_the_first_cause(new_job):
+    job = new_job(LEVEL | {"rl.search.space.kind": {"choices": ["raise"]}})
+    job.train("rl.search.trials=2", status=1)
+    assert job.failure.startswith("no trial succeeded") and "no luck" in job.failure
+
+
+def test_the_example_minimises_with_a_conditional_parameter(new_job, request):
+    job = new_job()
+    shutil.copytree(
+        request.config.rootpath / "examples" / "search", job.root / "code", dirs_exist_ok=True
+    )
+    job.train("preset=toy-search", "seed=0")
+    params = [trial["params"] for trial in trials(job)]
+    assert {(p["activation"], "mult" in p, p["steps"]) for p in params} == {
+        ("relu", True, 20),
+        ("tanh", False, 20),
+    }
+    assert job.summary["search"]["best"]["value"] == min(trial["value"] for trial in trials(job))
+    assert (
+        job.plan(f"preset={job.data / 'best-preset.yaml'}")["settings"]["search.trials"]["value"]
+        == 1
+    )
+
+
+def test_a_search_that_is_stopped_or_killed_ends_with_exactly_its_trials(job):
+    keys = (RATES, "rl.search.max_concurrent=1")
+    process = job.start("rl.search.trials=99", *keys).wait_for("metrics: trial=1;")
+    os.kill(process.pid, signal.SIGTERM)
+    assert process.wait().status == 143 and (job.model / "policy.onnx").exists()
+    first = trials(job)
+    process = job.start("rl.search.trials=99", *keys).wait_for(f"metrics: trial={len(first) + 1};")
+    process.kill()
+    wanted = len(first) + process.output.count("metrics: trial=") + 2
+    shutil.rmtree(job.model), shutil.rmtree(job.root / "output")
+    job.train(f"rl.search.trials={wanted}", *keys)
+    assert trials(job)[: len(first)] == first and (job.model / "policy.onnx").exists()
+    assert len({json.dumps(trial["params"]) for trial in trials(job)}) == len(trials(job)) == wanted
+
+
+def test_the_time_limit_ends_a_search(new_job):
+    job = new_job(LEVEL | X | {"rl.search.space.seconds": {"choices": [1]}})
+    job.train("rl.search.trials=999", "rl.search.seconds=20")
+    assert job.summary["stop_reason"] == "seconds" and 0 < len(trials(job)) < 999
+
+
+def test_an_address_where_nothing_answers_fails_at_once(job):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    job.train("--server-address", f"127.0.0.1:{port}", status=1)
+    assert "no Ray cluster answers" in job.failure
+
+
+def test_an_existing_cluster_runs_a_job_and_a_search_with_shipped_code(new_job, tmp_path_factory):
+    from support.network import namespaces
+
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses
+    variables = {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": "c" * 64,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    jobs = [new_job(TINY | {"rl.env.id": "toys:Counter"}) for _ in range(2)]
+    with namespaces(1) as (host,), (home / "log").open("w") as log:
+        inside = ["ip", "netns", "exec", host]
+        # The cluster cannot see the jobs' folders, so it has only the code that is sent to it.
+        blind = ["sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', jobs[0].folder.parent]
+        start = [
+            sys.executable,
+            "-m",
+            "ray.scripts.scripts",
+            "start",
+            "--head",
+            "--block",
+            "--num-cpus=1",
+        ]
+        start += [
+            "--include-dashboard=false",
+            "--disable-usage-stats",
+            "--port=6400",
+            "--ray-client-server-port=6401",
+        ]
+        cluster = subprocess.Popen(
+            [*inside, *blind, *start],
+            env=os.environ | variables | {"HOME": str(home)},
+            cwd=home,
+            stdout=log,
+            stderr=log,
+        )
+        try:
+            wait_until(lambda: "will now block" in (home / "log").read_text(), "the cluster")
+            options = {"prefix": inside, "environment": variables}
+            jobs[0].train("--server-address", "127.0.0.1:6400", **options)
+            jobs[1].train(
+                "--server-address", "ray://127.0.0.1:6401", "rl.search.trials=2", RATES, **options
+            )
+        finally:
+            for process in [*psutil.Process(cluster.pid).children(recursive=True), cluster]:
+                process.kill()
+    assert jobs[0].setting("resources.env_runners") == 1
+    assert [job.summary["evaluation"]["return_mean"] for job in jobs] == [5, 5]
