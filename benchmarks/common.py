@@ -1,0 +1,80 @@
+"""Run whole commands, as a user would, and measure them."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+COMMAND = str(Path(sys.executable).with_name("rl-entry"))
+HERE = Path(__file__).parent
+CPUS = sorted(os.sched_getaffinity(0))
+
+
+@dataclass
+class Finished:
+    seconds: float
+    peak_bytes: int  # resident, summed over all its processes
+    output: str
+    summary: Any = None
+    rows: Any = None
+
+
+def run(command: Sequence[Any], cores: int | None = None) -> Finished:
+    pinned = ["taskset", "-c", ",".join(map(str, CPUS[:cores]))] if cores else []
+    started, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen([*pinned, *map(str, command)], stdout=log, stderr=log, cwd=HERE)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
+                process.wait(0.5)
+        seconds = time.perf_counter() - started
+        log.seek(0)
+        output = log.read()
+    if process.returncode:
+        raise SystemExit(f"{command} failed:\n{output[-3000:]}")
+    return Finished(seconds, peak, output)
+
+
+@contextlib.contextmanager
+def new_root() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def train(*arguments: Any, cores: int | None = None, root: Path | None = None) -> Finished:
+    with new_root() if root is None else contextlib.nullcontext(root) as folder:
+        finished = run([COMMAND, "train", "--root", folder, *arguments], cores)
+        data = folder / "output" / "data"
+        finished.summary = json.loads((data / "summary.json").read_text())
+        finished.rows = list(map(json.loads, (data / "metrics.jsonl").read_text().splitlines()))
+    return finished
+
+
+def peer(name: str, *arguments: Any, cores: int | None = None) -> Finished:
+    finished = run([sys.executable, HERE / "peers.py", name, *arguments], cores)
+    finished.summary = json.loads(finished.output.rpartition("result: ")[2].splitlines()[0])
+    return finished
+
+
+def row(*cells: Any) -> None:
+    """One row of a Markdown table."""
+    shown = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print(f"| {' | '.join(shown)} |", flush=True)
+
+
+def heading(*names: str) -> None:
+    print()
+    row(*names)
+    print("|---" * len(names) + "|")
