@@ -8,7 +8,6 @@ from pathlib import Path
 from statistics import median
 
 from common import COMMAND, heading, new_root, row, train
-
 from rl_entry.training.checkpoints import Checkpoints
 
 KILLS, PERIOD_SECONDS, DEFAULT_PERIOD_SECONDS = 20, 1.0, 60.0

@@ -75,9 +75,8 @@ def default_job() -> None:
         "",
         theirs.peak_bytes // 10**6,
     )
-    print(
-        f"\nScores: {[round(score, 2) for score in scores]}. Seconds spent: {summary['seconds_spent']}"
-    )
+    print(f"\nScores: {[round(score, 2) for score in scores]}")
+    print(f"Seconds spent: {summary['seconds_spent']}")
 
 
 def ten_times() -> None:

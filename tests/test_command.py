@@ -12,7 +12,9 @@ from support.plans import resolved
 def imported_by(*arguments):
     command = [sys.executable, "-X", "importtime", "-m", "rl_entry", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    return {line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()}
+    return {
+        line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()
+    }
 
 
 @pytest.mark.parametrize("command", ["--help", "presets"])
@@ -27,10 +29,14 @@ def test_plan_loads_neither_ray_nor_torch():
 
 def test_presets_are_listed_and_a_printed_one_means_the_same(tmp_path):
     listing = CliRunner().invoke(main, ["presets"]).output.splitlines()
-    assert [line.split()[0] for line in listing][0] == presets.DEFAULT_PRESET
+    assert listing[0].split()[0] == presets.DEFAULT_PRESET
     assert len(listing) == len(presets.shipped())
-    (tmp_path / "copy.yaml").write_text(CliRunner().invoke(main, ["presets", "Pendulum_SAC"]).output)
-    copy, original = (resolved({"preset": name, "seed": 0}, code=tmp_path) for name in ("copy", "pendulum-sac"))
+    (tmp_path / "copy.yaml").write_text(
+        CliRunner().invoke(main, ["presets", "Pendulum_SAC"]).output
+    )
+    copy, original = (
+        resolved({"preset": name, "seed": 0}, code=tmp_path) for name in ("copy", "pendulum-sac")
+    )
     assert copy.values == original.values
 
 
@@ -39,6 +45,8 @@ def test_plan_shows_sources_and_refuses_like_train(tmp_path):
     assert [line.split() for line in shown.output.splitlines() if "algorithm.gamma " in line] == [
         ["algorithm.gamma", "0.5", "hyperparameter", "discount"]
     ]
-    refused = CliRunner().invoke(main, ["plan", "--root", str(tmp_path), "--hyperparameters", "absent.json"])
+    refused = CliRunner().invoke(
+        main, ["plan", "--root", str(tmp_path), "--hyperparameters", "absent.json"]
+    )
     assert refused.exit_code == 2 and "absent.json: cannot be read" in refused.output
     assert list(tmp_path.iterdir()) == []

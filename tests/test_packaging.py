@@ -25,6 +25,11 @@ def test_it_trains_when_installed_outside_the_checkout(job, request, source):
     with (site / "rl_entry" / "presets" / "ppo.yaml").open("a") as file:
         file.write("checkpoint: {keep: 7}\n")
     environment = os.environ | {"PYTHONPATH": str(site)}
-    subprocess.run([site / "bin" / "rl-entry", "train", "--root", job.root], env=environment, cwd=job.folder, check=True)
+    subprocess.run(
+        [site / "bin" / "rl-entry", "train", "--root", job.root],
+        env=environment,
+        cwd=job.folder,
+        check=True,
+    )
     assert (job.setting("checkpoint.keep"), job.summary["status"]) == (7, "completed")
     assert (job.data / "report.html").exists()

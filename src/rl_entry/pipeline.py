@@ -1,6 +1,7 @@
 """The one way through: resolve, inspect, fit, restore, train or search, export, report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
@@ -16,7 +17,7 @@ from rl_entry.job.inputs import Inputs
 from rl_entry.job.machine import this_machine
 from rl_entry.job.program import run_program
 from rl_entry.job.roll_call import RollCall
-from rl_entry.job.script_mode import user_code
+from rl_entry.job.script_mode import code_at_hand, user_code
 from rl_entry.launcher import Launcher
 from rl_entry.legacy.metrics import old_reporters
 from rl_entry.search.space import inspect_search
@@ -26,6 +27,8 @@ from rl_entry.training.fitting import fit
 from rl_entry.training.job import Job
 from rl_entry.training.passthrough import inspect_passthrough
 from rl_entry.training.single_job import SingleJob
+
+T = TypeVar("T")
 
 
 def train(inputs: Inputs, launcher: Launcher | None = None) -> None:
@@ -87,32 +90,31 @@ def _train(launcher: Launcher, inputs: Inputs, roll_call: RollCall) -> None:
         job.run(plan, cluster)
 
 
-def plan_only(inputs: Inputs, launcher: Launcher | None = None) -> Plan:
+def plan_only(given: Inputs, launcher: Launcher | None = None) -> Plan:
     """The Plan for this machine. Starts no cluster and writes nothing."""
-    plans = []
-
-    def make(request: Request) -> None:
-        if is_evaluation(request):
-            plans.append(EvaluationJob(request, inputs).plan)
-            return
-        plan, task = _inspect(*resolve_what_is_valid(request), inputs)
-        plans.append(fit(plan, task, this_machine(), []))
-
-    with_request(inputs, make, launcher)
-    return plans[0]
+    if launcher is not None:
+        return _plan(launcher._request(given), given)
+    with code_at_hand(given) as (inputs, arguments, notices):
+        plan = with_request(inputs, lambda request: _plan(request, inputs), arguments)
+    return plan.with_notices(*notices)
 
 
-def with_request(
-    inputs: Inputs, use: Callable[[Request], None], launcher: Launcher | None = None
-) -> None:
+def _plan(request: Request, inputs: Inputs) -> Plan:
+    if is_evaluation(request):
+        return EvaluationJob(request, inputs).plan
+    plan, task = _inspect(*resolve_what_is_valid(request), inputs)
+    return fit(plan, task, this_machine(), [])
+
+
+def with_request(inputs: Inputs, use: Callable[[Request], T], arguments: Sequence[str] = ()) -> T:
     """Reads the inputs through the job's own launcher, if it has one, without training."""
-    program = inputs.program
-    if program is None and (name := inputs.text("sagemaker_program")):
-        program = next((f / name for f in inputs.code_folders if (f / name).is_file()), None)
-    if launcher is not None or program is None:
-        use((launcher or Launcher())._request(inputs))
-    elif not run_program(program, lambda own: use(own._request(inputs))):
+    if (program := inputs.program) is None:
+        return use(Launcher()._request(inputs))
+    used: list[T] = []
+    run_program(program, lambda own: used.append(use(own._request(inputs))), arguments=arguments)
+    if not used:
         raise BadInput(f"{program.name} ended without calling train_main(), so it has no plan")
+    return used[0]
 
 
 def _inspect(plan: Plan, problems: Problems, inputs: Inputs) -> tuple[Plan, Task | None]:

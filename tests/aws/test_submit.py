@@ -157,6 +157,15 @@ def test_what_lies_beside_a_launcher_is_not_silently_left_behind(dry_run, laptop
     assert "requirements.txt" not in dry_run("--code", "src", *arguments).stderr
 
 
+def test_an_evaluation_job_is_checked_as_one(dry_run):
+    model = ["--input", "model=s3://bucket/model.tar.gz"]
+    result = dry_run(*model, "evaluate_steps=50", "rl.algorithm.double_q=false")
+    assert json.loads(result.stdout)["HyperParameters"]["evaluate_steps"] == "50"
+    assert "the job only evaluates" in result.stderr
+    assert "evaluate_episodes=0" in dry_run(*model, "evaluate_episodes=0", status=2).stderr
+    assert "needs --input model=" in dry_run("evaluate_episodes=3", status=2).stderr
+
+
 def test_environments(dry_run, laptop):
     assert "Did you mean CartPole-v1?" in dry_run("rl.env.id=CartPol-v1").stderr
     assert "looked for only when the job starts" in dry_run("rl.env.id=maze:Maze").stderr

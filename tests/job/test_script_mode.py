@@ -163,6 +163,15 @@ def test_what_code_held_before_is_neither_run_nor_overwritten(new_job, source):
     assert stale.read_text() == "raise SystemExit('stale')"
 
 
+def test_plan_reads_the_code_that_train_would_or_says_that_it_cannot(new_job, source):
+    needs_arguments = "import sys; assert sys.argv[1:] == ['--horizon', '0.875']"
+    write(source, {"main.py": needs_arguments + LAUNCHER})
+    plan = script_job(new_job, source, horizon=0.875).plan()
+    assert plan["settings"]["algorithm.gamma"]["value"] == 0.875
+    (notice,) = script_job(new_job, f"s3://{BUCKET}/code.tar.gz", seed=0).plan()["notices"]
+    assert "code.tar.gz is fetched" in notice and "lacks whatever that code changes" in notice
+
+
 def test_a_plain_job_does_not_import_the_toolkit(job):
     program = job.write(
         "own.py", "import sys; print('loaded', 'sagemaker_training' in sys.modules)"

@@ -44,7 +44,8 @@ def test_the_winner_is_exported_and_its_preset_trains_the_same(job, new_job):
         ("cut", True),
     }
     assert re.search(
-        r"training_learning_rate \| +iter \| +total time \(s\) \| +ts \| +combined return \| +return policy",
+        r"training_learning_rate \| +iter \| +total time \(s\) \| +ts \| "
+        r"+combined return \| +return policy",
         log,
     )
     assert not re.search(r"WARNING|INFO|ERROR", log)

@@ -1,4 +1,4 @@
-"""Each fails when Ray changes what `ray_internals` relies on. test_isolation.py shows the effects."""
+"""Each fails when Ray changes what `ray_internals` relies on. test_isolation.py shows why."""
 
 import inspect
 

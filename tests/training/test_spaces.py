@@ -9,8 +9,8 @@ import pytest
 from rl_entry.errors import JobFailure
 from rl_entry.policy.export import export
 from rl_entry.policy.weights import NETWORK
-from toys import ACTIONS, OBSERVATIONS
 from support.plans import DQN, SAC, trained
+from toys import ACTIONS, OBSERVATIONS
 
 pytestmark = pytest.mark.slow
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import gymnasium as gym
@@ -13,9 +13,12 @@ from rl_entry.config.names import PRESET_KEYS
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
+from rl_entry.config.schema import SCHEMAS
 from rl_entry.errors import BadInput, JobFailure, Problems, did_you_mean
-from rl_entry.job.folders import SAGEMAKER_ROOT, Root
+from rl_entry.job.evaluation_plan import evaluation_plan, is_evaluation
+from rl_entry.job.folders import MODEL_CHANNELS, SAGEMAKER_ROOT, Root
 from rl_entry.job.inputs import Inputs
+from rl_entry.job.script_mode import PROGRAM_KEY
 from rl_entry.search.space import inspect_search
 
 UNCHECKED = "so the hyperparameters are checked only when the job starts."
@@ -24,21 +27,28 @@ _NEVER_INSTALLED = ("rl_entry", "rl_coach", "sagemaker_rl")
 
 
 def rehearse(
-    root: Root, hyperparameters: Mapping[str, str], near: Sequence[Path], seconds: float
+    root: Root,
+    hyperparameters: Mapping[str, str],
+    channels: Collection[str],
+    near: Sequence[Path],
+    seconds: float,
 ) -> list[str]:
     """Returns the notices. `root` holds the job's code; `near` is where more of it may lie."""
-    requests: list[Request] = []
+    program = root.code / name if (name := hyperparameters.get(PROGRAM_KEY)) else None
+    inputs = Inputs(root, hyperparameters, program=program)
     sys.dont_write_bytecode = True
     # What the user's code prints must not end up inside the JSON.
     with contextlib.chdir(root.code), contextlib.redirect_stdout(sys.stderr):
         try:
-            pipeline.with_request(Inputs(root, hyperparameters), requests.append)
+            request = pipeline.with_request(inputs, lambda request: request)
         except JobFailure as failure:
             cause = str(failure).partition("\n")[0].replace(f"{root.code}/", "")
             if not _only_the_job_can_tell(failure.__context__, root, near):
                 raise BadInput(cause) from None
             return [f"{cause}. That may work in the image, {UNCHECKED}"]
-        plan, problems = resolve_what_is_valid(requests[0])
+        if is_evaluation(request):
+            return _rehearse_evaluation(request, channels)
+        plan, problems = resolve_what_is_valid(request)
 
     if plan.request.launcher_preset and not PRESET_KEYS & hyperparameters.keys():
         problems += _preset_left_behind(plan.request, near)
@@ -51,6 +61,19 @@ def rehearse(
             plan = inspect_search(plan, [])
     Problems(problem.replace(f"{root.code}/", "") for problem in problems).raise_any()
     return [*plan.notices, *_notices(plan, seconds)]
+
+
+def _rehearse_evaluation(request: Request, channels: Collection[str]) -> list[str]:
+    """The model is not here, so a key passes if it would with a model of any algorithm."""
+    if not any(name in channels for name in MODEL_CHANNELS):
+        raise BadInput("the job only evaluates, so it needs --input model=S3URI", *request.problems)
+    refusals = []
+    for algorithm in SCHEMAS:
+        try:
+            return list(evaluation_plan(request, {"algorithm.name": algorithm}).notices)
+        except BadInput as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
 
 
 def _only_the_job_can_tell(error: BaseException | None, root: Root, near: Sequence[Path]) -> bool:

@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +62,7 @@ def _checked_request(submission: Submission, archive: Path) -> dict[str, Any]:
         notices = [f"The job's code is not on this machine, {UNCHECKED}"]
     else:
         with problems.gathered():
-            notices = _bundle_and_rehearse(submission, hyperparameters, archive)
+            notices = _bundle_and_rehearse(submission, hyperparameters, channels, archive)
     request = training_job(submission, hyperparameters, channels, problems)
     problems += limit_problems(request)
     problems.raise_any()
@@ -72,7 +72,10 @@ def _checked_request(submission: Submission, archive: Path) -> dict[str, Any]:
 
 
 def _bundle_and_rehearse(
-    submission: Submission, hyperparameters: dict[str, str], archive: Path
+    submission: Submission,
+    hyperparameters: dict[str, str],
+    channels: Collection[str],
+    archive: Path,
 ) -> list[str]:
     """Changes the hyperparameters that name a file here, so that they name it in the job."""
     root = Root(archive.with_name("root"))
@@ -90,7 +93,7 @@ def _bundle_and_rehearse(
     presets = [unquote(hyperparameters.get(key, "")) for key in PRESET_KEYS]
     if any(Path(preset).is_relative_to(SAGEMAKER_ROOT) for preset in presets):
         return [f"The job's preset is not on this machine, {UNCHECKED}"]
-    notices = rehearse(root, hyperparameters, near, submission.max_hours * 3600)
+    notices = rehearse(root, hyperparameters, channels, near, submission.max_hours * 3600)
     requirements = near[0] / "requirements.txt"
     if program and requirements.is_file() and not (root.code / requirements.name).exists():
         notices.append(f"The job installs {requirements} only if --code names its folder.")

@@ -14,7 +14,14 @@ from rl_entry.envs.task import Task
 from rl_entry.errors import BadInput
 from rl_entry.files import write_json
 from rl_entry.job import stopping
-from rl_entry.job.evaluation_plan import ENV_STEPS, EPISODES, REPEAT, TIMEOUT, evaluation_plan
+from rl_entry.job.evaluation_plan import (
+    ENV_STEPS,
+    EPISODES,
+    REPEAT,
+    TIMEOUT,
+    evaluation_plan,
+    recorded_settings,
+)
 from rl_entry.job.inputs import Inputs
 from rl_entry.legacy.metrics import OldMetrics
 from rl_entry.policy.animation import Scene
@@ -43,7 +50,7 @@ class EvaluationJob:
                 *request.problems,
             )
         self._model = _model_in(channel)
-        plan = evaluation_plan(request, self._model).with_notices(
+        plan = evaluation_plan(request, recorded_settings(self._model)).with_notices(
             f"The job trains nothing. It evaluates the model in {channel}."
         )
         if channel != root.channel("model") and root.channel("model").exists():

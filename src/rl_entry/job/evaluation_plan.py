@@ -1,7 +1,7 @@
 """The Plan of a job that only evaluates: the model's own environment, and the job's changes."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rl_entry.config import paths
@@ -29,15 +29,17 @@ def is_evaluation(request: Request) -> bool:
     return bool(names & {"evaluate_episodes", ENV_STEPS})
 
 
-def evaluation_plan(request: Request, model: Model) -> Plan:
+def evaluation_plan(request: Request, recorded: Mapping[str, Any]) -> Plan:
     """Every key is applied, noted as having no effect, or refused."""
-    entries = dict(_from_the_model(model))
+    entries = {path: Entry(value, "link", FILE_NAME) for path, value in recorded.items()}
+    entries["seed"] = Entry(secrets.randbelow(2**31), "machine")
+    entries[TIMEOUT] = Entry(paths.defaults("PPO")[TIMEOUT], "default")
     # A preset has no say in what is evaluated, but it may declare the names that the job uses.
     declared = [preset.aliases for preset in resolve_what_is_valid(request)[0].request.presets]
     aliases = ALIASES | _OLD_KEYS
     for own in (*declared, request.aliases):
         aliases |= {name: target for name, target in own.items() if isinstance(target, str | None)}
-    vocabulary = Vocabulary(request, aliases, model.manifest.algorithm)
+    vocabulary = Vocabulary(request, aliases, recorded["algorithm.name"])
     problems, notices = Problems(request.problems), list(request.notices)
     setters: dict[str, Override] = {}
     for override in sorted(request.overrides, key=lambda override: override.rank):
@@ -57,9 +59,9 @@ def evaluation_plan(request: Request, model: Model) -> Plan:
     return Plan("none", entries, (), request).with_notices(*notices)
 
 
-def _from_the_model(model: Model) -> Iterator[tuple[str, Entry]]:
+def recorded_settings(model: Model) -> dict[str, Any]:
     recipe = recorded_recipe(model, (), None)
-    recorded = {
+    return {
         "algorithm.name": model.manifest.algorithm,
         "env.id": recipe.id,
         **{f"env.config.{key}": value for key, value in recipe.config.items()},
@@ -67,9 +69,6 @@ def _from_the_model(model: Model) -> Iterator[tuple[str, Entry]]:
         "agents.count": recipe.agent_count,
         REPEAT: model.manifest.action_repeat,
     }
-    yield from ((path, Entry(value, "link", FILE_NAME)) for path, value in recorded.items())
-    yield "seed", Entry(secrets.randbelow(2**31), "machine")
-    yield TIMEOUT, Entry(paths.defaults("PPO")[TIMEOUT], "default")
 
 
 def _settings(

@@ -10,6 +10,7 @@ from pathlib import Path
 from rl_entry.config.decoding import read_json_object
 
 SAGEMAKER_ROOT = Path("/opt/ml")
+MODEL_CHANNELS = ("checkpoint", "model")  # the first that is there is used
 SCRATCH_VARIABLE = "RL_ENTRY_SCRATCH"
 
 
@@ -61,7 +62,7 @@ class Root:
     @property
     def model_channel(self) -> Path | None:
         """An earlier job's result, given to this one as input."""
-        channels = map(self.channel, ("checkpoint", "model"))
+        channels = map(self.channel, MODEL_CHANNELS)
         return next((channel for channel in channels if channel.exists()), None)
 
 

@@ -21,15 +21,14 @@ _OUTPUT_KEY = "sagemaker_s3_output"
 @contextlib.contextmanager
 def user_code(inputs: Inputs) -> Iterator[tuple[Inputs, Sequence[str]]]:
     """Yields the inputs with `program` filled in, and the arguments that the program is given."""
-    is_script_mode = any(inputs.text(key) for key in (PROGRAM_KEY, CODE_KEY, _OUTPUT_KEY))
-    is_script_mode |= inputs.root.channel("code").is_dir() and toolkit.is_installed()
     arguments: Sequence[str] = ()
     with contextlib.ExitStack() as stack:
         with stopping.interruptible():
-            code = _submitted_code(inputs)
+            place = _place_of_code(inputs)
+            code = _fetched(place, inputs) if isinstance(place, str) else place
             inputs = replace(inputs, submitted_code=code)
             inputs = replace(inputs, program=inputs.program or _named_program(inputs))
-            if is_script_mode:
+            if _is_script_mode(inputs):
                 arguments = toolkit.export_variables(inputs)
             _install(code or inputs.root.code, inputs)
         if code is not None:
@@ -41,11 +40,44 @@ def user_code(inputs: Inputs) -> Iterator[tuple[Inputs, Sequence[str]]]:
         yield inputs, arguments
 
 
-def _submitted_code(inputs: Inputs) -> Path | None:
-    root, given = inputs.root, inputs.text(CODE_KEY)
-    label = f"{CODE_KEY}={shortened(given)}" if given else "the code channel"
+@contextlib.contextmanager
+def code_at_hand(inputs: Inputs) -> Iterator[tuple[Inputs, Sequence[str], Sequence[str]]]:
+    """As `user_code`, but fetches and installs nothing. Also yields notices of what is not here."""
+    code, missing = None, []
+    try:
+        place = _place_of_code(inputs)
+        if isinstance(place, str):
+            missing.append(f"{_label(inputs)} is fetched and unpacked only when the job starts")
+        else:
+            code = place
+        inputs = replace(inputs, submitted_code=code)
+        inputs = replace(inputs, program=inputs.program or _named_program(inputs))
+    except BadInput as absent:
+        if code is not None:
+            raise
+        missing.append(str(absent))
+    is_given_arguments = inputs.program and _is_script_mode(inputs) and toolkit.is_installed()
+    arguments = toolkit.export_variables(inputs) if is_given_arguments else ()
+    notices = [f"{cause}. This plan lacks whatever that code changes." for cause in missing[:1]]
+    with contextlib.chdir(code or Path.cwd()):
+        yield inputs, arguments, notices
+
+
+def _is_script_mode(inputs: Inputs) -> bool:
+    has_channel = inputs.root.channel("code").is_dir() and toolkit.is_installed()
+    return has_channel or any(inputs.text(key) for key in (PROGRAM_KEY, CODE_KEY, _OUTPUT_KEY))
+
+
+def _label(inputs: Inputs) -> str:
+    given = inputs.text(CODE_KEY)
+    return f"{CODE_KEY}={shortened(given)}" if given else "the code channel"
+
+
+def _place_of_code(inputs: Inputs) -> Path | str | None:
+    """A folder that is ready to use, or as text a location that has to be fetched."""
+    root, given, label = inputs.root, inputs.text(CODE_KEY), _label(inputs)
     if given and given.startswith("s3://"):
-        return _fetched(given, label, inputs)
+        return given
     if not (given or root.channel("code").is_dir()):
         return root.code if inputs.text(PROGRAM_KEY) and _has_content(root.code) else None
 
@@ -61,10 +93,10 @@ def _submitted_code(inputs: Inputs) -> Path | None:
         place = entries[0]  # a channel brings an archive as it is
     if not (place.name.endswith(".py") or tarfile.is_tarfile(place)):
         raise BadInput(f"{label}: {place.name} is not a tar.gz archive")
-    return _fetched(str(place), label, inputs)
+    return str(place)
 
 
-def _fetched(location: str, label: str, inputs: Inputs) -> Path:
+def _fetched(location: str, inputs: Inputs) -> Path:
     # What code/ holds already must be neither overwritten nor run in place of the job's code.
     folder = scratch_folder() / "code" if _has_content(inputs.root.code) else inputs.root.code
     try:
@@ -72,7 +104,7 @@ def _fetched(location: str, label: str, inputs: Inputs) -> Path:
     except BadInput:
         raise
     except Exception as error:  # boto3, gzip and tarfile share no base class
-        raise BadInput(f"{label}: cannot fetch and unpack it: {error}") from None
+        raise BadInput(f"{_label(inputs)}: cannot fetch and unpack it: {error}") from None
     return folder
 
 

@@ -27,7 +27,9 @@ def _whole_gpus(value: Any, _algorithm: str) -> Translation:
 
 
 _CONFIG: dict[str, Rule] = {
-    **{path.removeprefix("algorithm."): path for path in all_paths() if is_under(path, "algorithm")},
+    **{
+        path.removeprefix("algorithm."): path for path in all_paths() if is_under(path, "algorithm")
+    },
     "num_workers": "resources.env_runners",
     "num_envs_per_worker": "algorithm.num_envs_per_env_runner",
     "num_gpus": _whole_gpus,
