@@ -37,6 +37,8 @@ TINY = {
 
 def _run_forked(arguments, folder, environment, log):
     os.chdir(folder)
+    # pytest has put the test environments there, but a job must find its code by itself.
+    sys.path[:] = [entry for entry in sys.path if entry != str(ENVIRONMENTS)]
     os.environ.clear()
     os.environ.update(environment)
     output = os.open(log, os.O_WRONLY | os.O_APPEND)

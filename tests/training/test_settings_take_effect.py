@@ -35,7 +35,9 @@ SMALL_ERRORS = {
     "rl.algorithm.lr": 0.02,
     "rl.schedule.target_sync_env_steps": 48,
 }
-BASES = {"PPO": PPO, "DQN": DQN | SMALL_ERRORS, "SAC": SAC}
+# Double Q-learning differs only where the two networks prefer different actions.
+CLOSE_ACTIONS = {"rl.env.id": "Acrobot-v1", "rl.algorithm.updates_per_stage": 3}
+BASES = {"PPO": PPO, "DQN": DQN | SMALL_ERRORS | CLOSE_ACTIONS, "SAC": SAC}
 
 
 def weights(keys):

@@ -12,7 +12,7 @@ import pytest
 
 from rl_entry.envs.task import draw_seed
 from rl_entry.reporting.metric_lines import regex_for
-from support.jobs import COMMAND
+from support.jobs import COMMAND, TINY
 
 pytestmark = pytest.mark.slow
 
@@ -155,6 +155,17 @@ def test_remote_runners_make_the_launchers_own_environment_and_repeat_by_seed(ne
         )
         assert (each.rows[-1]["return_mean"], each.summary["env_steps"]) == (6, 256)
     assert len({(each.model / "policy.onnx").read_bytes() for each in jobs}) == 1
+
+
+def test_several_agents_repeat_by_seed_however_python_hashes_their_names(new_job):
+    keys = ["rl.agents.count=4", 'rl.agents.policies={0: "a", 1: "a", 2: "b", 3: "c"}']
+    jobs = {hash_seed: new_job(TINY) for hash_seed in "12"}
+    for hash_seed, job in jobs.items():
+        job.train(*keys, cold=True, environment={"PYTHONHASHSEED": hash_seed})
+    first, second = (
+        {f.name: f.read_bytes() for f in j.model.glob("*.onnx")} for j in jobs.values()
+    )
+    assert len(first) == 3 and first == second
 
 
 def test_evaluate_finds_an_id_that_only_the_launcher_registered(job):

@@ -53,17 +53,26 @@ class SingleAgentAdapter(gym.Env[Any, Any]):
 
 
 class MultiAgentAdapter(MultiAgentEnv):
+    """RLlib knows the agents by number.
+
+    It keeps them in sets, and a set of names has another order in each process, so the same seed
+    would not give the same result.
+    """
+
     station: Station
     simulation: MultiSimulation
 
     def __init__(self, context: Mapping[str, Any]) -> None:
         self._task: Task = context["task"]
-        pairs = {
-            agent: network_spaces(self._task.spaces[policy], context["settings"])
-            for agent, policy in self._task.policy_of.items()
-        }
-        self.observation_spaces = {agent: pair[0] for agent, pair in pairs.items()}
-        self.action_spaces = {agent: pair[1] for agent, pair in pairs.items()}
+        self._numbers = {agent: number for number, agent in enumerate(self._task.policy_of)}
+        pairs = self._by_number(
+            {
+                agent: network_spaces(self._task.spaces[policy], context["settings"])
+                for agent, policy in self._task.policy_of.items()
+            }
+        )
+        self.observation_spaces = {number: pair[0] for number, pair in pairs.items()}
+        self.action_spaces = {number: pair[1] for number, pair in pairs.items()}
         self.possible_agents, self.agents = list(pairs), list(pairs)
         super().__init__()  # type: ignore[no-untyped-call]
 
@@ -71,23 +80,27 @@ class MultiAgentAdapter(MultiAgentEnv):
         return self._features(self.simulation.reset()), {}
 
     def step(self, action_dict: Any) -> tuple[Any, Any, Any, Any, Any]:
-        task = self._task
+        task, numbers = self._task, self._numbers
         outcome = self.simulation.step(
             {
-                agent: _own_action(task.spaces[task.policy_of[agent]].action, action_dict[agent])
+                agent: _own_action(
+                    task.spaces[task.policy_of[agent]].action, action_dict[numbers[agent]]
+                )
                 for agent in self.simulation.waiting
             }
         )
         is_cut = outcome.is_over and bool(outcome.truncated)
-        terminated = dict.fromkeys(outcome.terminated, True) | {
-            "__all__": outcome.is_over and not is_cut
-        }
-        truncated = dict.fromkeys(outcome.truncated, True) | {"__all__": is_cut}
-        rewards = {agent: self.station.learning_rewards(r) for agent, r in outcome.rewards.items()}
+        terminated = self._by_number(dict.fromkeys(sorted(outcome.terminated), True))
+        truncated = self._by_number(dict.fromkeys(sorted(outcome.truncated), True))
+        terminated["__all__"], truncated["__all__"] = outcome.is_over and not is_cut, is_cut
+        rewards = {numbers[a]: self.station.learning_rewards(r) for a, r in outcome.rewards.items()}
         return self._features(outcome.observations), rewards, terminated, truncated, {}
 
-    def _features(self, observations: Mapping[str, Any]) -> dict[str, Any]:
+    def _features(self, observations: Mapping[str, Any]) -> dict[int, Any]:
         return {
-            agent: self.station.features(self._task.policy_of[agent], [seen])[0]
+            self._numbers[agent]: self.station.features(self._task.policy_of[agent], [seen])[0]
             for agent, seen in observations.items()
         }
+
+    def _by_number(self, values: Mapping[str, Any]) -> dict[Any, Any]:
+        return {self._numbers[agent]: value for agent, value in values.items()}

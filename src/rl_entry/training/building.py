@@ -7,6 +7,7 @@ import ray
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.policy.policy import PolicySpec
 
 from rl_entry.config import schema
 from rl_entry.config.cadence import Cadence
@@ -99,7 +100,7 @@ def _with_policies(config: Any, settings: Settings, task: Task) -> None:
     if not task.is_multi_agent:
         config.rl_module(model_config=_model(settings, task.spaces[SOLE_POLICY]))
         return
-    policy_of = dict(task.policy_of)
+    policy_by_number = list(task.policy_of.values())
     specs = {}
     for policy, spaces in task.spaces.items():
         observation, action = network_spaces(spaces, settings)
@@ -109,8 +110,8 @@ def _with_policies(config: Any, settings: Settings, task: Task) -> None:
             model_config=_model(settings, spaces),
         )
     config.multi_agent(
-        policies=set(task.spaces),
-        policy_mapping_fn=lambda agent, *_, **__: policy_of[agent],
+        policies={policy: PolicySpec() for policy in task.spaces},  # a set would vary in order
+        policy_mapping_fn=lambda agent, *_, **__: policy_by_number[agent],
         policies_to_train=settings.rllib.get("policies_to_train"),
     )
     config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))

@@ -29,7 +29,8 @@ def agent_chunks(episodes: Sequence[Any]) -> Iterator[tuple[str, Any]]:
         if not hasattr(episode, "agent_episodes"):
             yield SOLE_POLICY, episode
         else:
-            yield from ((c.module_id, c) for c in episode.agent_episodes.values() if len(c))
+            chunks = (episode.agent_episodes[agent] for agent in episode.agent_ids)
+            yield from ((chunk.module_id, chunk) for chunk in chunks if len(chunk))
 
 
 class Collecting:
