@@ -22,7 +22,7 @@ CPUS = sorted(os.sched_getaffinity(0))
 @dataclass
 class Finished:
     seconds: float
-    peak_bytes: int  # resident, summed over all its processes
+    peak_bytes: int  # PSS, summed over all its processes: RSS would count a fork's pages twice
     output: str
     summary: Any = None
     rows: Any = None
@@ -36,9 +36,9 @@ def run(command: Sequence[Any], cores: int | None = None) -> Finished:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
+                peak = max(peak, sum(member.memory_full_info().pss for member in family))
             with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-                process.wait(0.5)
+                process.wait(0.2)
         seconds = time.perf_counter() - started
         log.seek(0)
         output = log.read()
