@@ -4,8 +4,12 @@ extends: sac
 env:
   id: Pendulum-v1
   observation_scale: [1, 1, 0.25]  # the angular velocity reaches 8
+  reward_scale: 0.2  # a step costs up to 16, and smaller values are learned sooner
 algorithm:
-  gamma: 0.98
-  initial_alpha: 0.2
+  lr: 0.003
+  gamma: 0.99
+  initial_alpha: 0.05
+evaluation:
+  episodes: 20  # the start decides much of a score, so fewer cannot tell the best policy
 stop:
-  env_steps: 10000
+  env_steps: 12000
