@@ -1,11 +1,11 @@
-"""Learning curves of the fast path and of stock RLlib, over five seeds."""
+"""Learning curves of the fast path and of stock RLlib, over 20 seeds."""
 
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean, stdev
 
 from common import CPUS, heading, row, train
 
-SEEDS = range(5)
+SEEDS = range(20)
 JOB = ["preset=cartpole-clippedppo", "rl.stop.env_steps=16384", "rl.evaluation.episodes=0"]
 
 

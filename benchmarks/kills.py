@@ -10,7 +10,8 @@ from statistics import median
 from common import COMMAND, heading, new_root, row, train
 from rl_entry.training.checkpoints import Checkpoints
 
-KILLS, PERIOD_SECONDS, DEFAULT_PERIOD_SECONDS = 20, 1.0, 60.0
+KILLS, PERIOD_SECONDS, DEFAULT_PERIOD_SECONDS = 20, 0.5, 60.0
+ITERATIONS = 120  # of the default job
 JOB = ["seed=0", f"rl.checkpoint.every_seconds={PERIOD_SECONDS}"]
 
 
@@ -26,18 +27,22 @@ def saved_counters(root: Path) -> dict:
     return json.loads((newest / "state.json").read_text())["counters"] if newest else start
 
 
-def kill_once(root: Path, moments: random.Random) -> float:
+def kill_once(root: Path, at_iteration: int, moments: random.Random) -> float:
     """Returns the seconds of finished iterations that no checkpoint holds."""
     expected = saved_counters(root)["iterations"] + 1
     job = subprocess.Popen(
         [COMMAND, "train", "--root", root, *JOB], stdout=subprocess.PIPE, text=True
     )
-    is_early = moments.random() < 0.2  # these fall into start-up
-    if not is_early:
-        first = next(line for line in job.stdout if line.startswith("metrics:"))
-        if f" iteration={expected};" not in first:
-            raise SystemExit(f"the job should have gone on with iteration {expected}: {first}")
-    time.sleep(moments.uniform(0, 2.2))
+    if moments.random() < 0.2:
+        time.sleep(moments.uniform(0, 2))  # during start-up
+    else:
+        lines = (line for line in job.stdout if line.startswith("metrics:"))
+        for iteration, line in enumerate(lines, expected):
+            if f" iteration={iteration};" not in line:
+                raise SystemExit(f"the job should have gone on with iteration {iteration}: {line}")
+            if iteration >= at_iteration:
+                break
+        time.sleep(moments.uniform(0, 0.05))  # anywhere in the next iteration
     job.kill()
     job.communicate()
     reached = rows_in(root)[-1]["seconds"] if rows_in(root) else 0.0
@@ -47,7 +52,9 @@ def kill_once(root: Path, moments: random.Random) -> float:
 if __name__ == "__main__":
     with new_root() as root:
         moments = random.Random(0)
-        losses = [kill_once(root, moments) for _ in range(KILLS)]
+        # By progress, not by the clock, so that no machine finishes the job before the last kill.
+        iterations = sorted(moments.sample(range(1, ITERATIONS - 5), KILLS))
+        losses = [kill_once(root, iteration, moments) for iteration in iterations]
         last = train(*JOB, root=root)
     is_whole = [r["iteration"] for r in last.rows] == list(range(1, last.summary["iterations"] + 1))
     heading(
