@@ -70,7 +70,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("extends: other", "`extends` forms a cycle: own -> other -> own"),
         ("extends: pop", "there is no preset pop"),
         ("env: [", "not valid YAML"),
-        ("env:\n\tid: x", "not valid YAML"),
+        ("env:\n\tid: x", "cannot start any token at line 2, column 1"),
         ("", "must hold a mapping"),
         ("seed: 1\nseed: 2", "seed appears twice"),
         ("stop: {seconds: 1}\nstop.seconds: 2", "appears twice"),

@@ -116,7 +116,8 @@ def _read(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise BadInput("it is nested deeper than the limit") from None
     except yaml.YAMLError as error:
-        raise BadInput(f"not valid YAML: {' '.join(str(error).split())}") from None
+        cause = " ".join(str(error).split()).replace('in "<byte string>",', "at")
+        raise BadInput(f"not valid YAML: {cause}") from None
     if not isinstance(content, dict):
         raise BadInput("must hold a mapping of settings, such as `extends: ppo`")
     return content
