@@ -26,6 +26,7 @@ from rl_entry.training.shipping import code_to_ship
 
 JOIN_SECONDS = 120.0
 CLIENT_SCHEME = "ray://"
+CLIENT_ATTEMPTS = 4
 _STORE_SHARE = 0.15  # of memory. Ray's own 30% is of the host's, and only batches pass through it
 _LARGEST_STORE = 8 * 2**30
 
@@ -158,13 +159,10 @@ class Cluster:
         with stopping.deferred():
             import ray
 
-            from rl_entry.training import ray_internals
-
         os.environ.update(_VARIABLES)
         shipped = {"working_dir": str(code_to_ship(self._code_folders)), "env_vars": _VARIABLES}
         try:
-            with ray_internals.keeping_signal_handlers():
-                ray.init(address=address, runtime_env=shipped, **self._common_arguments())
+            self._attach(address, shipped)
         except Exception as error:  # Ray raises many kinds, and none of them is our bug
             raise JobFailure(
                 one_line(f"cannot use the Ray cluster at {address}: {error}")
@@ -175,6 +173,23 @@ class Cluster:
                 raise JobFailure(f"the Ray cluster at {address} has no free CPU")
             time.sleep(1)
         return [Machine(int(free["CPU"]), int(free.get("memory", 0)), int(free.get("GPU", 0)))]
+
+    def _attach(self, address: str, runtime_env: dict[str, Any]) -> None:
+        """Ray Client forks a server for each client, which now and then dies in a race in gRPC."""
+        with stopping.deferred():
+            import ray
+
+            from rl_entry.training import ray_internals
+
+        for attempt in range(1, CLIENT_ATTEMPTS + 1):
+            try:
+                with ray_internals.keeping_signal_handlers():
+                    ray.init(address=address, runtime_env=runtime_env, **self._common_arguments())
+                return
+            except ConnectionAbortedError:
+                if attempt == CLIENT_ATTEMPTS:
+                    raise
+                print("notice: Ray Client's server did not start. Trying again.", flush=True)
 
 
 def restore_home() -> None:
