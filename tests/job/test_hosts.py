@@ -61,6 +61,10 @@ class Host:
         prefix = ["ip", "netns", "exec", self.namespace, *own_names, "taskset", "-c", str(self.cpu)]
         return self.job.start(*arguments, prefix=prefix, environment=environment)
 
+    def network(self):
+        command = ["ip", "netns", "exec", self.namespace, "readlink", "/proc/self/ns/net"]
+        return subprocess.check_output(command, text=True).strip()
+
     def processes(self):
         return subprocess.check_output(["ip", "netns", "pids", self.namespace]).split()
 
@@ -99,11 +103,16 @@ def test_hosts_that_start_and_resolve_late_train_together(hosts, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_search_uses_every_host_and_the_winner_reaches_the_head(hosts):
-    keys = ("rl.search.trials=3", 'rl.search.space.discount={"low": 0.5, "high": 1}')
+def test_a_search_uses_every_host_and_the_winner_reaches_the_head(hosts, tmp_path):
+    (met := tmp_path / "met").mkdir()
+    keys = ["rl.search.trials=3", 'rl.search.space.discount={"low": 0.5, "high": 1}']
+    keys += ["rl.env.id=toys:Meeting", f"rl.env.config.folder={met}"]
+    keys += [f"rl.env.config.head_network={hosts[0].network()}"]
     processes = [host.start(*keys) for host in hosts]
     assert statuses(*processes) == [0, 0], processes[0].output
     assert "10.77.0.1:" in processes[0].output and "10.77.0.2:" in processes[0].output
+    summary = hosts[0].job.summary  # the worker's trial won, and the head scored its model
+    assert (summary["search"]["best"]["value"], summary["evaluation"]["return_mean"]) == (10, 5)
     assert (hosts[0].job.model / "policy.onnx").exists() and "protects" not in processes[0].output
 
 

@@ -147,6 +147,23 @@ class Witness(Counter):
         return super().step(action)
 
 
+class Meeting(Counter):
+    """A trial waits for one on another host, and pays double off the head's network.
+
+    Otherwise one host could finish every tiny trial while the other is still importing.
+    """
+
+    def __init__(self, folder, head_network: str):
+        network = Path("/proc/self/ns/net").readlink().name
+        super().__init__(reward=1.0 if network == head_network else 2.0)
+        if "RAY_RAYLET_PID" in os.environ:
+            (Path(folder) / network).touch()
+            deadline = time.monotonic() + 120
+            while len(list(Path(folder).iterdir())) < 2:
+                assert time.monotonic() < deadline, "no trial ran on another host"
+                time.sleep(0.05)
+
+
 class OldReset(Counter):
     def reset(self):
         return self.count
