@@ -45,7 +45,8 @@ def kill_once(root: Path, at_iteration: int, moments: random.Random) -> float:
         time.sleep(moments.uniform(0, 0.05))  # anywhere in the next iteration
     job.kill()
     job.communicate()
-    reached = rows_in(root)[-1]["seconds"] if rows_in(root) else 0.0
+    rows = rows_in(root)
+    reached = rows[-1]["seconds"] if rows else 0.0
     return max(reached - saved_counters(root)["seconds"], 0.0)
 
 

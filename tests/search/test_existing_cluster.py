@@ -8,12 +8,11 @@ import sys
 import psutil
 import pytest
 
-from support.jobs import TINY, wait_until
+from support.jobs import RATES, TINY, wait_until
 from support.network import namespaces
 
 pytestmark = pytest.mark.slow
 
-RATES = 'rl.search.space.training_learning_rate={"low": 1e-4, "high": 1e-1, "log": true}'
 # What a race in Ray's proxy does to a few connections in a hundred.
 FIRST_CLIENT_SERVER_DIES = """
 import os, pathlib, sys

@@ -11,11 +11,10 @@ import optuna
 import pytest
 
 from rl_entry.training.state import TrainingState
-from support.jobs import TINY
+from support.jobs import RATES, TINY
 
 pytestmark = pytest.mark.slow
 
-RATES = 'rl.search.space.training_learning_rate={"low": 1e-4, "high": 1e-1, "log": true}'
 LEVEL = {"rl.search.objective": "searches:level", "rl.search.metric": "score", "seed": 0}
 X = {"rl.search.space.x": {"low": 0, "high": 1}}
 

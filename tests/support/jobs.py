@@ -33,6 +33,7 @@ TINY = {
     "rl.evaluation.final_episodes": "2",
     "rl.env.max_episode_steps": "50",
 }
+RATES = 'rl.search.space.training_learning_rate={"low": 1e-4, "high": 1e-1, "log": true}'
 
 
 def _run_forked(arguments, folder, environment, log):

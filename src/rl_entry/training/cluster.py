@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest.mock import patch
 
@@ -159,10 +159,17 @@ class Cluster:
         with stopping.deferred():
             import ray
 
+            from rl_entry.training import ray_internals
+
         os.environ.update(_VARIABLES)
         shipped = {"working_dir": str(code_to_ship(self._code_folders)), "env_vars": _VARIABLES}
         try:
-            self._attach(address, shipped)
+            with ray_internals.keeping_signal_handlers():
+                _retry_client(
+                    lambda: ray.init(
+                        address=address, runtime_env=shipped, **self._common_arguments()
+                    )
+                )
         except Exception as error:  # Ray raises many kinds, and none of them is our bug
             raise JobFailure(
                 one_line(f"cannot use the Ray cluster at {address}: {error}")
@@ -173,23 +180,6 @@ class Cluster:
                 raise JobFailure(f"the Ray cluster at {address} has no free CPU")
             time.sleep(1)
         return [Machine(int(free["CPU"]), int(free.get("memory", 0)), int(free.get("GPU", 0)))]
-
-    def _attach(self, address: str, runtime_env: dict[str, Any]) -> None:
-        """Ray Client forks a server for each client, which now and then dies in a race in gRPC."""
-        with stopping.deferred():
-            import ray
-
-            from rl_entry.training import ray_internals
-
-        for attempt in range(1, CLIENT_ATTEMPTS + 1):
-            try:
-                with ray_internals.keeping_signal_handlers():
-                    ray.init(address=address, runtime_env=runtime_env, **self._common_arguments())
-                return
-            except ConnectionAbortedError:
-                if attempt == CLIENT_ATTEMPTS:
-                    raise
-                print("notice: Ray Client's server did not start. Trying again.", flush=True)
 
 
 def restore_home() -> None:
@@ -211,6 +201,18 @@ def _check_reachable(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), timeout=20).close()
     except OSError as error:
         raise JobFailure(one_line(f"no Ray cluster answers at {address}: {error}")) from None
+
+
+def _retry_client(connect: Callable[[], object]) -> None:
+    """Ray Client forks a server for each client, which now and then dies in a race in gRPC."""
+    for attempt in range(1, CLIENT_ATTEMPTS + 1):
+        try:
+            connect()
+            return
+        except ConnectionAbortedError:
+            if attempt == CLIENT_ATTEMPTS:
+                raise
+            print("notice: Ray Client's server did not start. Trying again.", flush=True)
 
 
 def _spread(processes: int, cpus_each: int, machines: Mapping[str, Machine]) -> dict[str, int]:

@@ -133,6 +133,10 @@ class Slow(Counter):
         return super().step(action)
 
 
+def _this_network():
+    return Path("/proc/self/ns/net").readlink().name
+
+
 class Witness(Counter):
     """Leaves a file that says where it ran."""
 
@@ -142,7 +146,7 @@ class Witness(Counter):
 
     def step(self, action):
         if self.lifetime_steps == 3:
-            network = Path("/proc/self/ns/net").readlink().name
+            network = _this_network()
             (self.folder / str(os.getpid())).write_text(f"{network} {os.environ.get('HOME')}")
         return super().step(action)
 
@@ -154,7 +158,7 @@ class Meeting(Counter):
     """
 
     def __init__(self, folder, head_network: str):
-        network = Path("/proc/self/ns/net").readlink().name
+        network = _this_network()
         super().__init__(reward=1.0 if network == head_network else 2.0)
         if "RAY_RAYLET_PID" in os.environ:
             (Path(folder) / network).touch()
