@@ -35,3 +35,10 @@ def test_ray_sets_its_signal_handler_through_the_function_that_we_replace():
 def test_ray_init_takes_the_address_to_listen_on():
     (argument,) = ray_internals.listening_on("10.0.0.1")
     assert f'"{argument}"' in inspect.getsource(ray.init)
+
+
+@pytest.mark.parametrize("call", [lambda: ray.put(1), ray.get_runtime_context, ray.get_gpu_ids])
+def test_nothing_starts_ray_unasked(call):
+    with pytest.raises(RuntimeError, match="would have started it"):
+        call()
+    assert not ray.is_initialized()

@@ -35,7 +35,10 @@ def build_algorithm(settings: Settings, task: Task) -> algorithms.Staged:
         if runners_of(settings):  # RLlib would start a Ray of its own, which calls out
             raise RuntimeError("remote runners need Cluster.start first")
         ray_internals.stay_on_loopback()
-    with ray_internals.without_needless_puts(has_remote_runners=runners_of(settings) > 0):
+    with (
+        ray_internals.without_needless_puts(has_remote_runners=runners_of(settings) > 0),
+        ray_internals.without_asking_for_gpus(),
+    ):
         return ALGORITHMS[settings.algorithm.name](algorithm_config(settings, task))  # type: ignore[no-any-return]
 
 

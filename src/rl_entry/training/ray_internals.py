@@ -7,9 +7,23 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
+from ray._private import auto_init_hook, ray_constants
 
 from rl_entry.job.folders import scratch_folder
+
+
+def _require_ray() -> None:
+    if not ray.is_initialized():
+        raise RuntimeError("Ray is not running, and this call would have started it")
+
+
+# Most of Ray's functions start it unasked, with a SIGTERM handler that exits without saving.
+auto_init_hook.auto_init_ray = _require_ray
+
+
+def without_asking_for_gpus() -> contextlib.AbstractContextManager[Any]:
+    """A learner would ask Ray which GPUs it was given. With no answer it takes the first."""
+    return patch("ray.air._internal.torch_utils.get_devices", list)
 
 
 def stay_on_loopback() -> None:
