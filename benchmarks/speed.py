@@ -80,7 +80,9 @@ def default_job() -> None:
 
 
 def ten_times() -> None:
-    short, long = (train(*MATCHED, f"rl.stop.env_steps={stages * BATCH}") for stages in (20, 200))
+    short, long = (
+        train(*MATCHED, f"rl.stop.env_steps={rollouts * BATCH}") for rollouts in (20, 200)
+    )
     heading("Env steps", "Training (s)", "Peak MB")
     for job in (short, long):
         row(job.summary["env_steps"], job.summary["seconds"], job.peak_bytes // 10**6)

@@ -18,6 +18,6 @@ schedule:
   evaluate_every_env_steps: 5000
 stop:
   env_steps: 50000
-links:  # a stage is only a few steps long, so the periods that follow it are scaled
+links:  # a rollout is only a few steps long, so the periods that follow it are scaled
   schedule.target_sync_env_steps: {from: schedule.train_every_env_steps, times: 5}
   schedule.evaluate_every_env_steps: {from: schedule.train_every_env_steps, times: 125}

@@ -12,9 +12,9 @@ model:
   fcnet_activation: relu
 schedule:
   train_every_env_steps: 8
-  target_sync_env_steps: 8  # the targets move by tau after every stage
+  target_sync_env_steps: 8  # the targets move by tau after every rollout
   evaluate_every_env_steps: 2000
 stop:
   env_steps: 20000
-links:  # a stage is only a few steps long, so the period that follows it is scaled
+links:  # a rollout is only a few steps long, so the period that follows it is scaled
   schedule.evaluate_every_env_steps: {from: schedule.train_every_env_steps, times: 250}

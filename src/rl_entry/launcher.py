@@ -8,13 +8,13 @@ from rl_entry.config.decoding import decode
 from rl_entry.config.names import PRESET_KEYS, as_hyperparameter, is_platform_key
 from rl_entry.config.presets import DEFAULT_PRESET
 from rl_entry.config.request import Override, Rank, Request
+from rl_entry.core.errors import BadInput, Problems
 from rl_entry.envs.faults import what_raised
-from rl_entry.errors import BadInput, Problems
-from rl_entry.job import program
 from rl_entry.legacy.translation import OLD_NAMES, python_preset_problems, translate
+from rl_entry.platform import program
 
 if TYPE_CHECKING:
-    from rl_entry.job.inputs import Inputs
+    from rl_entry.platform.inputs import Inputs
 
 
 class Launcher:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rl_entry.config import decoding
 from rl_entry.config.decoding import decode, read_json_object
-from rl_entry.errors import BadInput
+from rl_entry.core.errors import BadInput
 from support.plans import refusal, resolved
 
 seeded = settings(derandomize=True, deadline=None, database=None)

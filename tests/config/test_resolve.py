@@ -7,7 +7,7 @@ from rl_entry.config.cadence import rounding_notices
 from rl_entry.config.names import ALIASES
 from support.plans import notices, refusal, resolved
 
-STAGE, SYNC, PERIOD = (
+ROLLOUT, SYNC, PERIOD = (
     f"schedule.{name}_env_steps" for name in ("train_every", "target_sync", "evaluate_every")
 )
 VALID = {
@@ -70,10 +70,10 @@ def test_a_hand_written_file_may_nest():
     assert (plan.settings.algorithm.gamma, plan.settings.env.config) == (0.5, {"a": {"b": [1]}})
 
 
-def test_both_links_follow_the_stage():
+def test_both_links_follow_the_rollout():
     settings = resolved({"training_freq_env_steps": "8192"}).to_json()["settings"]
     for path in (SYNC, PERIOD):
-        assert settings[path] == {"value": 8192, "source": "link", "from": STAGE}
+        assert settings[path] == {"value": 8192, "source": "link", "from": ROLLOUT}
 
 
 def test_the_jobs_own_value_wins_over_a_link():
@@ -135,7 +135,7 @@ def test_all_problems_come_in_one_message_and_cannot_forge_a_line():
     [
         ({"preset": "cartpole-dqn", "gae_lambda": "0.9"}, "gae_lambda has no effect: DQN has no"),
         ({"rl.algorithm.kl_coeff": "0.5"}, "the KL term is off"),
-        ({f"rl.{SYNC}": "7"}, "PPO renews its reference policy once a stage"),
+        ({f"rl.{SYNC}": "7"}, "PPO renews its reference policy once a rollout"),
         ({"rl.search.max_concurrent": "2"}, "there is no search"),
     ],
 )
@@ -146,7 +146,7 @@ def test_a_setting_with_no_effect_draws_a_notice(keys, notice):
 def test_another_algorithm_keeps_the_task_and_drops_the_tuning():
     plan = resolved({"preset": "cartpole-clippedppo", "rl.algorithm.name": "DQN"})
     assert plan.settings.env.id == "CartPole-v1"
-    assert plan.values[STAGE] == resolved({"preset": "dqn", "rl.env.id": "x"}).values[STAGE]
+    assert plan.values[ROLLOUT] == resolved({"preset": "dqn", "rl.env.id": "x"}).values[ROLLOUT]
     assert "dropped" in notices(plan) and "algorithm.num_epochs" in notices(plan)
 
 
@@ -157,7 +157,7 @@ def test_rounding_gives_the_real_count():
 
 class Own(Launcher):
     aliases = {"pull": "env.config.force", "note": None}
-    links = {"algorithm.minibatch_size": {"from": STAGE, "times": 0.25}, PERIOD: None}
+    links = {"algorithm.minibatch_size": {"from": ROLLOUT, "times": 0.25}, PERIOD: None}
 
     def default_preset_name(self):
         return "cartpole-clippedppo"
@@ -199,7 +199,7 @@ def test_a_launchers_error_points_at_its_line():
 def test_cycles_of_links_and_aliases_are_refused():
     class Circular(Launcher):
         aliases = {"a": "b", "b": "a"}
-        links = {STAGE: PERIOD}
+        links = {ROLLOUT: PERIOD}
 
     message = refusal({"a": "1"}, launcher=Circular)
     assert "aliases form a cycle" in message and "links form a cycle" in message

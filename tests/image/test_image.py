@@ -172,7 +172,7 @@ def test_it_has_no_compiler_and_nothing_in_its_folders():
 
 
 def test_imports_compile_nothing():
-    said = shell("python -v -c 'import rl_entry.pipeline, rl_entry.training.run' 2>&1")
+    said = shell("python -v -c 'import rl_entry.jobs.pipeline, rl_entry.training.trainer' 2>&1")
     loads = [line for line in said.splitlines() if line.startswith("# code object from")]
     assert len(loads) > 1000
     assert [line for line in loads if line.endswith(".py")] == []

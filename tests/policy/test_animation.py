@@ -6,9 +6,9 @@ import psutil
 import pytest
 from PIL import Image
 
-from rl_entry.policy import animation
-from rl_entry.policy.animation import Limits, NoAnimation, Scene, record
-from rl_entry.policy.evaluation import recorded_recipe, task_of
+from rl_entry.evaluation import animation
+from rl_entry.evaluation.animation import Limits, NoAnimation, Scene, record
+from rl_entry.evaluation.model_score import recorded_recipe, task_of
 from rl_entry.policy.loading import load_model
 from support.jobs import ENVIRONMENTS
 

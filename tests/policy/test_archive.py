@@ -3,7 +3,7 @@ import tarfile
 
 import pytest
 
-from rl_entry.errors import BadInput
+from rl_entry.core.errors import BadInput
 from rl_entry.policy import archive
 from rl_entry.policy.archive import opened
 

@@ -19,7 +19,13 @@ ENVIRONMENTS = Path(__file__).parent / "environments"
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
-    ["rl_entry.cli", "rl_entry.pipeline", "rl_entry.training.run", "torch._dynamo", "optuna"]
+    [
+        "rl_entry.cli",
+        "rl_entry.jobs.pipeline",
+        "rl_entry.training.trainer",
+        "torch._dynamo",
+        "optuna",
+    ]
 )
 
 # A job of two short iterations. It goes in the file, so that a test's arguments win over it.

@@ -7,13 +7,13 @@ import pytest
 
 from rl_entry import Launcher
 from rl_entry.config.resolve import resolve
-from rl_entry.envs.inspection import inspect_environment, recipe_for
-from rl_entry.errors import BadInput
-from rl_entry.job.folders import Root
-from rl_entry.job.inputs import Inputs
-from rl_entry.job.machine import Machine
-from rl_entry.training.fitting import fit
-from rl_entry.training.passthrough import inspect_passthrough
+from rl_entry.core.errors import BadInput
+from rl_entry.envs.preflight import inspect_environment, recipe_for
+from rl_entry.jobs.sizing import fit
+from rl_entry.platform.folders import Root
+from rl_entry.platform.inputs import Inputs
+from rl_entry.platform.machine import Machine
+from rl_entry.rllib.passthrough import inspect_passthrough
 from rl_entry.training.state import TrainingState
 from support.jobs import ENVIRONMENTS, TINY
 
@@ -43,7 +43,7 @@ def fitted(arguments=None, machine=ONE_CPU, others=(), base=TINY):
 
 @contextlib.contextmanager
 def running(arguments=None, state=None, base=TINY):
-    from rl_entry.training.run import Run
+    from rl_entry.training.trainer import Run
 
     plan, task = fitted(arguments, base=base)
     state = state or TrainingState(plan.to_json(), task.policy_of, task.spaces)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from rl_entry.config import paths
-from rl_entry.errors import JobFailure
+from rl_entry.core.errors import JobFailure
 from rl_entry.policy.weights import NETWORK, moments_from_arrays
+from rl_entry.rllib.passthrough import APPLIED
 from rl_entry.training.building import ALGORITHMS, NOT_COPIED
-from rl_entry.training.passthrough import APPLIED
 from support.plans import DQN, SAC, running, trained
 
 pytestmark = pytest.mark.slow

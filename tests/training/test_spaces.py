@@ -6,8 +6,8 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from rl_entry.errors import JobFailure
-from rl_entry.policy.export import export
+from rl_entry.core.errors import JobFailure
+from rl_entry.models.export import export
 from rl_entry.policy.weights import NETWORK
 from support.plans import DQN, SAC, trained
 from toys import ACTIONS, OBSERVATIONS

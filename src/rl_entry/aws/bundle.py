@@ -9,7 +9,7 @@ from pathlib import Path
 from rl_entry.config import presets
 from rl_entry.config.decoding import unquote
 from rl_entry.config.names import PRESET_KEYS
-from rl_entry.errors import BadInput, shortened
+from rl_entry.core.errors import BadInput, shortened
 
 MAX_BYTES = 500 * 2**20
 MAX_FILES = 20_000

@@ -7,8 +7,8 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from rl_entry.aws.request import bucket_and_key
-from rl_entry.errors import JobFailure, one_line
+from rl_entry.aws.training_request import bucket_and_key
+from rl_entry.core.errors import JobFailure, one_line
 
 POLL_SECONDS = 10.0
 LOG_DELAY_SECONDS = 5.0  # CloudWatch gets the last lines a little after the job has ended

@@ -6,7 +6,7 @@ from typing import Any
 
 import botocore.session
 
-from rl_entry.errors import did_you_mean, shortened
+from rl_entry.core.errors import did_you_mean, shortened
 
 # What the user typed to get each field.
 _OPTIONS = {

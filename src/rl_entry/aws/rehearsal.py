@@ -7,18 +7,18 @@ from pathlib import Path
 
 import gymnasium as gym
 
-from rl_entry import pipeline
 from rl_entry.config import presets
 from rl_entry.config.names import PRESET_KEYS
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.config.schema import SCHEMAS
-from rl_entry.errors import BadInput, JobFailure, Problems, did_you_mean
-from rl_entry.job.evaluation_plan import evaluation_plan, is_evaluation
-from rl_entry.job.folders import MODEL_CHANNELS, SAGEMAKER_ROOT, Root
-from rl_entry.job.inputs import Inputs
-from rl_entry.job.script_mode import PROGRAM_KEY
+from rl_entry.core.errors import BadInput, JobFailure, Problems, did_you_mean
+from rl_entry.jobs import pipeline
+from rl_entry.jobs.evaluation_plan import evaluation_plan, is_evaluation
+from rl_entry.platform.folders import MODEL_CHANNELS, SAGEMAKER_ROOT, Root
+from rl_entry.platform.inputs import Inputs
+from rl_entry.platform.script_mode import PROGRAM_KEY
 from rl_entry.search.space import inspect_search
 
 UNCHECKED = "so the hyperparameters are checked only when the job starts."

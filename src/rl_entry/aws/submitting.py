@@ -17,12 +17,12 @@ from rl_entry.aws.bundle import Bundle
 from rl_entry.aws.following import follow
 from rl_entry.aws.limits import limit_problems
 from rl_entry.aws.rehearsal import UNCHECKED, rehearse
-from rl_entry.aws.request import Submission, bucket_and_key, read_pairs, training_job
+from rl_entry.aws.training_request import Submission, bucket_and_key, read_pairs, training_job
 from rl_entry.config.decoding import unquote
 from rl_entry.config.names import PRESET_KEYS
-from rl_entry.errors import BadInput, JobFailure, Problems, one_line
-from rl_entry.job.folders import SAGEMAKER_ROOT, Root
-from rl_entry.job.script_mode import CODE_KEY, PROGRAM_KEY
+from rl_entry.core.errors import BadInput, JobFailure, Problems, one_line
+from rl_entry.platform.folders import SAGEMAKER_ROOT, Root
+from rl_entry.platform.script_mode import CODE_KEY, PROGRAM_KEY
 
 
 def submit(submission: Submission, *, dry_run: bool, wait: bool) -> None:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rl_entry.cli.evaluate import evaluate
-from rl_entry.cli.jobs import plan, train
-from rl_entry.cli.presets import presets
+from rl_entry.cli.list_presets import presets
 from rl_entry.cli.serve import serve
 from rl_entry.cli.submit import submit
-from rl_entry.errors import JobFailure
+from rl_entry.cli.train import plan, train
+from rl_entry.core.errors import JobFailure
 
 if TYPE_CHECKING:
     from rl_entry.launcher import Launcher

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rl_entry.errors import BadInput, one_line
+from rl_entry.core.errors import BadInput, one_line
 
 if TYPE_CHECKING:
     from rl_entry.envs.recipe import Recipe
-    from rl_entry.policy.animation import Scene
+    from rl_entry.evaluation.animation import Scene
 
 EPISODE_SECONDS = 600.0
 
@@ -32,27 +32,27 @@ EPISODE_SECONDS = 600.0
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 def evaluate(model_dir: Path, episodes: int, seed: int, gif: Path | None, as_json: bool) -> None:
     """Score a job's model folder or model.tar.gz in its environment."""
-    from rl_entry.job.folders import Root
-    from rl_entry.job.inputs import Inputs
-    from rl_entry.policy import evaluation
-    from rl_entry.policy.animation import Scene
+    from rl_entry.evaluation import model_score
+    from rl_entry.evaluation.animation import Scene
+    from rl_entry.evaluation.episodes import Score
+    from rl_entry.platform.folders import Root
+    from rl_entry.platform.inputs import Inputs
     from rl_entry.policy.loading import load_model
-    from rl_entry.policy.scoring import Score
 
     sys.dont_write_bytecode = True
     model, holder = load_model(model_dir), model_dir.resolve().parent
     root = Root(holder.parent if model_dir.is_file() and holder.name == "model" else holder)
-    recipe = evaluation.recorded_recipe(model, Inputs(root).code_folders, root.path)
-    score = Score(evaluation.task_of(model, recipe))
+    recipe = model_score.recorded_recipe(model, Inputs(root).code_folders, root.path)
+    score = Score(model_score.task_of(model, recipe))
     with _printing_to_stderr():
         _check_found(recipe)
-        evaluation.evaluate(model, score, seed, EPISODE_SECONDS, episodes=episodes)
+        model_score.evaluate(model, score, seed, EPISODE_SECONDS, episodes=episodes)
     if as_json:
         result = {"environment": recipe.id, "seed": seed, **score.overall()}
         click.echo(json.dumps(result | {"policies": score.by_policy()}, indent=2))
     else:
         click.echo(one_line(f"{recipe.id}: {episodes} episodes, seed {seed}"))
-        click.echo(evaluation.score_table(score))
+        click.echo(model_score.score_table(score))
     if gif:
         _save_animation(Scene.first_of(score, model, seed), gif)
 
@@ -72,8 +72,8 @@ def _check_found(recipe: "Recipe") -> None:
 
 
 def _save_animation(scene: "Scene", file: Path) -> None:
-    from rl_entry.files import write_atomically
-    from rl_entry.policy.animation import FULL, NoAnimation, record
+    from rl_entry.core.files import write_atomically
+    from rl_entry.evaluation.animation import FULL, NoAnimation, record
 
     try:
         write_atomically(file, record(scene, FULL).gif)

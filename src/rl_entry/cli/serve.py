@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from rl_entry.errors import BadInput, shortened
+from rl_entry.core.errors import BadInput, shortened
 
 _PAYLOAD_VARIABLE = "SAGEMAKER_MAX_PAYLOAD_IN_MB"
 
@@ -27,9 +27,9 @@ _PAYLOAD_VARIABLE = "SAGEMAKER_MAX_PAYLOAD_IN_MB"
 )
 def serve(root: Path | None, port: int) -> None:
     """Answer observations with actions over HTTP, as a SageMaker endpoint does."""
-    from rl_entry.job.folders import find_root
-    from rl_entry.policy import serving
+    from rl_entry.platform.folders import find_root
     from rl_entry.policy.loading import load_model
+    from rl_entry.serving import server
 
     job_root = find_root(root)
     if root is None and not job_root.path.exists():
@@ -37,9 +37,9 @@ def serve(root: Path | None, port: int) -> None:
     if (job_root.path / "manifest.json").exists() and not job_root.model.exists():
         raise BadInput(f"{job_root.path} is a model. --root takes the folder that holds `model`")
     # A batch job passes on its MaxPayloadInMB, where 0 stands for no limit.
-    payload = os.environ.get(_PAYLOAD_VARIABLE, str(serving.PAYLOAD_MIB))
+    payload = os.environ.get(_PAYLOAD_VARIABLE, str(server.PAYLOAD_MIB))
     if not payload.isdecimal():
         raise BadInput(f"{_PAYLOAD_VARIABLE}={shortened(payload)} must be a whole number")
     host = "0.0.0.0" if os.environ.get("RL_ENTRY_IN_CONTAINER") == "1" else "127.0.0.1"
-    payload_mib = int(payload) or serving.MOST_PAYLOAD_MIB
-    serving.serve(load_model(job_root.model), host, port, payload_mib)
+    payload_mib = int(payload) or server.MOST_PAYLOAD_MIB
+    server.serve(load_model(job_root.model), host, port, payload_mib)

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from rl_entry.errors import BadInput
+from rl_entry.core.errors import BadInput
 
 
 @click.command()
@@ -27,7 +27,7 @@ def submit(dry_run: bool, wait: bool, **options: Any) -> None:
     """Check a job here, then start it on SageMaker."""
     if importlib.util.find_spec("boto3") is None:
         raise BadInput('submitting needs the extra `aws`: pip install ".[aws]"')
-    from rl_entry.aws.request import Submission
     from rl_entry.aws.submitting import submit
+    from rl_entry.aws.training_request import Submission
 
     submit(Submission(**options), dry_run=dry_run, wait=wait)

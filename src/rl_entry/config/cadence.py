@@ -1,4 +1,4 @@
-"""The real sizes of stages, iterations and periods, once they are whole numbers of each other."""
+"""The real sizes of rollouts, iterations and periods, once they are whole numbers of each other."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,15 +17,15 @@ def _parts(total: int, size: int) -> int:
 
 @dataclass(frozen=True)
 class Cadence:
-    steps_per_env: int  # in one stage
-    stage_steps: int
-    stages_per_iteration: int
+    steps_per_env: int  # in one rollout
+    rollout_steps: int
+    rollouts_per_iteration: int
     iterations_per_evaluation: int
     target_sync_steps: int
 
     @property
     def iteration_steps(self) -> int:
-        return self.stage_steps * self.stages_per_iteration
+        return self.rollout_steps * self.rollouts_per_iteration
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -33,37 +33,37 @@ class Cadence:
         samplers = max(runners, 1) if isinstance(runners, int) else 1
         environments = samplers * settings.algorithm.num_envs_per_env_runner
         steps_per_env = _parts(schedule.train_every_env_steps, environments)
-        stage = steps_per_env * environments
-        stages = 1
+        rollout = steps_per_env * environments
+        rollouts = 1
         if isinstance(settings.algorithm, OffPolicy):
             wanted = (
                 SMOKE_TEST_ITERATION_STEPS if settings.smoke_test else OFF_POLICY_ITERATION_STEPS
             )
-            stages = _parts(wanted, stage)
+            rollouts = _parts(wanted, rollout)
         return cls(
             steps_per_env=steps_per_env,
-            stage_steps=stage,
-            stages_per_iteration=stages,
-            iterations_per_evaluation=_parts(schedule.evaluate_every_env_steps, stage * stages),
-            target_sync_steps=_parts(schedule.target_sync_env_steps or stage, stage) * stage,
+            rollout_steps=rollout,
+            rollouts_per_iteration=rollouts,
+            iterations_per_evaluation=_parts(schedule.evaluate_every_env_steps, rollout * rollouts),
+            target_sync_steps=_parts(schedule.target_sync_env_steps or rollout, rollout) * rollout,
         )
 
 
 def rounding_notices(plan: Plan) -> Iterator[str]:
     settings, cadence = plan.settings, Cadence.of(plan.settings)
-    stage, iteration = cadence.stage_steps, cadence.iteration_steps
-    environments = stage // cadence.steps_per_env
-    rounded = {"schedule.train_every_env_steps": (stage, f"steps of {environments} environments")}
+    rollout, iteration = cadence.rollout_steps, cadence.iteration_steps
+    environments = rollout // cadence.steps_per_env
+    rounded = {"schedule.train_every_env_steps": (rollout, f"steps of {environments} environments")}
     if isinstance(settings.algorithm, OffPolicy):
         rounded["schedule.target_sync_env_steps"] = (
             cadence.target_sync_steps,
-            f"stages of {stage}",
+            f"rollouts of {rollout}",
         )
-        stop_unit = stage
+        stop_unit = rollout
         if settings.algorithm.n_step > cadence.steps_per_env:
             yield (
-                f"{plan.described('algorithm.n_step')} acts as {cadence.steps_per_env}: that is "
-                "how many steps each environment takes in a stage."
+                f"{plan.described('algorithm.n_step')} acts as {cadence.steps_per_env}: "
+                "that is how many steps each environment takes in a rollout."
             )
     else:
         stop_unit = iteration
@@ -71,7 +71,10 @@ def rounding_notices(plan: Plan) -> Iterator[str]:
         period = cadence.iterations_per_evaluation * iteration
         rounded["schedule.evaluate_every_env_steps"] = (period, f"iterations of {iteration}")
     if (budget := settings.stop.env_steps) is not None:
-        rounded["stop.env_steps"] = (_parts(budget, stop_unit) * stop_unit, f"stages of {stage}")
+        rounded["stop.env_steps"] = (
+            _parts(budget, stop_unit) * stop_unit,
+            f"rollouts of {rollout}",
+        )
     for path, (real, unit) in rounded.items():
         if plan.entries[path].value not in (None, real):
             yield f"{plan.described(path)} rounds up to {real} env steps: whole {unit}."

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Set
 
 from rl_entry.config.plan import Plan
 from rl_entry.config.schema import PPO, OffPolicy, PPOModel
-from rl_entry.errors import Problems
+from rl_entry.core.errors import Problems
 
 BOUNDS = ("stop.env_steps", "stop.iterations", "stop.episodes", "stop.seconds")
-_STAGE = "schedule.train_every_env_steps"
+_ROLLOUT = "schedule.train_every_env_steps"
 _MINIBATCH = "algorithm.minibatch_size"
 
 
@@ -19,14 +19,14 @@ def check_consistency(plan: Plan, faulty: Set[str], problems: Problems) -> Plan:
 
 
 def _fit_minibatch(plan: Plan) -> Plan:
-    """A job that only shortens the stage should not fail on a size that it never chose."""
-    settings, stage = plan.settings, plan.settings.schedule.train_every_env_steps
-    chose_stage_only = plan.set_by_job(_STAGE) and not plan.set_by_job(_MINIBATCH)
-    is_above = isinstance(settings.algorithm, PPO) and settings.algorithm.minibatch_size > stage
-    if not (is_above and chose_stage_only):
+    """A job that only shortens the rollout should not fail on a size that it never chose."""
+    settings, rollout = plan.settings, plan.settings.schedule.train_every_env_steps
+    chose_rollout_only = plan.set_by_job(_ROLLOUT) and not plan.set_by_job(_MINIBATCH)
+    is_above = isinstance(settings.algorithm, PPO) and settings.algorithm.minibatch_size > rollout
+    if not (is_above and chose_rollout_only):
         return plan
-    notice = f"{plan.described(_MINIBATCH)} is lowered to the batch, {plan.described(_STAGE)}."
-    return plan.with_value(_MINIBATCH, stage, "link", _STAGE).with_notices(notice)
+    notice = f"{plan.described(_MINIBATCH)} is lowered to the batch, {plan.described(_ROLLOUT)}."
+    return plan.with_value(_MINIBATCH, rollout, "link", _ROLLOUT).with_notices(notice)
 
 
 def _conflicts(plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -41,11 +41,12 @@ def _conflicts(plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
     if all(plan.entries[bound].value is None for bound in BOUNDS):
         names = ", ".join(f"rl.{bound}" for bound in BOUNDS)
         yield BOUNDS, f"the job has no bound, so it might never stop; set one of {names}"
-    stage = settings.schedule.train_every_env_steps
-    if isinstance(algorithm, PPO) and algorithm.minibatch_size > stage:
+    rollout = settings.schedule.train_every_env_steps
+    if isinstance(algorithm, PPO) and algorithm.minibatch_size > rollout:
         yield (
-            (_STAGE, _MINIBATCH),
-            f"{described(_MINIBATCH)} is above the batch that it is cut from, {described(_STAGE)}",
+            (_ROLLOUT, _MINIBATCH),
+            f"{described(_MINIBATCH)} is above the batch that it is cut from, "
+            f"{described(_ROLLOUT)}",
         )
     if isinstance(algorithm, OffPolicy):
         warm_up = "algorithm.num_steps_sampled_before_learning_starts"
@@ -68,10 +69,10 @@ def _idle_settings(plan: Plan) -> Iterator[str]:
     settings = plan.settings
     idle: dict[str, str] = {}
     if isinstance(settings.algorithm, PPO):
-        if settings.schedule.target_sync_env_steps not in (None, plan.entries[_STAGE].value):
+        if settings.schedule.target_sync_env_steps not in (None, plan.entries[_ROLLOUT].value):
             yield (
                 f"{plan.described('schedule.target_sync_env_steps')} has no effect: PPO renews "
-                "its reference policy once a stage."
+                "its reference policy once a rollout."
             )
         if not settings.algorithm.use_kl_loss:
             why = "the KL term is off; set rl.algorithm.use_kl_loss=true"

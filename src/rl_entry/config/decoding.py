@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rl_entry.errors import BadInput, shortened
+from rl_entry.core.errors import BadInput, shortened
 
 # SageMaker itself allows 100 hyperparameters of 2,500 characters each.
 MAX_FILE_BYTES = 2 * 1024 * 1024

@@ -8,7 +8,7 @@ from typing import Any
 from rl_entry.config import paths
 from rl_entry.config.names import Vocabulary, as_hyperparameter
 from rl_entry.config.plan import Entry
-from rl_entry.errors import BadInput, Problems
+from rl_entry.core.errors import BadInput, Problems
 
 # By target. A value is the source, {"from": source, "times": factor}, or None to drop the link.
 LINKS: dict[str, Any] = {

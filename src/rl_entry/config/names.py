@@ -6,7 +6,7 @@ from typing import Any
 
 from rl_entry.config import paths
 from rl_entry.config.request import Override, Request
-from rl_entry.errors import BadInput, did_you_mean
+from rl_entry.core.errors import BadInput, did_you_mean
 
 PRESET_KEYS = ("preset", "rl.preset", "RLCOACH_PRESET")
 

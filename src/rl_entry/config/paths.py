@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from rl_entry.config.decoding import MAX_DEPTH, decode, unquote
 from rl_entry.config.schema import OWN_DEFAULTS, SCHEMAS, Section
-from rl_entry.errors import BadInput
+from rl_entry.core.errors import BadInput
 
 # Their keys are the user's, not the schema's.
 OPEN_SECTIONS = ("env.config", "rllib", "search.space")

@@ -9,7 +9,7 @@ from rl_entry.config.decoding import jsonable
 from rl_entry.config.paths import nest
 from rl_entry.config.request import Request
 from rl_entry.config.schema import SCHEMAS, Settings
-from rl_entry.errors import shortened
+from rl_entry.core.errors import shortened
 
 Source = Literal["default", "preset", "hyperparameter", "link", "machine"]
 

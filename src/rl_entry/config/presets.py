@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from rl_entry.config.decoding import decode, read_limited, unique_keys, within_limits
-from rl_entry.errors import BadInput, did_you_mean, shortened
+from rl_entry.core.errors import BadInput, did_you_mean, shortened
 
 DEFAULT_PRESET = "mountaincarcontinuous-clippedppo"
 MAX_EXTENDS = 20

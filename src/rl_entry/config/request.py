@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_entry.config.presets import Preset
-from rl_entry.errors import shortened
+from rl_entry.core.errors import shortened
 
 
 class Rank(IntEnum):

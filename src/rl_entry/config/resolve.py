@@ -18,7 +18,7 @@ from rl_entry.config.plan import Entry, Plan
 from rl_entry.config.presets import Preset
 from rl_entry.config.request import Override, Rank, Request
 from rl_entry.config.smoke_test import shrink
-from rl_entry.errors import BadInput, Problems
+from rl_entry.core.errors import BadInput, Problems
 
 _NAME = "algorithm.name"
 

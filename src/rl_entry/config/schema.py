@@ -63,7 +63,7 @@ class Algorithm(Section):
         1, "Copies of the environment that each runner steps together"
     )
     sample_timeout_s: Annotated[Positive, Field(le=1e7)] = setting(
-        600.0, "The job fails if one stage's steps, or one evaluation episode, take longer"
+        600.0, "The job fails if one rollout's steps, or one evaluation episode, take longer"
     )
     max_num_env_runner_restarts: Whole = setting(
         3, "Crashes of a runner or an environment that one run of the job survives"
@@ -72,7 +72,7 @@ class Algorithm(Section):
 
 class PPO(Algorithm):
     lambda_: Fraction = setting(0.95, "GAE's trade between bias and variance")
-    num_epochs: Count = setting(10, "Passes over each stage's steps")
+    num_epochs: Count = setting(10, "Passes over each rollout's steps")
     clip_param: Positive = setting(0.2, "How far the probability ratio may move from 1")
     entropy_coeff: NonNegative = setting(0.0, "Weight of the entropy bonus")
     vf_loss_coeff: NonNegative = setting(0.5, "Weight of the value loss")
@@ -93,8 +93,8 @@ class OffPolicy(Algorithm):
     num_steps_sampled_before_learning_starts: Whole = setting(
         1000, "Env steps collected before the first update"
     )
-    updates_per_stage: Count = setting(1, "Gradient steps after each stage")
-    n_step: Count = setting(1, "Rewards summed before bootstrapping; fewer at a stage's end")
+    updates_per_stage: Count = setting(1, "Gradient steps after each rollout")
+    n_step: Count = setting(1, "Rewards summed before bootstrapping; fewer at a rollout's end")
     tau: Annotated[Fraction, Field(gt=0)] = setting(
         1.0, "How far each sync moves the target networks; 1 copies"
     )
@@ -148,9 +148,9 @@ class PPOModel(Model):
 
 
 class Schedule(Section):
-    train_every_env_steps: Count = setting(2048, "Env steps collected in one stage")
+    train_every_env_steps: Count = setting(2048, "Env steps collected in one rollout")
     target_sync_env_steps: Count | None = setting(
-        None, "DQN and SAC: period of the target networks; `None` is every stage, as in PPO"
+        None, "DQN and SAC: period of the target networks; `None` is every rollout, as in PPO"
     )
     evaluate_every_env_steps: Count = setting(20_480, "Period of evaluation")
 

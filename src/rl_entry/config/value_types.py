@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from rl_entry.config.decoding import decode
-from rl_entry.errors import did_you_mean
+from rl_entry.core.errors import did_you_mean
 
 LARGEST_COUNT = 10**15
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from rl_entry.errors import JobFailure, one_line
+from rl_entry.core.errors import JobFailure, one_line
 
 _LIBRARY_FOLDERS = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from rl_entry.core.errors import BadInput
 from rl_entry.envs.faults import EnvironmentFault
 from rl_entry.envs.simulation import BaseSimulation, Episode, Simulation
-from rl_entry.errors import BadInput
 
 
 def is_multi_agent(env: Any) -> bool:

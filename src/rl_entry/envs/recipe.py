@@ -13,8 +13,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rl_entry.core.errors import BadInput, did_you_mean, shortened
 from rl_entry.envs.faults import what_raised
-from rl_entry.errors import BadInput, did_you_mean, shortened
 
 _DATA_PREFIXES = ("/opt/ml/input/data/", "input/data/")
 _CONFIG_PARAMETERS = ("config", "env_config", "cfg", "env_context", "env_ctx")

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rl_entry.core.errors import shortened
 from rl_entry.envs.faults import EnvironmentCrash, EnvironmentFault, what_raised, where_defined
 from rl_entry.envs.layout import Array, BadObservation, ObservationLayout
-from rl_entry.errors import shortened
 
 SOLE_AGENT = "agent"
 

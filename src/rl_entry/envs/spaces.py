@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rl_entry.core.errors import BadInput, shortened
 from rl_entry.envs.layout import ActionLayout, Leaf, ObservationLayout, Spaces
-from rl_entry.errors import BadInput, shortened
 
 # Environments write "no bound" as the largest float32, too.
 _UNBOUNDED = 1e30

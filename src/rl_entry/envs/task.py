@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
+from rl_entry.core.errors import BadInput, shortened
 from rl_entry.envs.faults import EnvironmentFault
 from rl_entry.envs.layout import Array, Spaces
 from rl_entry.envs.multi_agent import Copies, MultiSimulation, is_multi_agent
 from rl_entry.envs.recipe import Made, Recipe
 from rl_entry.envs.simulation import SOLE_AGENT, Episode, Simulation
-from rl_entry.errors import BadInput, shortened
 
 SOLE_POLICY = "policy"
 EVALUATION_STEP_LIMIT = 10_000  # for an environment that has none

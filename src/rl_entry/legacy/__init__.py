@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rl_entry.legacy.coach_launcher import SageMakerCoachPresetLauncher
+    from rl_entry.legacy.launchers.coach import SageMakerCoachPresetLauncher
 
 __all__ = ["SageMakerCoachPresetLauncher"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> Any:
     # On demand, because it extends the Launcher, which itself reads this package's tables.
     if name not in __all__:
         raise AttributeError(f"module 'rl_entry.legacy' has no attribute {name!r}")
-    from rl_entry.legacy import coach_launcher
+    from rl_entry.legacy.launchers import coach
 
-    return getattr(coach_launcher, name)
+    return getattr(coach, name)

@@ -3,14 +3,14 @@
 from typing import Any
 
 from rl_entry.config.request import Translation
-from rl_entry.errors import BadInput
+from rl_entry.core.errors import BadInput
 from rl_entry.legacy.rules import Rule, by_algorithm, by_value, decoded, no_effect, refused, sets
 
 _ALGORITHM = "agent_params.algorithm"
 _NETWORK = "agent_params.network_wrappers.main"
 _EMBEDDER = f"{_NETWORK}.input_embedders_parameters.observation"
 _TARGET_COPY = f"{_ALGORITHM}.num_steps_between_copying_online_weights_to_target"
-_PPO_SYNCS = no_effect("PPO renews its reference policy once a stage")
+_PPO_SYNCS = no_effect("PPO renews its reference policy once a rollout")
 _ADAM = no_effect("Adam keeps RLlib's own constants")
 
 
@@ -71,7 +71,7 @@ COACH_PATHS: dict[str, Rule] = {
     **_in_steps(
         f"{_ALGORITHM}.num_consecutive_playing_steps",
         "schedule.train_every_env_steps",
-        episodes=refused("a stage is counted in steps; set training_freq_env_steps"),
+        episodes=refused("a rollout is counted in steps; set training_freq_env_steps"),
     ),
     **_in_steps(
         _TARGET_COPY,

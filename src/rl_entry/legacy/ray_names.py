@@ -13,7 +13,7 @@ _TENSORFLOW = refused(
 )
 _FOLDERS = no_effect("results go to the job's own folders")
 _FRAGMENT = by_algorithm(
-    ppo=no_effect("each environment takes an equal part of a stage"),
+    ppo=no_effect("each environment takes an equal part of a rollout"),
     others="schedule.train_every_env_steps",
 )
 _REPLACEMENTS = {"A2C": "PPO", "A3C": "PPO", "PG": "PPO", "IMPALA": "PPO", "APPO": "PPO"}

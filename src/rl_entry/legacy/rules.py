@@ -5,7 +5,7 @@ from typing import Any
 
 from rl_entry.config.decoding import decode
 from rl_entry.config.request import Translation
-from rl_entry.errors import BadInput
+from rl_entry.core.errors import BadInput
 
 # A path stands for "the same value, under this name". A function gets the value and the algorithm.
 Rule = str | Callable[[Any, str], Translation]

@@ -5,7 +5,7 @@ from typing import Any
 from rl_entry.config import presets
 from rl_entry.config.decoding import unquote
 from rl_entry.config.request import Request, Translation
-from rl_entry.errors import BadInput, shortened
+from rl_entry.core.errors import BadInput, shortened
 from rl_entry.legacy.coach_names import COACH_KEYS, COACH_PATHS
 from rl_entry.legacy.ray_names import RAY_KEYS, RAY_PATHS
 from rl_entry.legacy.rules import Rule, applied, decoded

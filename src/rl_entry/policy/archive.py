@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rl_entry.errors import BadInput, shortened
+from rl_entry.core.errors import BadInput, shortened
 
 MAX_UNPACKED_BYTES = 32 * 2**30
 MAX_MEMBERS = 10_000

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from rl_entry.core.errors import BadInput, did_you_mean, shortened
 from rl_entry.envs.layout import Array, BadObservation, Leaf, Spaces
-from rl_entry.errors import BadInput, did_you_mean, shortened
 from rl_entry.policy.archive import opened
 from rl_entry.policy.manifest import Manifest, read_manifest
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from rl_entry.errors import BadInput, shortened
+from rl_entry.core.errors import BadInput, shortened
 
 FORMAT = 1
 FILE_NAME = "manifest.json"

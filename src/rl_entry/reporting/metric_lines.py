@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rl_entry.policy.scoring import Score
+    from rl_entry.evaluation.episodes import Score
 
 _PER_ITERATION = ("iteration", "env_steps", "seconds", "return_mean", "evaluation_return_mean")
 METRICS = (*_PER_ITERATION, "final_return_mean")

@@ -3,8 +3,8 @@
 import json
 
 from rl_entry.config.plan import Plan
-from rl_entry.errors import one_line, shortened
-from rl_entry.job.folders import Root
+from rl_entry.core.errors import one_line, shortened
+from rl_entry.platform.folders import Root
 
 
 def plan_table(plan: Plan) -> str:

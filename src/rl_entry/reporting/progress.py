@@ -11,7 +11,7 @@ from rl_entry.reporting.metric_lines import iteration_line
 from rl_entry.reporting.reporter import Reporter
 
 if TYPE_CHECKING:
-    from rl_entry.training.run import Result
+    from rl_entry.training.trainer import Result
 
 LOG_ROW_SECONDS = 10.0
 LIVE_ROWS = 10

@@ -10,10 +10,10 @@ from typing import Any
 
 import jinja2
 
-from rl_entry.files import write_atomically
-from rl_entry.job import stopping
-from rl_entry.job.folders import Root
-from rl_entry.policy.animation import BRIEF, STOPPED, Animation, NoAnimation, Scene, record
+from rl_entry.core.files import write_atomically
+from rl_entry.evaluation.animation import BRIEF, STOPPED, Animation, NoAnimation, Scene, record
+from rl_entry.platform import stopping
+from rl_entry.platform.folders import Root
 from rl_entry.reporting.report_charts import Chart, Point, Series, chart
 from rl_entry.reporting.report_verdict import number, verdict_of
 from rl_entry.training.state import Row

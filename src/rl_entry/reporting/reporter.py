@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rl_entry.files import write_atomically
+from rl_entry.core.files import write_atomically
 from rl_entry.training.state import Row, metrics_line
 
 if TYPE_CHECKING:
-    from rl_entry.job.folders import Root
-    from rl_entry.policy.scoring import Score
-    from rl_entry.training.run import Result
+    from rl_entry.evaluation.episodes import Score
+    from rl_entry.platform.folders import Root
+    from rl_entry.training.trainer import Result
 
 
 class Reporter:

@@ -5,16 +5,16 @@ import shutil
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from rl_entry.core.errors import one_line
+from rl_entry.core.files import write_json
 from rl_entry.envs.faults import what_raised
-from rl_entry.errors import one_line
-from rl_entry.files import write_json
-from rl_entry.job import stopping
-from rl_entry.job.folders import Root
-from rl_entry.training.progress import Counters
+from rl_entry.platform import stopping
+from rl_entry.platform.folders import Root
+from rl_entry.training.schedules import Counters
 
 if TYPE_CHECKING:
-    from rl_entry.policy.animation import Scene
-    from rl_entry.policy.scoring import Score
+    from rl_entry.evaluation.animation import Scene
+    from rl_entry.evaluation.episodes import Score
     from rl_entry.training.state import TrainingState
 
 

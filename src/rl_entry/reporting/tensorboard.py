@@ -4,15 +4,15 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rl_entry.errors import one_line
-from rl_entry.job.folders import Root
-from rl_entry.job.imports import heavy_imports
+from rl_entry.core.errors import one_line
+from rl_entry.platform.folders import Root
+from rl_entry.platform.imports import heavy_imports
 from rl_entry.reporting.reporter import Reporter
 from rl_entry.training.state import Row
 
 if TYPE_CHECKING:
     from rl_entry.search.records import Record
-    from rl_entry.training.run import Result
+    from rl_entry.training.trainer import Result
 
 _SUFFIX = ".rl-entry"
 _TAGS = {

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rl_entry.errors import BadInput, Problems, did_you_mean
+from rl_entry.core.errors import BadInput, Problems, did_you_mean
 
 _KEYS = ("low", "high", "log", "step", "choices", "when")
 _FORMS = '{"low": 0.1, "high": 0.5} or {"choices": [...]}'

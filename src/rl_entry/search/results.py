@@ -10,9 +10,9 @@ from typing import Any
 
 from rl_entry.config.paths import is_under
 from rl_entry.config.plan import Plan
-from rl_entry.errors import one_line, shortened
-from rl_entry.files import write_atomically
-from rl_entry.job.folders import Root, scratch_folder
+from rl_entry.core.errors import one_line, shortened
+from rl_entry.core.files import write_atomically
+from rl_entry.platform.folders import Root, scratch_folder
 from rl_entry.search.records import Record, new_study
 
 _OF_THIS_JOB = ("search", "resources", "checkpoint")

@@ -9,9 +9,9 @@ from rl_entry.config.names import ALIASES, Vocabulary, as_hyperparameter
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Override, Rank
 from rl_entry.config.resolve import resolve
+from rl_entry.core.errors import BadInput, Problems, did_you_mean
 from rl_entry.envs.faults import what_raised
 from rl_entry.envs.recipe import import_user_callable, use_code_folders
-from rl_entry.errors import BadInput, Problems, did_you_mean
 from rl_entry.search.dimensions import Dimension, declarations, in_order, read_dimension
 
 _SPACE = "search.space"

@@ -23,13 +23,9 @@ from ray.util.queue import Queue
 
 from rl_entry.config.cadence import Cadence
 from rl_entry.config.schema import Settings
+from rl_entry.core.errors import BadInput, JobFailure, one_line
 from rl_entry.envs.task import Task
-from rl_entry.errors import BadInput, JobFailure, one_line
-from rl_entry.job.folders import scratch_folder
-from rl_entry.reporting.progress import COLUMNS, policy_columns
-from rl_entry.search.records import STUDY_NAME, Record, new_study
-from rl_entry.search.space import Space
-from rl_entry.search.trainables import (
+from rl_entry.jobs.trial import (
     FAILURE,
     PARCEL,
     VALUE,
@@ -38,7 +34,11 @@ from rl_entry.search.trainables import (
     TrainingTrial,
     run_objective,
 )
-from rl_entry.training.cluster import CLIENT_SCHEME
+from rl_entry.platform.folders import scratch_folder
+from rl_entry.reporting.progress import COLUMNS, policy_columns
+from rl_entry.rllib.cluster import CLIENT_SCHEME
+from rl_entry.search.records import STUDY_NAME, Record, new_study
+from rl_entry.search.space import Space
 
 NO_LIMIT = 10**16  # ASHA's own default would end every trial at 100
 TABLE_SECONDS = 15
@@ -58,7 +58,7 @@ _events_here: "queue.SimpleQueue[Event | BaseException | None]" = queue.SimpleQu
 
 def ranking_keys(settings: Settings) -> tuple[str, str]:
     """In a result: how far the trial has come, and its value. Env steps compare fairly whatever
-    size of stage was sampled."""
+    size of rollout was sampled."""
     search = settings.search
     return ("training_iteration", search.metric) if search.objective else ("env_steps", VALUE)
 

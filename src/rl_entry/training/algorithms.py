@@ -1,4 +1,4 @@
-"""RLlib's PPO, DQN and SAC, stepping in stages of a set size."""
+"""RLlib's PPO, DQN and SAC, stepping in rollouts of a set size."""
 
 import time
 from collections import Counter
@@ -13,17 +13,17 @@ from ray.rllib.algorithms.algorithm import Algorithm
 
 from rl_entry.config.cadence import Cadence
 from rl_entry.config.schema import OffPolicy, PPOModel, Settings
+from rl_entry.data.replay import ReplayBuffer, transitions
 from rl_entry.envs.features import Moments, Normalizer, Scaling
 from rl_entry.envs.simulation import Episode
 from rl_entry.envs.task import Task
-from rl_entry.job import stopping
+from rl_entry.platform import stopping
 from rl_entry.policy.weights import CHECK, Arrays, moments_from_arrays, moments_to_arrays, prefixed
-from rl_entry.training.gathering import Gatherer
-from rl_entry.training.learners import Losses
-from rl_entry.training.progress import Counters, Scheduled, scheduled, stop_reason
-from rl_entry.training.ray_internals import WithoutResultsFolder
-from rl_entry.training.replay import ReplayBuffer, transitions
+from rl_entry.rllib.compat import WithoutResultsFolder
+from rl_entry.rllib.learner import Losses
+from rl_entry.rllib.runner_pool import RunnerPool
 from rl_entry.training.runners import agent_chunks, module_id
+from rl_entry.training.schedules import Counters, Scheduled, scheduled, stop_reason
 from rl_entry.training.station import Order
 
 _LOG_STD = "pi.log_std"
@@ -50,14 +50,14 @@ class Iteration:
 
 
 class Staged(WithoutResultsFolder, Algorithm):  # type: ignore[misc]
-    """Each stage sends the runners an Order, and learns from what they bring back."""
+    """Each rollout sends the runners an Order, and learns from what they bring back."""
 
     def setup(self, config: Any) -> None:
         super().setup(config)
         self.settings: Settings = config.env_config["settings"]
         self.task: Task = config.env_config["task"]
         self.cadence = Cadence.of(self.settings)
-        self.gatherer = Gatherer(self.env_runner_group, self.settings)
+        self.gatherer = RunnerPool(self.env_runner_group, self.settings)
         group: Any = self.learner_group
         self.learner: Any = next(iter(group.foreach_learner(lambda learner: learner))).get()
         self.modules = {policy: module_id(self.task, policy) for policy in self.task.spaces}
@@ -79,7 +79,7 @@ class Staged(WithoutResultsFolder, Algorithm):  # type: ignore[misc]
 
     def training_step(self) -> None:
         current = self.current
-        for _ in range(self.cadence.stages_per_iteration):
+        for _ in range(self.cadence.rollouts_per_iteration):
             with current.timing("sampling"):
                 current.scheduled = scheduled(self.settings, current.counters)
                 self.apply(current.scheduled)
@@ -96,7 +96,7 @@ class Staged(WithoutResultsFolder, Algorithm):  # type: ignore[misc]
         raise NotImplementedError
 
     def restore_env_runners(self, env_runner_group: Any) -> list[int]:
-        return []  # the Gatherer does it, and counts it
+        return []  # the RunnerPool does it, and counts it
 
     def arrays(self) -> dict[str, Arrays]:
         return {
@@ -194,9 +194,9 @@ class Replaying(Staged):
         for _ in range(algorithm.updates_per_stage if buffers else 0):
             batches = {m: rows.sample(algorithm.minibatch_size) for m, rows in buffers.items()}
             current.losses = self.learner.learn(batches)
-        # Counted in stages, since RLlib's sampler may end one a few steps late.
-        stages = current.counters.env_steps // self.cadence.stage_steps
-        if stages % (self.cadence.target_sync_steps // self.cadence.stage_steps) == 0:
+        # Counted in rollouts, since RLlib's sampler may end one a few steps late.
+        rollouts = current.counters.env_steps // self.cadence.rollout_steps
+        if rollouts % (self.cadence.target_sync_steps // self.cadence.rollout_steps) == 0:
             for module in buffers:
                 self.learner.sync_targets(module)
 

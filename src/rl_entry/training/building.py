@@ -14,16 +14,17 @@ from rl_entry.config.cadence import Cadence
 from rl_entry.config.schema import Settings
 from rl_entry.envs.layout import Spaces
 from rl_entry.envs.task import SOLE_POLICY, Task
-from rl_entry.training import algorithms, learners, paths, ray_internals
+from rl_entry.jobs.sizing import runners_of
+from rl_entry.rllib import compat, learner
+from rl_entry.rllib.passthrough import APPLIED
+from rl_entry.training import algorithms, paths
 from rl_entry.training.adapters import MultiAgentAdapter, SingleAgentAdapter, network_spaces
-from rl_entry.training.fitting import runners_of
-from rl_entry.training.passthrough import APPLIED
 from rl_entry.training.runners import MultiAgentRunner, SingleAgentRunner
 
 ALGORITHMS: dict[str, Any] = {"PPO": algorithms.PPO, "DQN": algorithms.DQN, "SAC": algorithms.SAC}
-_LEARNERS = {"PPO": learners.PPOLearner, "DQN": learners.DQNLearner, "SAC": learners.SACLearner}
+_LEARNERS = {"PPO": learner.PPOLearner, "DQN": learner.DQNLearner, "SAC": learner.SACLearner}
 
-# Settings that the stages apply themselves, or that RLlib has under another name.
+# Settings that the rollouts apply themselves, or that RLlib has under another name.
 NOT_COPIED = (
     *("name", "lr_decay", "updates_per_stage", "replay_buffer_config"),
     *("epsilon_initial", "epsilon_final", "epsilon_fraction"),
@@ -34,10 +35,10 @@ def build_algorithm(settings: Settings, task: Task) -> algorithms.Staged:
     if not ray.is_initialized():
         if runners_of(settings):  # RLlib would start a Ray of its own, which calls out
             raise RuntimeError("remote runners need Cluster.start first")
-        ray_internals.stay_on_loopback()
+        compat.stay_on_loopback()
     with (
-        ray_internals.without_needless_puts(has_remote_runners=runners_of(settings) > 0),
-        ray_internals.without_asking_for_gpus(),
+        compat.without_needless_puts(has_remote_runners=runners_of(settings) > 0),
+        compat.without_asking_for_gpus(),
     ):
         return ALGORITHMS[settings.algorithm.name](algorithm_config(settings, task))  # type: ignore[no-any-return]
 
@@ -84,7 +85,7 @@ def _training(settings: Settings, task: Task) -> dict[str, Any]:
     values = algorithm.model_dump(exclude=set(NOT_COPIED)) | {"grad_clip_by": "global_norm"}
     if isinstance(algorithm, schema.PPO):
         return values | {
-            "train_batch_size_per_learner": cadence.stage_steps,
+            "train_batch_size_per_learner": cadence.rollout_steps,
             "vf_clip_param": algorithm.vf_clip_param or math.inf,
         }
     assert isinstance(algorithm, schema.OffPolicy)

@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from rl_entry.errors import BadInput, JobFailure
-from rl_entry.files import write_atomically, write_json
+from rl_entry.core.errors import BadInput, JobFailure
+from rl_entry.core.files import write_atomically, write_json
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -4,7 +4,7 @@ from importlib import import_module, util
 from typing import Any
 
 from rl_entry.config.plan import Plan
-from rl_entry.errors import BadInput
+from rl_entry.core.errors import BadInput
 
 _FAST_PPO = "rl_entry.training.fast_ppo"
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from rl_entry.training.logs import quieten_ray
+from rl_entry.rllib.logs import quieten_ray
 
 
 def prepare_process(log_level: str | None, threads: int = 1) -> None:

@@ -1,4 +1,4 @@
-"""RLlib's env runners, taking one Order a stage and answering with a Harvest or a fault."""
+"""RLlib's env runners, taking one Order a rollout and answering with a Harvest or a fault."""
 
 import traceback
 from collections.abc import Iterator, Sequence
@@ -10,11 +10,11 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.schedules.scheduler import Scheduler
 
+from rl_entry.core.errors import JobFailure
 from rl_entry.envs.faults import EnvironmentFault, time_limit
 from rl_entry.envs.task import SOLE_POLICY, Task, naming
-from rl_entry.errors import JobFailure
-from rl_entry.training.cluster import restore_home
-from rl_entry.training.learners import stop_switching_modes
+from rl_entry.rllib.cluster import restore_home
+from rl_entry.rllib.learner import stop_switching_modes
 from rl_entry.training.processes import prepare_process, seed_process
 from rl_entry.training.station import Harvest, Order, Station
 
@@ -63,7 +63,7 @@ class Collecting:
         steps = order.steps_per_env * station.settings.algorithm.num_envs_per_env_runner
         limit = time_limit(
             station.settings.algorithm.sample_timeout_s,
-            f"collecting a stage of {steps} steps (rl.algorithm.sample_timeout_s)",
+            f"collecting a rollout of {steps} steps (rl.algorithm.sample_timeout_s)",
             lambda: station.decisions / steps,
         )
         try:

@@ -11,12 +11,12 @@ from safetensors import numpy as safetensors
 
 from rl_entry.config.plan import Entry, Plan
 from rl_entry.config.request import Request
+from rl_entry.data.replay import ReplayBuffer
 from rl_entry.envs.layout import Spaces
 from rl_entry.envs.simulation import Episode
-from rl_entry.policy.export import Trained, package_versions
+from rl_entry.models.export import Trained, package_versions
 from rl_entry.policy.weights import Arrays, prefixed, under
-from rl_entry.training.progress import Counters
-from rl_entry.training.replay import ReplayBuffer
+from rl_entry.training.schedules import Counters
 
 Row = dict[str, Any]  # one line of metrics.jsonl
 

@@ -1,4 +1,4 @@
-"""A runner's environments, and what passes between it and the learner at each stage."""
+"""A runner's environments, and what passes between it and the learner at each rollout."""
 
 import contextlib
 from collections.abc import Mapping, Sequence

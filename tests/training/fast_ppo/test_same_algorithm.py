@@ -170,7 +170,7 @@ def test_both_samplers_lay_out_endings_resets_and_fragments_alike(keys, ending):
     for fast, stock in zip(ours, theirs, strict=True):
         for column in ("observations", "rewards", "terminated", "truncated", "is_step"):
             np.testing.assert_array_equal(getattr(fast, column), getattr(stock, column), column)
-    # The true last observation is kept, the reset is no step, and the next stage carries on.
+    # The true last observation is kept, the reset is no step, and the next rollout carries on.
     assert ours[0].observations.ravel().tolist() == [0, 1, 2, 3, 0, 1]
     assert ours[0].rewards.tolist() == [2, 2, 2, 0, 2, 0]
     assert getattr(ours[0], ending)[2] and ours[0].truncated[4] and not ours[0].terminated[4]

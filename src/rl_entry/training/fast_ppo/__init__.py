@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rl_entry.config.plan import Plan
-from rl_entry.training.passthrough import APPLIED
+from rl_entry.rllib.passthrough import APPLIED
 
 ACTIVATIONS = ("tanh", "relu", "elu", "linear")
 

@@ -10,10 +10,10 @@ import numpy as np
 from rl_entry.envs.layout import Array
 from rl_entry.envs.task import SOLE_POLICY
 from rl_entry.policy.weights import Arrays
+from rl_entry.rllib.learner import Losses, PPOLearner
 from rl_entry.training.fast_ppo.network import Network
 from rl_entry.training.fast_ppo.rollouts import Rollout
 from rl_entry.training.fast_ppo.update import Update
-from rl_entry.training.learners import Losses, PPOLearner
 from rl_entry.training.runners import agent_chunks, module_id
 
 

@@ -23,7 +23,7 @@ class Rollout:
     terminated: Array
     truncated: Array
     is_step: Array  # False for the bootstrap rows
-    # Where agents take turns, a row's action may stem from the stage before. With no columns, all
+    # Where agents take turns, a row's action may stem from the rollout before. With no columns, all
     # stem from the present weights.
     distribution_inputs: Array
 

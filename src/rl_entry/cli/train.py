@@ -1,0 +1,85 @@
+"""`rl-entry train` and `rl-entry plan`."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from rl_entry.launcher import Launcher
+    from rl_entry.platform.folders import Root
+    from rl_entry.platform.inputs import Inputs
+
+# Unknown options are hyperparameters, as SageMaker's script mode passes them.
+_SETTINGS = {"ignore_unknown_options": True}
+_PATH = click.Path(path_type=Path, readable=False)
+
+_INPUT_OPTIONS = (
+    click.option(
+        "--root", type=_PATH, metavar="DIR", help="The job's folder, laid out as /opt/ml."
+    ),
+    click.option(
+        "--hyperparameters", type=_PATH, metavar="FILE", help="JSON, in place of the root's file."
+    ),
+    click.option("--program", type=_PATH, metavar="FILE", help="Your own launcher."),
+    click.option("--fresh", is_flag=True, help="Move earlier work aside and start over."),
+    click.option("--smoke-test", is_flag=True, help="Shrink the job to under a minute."),
+    click.option("--server-address", metavar="ADDRESS", help="Run on an existing Ray cluster."),
+    click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[KEY=VALUE]..."),
+    click.pass_obj,
+)
+
+
+def _with_inputs(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_INPUT_OPTIONS):
+        command = option(command)
+    return command
+
+
+def _read(
+    root: "Root", words: tuple[str, ...], smoke_test: bool, server_address: str | None, **rest: Any
+) -> "Inputs":
+    from rl_entry.platform.inputs import Inputs
+
+    flags = ["smoke_test=true"] if smoke_test else []
+    flags += [f"rl.resources.server_address={server_address}"] if server_address else []
+    return Inputs.read(root, words=[*flags, *words], **rest)
+
+
+@click.command(context_settings=_SETTINGS)
+@_with_inputs
+def train(launcher: "Launcher | None", root: Path | None, **options: Any) -> None:
+    """Run a job, or continue the one in its root. Arguments win over the file."""
+    from rl_entry.platform.folders import find_root
+    from rl_entry.platform.imports import heavy_imports
+    from rl_entry.platform.supervisor import supervise
+
+    job_root = find_root(root)
+
+    def job() -> None:
+        with heavy_imports():
+            from rl_entry.jobs import pipeline
+
+        pipeline.train(_read(job_root, **options), launcher)
+
+    sys.exit(supervise(job_root, job))
+
+
+@click.command(context_settings=_SETTINGS)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@_with_inputs
+def plan(launcher: "Launcher | None", root: Path | None, as_json: bool, **options: Any) -> None:
+    """Check a job and show its settings. Starts no cluster and writes nothing."""
+    from rl_entry.jobs import pipeline
+    from rl_entry.platform.folders import find_root
+    from rl_entry.reporting.plan_view import plan_table
+
+    sys.dont_write_bytecode = True
+    # What the user's code prints must not end up inside the JSON.
+    with contextlib.redirect_stdout(sys.stderr):
+        resolved = pipeline.plan_only(_read(find_root(root), **options), launcher)
+    click.echo(json.dumps(resolved.to_json(), indent=2) if as_json else plan_table(resolved))

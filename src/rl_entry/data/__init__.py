@@ -1,0 +1,1 @@
+"""Experience as columns: sampling it, and keeping it for replay."""

@@ -1,0 +1,1 @@
+"""Playing episodes with exported policies. Imports no Ray or torch."""

@@ -1,0 +1,98 @@
+"""The class that Coach launchers extend."""
+
+import argparse
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from rl_entry.config.names import ALIASES, PRESET_KEYS, Vocabulary, as_hyperparameter
+from rl_entry.config.request import Override, Rank
+from rl_entry.config.resolve import resolve_what_is_valid
+from rl_entry.core.errors import BadInput, Problems, shortened
+from rl_entry.launcher import Launcher
+from rl_entry.legacy.rules import decoded
+
+if TYPE_CHECKING:
+    from rl_entry.platform.inputs import Inputs
+
+
+class _Values(dict[str, Any]):
+    """Reading a path that the job did not give yields the value that it will train with."""
+
+    def __init__(self, look_up: Callable[[str], Any]) -> None:
+        super().__init__()
+        self._look_up = look_up
+
+    def __missing__(self, name: str) -> Any:
+        return self._look_up(name)
+
+
+class _Hyperparameters:
+    def __init__(self, look_up: Callable[[str], Any]) -> None:
+        self.hp_dict: dict[str, Any] = _Values(look_up)
+
+    def store(self, name: str, value: Any) -> None:
+        self.hp_dict[name] = value
+
+
+class SageMakerCoachPresetLauncher(Launcher):
+    """A Coach launcher runs with only its import changed to this class."""
+
+    hyperparameters: _Hyperparameters
+    _prints_old_metrics = True
+
+    def get_config_args(self, parser: argparse.ArgumentParser) -> argparse.Namespace:
+        """Maps the hyperparameters into `self.hyperparameters.hp_dict`, by full Coach path."""
+        inputs, self._is_mapped = self._inputs, True
+        own_options = {action.dest for action in parser._actions}
+        own = [given for given in inputs.overrides if given.key in own_options]
+        rest = replace(
+            inputs,
+            from_file={k: v for k, v in inputs.from_file.items() if k not in own_options},
+            arguments=[pair for pair in inputs.arguments if pair[0] not in own_options],
+        )
+        super()._map_all(rest, self._problems)
+        self._as_mapped = {
+            applied.name: _readable(applied.value)
+            for applied in self._applied
+            if applied.name not in PRESET_KEYS
+        }
+        self.hyperparameters.hp_dict.update(self._as_mapped)
+        return parser.parse_args([f"--{given.key}={_readable(given.value)}" for given in own])
+
+    def _map_all(self, inputs: "Inputs", problems: Problems) -> None:
+        self._inputs, self._problems, self._is_mapped = inputs, problems, False
+        self.hyperparameters = _Hyperparameters(self._effective_value)
+        self.get_config_args(_Parser(add_help=False))
+        if not self._is_mapped:
+            raise BadInput(
+                "the launcher's get_config_args must call super().get_config_args(parser)"
+            )
+        values = self.hyperparameters.hp_dict
+        for name in self._as_mapped.keys() - values.keys():
+            self._applied = tuple(applied for applied in self._applied if applied.name != name)
+            self._notices += (f"The launcher removes {name}.",)
+        for name, value in values.items():
+            if name not in self._as_mapped or value is not self._as_mapped[name]:
+                self._applied += (Override(as_hyperparameter(name), value, name, Rank.LAUNCHER),)
+                self._notices += (f"The launcher sets {name} to {shortened(value)}.",)
+
+    def _effective_value(self, name: str) -> Any:
+        plan, _ = resolve_what_is_valid(self._request_so_far(self._inputs, Problems()))
+        vocabulary = Vocabulary(plan.request, ALIASES, plan.settings.algorithm.name)
+        with contextlib.suppress(BadInput):
+            for path in vocabulary.interpret(Override(name, 0, name)).settings:
+                return plan.values[path]
+        raise KeyError(name)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> Any:
+        raise BadInput(f"the launcher's own arguments: {message}")
+
+
+def _readable(value: Any) -> Any:
+    with contextlib.suppress(BadInput):
+        return decoded(value)
+    return value

@@ -1,0 +1,1 @@
+"""Policies as torch modules, and their export."""

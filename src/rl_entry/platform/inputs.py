@@ -1,0 +1,84 @@
+"""What a job was given: its hyperparameter file, its arguments and its code."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from rl_entry.config.decoding import MAX_KEYS, decode, read_json_object, unquote
+from rl_entry.config.request import Override, Rank
+from rl_entry.core.errors import BadInput, Problems, shortened
+from rl_entry.platform.folders import Root
+
+
+@dataclass(frozen=True)
+class Inputs:
+    root: Root
+    from_file: Mapping[str, Any] = field(default_factory=dict)
+    arguments: Sequence[tuple[str, str]] = ()
+    program: Path | None = None
+    fresh: bool = False
+    problems: Sequence[str] = ()  # reported together with those of the settings
+    submitted_code: Path | None = None  # where script mode found or unpacked it
+
+    @classmethod
+    def read(
+        cls,
+        root: Root,
+        hyperparameters: Path | None = None,
+        words: Sequence[str] = (),
+        program: Path | None = None,
+        fresh: bool = False,
+    ) -> Self:
+        problems, from_file = Problems(), {}
+        file = hyperparameters or root.config / "hyperparameters.json"
+        if hyperparameters or file.exists():
+            with problems.gathered():
+                from_file = read_json_object(file)
+        if len(words) > 2 * MAX_KEYS:
+            raise BadInput(f"there are more arguments than the limit of {MAX_KEYS:,}")
+        arguments = list(_pairs(words, from_file, problems))
+        return cls(root, from_file, arguments, program and program.absolute(), fresh, problems)
+
+    @property
+    def overrides(self) -> list[Override]:
+        return [
+            *(Override(key, value, key) for key, value in self.from_file.items()),
+            *(Override(key, value, key, Rank.ARGUMENT) for key, value in self.arguments),
+        ]
+
+    def text(self, key: str) -> str | None:
+        """One hyperparameter, for what has to be known before the settings are resolved."""
+        value = {**self.from_file, **dict(self.arguments)}.get(key)
+        return None if value is None else unquote(str(value))
+
+    @property
+    def code_folders(self) -> list[Path]:
+        named = [self.program and self.program.parent, self.submitted_code]
+        folders = [*named, self.root.code, self.root.channel("code"), Path.cwd()]
+        return [folder for folder in dict.fromkeys(folders) if folder and folder.is_dir()]
+
+
+def _pairs(
+    words: Sequence[str], from_file: Mapping[str, Any], problems: Problems
+) -> Iterator[tuple[str, str]]:
+    """Reads `key=value`, and the `--key value` that SageMaker's script mode writes."""
+    remaining = iter(words)
+    for word in remaining:
+        key, equals, text = word.removeprefix("--").partition("=")
+        value = text if equals else next(remaining, None) if word.startswith("--") else None
+        if value is None or not key:
+            problems.append(f"the argument {shortened(word)} must have the form KEY=VALUE")
+        elif not (word.startswith("--") and key in from_file and _is_echo(value, from_file[key])):
+            yield key, value
+
+
+def _is_echo(argument: str, in_file: Any) -> bool:
+    """Script mode repeats the file as arguments, and garbles None and mappings on the way."""
+    try:
+        value = decode(in_file) if isinstance(in_file, str) else in_file
+        if isinstance(value, dict) and all(f"{key}=" in argument for key in value):
+            return True
+        return bool(decode(argument) == value) or (value is None and not argument)
+    except BadInput:
+        return bool(argument == in_file)

@@ -1,0 +1,81 @@
+"""Run a user's launcher in this process, and take over where it calls `train_main()`.
+
+In this process, so that signals reach the job and the launcher's real error reaches the user.
+"""
+
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rl_entry.core.errors import BadInput, JobFailure, one_line
+from rl_entry.envs.faults import what_raised
+
+if TYPE_CHECKING:
+    from rl_entry.launcher import Launcher
+
+_OLD_MODULES = ("sagemaker_rl", "rl_coach")
+
+# What `train_main()` does instead of starting a job of its own, while a program runs.
+handover: "Callable[[Launcher], None] | None" = None
+
+
+class _Finished(BaseException):
+    """Unwinds the program past its own `except Exception`."""
+
+    def __init__(self, error: BaseException | None) -> None:
+        self.error = error
+
+
+def run_program(
+    program: Path,
+    use: "Callable[[Launcher], None]",
+    *,
+    arguments: Sequence[str] = (),
+    to_its_end: bool = False,
+) -> bool:
+    """Whether it called `train_main()`. What follows that call runs only `to_its_end`."""
+    global handover
+    if not program.is_file():
+        raise BadInput(f"the program {program} does not exist")
+    was_called = False
+
+    def take_over(launcher: "Launcher") -> None:
+        nonlocal was_called
+        was_called = True
+        try:
+            use(launcher)
+        except BaseException as error:
+            raise _Finished(error) from None
+        if not to_its_end:
+            raise _Finished(None)
+
+    own_arguments, sys.argv, handover = sys.argv, [str(program), *arguments], take_over
+    sys.path.insert(0, str(program.parent))
+    try:
+        runpy.run_path(str(program), run_name="__main__")
+    except _Finished as finished:
+        if finished.error is not None:
+            raise finished.error from None
+    except SystemExit as ended:
+        if ended.code not in (None, 0):
+            raise JobFailure(one_line(f"{program.name} exited with {ended.code}")) from None
+    except Exception as error:
+        raise _failure(program, error) from None
+    finally:
+        sys.argv, handover = own_arguments, None
+    return was_called
+
+
+def _failure(program: Path, error: Exception) -> JobFailure:
+    cause = f"{program.name} raised {what_raised(error)}"
+    if isinstance(error, ModuleNotFoundError) and error.name in _OLD_MODULES:
+        return BadInput(
+            f"{cause}. Use `from rl_entry.legacy import SageMakerCoachPresetLauncher`; "
+            "see docs/migration.md"
+        )
+    if isinstance(error, SyntaxError | ImportError):
+        return BadInput(cause)
+    return JobFailure(f"{cause}\n\n{''.join(traceback.format_exception(error))}")

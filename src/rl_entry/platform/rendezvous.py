@@ -1,0 +1,162 @@
+"""How a job's hosts find each other, and learn at once that one of them has ended.
+
+Ray cannot do this: its workers take a head that finished for one that died, a minute late. So each
+worker keeps a connection to the head, and both sides send their state as a line of JSON twice a
+second.
+"""
+
+import contextlib
+import hmac
+import json
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+from rl_entry.core.errors import JobFailure, one_line
+from rl_entry.platform import stopping
+from rl_entry.platform.hosts import TOKEN_VARIABLE, Hosts
+from rl_entry.platform.machine import Machine, this_machine
+
+PORT = 7749
+BEAT_SECONDS = 0.5
+SILENCE_SECONDS = 60.0
+FAREWELL_SECONDS = 10.0  # how long a host that ends waits for the others to hear of it
+_LINE_BYTES = 65_536
+
+State = dict[str, Any]
+
+
+class Rendezvous:
+    """This host's side. With one host it does nothing."""
+
+    def __init__(self, hosts: Hosts) -> None:
+        self.hosts = hosts
+        self.address: str | None = None  # this host's, as the others reach it
+        self._peers = hosts.workers if hosts.is_head else (hosts.head,)
+        self._state: State = {}
+        self._heard: dict[str, State] = {}
+        self._gone: set[str] = set()
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Whichever way the block ends, the other hosts end the same way."""
+        if self.hosts.is_head and self._peers:
+            _in_background(self._accept, socket.create_server(("", PORT)))
+        elif self._peers:
+            _in_background(self._call_head)
+        ending: State = {"status": 0}
+        try:
+            yield
+        except BaseException as error:
+            ending = _ending(error)
+            raise
+        finally:
+            self.announce(ending=ending)
+            deadline = time.monotonic() + FAREWELL_SECONDS
+            while self._gone != set(self._peers) and time.monotonic() < deadline:
+                time.sleep(0.05)
+
+    def announce(self, **news: Any) -> None:
+        self._state = self._state | news
+
+    def announce_ready(self) -> None:
+        self.announce(machine=asdict(this_machine()))
+
+    def machines(self, seconds: float) -> dict[str, Machine]:
+        """Waits until every worker has its code installed and its environment checked."""
+        self._wait_for_everyone("machine", seconds)
+        return {host: Machine(**self._heard[host]["machine"]) for host in self._peers}
+
+    def invitation(self, seconds: float) -> State | None:
+        """The cluster that the head wants this worker in. None if it finished without one."""
+        self._wait_for_everyone("host", seconds)
+        while not (self.head_is_done or "cluster" in self._heard[self.hosts.head]):
+            time.sleep(0.1)  # a head that ends or falls silent interrupts this
+        return None if self.head_is_done else self._heard[self.hosts.head]["cluster"]
+
+    @property
+    def head_is_done(self) -> bool:
+        return self._heard.get(self.hosts.head, {}).get("ending") == {"status": 0}
+
+    def _wait_for_everyone(self, news: str, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while absent := [host for host in self._peers if news not in self._heard.get(host, {})]:
+            if time.monotonic() > deadline:
+                raise JobFailure(
+                    f"host {', '.join(absent)} did not come within {seconds:g} s "
+                    f"(rl.resources.host_wait_seconds). Hosts must reach each other on all TCP "
+                    f"ports and share one {TOKEN_VARIABLE}"
+                )
+            time.sleep(0.1)
+
+    def _accept(self, server: socket.socket) -> None:
+        while True:
+            _in_background(self._converse, server.accept()[0])
+
+    def _call_head(self) -> None:
+        while not self._heard:
+            # Its name may not resolve yet, and it may not have started.
+            with contextlib.suppress(OSError):
+                self._converse(socket.create_connection((self.hosts.head, PORT), timeout=5))
+            time.sleep(BEAT_SECONDS)
+
+    def _converse(self, connection: socket.socket) -> None:
+        peer, me = None, self.hosts.current
+        connection.settimeout(SILENCE_SECONDS)
+        with (
+            contextlib.suppress(OSError, ValueError),
+            connection,
+            connection.makefile("rb") as lines,
+        ):
+            while True:
+                sent = self._state | {"host": me, "proof": self._proof(me)}
+                connection.sendall(json.dumps(sent).encode() + b"\n")
+                heard = json.loads(lines.readline(_LINE_BYTES))
+                if not self._is_from_peer(heard):
+                    break
+                self.address = connection.getsockname()[0]
+                peer = heard["host"]
+                self._heard[peer] = heard
+                if "ending" in sent or "ending" in heard:
+                    break
+                time.sleep(BEAT_SECONDS)
+        if peer is not None:
+            self._gone.add(peer)
+            self._follow(peer, self._heard[peer].get("ending"))
+
+    def _proof(self, host: str) -> str:
+        return hmac.new(self.hosts.token.encode(), host.encode(), "sha256").hexdigest()
+
+    def _is_from_peer(self, heard: Any) -> bool:
+        if not isinstance(heard, dict) or heard.get("host") not in self._peers:
+            return False
+        return hmac.compare_digest(
+            str(heard.get("proof")).encode(), self._proof(heard["host"]).encode()
+        )
+
+    def _follow(self, peer: str, ending: State | None) -> None:
+        if "ending" in self._state or ending == {"status": 0}:
+            return
+        if ending is None:
+            stopping.request(JobFailure(f"host {peer} died or lost its network"))
+        elif "cause" in ending:
+            failure = JobFailure(f"host {peer} failed: {ending['cause']}")
+            failure.exit_status = ending["status"]
+            stopping.request(failure)
+        else:
+            stopping.request()
+
+
+def _ending(error: BaseException) -> State:
+    cause = stopping.failure() if isinstance(error, KeyboardInterrupt) else error
+    if cause is None:
+        return {"status": 143}
+    status = cause.exit_status if isinstance(cause, JobFailure) else 1
+    return {"status": status, "cause": one_line(str(cause)[:1000])}
+
+
+def _in_background(function: Callable[..., None], *arguments: Any) -> None:
+    threading.Thread(target=function, args=arguments, daemon=True).start()

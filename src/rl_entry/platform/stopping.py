@@ -1,0 +1,76 @@
+"""SIGTERM and Ctrl-C: noted at any moment, and acted on only where nothing can be torn.
+
+Inside `interruptible()` a request raises KeyboardInterrupt. Ray lets that through at once, where
+it would hold up an exception of ours.
+"""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from types import FrameType
+
+from rl_entry.core.errors import JobFailure
+
+SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+_signal: signal.Signals | None = None
+_failure: JobFailure | None = None
+_is_interruptible = False
+
+
+def listen() -> None:
+    for number in SIGNALS:
+        signal.signal(number, _handle)
+
+
+def requested() -> signal.Signals | None:
+    return _signal
+
+
+def failure() -> JobFailure | None:
+    """Why the job stops, if another thread found that it cannot go on."""
+    return _failure
+
+
+def request(cause: JobFailure | None = None) -> None:
+    """Stop the job from another thread."""
+    global _failure
+    if _signal is None:
+        _failure = _failure or cause
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def interruptible() -> AbstractContextManager[None]:
+    return _section(is_interruptible=True)
+
+
+def deferred() -> AbstractContextManager[None]:
+    return _section(is_interruptible=False)
+
+
+@contextmanager
+def _section(*, is_interruptible: bool) -> Iterator[None]:
+    global _is_interruptible
+    outer, _is_interruptible = _is_interruptible, is_interruptible
+    try:
+        _act()
+        yield
+    except Exception:
+        # A signal to the whole process group also ends Ray, and what follows is no failure.
+        _act()
+        raise
+    finally:
+        _is_interruptible = outer
+    _act()
+
+
+def _handle(number: int, _frame: FrameType | None) -> None:
+    global _signal
+    _signal = _signal or signal.Signals(number)
+    _act()
+
+
+def _act() -> None:
+    if _signal and _is_interruptible:
+        raise KeyboardInterrupt

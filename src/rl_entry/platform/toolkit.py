@@ -1,0 +1,147 @@
+"""Every use of `sagemaker-training`. It fixes its paths on import, so that waits for the root."""
+
+import contextlib
+import importlib
+import importlib.util
+import json
+import multiprocessing
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from rl_entry.config.decoding import read_json_object
+from rl_entry.config.names import is_platform_key
+from rl_entry.core.errors import BadInput, JobFailure, one_line, shortened
+from rl_entry.platform import stopping
+from rl_entry.platform.folders import Root
+from rl_entry.platform.inputs import Inputs
+
+UPLOAD_SECONDS = 30.0  # for the last files; a stopped job has 120 s in all
+_LONGEST_VARIABLE = 128 * 1024  # with a longer one, Linux starts no process
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("sagemaker_training") is not None
+
+
+def _module(name: str, root: Root) -> Any:
+    if not is_installed():
+        raise BadInput('script mode needs the extra `container`: pip install ".[container]"')
+    os.environ["SAGEMAKER_BASE_DIR"] = str(root.path)  # or it makes a root in the home folder
+    with stopping.deferred():
+        return importlib.import_module(f"sagemaker_training.{name}")
+
+
+def _region(inputs: Inputs) -> str | None:
+    return os.environ.get("AWS_REGION") or inputs.text("sagemaker_region") or None
+
+
+def fetch(inputs: Inputs, location: str, folder: Path) -> None:
+    if region := _region(inputs):
+        os.environ["SAGEMAKER_REGION"] = region
+    files = _module("files", inputs.root)
+    is_prefix = location.startswith("s3://") and not location.endswith("gz")
+    if not (is_prefix and _fetch_prefix(location, folder, region)):
+        files.download_and_extract(location, str(folder))
+
+
+def _fetch_prefix(location: str, folder: Path, region: str | None) -> bool:
+    """Whether it held files. SDK v3's tuner names a folder in S3, which the toolkit cannot read."""
+    import boto3
+
+    name, _, prefix = f"{location.removeprefix('s3://').rstrip('/')}/".partition("/")
+    bucket = boto3.resource("s3", region, endpoint_url=os.environ.get("S3_ENDPOINT_URL")).Bucket(
+        name
+    )
+    keys = [o.key for o in bucket.objects.filter(Prefix=prefix) if not o.key.endswith("/")]
+    for key in keys:
+        file = (folder / key.removeprefix(prefix)).resolve()
+        if not file.is_relative_to(folder.resolve()):
+            raise ValueError(f"{shortened(key)} lies outside it")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        bucket.download_file(key, str(file))
+    return bool(keys)
+
+
+class _Given(dict[str, Any]):
+    """The toolkit takes an empty mapping for none, and then reads a file that may be absent."""
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def export_variables(inputs: Inputs) -> list[str]:
+    """Sets the SM_* variables, and returns the hyperparameters as `--name value` arguments."""
+    root = inputs.root
+    resources = _config(root, "resourceconfig.json")
+    host = resources.get("current_host", "algo-1")
+    channels: dict[str, Any] = {folder.name: {} for folder in root.path.glob("input/data/*/")}
+    hyperparameters = {
+        given.key: inputs.text(given.key) if is_platform_key(given.key) else _loaded(given.value)
+        for given in inputs.overrides
+        if given.value is not None or not is_platform_key(given.key)
+    }
+    environment = _module("environment", root).Environment(
+        resource_config=resources
+        | {"current_host": host, "hosts": resources.get("hosts") or [host]},
+        input_data_config=_Given(channels | _config(root, "inputdataconfig.json")),
+        hyperparameters=_Given(hyperparameters),
+    )
+    for name, value in environment.to_env_vars().items():
+        setting = f"{name}={value}".encode(errors="replace")
+        if "=" in name or b"\0" in setting or len(setting) >= _LONGEST_VARIABLE:
+            print(one_line(f"notice: {shortened(name)} is not set: no variable can hold it."))
+        else:
+            os.environ[name] = value
+    return list(environment.to_cmd_args())
+
+
+def _config(root: Root, name: str) -> dict[str, Any]:
+    return read_json_object(root.config / name) if (root.config / name).exists() else {}
+
+
+def _loaded(value: Any) -> Any:
+    """As the toolkit reads the file, which is what programs written for it expect."""
+    try:
+        return json.loads(value)
+    except (TypeError, ValueError, RecursionError):
+        return value
+
+
+def private_index(inputs: Inputs) -> str | None:
+    """The CodeArtifact repository that the job names, with its token."""
+    if not os.environ.get("CA_REPOSITORY_ARN"):
+        return None
+    modules = _module("modules", inputs.root)
+    try:
+        return str(modules._get_codeartifact_index())
+    except Exception as error:  # it raises nothing narrower
+        raise JobFailure(one_line(f"CA_REPOSITORY_ARN: {error.__context__ or error}")) from None
+
+
+@contextlib.contextmanager
+def uploading_intermediate(inputs: Inputs, location: str) -> Iterator[None]:
+    """Copies each file that is closed under output/intermediate to S3, while the block runs."""
+    uploading = _module("intermediate_output", inputs.root)
+    # The uploader makes its last pass once this file exists, however the job ended.
+    end_mark = Path(uploading.success_file_path)
+    end_mark.unlink(missing_ok=True)
+    endpoint = os.environ.get("S3_ENDPOINT_URL")
+    # It hands open files to its process, so it must fork whatever Python's default is.
+    with patch.object(uploading, "multiprocessing", multiprocessing.get_context("fork")):
+        uploader = uploading.start_sync(location, _region(inputs), endpoint)
+    if uploader is None:
+        if location.startswith("s3://"):
+            print("notice: output/intermediate was there before the job, so it is not uploaded.")
+        yield
+        return
+    try:
+        yield
+    finally:
+        end_mark.touch()
+        uploader.join(UPLOAD_SECONDS)
+        end_mark.unlink()
+        if uploader.exitcode != 0:
+            print("notice: the upload of output/intermediate did not finish, so S3 may lack files.")

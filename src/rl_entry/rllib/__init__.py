@@ -1,0 +1,1 @@
+"""The only package that starts Ray, and the glue to RLlib's learners and runners."""

@@ -1,0 +1,226 @@
+"""The Ray cluster of a job: none, its own on one host or several, or one that exists already."""
+
+import contextlib
+import itertools
+import logging
+import os
+import secrets
+import site
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+from unittest.mock import patch
+
+from rl_entry.config.plan import Plan
+from rl_entry.core.errors import BadInput, JobFailure, one_line
+from rl_entry.platform import stopping
+from rl_entry.platform.folders import scratch_folder
+from rl_entry.platform.hosts import NO_TOKEN_NOTICE, TOKEN_VARIABLE
+from rl_entry.platform.machine import Machine, this_machine
+from rl_entry.platform.rendezvous import Rendezvous
+from rl_entry.rllib.shipping import code_to_ship
+
+JOIN_SECONDS = 120.0
+CLIENT_SCHEME = "ray://"
+CLIENT_ATTEMPTS = 4
+_STORE_SHARE = 0.15  # of memory. Ray's own 30% is of the host's, and only batches pass through it
+_LARGEST_STORE = 8 * 2**30
+
+_HOME_VARIABLE = "RL_ENTRY_HOME"
+_VARIABLES = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # or Tune ignores our progress table
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # so that the user's relative paths hold
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a result without it costs only that trial
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE": "1",  # Docker's /dev/shm has 64 MB
+}
+
+
+class Cluster:
+    """It never shuts down what it starts: the supervisor ends it all at once, seconds sooner."""
+
+    def __init__(self, rendezvous: Rendezvous, plan: Plan) -> None:
+        self._rendezvous, self._hosts = rendezvous, rendezvous.hosts
+        self._resources = plan.settings.resources
+        self._code_folders = plan.request.code_folders
+        self._log_level = plan.settings.rllib.get("log_level")
+        self._workers: Mapping[str, Machine] = {}
+
+    @property
+    def notices(self) -> list[str]:
+        if self._hosts.workers and self._resources.server_address:
+            return ["The job runs on rl.resources.server_address, so its other hosts stay idle."]
+        return [NO_TOKEN_NOTICE] if self._hosts.workers and not self._hosts.has_secret else []
+
+    def others(self) -> list[Machine]:
+        """The machines besides this one: the job's other hosts, or an existing cluster's nodes."""
+        if self._resources.server_address:
+            return self._connect(self._resources.server_address)
+        self._workers = self._rendezvous.machines(self._resources.host_wait_seconds)
+        return list(self._workers.values())
+
+    def start(self, processes: int, cpus_each: int = 1) -> None:
+        """Makes room for that many runners or trials, spread evenly over the hosts."""
+        if processes == 0 or self._resources.server_address:
+            return
+        with stopping.deferred():
+            os.environ.update(_VARIABLES)
+            import ray
+
+            from rl_entry.rllib import compat
+
+            machine = this_machine()
+            room = _spread(processes, cpus_each, {**self._workers, self._hosts.head: machine})
+            if not self._workers:
+                compat.stay_on_loopback()
+            token = self._hosts.token if self._workers else secrets.token_hex(32)
+            os.environ.update(RAY_AUTH_MODE="token", **{TOKEN_VARIABLE: token})
+            with self._ray_environment(), compat.keeping_signal_handlers():
+                context = ray.init(
+                    address="local",
+                    num_cpus=room[self._hosts.head],
+                    num_gpus=machine.gpus,
+                    object_store_memory=_store_bytes(machine),
+                    include_dashboard=False,
+                    **self._common_arguments(),
+                    **compat.listening_on(self._rendezvous.address),
+                )
+        address = context.address_info["gcs_address"]  # type: ignore[attr-defined]
+        self._rendezvous.announce(cluster={"address": address, "cpus": room})
+        deadline = time.monotonic() + JOIN_SECONDS
+        while ray.cluster_resources().get("CPU", 0) < sum(room.values()):
+            if time.monotonic() > deadline:
+                raise JobFailure(
+                    f"not every host joined the cluster at {address} within {JOIN_SECONDS:g} s. "
+                    "Hosts must reach each other on all TCP ports"
+                )
+            time.sleep(0.1)
+
+    def lend_this_host(self) -> None:
+        """All that a worker does. Returns when the head has finished."""
+        rendezvous, hosts = self._rendezvous, self._hosts
+        print(f"{hosts.current} works for {hosts.head}, which writes the job's log and outputs.")
+        rendezvous.announce_ready()
+        invitation = rendezvous.invitation(self._resources.host_wait_seconds)
+        if invitation is None:
+            return
+        machine, log = this_machine(), scratch_folder() / "ray-start.log"
+        command = [
+            *(sys.executable, "-m", "ray.scripts.scripts", "start", "--block"),
+            f"--address={invitation['address']}",
+            f"--node-ip-address={rendezvous.address}",
+            f"--num-cpus={invitation['cpus'][hosts.current]}",
+            f"--num-gpus={machine.gpus}",
+            f"--object-store-memory={_store_bytes(machine)}",
+            f"--temp-dir={scratch_folder() / 'ray'}",
+        ]
+        os.environ.update(_VARIABLES)
+        os.environ.update(RAY_AUTH_MODE="token", **{TOKEN_VARIABLE: hosts.token})
+        with self._ray_environment(), log.open("wb") as output:
+            node = subprocess.Popen(command, stdout=output, stderr=output)
+        while not rendezvous.head_is_done:
+            if node.poll() is not None:
+                said = " ".join(log.read_text("utf-8", "replace").split())[-500:]
+                raise JobFailure(one_line(f"Ray ended on {hosts.current}: {said}"))
+            time.sleep(0.1)
+
+    @contextlib.contextmanager
+    def _ray_environment(self) -> Iterator[None]:
+        """What Ray's own processes start with.
+
+        Ray asks the clouds' metadata addresses at every start, unless its home holds this file.
+        So it gets a home of its own, and its Python workers get the user's back.
+        """
+        home = scratch_folder()
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        paths = [*map(str, self._code_folders), *filter(None, [os.environ.get("PYTHONPATH")])]
+        with patch.dict(
+            os.environ,
+            {_HOME_VARIABLE: os.environ.get("HOME", "")},
+            HOME=str(home),
+            RAY_TMPDIR=str(home),
+            PYTHONUSERBASE=site.getuserbase(),
+            PYTHONPATH=os.pathsep.join(paths),
+        ):
+            yield
+
+    def _common_arguments(self) -> dict[str, Any]:
+        return {"logging_level": self._log_level or logging.CRITICAL}
+
+    def _connect(self, address: str) -> list[Machine]:
+        _check_reachable(address)
+        with stopping.deferred():
+            import ray
+
+            from rl_entry.rllib import compat
+
+        os.environ.update(_VARIABLES)
+        shipped = {"working_dir": str(code_to_ship(self._code_folders)), "env_vars": _VARIABLES}
+        try:
+            with compat.keeping_signal_handlers():
+                _retry_client(
+                    lambda: ray.init(
+                        address=address, runtime_env=shipped, **self._common_arguments()
+                    )
+                )
+        except Exception as error:  # Ray raises many kinds, and none of them is our bug
+            raise JobFailure(
+                one_line(f"cannot use the Ray cluster at {address}: {error}")
+            ) from None
+        deadline = time.monotonic() + self._resources.host_wait_seconds
+        while (free := ray.available_resources()).get("CPU", 0) < 1:
+            if time.monotonic() > deadline or ray.cluster_resources().get("CPU", 0) < 1:
+                raise JobFailure(f"the Ray cluster at {address} has no free CPU")
+            time.sleep(1)
+        return [Machine(int(free["CPU"]), int(free.get("memory", 0)), int(free.get("GPU", 0)))]
+
+
+def restore_home() -> None:
+    """For a Ray worker, before it runs the user's code."""
+    if home := os.environ.pop(_HOME_VARIABLE, None):
+        os.environ["HOME"] = home
+
+
+def _check_reachable(address: str) -> None:
+    """Ray would try for many minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.removeprefix(CLIENT_SCHEME).rpartition(":")
+    if not (host and port.isdigit() and int(port) < 2**16):
+        raise BadInput(
+            f"rl.resources.server_address={address}: must be HOST:PORT or ray://HOST:PORT"
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=20).close()
+    except OSError as error:
+        raise JobFailure(one_line(f"no Ray cluster answers at {address}: {error}")) from None
+
+
+def _retry_client(connect: Callable[[], object]) -> None:
+    """Ray Client forks a server for each client, which now and then dies in a race in gRPC."""
+    for attempt in range(1, CLIENT_ATTEMPTS + 1):
+        try:
+            connect()
+            return
+        except ConnectionAbortedError:
+            if attempt == CLIENT_ATTEMPTS:
+                raise
+            print("notice: Ray Client's server did not start. Trying again.", flush=True)
+
+
+def _spread(processes: int, cpus_each: int, machines: Mapping[str, Machine]) -> dict[str, int]:
+    """CPUs to offer, by host. Ray fills one node before the next, so each offers just its share."""
+    turns = itertools.zip_longest(*([host] * (m.cpus // cpus_each) for host, m in machines.items()))
+    taken = Counter([host for turn in turns for host in turn if host][:processes])
+    return {host: taken[host] * cpus_each for host in machines}
+
+
+def _store_bytes(machine: Machine) -> int:
+    return min(max(int(machine.memory * _STORE_SHARE), 100 * 2**20), _LARGEST_STORE)

@@ -1,0 +1,1 @@
+"""Answering observations with actions. Imports no Ray or torch."""

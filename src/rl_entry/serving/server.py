@@ -1,0 +1,125 @@
+"""SageMaker's hosting contract, for real-time endpoints and batch transform jobs."""
+
+import asyncio
+import os
+import signal
+from email.message import Message
+from functools import lru_cache, partial
+
+import numpy as np
+from aiohttp import web
+
+from rl_entry.core.errors import BadInput, one_line, shortened
+from rl_entry.policy.loading import Model
+from rl_entry.serving.bodies import CSV, JSON, JSON_LINES, answer
+
+MIB = 2**20
+PAYLOAD_MIB = 6  # what SageMaker lets through to an endpoint
+MOST_PAYLOAD_MIB = 100  # and at most to a batch job
+INLINE_BYTES = 64 * 1024  # a larger body is answered on a thread, so that /ping need not wait
+SHUTDOWN_SECONDS = 20.0  # SageMaker kills the container 30 s after SIGTERM
+
+_FORMATS = {
+    **{name: name for name in (JSON, JSON_LINES, CSV)},
+    **dict.fromkeys(("application/jsonl", "application/x-ndjson"), JSON_LINES),
+}
+_LISTING = f"{JSON}, {JSON_LINES} or {CSV}"
+
+
+class _Endpoint:
+    def __init__(self, model: Model, payload_mib: int) -> None:
+        self._model, self._payload_mib = model, payload_mib
+        self._one_large_body = asyncio.Lock()  # parsed, it takes many times its size
+
+    async def ping(self, _request: web.Request) -> web.Response:
+        return web.Response()
+
+    async def execution_parameters(self, _request: web.Request) -> web.Response:
+        return web.json_response(
+            {
+                "MaxConcurrentTransforms": 1,
+                "BatchStrategy": "MULTI_RECORD",
+                "MaxPayloadInMB": self._payload_mib,
+            }
+        )
+
+    async def invocations(self, request: web.Request) -> web.Response:
+        content_type, accept = (request.headers.get(h, "") for h in ("Content-Type", "Accept"))
+        given, policy = _read_content_type(content_type)
+        if given is None:
+            shown = shortened(content_type or "(none)")
+            return _refusal(415, f"unknown content type {shown}; send {_LISTING}")
+        if (wanted := _read_accept(accept, given)) is None:
+            return _refusal(406, f"cannot answer in {shortened(accept)}; accept {_LISTING}")
+        if (request.content_length or 0) > self._payload_mib * MIB:
+            return self._too_large()
+        try:
+            body = await request.read()
+        except web.HTTPRequestEntityTooLarge:
+            return self._too_large()
+        except (web.RequestPayloadError, ConnectionError) as error:
+            return _refusal(400, f"the body cannot be read: {shortened(error)}")
+        work = partial(answer, self._model, body, given, wanted, policy)
+        try:
+            if len(body) <= INLINE_BYTES:
+                return web.Response(body=work(), content_type=wanted)
+            async with self._one_large_body:
+                return web.Response(body=await asyncio.to_thread(work), content_type=wanted)
+        except ValueError as error:
+            return _refusal(400, str(error))
+
+    def _too_large(self) -> web.Response:
+        limit = f"{self._payload_mib} MiB ({self._payload_mib * MIB:,} bytes)"
+        return _refusal(413, f"the body is larger than the limit of {limit}")
+
+
+def serve(model: Model, host: str, port: int, payload_mib: int) -> None:
+    """Returns after SIGTERM or Ctrl-C, once the requests in hand are answered."""
+    np.seterr(over="ignore")  # a number beyond float32 is refused, and needs no warning too
+    asyncio.run(_serve(model, host, port, payload_mib))
+
+
+async def _serve(model: Model, host: str, port: int, payload_mib: int) -> None:
+    endpoint, stop = _Endpoint(model, payload_mib), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    application = web.Application(client_max_size=payload_mib * MIB)
+    application.router.add_get("/ping", endpoint.ping)
+    application.router.add_get("/execution-parameters", endpoint.execution_parameters)
+    application.router.add_post("/invocations", endpoint.invocations)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise BadInput(f"cannot listen on {host}:{port}: {cause}") from None
+        what = f"{', '.join(model.actors)} for {model.manifest.environment.id}"
+        print(one_line(f"Serving {what} at http://{host}:{runner.addresses[0][1]}"), flush=True)
+        await stop.wait()
+    finally:
+        await runner.cleanup()
+
+
+@lru_cache(maxsize=64)
+def _read_content_type(header: str) -> tuple[str | None, str | None]:
+    """The format, and the policy that a parameter names: a batch job can set no other header."""
+    message = Message()
+    message["Content-Type"] = header
+    policy = message.get_param("policy")
+    return _FORMATS.get(message.get_content_type()), None if policy is None else str(policy)
+
+
+@lru_cache(maxsize=64)
+def _read_accept(header: str, given: str) -> str | None:
+    """The request's own format, unless the client accepts only others."""
+    names = [part.partition(";")[0].strip().lower() for part in header.split(",")]
+    formats = [_FORMATS[name] for name in names if name in _FORMATS]
+    if formats:
+        return given if given in formats else formats[0]
+    return given if {"", "*/*", f"{given.partition('/')[0]}/*"} & set(names) else None
+
+
+def _refusal(status: int, cause: str) -> web.Response:
+    return web.json_response({"error": cause}, status=status)

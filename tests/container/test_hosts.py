@@ -1,0 +1,154 @@
+"""Several hosts. Each is a network namespace with a root of its own."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from rl_entry.platform.folders import Root
+from rl_entry.platform.hosts import Hosts
+from support.jobs import TINY, wait_until
+from support.network import namespaces
+
+ENDLESS = "rl.stop.env_steps=1e9"
+SECRET = {"RAY_AUTH_TOKEN": "a" * 64}
+
+
+@pytest.mark.parametrize(
+    ("config", "head"),
+    [
+        ({"hosts": ["algo-10", "algo-2", "algo-3"]}, "algo-2"),
+        (
+            {
+                "hosts": ["algo-1", "algo-2", "algo-3"],
+                "instance_groups": [
+                    {"instance_type": "ml.c5.xlarge", "hosts": ["algo-1", "algo-2"]},
+                    {"instance_type": "ml.g5.xlarge", "hosts": ["algo-3"]},
+                ],
+            },
+            "algo-3",
+        ),
+    ],
+)
+def test_the_head_is_the_first_host_of_the_group_with_gpus(job, config, head):
+    job.write("input/config/resourceconfig.json", config | {"current_host": "algo-2"})
+    hosts = Hosts.read(Root(job.root))
+    assert (hosts.head, len(hosts.workers)) == (head, 2)
+
+
+class Host:
+    """It has one CPU and its own hosts file, in which the other host appears when it is told."""
+
+    def __init__(self, job, number, namespace):
+        self.job, self.namespace, self.names = (
+            job,
+            namespace,
+            job.write("hosts", "127.0.0.1 localhost\n"),
+        )
+        self.cpu = sorted(os.sched_getaffinity(0))[-number % len(os.sched_getaffinity(0))]
+        config = {"current_host": f"algo-{number}", "hosts": ["algo-1", "algo-2"]}
+        job.write("input/config/resourceconfig.json", config)
+
+    def learn_names(self):
+        with self.names.open("a") as file:
+            file.write("10.77.0.1 algo-1\n10.77.0.2 algo-2\n")
+
+    def start(self, *arguments, environment=SECRET, knows_names=True):
+        if knows_names:
+            self.learn_names()
+        own_names = ["sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', self.names]
+        prefix = ["ip", "netns", "exec", self.namespace, *own_names, "taskset", "-c", str(self.cpu)]
+        return self.job.start(*arguments, prefix=prefix, environment=environment)
+
+    def network(self):
+        command = ["ip", "netns", "exec", self.namespace, "readlink", "/proc/self/ns/net"]
+        return subprocess.check_output(command, text=True).strip()
+
+    def processes(self):
+        return subprocess.check_output(["ip", "netns", "pids", self.namespace]).split()
+
+
+@pytest.fixture
+def hosts(new_job):
+    with namespaces(2) as names:
+        yield [Host(new_job(TINY), number, name) for number, name in enumerate(names, start=1)]
+
+
+def statuses(*processes):
+    return [process.wait().status for process in processes]
+
+
+@pytest.mark.slow
+def test_hosts_that_start_and_resolve_late_train_together(hosts, tmp_path):
+    head, worker = hosts
+    (seen := tmp_path / "seen").mkdir()
+    keys = ("rl.env.id=toys:Witness", f"rl.env.config.folder={seen}")
+    early = worker.start(*keys, environment={}, knows_names=False).wait_for("works for algo-1")
+    late = head.start(*keys, environment={})
+    worker.learn_names()
+    assert statuses(late, early) == [0, 0], late.output + early.output
+    assert (head.job.setting("resources.env_runners"), head.job.summary["env_steps"]) == (2, 256)
+    by_runners = [f for f in seen.iterdir() if int(f.name) not in (late.pid, early.pid)]
+    networks = [file.read_text().split()[0] for file in by_runners]
+    assert sorted(map(networks.count, set(networks))) == [
+        2,
+        2,
+    ]  # on each: the inspection, and a runner
+    assert "Only the network protects the cluster" in late.output
+    assert not (
+        worker.job.model.exists() or worker.job.data.exists() or worker.job.checkpoints.exists()
+    )
+    assert head.processes() == worker.processes() == []
+
+
+@pytest.mark.slow
+def test_a_search_uses_every_host_and_the_winner_reaches_the_head(hosts, tmp_path):
+    (met := tmp_path / "met").mkdir()
+    keys = ["rl.search.trials=3", 'rl.search.space.discount={"low": 0.5, "high": 1}']
+    keys += ["rl.env.id=toys:Meeting", f"rl.env.config.folder={met}"]
+    keys += [f"rl.env.config.head_network={hosts[0].network()}"]
+    processes = [host.start(*keys) for host in hosts]
+    assert statuses(*processes) == [0, 0], processes[0].output
+    assert "10.77.0.1:" in processes[0].output and "10.77.0.2:" in processes[0].output
+    summary = hosts[0].job.summary  # the worker's trial won, and the head scored its model
+    assert (summary["search"]["best"]["value"], summary["evaluation"]["return_mean"]) == (10, 5)
+    assert (hosts[0].job.model / "policy.onnx").exists() and "protects" not in processes[0].output
+
+
+@pytest.mark.slow
+def test_a_host_with_another_token_never_comes(hosts):
+    wait = "rl.resources.host_wait_seconds=3"
+    processes = hosts[0].start(wait), hosts[1].start(wait, environment={"RAY_AUTH_TOKEN": "b"})
+    assert statuses(*processes) == [1, 1]
+    assert "host algo-2 did not come" in hosts[0].job.failure
+    assert "host algo-1 did not come" in hosts[1].job.failure
+
+
+@pytest.mark.slow
+def test_bad_input_that_only_the_head_sees_ends_every_host(hosts):
+    worker = hosts[1].start().wait_for("works for algo-1")
+    assert statuses(hosts[0].start("rl.resources.gpus=99"), worker) == [2, 2]
+    assert "rl.resources.gpus=99" in hosts[1].job.failure
+
+
+@pytest.mark.slow
+def test_when_a_worker_dies_the_head_saves_and_fails(hosts):
+    head, worker = (host.start(ENDLESS) for host in hosts)
+    head.wait_for("iteration=2;")
+    worker.kill()
+    assert statuses(head) == [1]
+    assert (
+        hosts[0].job.failure.startswith("host algo-2 died")
+        and (hosts[0].job.model / "policy.onnx").exists()
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, 1), (signal.SIGTERM, 143)])
+def test_a_worker_ends_as_the_head_did(hosts, number, status):
+    worker = hosts[1].start(ENDLESS).wait_for("works for algo-1")
+    head = hosts[0].start(ENDLESS)
+    wait_until(lambda: len(hosts[1].processes()) > 2, "the worker to be invited")
+    head.kill() if number == signal.SIGKILL else os.kill(head.pid, number)
+    assert statuses(worker) == [status] and hosts[1].processes() == []
