@@ -1,0 +1,101 @@
+"""What happens in a job, as plain data, and the callbacks that hear of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+Row = dict[str, Any]  # one line of metrics.jsonl
+
+
+@dataclass(frozen=True)
+class JobStarted:
+    kind: Literal["train", "search", "evaluate"]
+    job_id: str  # the same after a restart, and new after --fresh
+    plan: Mapping[str, Any]  # as `plan --json` prints it
+    policies: Sequence[str] = ()
+    history: Sequence[Row] = ()  # the rows that earlier runs of this job finished
+    trials: Sequence[Mapping[str, Any]] = ()  # and their trials
+
+
+@dataclass(frozen=True)
+class IterationEnded:
+    row: Row
+    returns: Sequence[float]  # of the training episodes that ended in it
+    share_done: float
+
+
+@dataclass(frozen=True)
+class PolicyScored:
+    returns: Sequence[float]  # by episode
+    is_final: bool  # the exported model's score, and not a periodic one
+    info: Mapping[str, float]  # the means of `env.info_metrics`
+
+
+@dataclass(frozen=True)
+class CheckpointSaved:
+    folder: Path
+
+
+@dataclass(frozen=True)
+class TrialEnded:
+    trial: Mapping[str, Any]  # as in summary.json: number, params, status, value, error, ...
+    best_value: float | None
+    history: Sequence[Row]  # empty for an objective of the user's
+
+
+@dataclass(frozen=True)
+class ArtefactWritten:
+    kind: Literal["model", "report", "summary"]
+    path: Path
+
+
+@dataclass(frozen=True)
+class NoticeGiven:
+    text: str
+
+
+@dataclass(frozen=True)
+class JobEnded:
+    summary: Mapping[str, Any] | None  # as in summary.json; None if the job failed
+
+
+class Callback:
+    """Override the events that you want. They come from the job's main thread, so be quick."""
+
+    def on_start(self, event: JobStarted) -> None: ...
+
+    def on_iteration(self, event: IterationEnded) -> None: ...
+
+    def on_evaluation(self, event: PolicyScored) -> None: ...
+
+    def on_checkpoint(self, event: CheckpointSaved) -> None: ...
+
+    def on_trial(self, event: TrialEnded) -> None: ...
+
+    def on_artefact(self, event: ArtefactWritten) -> None: ...
+
+    def on_notice(self, event: NoticeGiven) -> None: ...
+
+    def on_end(self, event: JobEnded) -> None: ...
+
+
+_METHODS: dict[type, str] = {
+    JobStarted: "on_start",
+    IterationEnded: "on_iteration",
+    PolicyScored: "on_evaluation",
+    CheckpointSaved: "on_checkpoint",
+    TrialEnded: "on_trial",
+    ArtefactWritten: "on_artefact",
+    NoticeGiven: "on_notice",
+    JobEnded: "on_end",
+}
+
+
+class Callbacks(list[Callback]):
+    def emit(self, event: object) -> None:
+        for callback in self:
+            getattr(callback, _METHODS[type(event)])(event)
+
+    def notice(self, text: str) -> None:
+        self.emit(NoticeGiven(text))
