@@ -3,16 +3,16 @@
 import os
 import shutil
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from rl_entry.config import presets
 from rl_entry.config.decoding import unquote
 from rl_entry.config.names import PRESET_KEYS
 from rl_entry.core.errors import BadInput, shortened
+from rl_entry.platform.code_files import code_files
 
-MAX_BYTES = 500 * 2**20
-MAX_FILES = 20_000
+MAX_MIB = 500
 
 
 class Bundle:
@@ -31,14 +31,9 @@ class Bundle:
             return
         if not self.code.is_dir():
             raise BadInput(f"--code {self.code}: there is no such folder")
-        size = 0
-        for count, file in enumerate(_files(self.code), start=1):
-            if (size := size + file.stat().st_size) > MAX_BYTES or count > MAX_FILES:
-                raise BadInput(
-                    f"--code {self.code}: it passes the limit of {MAX_BYTES // 2**20} MiB or "
-                    f"{MAX_FILES:,} files. Put data in S3, and give it with --input"
-                )
-            self._copy(file, file.relative_to(self.code))
+        runs, remedy = self.code / "runs", "Put data in S3, and give it with --input"
+        for name in code_files(self.code, MAX_MIB, lambda folder: folder == runs, remedy):
+            self._copy(self.code / name, name)
         if self.is_empty:
             raise BadInput(f"--code {self.code}: it holds no files to send")
 
@@ -101,17 +96,3 @@ class Bundle:
                 shutil.copy(file, target)
         except OSError as error:
             raise BadInput(f"cannot read {file}: {error.strerror}") from None
-
-
-def _files(folder: Path) -> Iterator[Path]:
-    """Hidden files stay behind, as they often hold secrets."""
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if _is_code(Path(parent, name), folder)]
-        files = (Path(parent, name) for name in names if not name.startswith("."))
-        yield from filter(Path.is_file, files)
-
-
-def _is_code(folder: Path, top: Path) -> bool:
-    is_loop = folder.parent.resolve().is_relative_to(folder.resolve())
-    is_made = folder.name == "__pycache__" or folder == top / "runs"
-    return not (is_loop or is_made or folder.name[0] == "." or (folder / "pyvenv.cfg").exists())

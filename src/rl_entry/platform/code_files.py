@@ -1,0 +1,31 @@
+"""Which of the user's files count as code, for sending to another machine."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rl_entry.core.errors import BadInput
+
+MAX_FILES = 20_000
+
+
+def code_files(
+    folder: Path, max_mib: int, is_skipped: Callable[[Path], bool], remedy: str
+) -> Iterator[Path]:
+    """Yields paths relative to `folder`. Hidden files stay behind, as they often hold secrets."""
+    count = size = 0
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        below = (Path(parent, name) for name in folders)
+        folders[:] = [path.name for path in below if _is_code(path) and not is_skipped(path)]
+        for file in filter(Path.is_file, (Path(parent, n) for n in names if n[0] != ".")):
+            count, size = count + 1, size + file.stat().st_size
+            if size > max_mib * 2**20 or count > MAX_FILES:
+                limit = f"{max_mib} MiB or {MAX_FILES:,} files"
+                raise BadInput(f"the code in {folder} passes the limit of {limit}. {remedy}")
+            yield file.relative_to(folder)
+
+
+def _is_code(folder: Path) -> bool:
+    is_loop = folder.parent.resolve().is_relative_to(folder.resolve())
+    is_made = folder.name == "__pycache__" or (folder / "pyvenv.cfg").exists()
+    return not (is_loop or is_made or folder.name[0] == ".")
