@@ -62,6 +62,20 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
     f"{b}: &{b} [{','.join([f'*{a}'] * 9)}]\n"
     for a, b in zip("abcdefghi", "bcdefghij", strict=True)
 )
+MERGES = "m0: &m0 {k: 1}\n" + "".join(
+    f"m{i + 1}: &m{i + 1} {{<<: *m{i}, k{i}: 1}}\n" for i in range(500)
+)
+LONG_TEXTS = f"a: &a {'x' * 50_000}\nb: [{'*a,' * 100}]"
+
+
+def test_merges_and_the_tags_of_plain_data_are_read(tmp_path):
+    (tmp_path / "own.yaml").write_text(
+        "extends: cartpole-dqn\nenv.config:\n"
+        "  base: &base {a: !!str 010, b: !!float 1e5, c: !!float 2, d: =}\n"
+        "  more: {<<: *base, b: !!int '3'}"
+    )
+    more = resolved({"preset": "own"}, code=tmp_path).settings.env.config["more"]
+    assert repr(more) == "{'a': '010', 'b': 3, 'c': 2.0, 'd': '='}"
 
 
 @pytest.mark.parametrize(
@@ -77,6 +91,12 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("algorithm: {gama: 1}", "Did you mean rl.algorithm.gamma?"),
         ("seed: !!python/object/apply:os.getpid []", "not valid YAML"),
         (BOMB, "limit of 100,000 values"),
+        (MERGES, "limit of 100,000 values"),
+        (LONG_TEXTS, "written out, it is larger than the limit"),
+        ("seed: !!int 'one'", "line 1: one does not fit its tag"),
+        ("env: !!pairs [a: 1]", "line 1 has the tag !!pairs"),
+        ("env: !!map text", "line 1 has the tag !!map"),
+        ("seed: !!timestamp 'x'", "line 1 has the tag !!timestamp"),
     ],
     ids=lambda text: text[:20],
 )

@@ -12,7 +12,8 @@ from typing import Any
 from rl_entry.core.errors import BadInput, shortened
 
 # SageMaker itself allows 100 hyperparameters of 2,500 characters each.
-MAX_FILE_BYTES = 2 * 1024 * 1024
+_MAX_FILE_MIB = 2
+MAX_FILE_BYTES = _MAX_FILE_MIB * 2**20
 MAX_VALUE_CHARACTERS = 100_000
 MAX_KEYS = 1_000
 MAX_ITEMS = 100_000
@@ -27,7 +28,7 @@ _WORDS = {
     "-inf": -math.inf,
     "nan": math.nan,
 }
-_NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d[\d_]*(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
 def unquote(text: str) -> str:
@@ -51,7 +52,7 @@ def decode(text: str) -> Any:
     try:
         return within_limits(json.loads(text, object_pairs_hook=unique_keys))
     except RecursionError:
-        raise _too_deep() from None
+        raise too_deep() from None
     except ValueError:
         pass
     # Only these shapes go to Python's parser, which would also read `1,5` or `0x10 # note`.
@@ -100,19 +101,27 @@ def unique_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
 
 def within_limits(value: Any) -> Any:
     """Walks level by level, so that neither deep nesting nor a YAML alias bomb can hang it."""
-    level, items = [value], 0
+    level, items, characters = [value], 0, 0
     for _ in range(MAX_DEPTH + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
         items += sum(map(len, containers))
         if items > MAX_ITEMS:
-            raise BadInput(f"it holds more than the limit of {MAX_ITEMS:,} values")
+            raise too_many_values()
+        keys = [key for item in containers if isinstance(item, dict) for key in item]
+        characters += sum(len(text) for text in (*level, *keys) if isinstance(text, str))
+        if characters > MAX_FILE_BYTES:
+            raise BadInput(f"written out, it is larger than the limit of {_MAX_FILE_MIB} MiB")
         if not containers:
             return value
         level = [x for c in containers for x in (c.values() if isinstance(c, dict) else c)]
-    raise _too_deep()
+    raise too_deep()
 
 
-def _too_deep() -> BadInput:
+def too_many_values() -> BadInput:
+    return BadInput(f"it holds more than the limit of {MAX_ITEMS:,} values")
+
+
+def too_deep() -> BadInput:
     return BadInput(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
 
 
@@ -123,7 +132,7 @@ def read_limited(path: Path) -> bytes:
     except OSError as error:
         raise BadInput(f"cannot be read: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
-        raise BadInput(f"it is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+        raise BadInput(f"it is larger than the limit of {_MAX_FILE_MIB} MiB")
     return content
 
 
@@ -133,7 +142,7 @@ def read_json_object(path: Path) -> dict[str, Any]:
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
     except RecursionError:
-        raise BadInput(f"{path}: {_too_deep()}") from None
+        raise BadInput(f"{path}: {too_deep()}") from None
     except ValueError as error:
         raise BadInput(f"{path}: not valid JSON: {error}") from None
     if not isinstance(content, dict):

@@ -2,11 +2,11 @@
 
 import graphlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rl_entry.config import paths
-from rl_entry.config.names import Vocabulary, as_hyperparameter
+from rl_entry.config.names import Place, Vocabulary, as_hyperparameter
 from rl_entry.config.plan import Entry
 from rl_entry.core.errors import BadInput, Problems
 
@@ -64,7 +64,7 @@ def _path(name: str, vocabulary: Vocabulary) -> str:
     full_name = vocabulary.follow(as_hyperparameter(name)) or name
     path = full_name.removeprefix("rl.")
     if not paths.algorithms_with(path):
-        raise BadInput(f"{name}: {vocabulary.unknown(full_name)}")
+        raise BadInput(f"{name}: {replace(vocabulary, place=Place.LINK).unknown(full_name)}")
     return path
 
 

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from rl_entry.config.decoding import MAX_DEPTH, decode, unquote
+from rl_entry.config.decoding import MAX_DEPTH, decode, too_deep, unquote
 from rl_entry.config.schema import OWN_DEFAULTS, SCHEMAS, Section
-from rl_entry.core.errors import BadInput
+from rl_entry.core.errors import BadInput, shortened
 
 # Their keys are the user's, not the schema's.
 OPEN_SECTIONS = ("env.config", "rllib", "search.space")
@@ -37,6 +37,7 @@ def defaults(algorithm: str) -> dict[str, Any]:
     return declared | OWN_DEFAULTS[algorithm]
 
 
+@cache
 def all_paths() -> list[str]:
     return list(dict.fromkeys(path for algorithm in SCHEMAS for path in fields(algorithm)))
 
@@ -46,7 +47,17 @@ def is_under(path: str, *sections: str) -> bool:
 
 
 def is_section(path: str) -> bool:
-    return path in OPEN_SECTIONS or any(is_under(known, path) for known in all_paths())
+    return path in _sections()
+
+
+@cache
+def _sections() -> set[str]:
+    return {*OPEN_SECTIONS, *(section for path in all_paths() for section in parents(path))}
+
+
+def parents(path: str) -> list[str]:
+    """`a.b.c` lies in `a` and in `a.b`."""
+    return [path[:end] for end, character in enumerate(path) if character == "."]
 
 
 def is_open(path: str) -> bool:
@@ -75,15 +86,21 @@ def read_text(path: str, text: str) -> Any:
 
 def coerce(algorithm: str, path: str, value: Any) -> Any:
     if path.count(".") > MAX_DEPTH:
-        raise BadInput(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+        raise too_deep()
     if is_under(path, POLICY_MAP):
-        return coerce(algorithm, POLICY_MAP, {"agent": value})["agent"]
+        agent = path.removeprefix(f"{POLICY_MAP}.")
+        return coerce(algorithm, POLICY_MAP, {agent: value})[agent]
     if is_open(path):
         return plain_data(value)
     try:
         return _adapter(algorithm, path).validate_python(value)
     except ValidationError as error:
-        raise BadInput(", or ".join(dict.fromkeys(map(_reason, error.errors())))) from None
+        errors = error.errors()
+    # Of a mapping's alternatives, only the faults inside it are to the point.
+    inner = [e for e in errors if isinstance(value, dict) and e["loc"] and e["loc"][-1] in value]
+    if inner:
+        raise BadInput(*(f"in {shortened(e['loc'][-1])}, {_reason(e)}" for e in inner))
+    raise BadInput(", or ".join(dict.fromkeys(map(_reason, errors))))
 
 
 @cache

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from rl_entry.config.decoding import decode, read_limited, unique_keys, within_limits
+from rl_entry.config.yaml_files import read_yaml
 from rl_entry.core.errors import BadInput, did_you_mean, shortened
 
 DEFAULT_PRESET = "mountaincarcontinuous-clippedppo"
@@ -64,7 +62,8 @@ def find(name: str, folders: Sequence[Path], *, extended_by: Path | None = None)
         if matches:
             return matches[0].resolve()
         known += [path.stem for path in files]
-    hint = did_you_mean(name.lower().removeprefix("preset-"), known)
+    stem = re.sub(r"^preset[-_]|\.(py|ya?ml)$", "", name.lower())
+    hint = did_you_mean(stem, known)
     raise BadInput(f"there is no preset {shortened(name)}.{hint} `rl-entry presets` lists them")
 
 
@@ -111,43 +110,7 @@ def _mapping(content: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        content = within_limits(yaml.load(read_limited(path), _Loader))
-    except RecursionError:
-        raise BadInput("it is nested deeper than the limit") from None
-    except yaml.YAMLError as error:
-        cause = " ".join(str(error).split()).replace('in "<byte string>",', "at")
-        raise BadInput(f"not valid YAML: {cause}") from None
+    content = read_yaml(path)
     if not isinstance(content, dict):
         raise BadInput("must hold a mapping of settings, such as `extends: ppo`")
     return content
-
-
-class _Loader(yaml.SafeLoader):
-    """Reads bare words as hyperparameters are read. YAML 1.1 would make 1e-4 text and 010 eight."""
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        if isinstance(node, yaml.ScalarNode) and node.style is None and node.tag in _GUESSED_TAGS:
-            return decode(_YAML_WORDS.get(node.value.lower(), str(node.value)))
-        return super().construct_object(node, deep)
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        merged = [value for key, value in node.value if key.tag.endswith(":merge")]
-        own = [(key, value) for key, value in node.value if not key.tag.endswith(":merge")]
-        if any(not isinstance(key, yaml.ScalarNode) for key, _ in own):
-            raise BadInput(f"line {node.start_mark.line + 1}: a key must be plain text")
-        mapping: dict[str, Any] = {}
-        for value in merged:
-            bases = self.construct_object(value, deep=True)
-            for base in reversed(bases) if isinstance(bases, list) else [bases]:
-                if not isinstance(base, dict):
-                    raise BadInput(f"line {node.start_mark.line + 1}: `<<` needs a mapping")
-                mapping |= base
-        return mapping | unique_keys((k.value, self.construct_object(v, True)) for k, v in own)
-
-
-_GUESSED_TAGS = {
-    f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "bool", "null", "timestamp")
-}
-_YAML_WORDS = {"": "null", "~": "null", ".inf": "inf", "-.inf": "-inf", ".nan": "nan"}
-_YAML_WORDS |= {"yes": "true", "on": "true", "no": "false", "off": "false"}

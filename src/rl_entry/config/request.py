@@ -35,6 +35,7 @@ class Translation:
 
     settings: Mapping[str, Any] = field(default_factory=dict)  # by path; text is decoded
     notice: str | None = None
+    inner_keys: Mapping[str, str] = field(default_factory=dict)  # by path, if it was a mapping
 
 
 # Takes a name, its value and the job's algorithm. None: not an old name. Refuses with BadInput.

@@ -6,19 +6,19 @@ Pure and quick. `plan`, `train`, `submit` and every search trial go through it.
 import contextlib
 import secrets
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rl_entry.config import paths, presets
 from rl_entry.config.consistency import check_consistency
 from rl_entry.config.decoding import unquote
 from rl_entry.config.links import follow_links, read_links
-from rl_entry.config.names import ALIASES, PRESET_KEYS, Vocabulary
+from rl_entry.config.names import ALIASES, PRESET_KEYS, Meaning, Place, Vocabulary
 from rl_entry.config.plan import Entry, Plan
 from rl_entry.config.presets import Preset
-from rl_entry.config.request import Override, Rank, Request
+from rl_entry.config.request import Rank, Request
 from rl_entry.config.smoke_test import shrink
-from rl_entry.core.errors import BadInput, Problems
+from rl_entry.core.errors import BadInput, Problems, shortened
 
 _NAME = "algorithm.name"
 
@@ -34,6 +34,16 @@ def resolve_what_is_valid(request: Request) -> tuple[Plan, Problems]:
     return _Resolution(request).run()
 
 
+@dataclass(frozen=True)
+class _InnerEntry(Entry):
+    """A setting that was one key of a hyperparameter's mapping."""
+
+    inner_key: str = ""
+
+    def described(self, path: str) -> str:
+        return f"{shortened(self.origin)}.{shortened(self.inner_key)}={shortened(self.value)}"
+
+
 class _Resolution:
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -44,6 +54,7 @@ class _Resolution:
         self.notices = list(request.notices)
         self.entries: dict[str, Entry] = {}
         self.faulty: set[str] = set()
+        self.from_presets_under: dict[str, list[str]] = {}
 
     def run(self) -> tuple[Plan, Problems]:
         chain = list(self.request.presets) or self.load_presets()
@@ -54,7 +65,7 @@ class _Resolution:
         self.entries = {p: Entry(v, "default") for p, v in paths.defaults(algorithm).items()}
         self.entries["seed"] = Entry(secrets.randbelow(2**31), "machine")
 
-        declared_links = self.apply_presets(chain, vocabulary)
+        declared_links = self.apply_presets(chain, replace(vocabulary, place=Place.PRESET))
         self.apply_overrides(vocabulary)
         links = read_links([*declared_links, self.request.links], vocabulary, self.problems)
         self.notices += follow_links(self.entries, links, vocabulary, self.problems)
@@ -103,7 +114,8 @@ class _Resolution:
         vocabulary, value = Vocabulary(self.request, aliases, "PPO"), None
         for override in self.overrides:
             with contextlib.suppress(BadInput, KeyError):
-                value = vocabulary.validated(path, vocabulary.interpret(override).settings[path])
+                meaning = vocabulary.meaning_of(override) or Meaning()
+                value = vocabulary.validated(path, meaning.settings[path])
         return value
 
     def apply_presets(self, chain: list[Preset], vocabulary: Vocabulary) -> list[dict[str, Any]]:
@@ -123,7 +135,7 @@ class _Resolution:
                 if foreign and (_is_tuning(path, vocabulary.algorithm) or _is_size(path, is_base)):
                     dropped.append(path)
                     continue
-                with self.problems.gathered(f"preset {preset.name}, {path}: "):
+                with self.problems.gathered(f"preset {preset.name}, {shortened(path)}: "):
                     if path in seen:
                         raise BadInput("it appears twice; keep one")
                     seen.add(path)
@@ -136,26 +148,28 @@ class _Resolution:
         return links
 
     def apply_overrides(self, vocabulary: Vocabulary) -> None:
-        setters: dict[str, Override] = {}
+        setters: dict[str, tuple[str, Rank]] = {}
         for override in self.overrides:
-            settings: dict[str, Any] = {}
-            with self.problems.gathered(f"{override}: "):
+            meaning, label = Meaning(), str(override)
+            with self.problems.gathered(f"{label}: "):
                 meaning = vocabulary.interpret(override)
-                settings = meaning.settings
                 self.notices += meaning.notices
-            for path, value in settings.items():
-                inside = f"in {path}, " if len(settings) > 1 or "{" in str(override) else ""
-                with self.problems.gathered(f"{override}: {inside}"):
+            for path, value in meaning.settings.items():
+                origin, given = Entry(None, "hyperparameter", override.key), label
+                if inner_key := meaning.inner_keys.get(path):
+                    origin = _InnerEntry(value, "hyperparameter", override.key, inner_key)
+                    given = origin.described(path)
+                with self.problems.gathered(f"{given}: "):
                     before = self.entries.get(path)
-                    self.put(path, value, Entry(None, "hyperparameter", override.key), vocabulary)
-                    earlier, setters[path] = setters.get(path), override
+                    self.put(path, value, origin, vocabulary)
+                    earlier, setters[path] = setters.get(path), (given, override.rank)
                     if earlier and before and before.value != self.entries[path].value:
-                        self.settle(path, earlier, override)
+                        self.settle(path, *earlier, *setters[path])
 
-    def settle(self, path: str, earlier: Override, later: Override) -> None:
-        if later.rank is Rank.LAUNCHER:
+    def settle(self, path: str, earlier: str, earlier_rank: Rank, later: str, rank: Rank) -> None:
+        if rank is Rank.LAUNCHER:
             self.notices.append(f"The launcher's {later} wins over {earlier} for {path}.")
-        elif later.rank is earlier.rank:
+        elif rank is earlier_rank:
             self.problems.append(f"{earlier} and {later} give {path} different values; keep one")
 
     def put(self, path: str, value: Any, origin: Entry, vocabulary: Vocabulary) -> None:
@@ -165,11 +179,14 @@ class _Resolution:
             self.faulty.add(path)
             raise
         # A whole mapping replaces what a preset held inside it.
-        for inner in [p for p in self.entries if paths.is_under(p, path)]:
-            if self.entries[inner].source == "preset":
+        for inner in self.from_presets_under.pop(path, []):
+            if inner in self.entries and self.entries[inner].source == "preset":
                 del self.entries[inner]
         if path not in paths.OPEN_SECTIONS:
-            self.entries[path] = Entry(value, origin.source, origin.origin)
+            self.entries[path] = replace(origin, value=value)
+        if origin.source == "preset":
+            for section in paths.parents(path):
+                self.from_presets_under.setdefault(section, []).append(path)
 
 
 def _leaves(preset: Preset) -> Iterator[tuple[str, Any]]:

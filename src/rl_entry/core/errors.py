@@ -1,10 +1,13 @@
 """Failures that come with a message for the user instead of a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 SHOWN_CHARACTERS = 120
+SHOWN_PROBLEMS = 50
+PROBLEM_CHARACTERS = 2000
 
 
 class JobFailure(Exception):
@@ -23,10 +26,13 @@ class BadInput(JobFailure):
         self.problems = list(dict.fromkeys(problems))
 
     def __str__(self) -> str:
-        lines = [one_line(problem) for problem in self.problems]
+        lines = [one_line(_without_middle(problem)) for problem in self.problems[:SHOWN_PROBLEMS]]
         if len(lines) == 1:
             return lines[0]
-        return "\n".join([f"{len(lines)} problems:", *(f"  - {line}" for line in lines)])
+        heading = f"{len(lines)} problems:"
+        if len(self.problems) > SHOWN_PROBLEMS:
+            heading = f"More than {SHOWN_PROBLEMS} problems, of which these are the first:"
+        return "\n".join([heading, *(f"  - {line}" for line in lines)])
 
 
 class Problems(list[str]):
@@ -34,10 +40,14 @@ class Problems(list[str]):
 
     @contextmanager
     def gathered(self, prefix: str = "") -> Iterator[None]:
+        """Carries on after bad input, until there is more of it than a message shows."""
         try:
             yield
         except BadInput as error:
-            self.extend(prefix + problem for problem in error.problems)
+            found = (prefix + problem for problem in error.problems[: SHOWN_PROBLEMS + 1])
+            self.extend(found)
+            if len(set(self)) > SHOWN_PROBLEMS:
+                raise BadInput(*self) from None
 
     def raise_any(self) -> None:
         if self:
@@ -54,8 +64,54 @@ def shortened(value: object) -> str:
     return text if len(text) <= SHOWN_CHARACTERS else text[:SHOWN_CHARACTERS] + "..."
 
 
+def _without_middle(problem: str) -> str:
+    """A problem starts with its key and ends with its cause."""
+    half = PROBLEM_CHARACTERS // 2
+    return problem if len(problem) <= 2 * half else f"{problem[:half]} ... {problem[-half:]}"
+
+
 def did_you_mean(typed: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid name, or nothing if none is near."""
-    spelling = {name.lower(): name for name in valid}
-    nearest = difflib.get_close_matches(shortened(typed).lower(), spelling, n=1, cutoff=0.5)
-    return f" Did you mean {spelling[nearest[0]]}?" if nearest else ""
+    """A sentence that offers the valid name that was misspelt, or nothing if none is near."""
+    name = nearest(typed, valid)
+    return f" Did you mean {name}?" if name else ""
+
+
+def nearest(typed: str, valid: Iterable[str]) -> str | None:
+    """The valid name that differs from the typed one by case, punctuation or a slip of the hand."""
+    if len(typed) > PROBLEM_CHARACTERS:
+        return None
+    words = _words(typed)
+    near = [name for name in valid if name != typed and _is_near(words, _words(name))]
+
+    def likeness(name: str) -> float:
+        return difflib.SequenceMatcher(None, "".join(words), "".join(_words(name))).ratio()
+
+    return max(near, key=likeness, default=None)
+
+
+def _words(name: str) -> list[str]:
+    return re.sub(r"[-_\s]", "", name.lower()).replace("/", ".").split(".")
+
+
+def _is_near(typed: list[str], valid: list[str]) -> bool:
+    """Word by word, so that a long path in common does not make two short names alike."""
+    if len(typed) != len(valid):
+        return "".join(typed) == "".join(valid)
+    return all(
+        _within_edits(a, b, 0 if (size := max(len(a), len(b))) < 3 else 1 if size < 10 else 2)
+        for a, b in zip(typed, valid, strict=True)
+    )
+
+
+def _within_edits(a: str, b: str, edits: int) -> bool:
+    """An edit drops, adds or changes a letter, or swaps two neighbours."""
+    if a == b or edits == 0 or abs(len(a) - len(b)) > edits:
+        return a == b
+    same = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), None)
+    if same is None:
+        return abs(len(a) - len(b)) == 1  # a longer ending makes another name: clip_range_vf
+    a, b = a[same:], b[same:]
+    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]
+    if a[:2] == b[1::-1]:
+        rests.append((a[2:], b[2:]))
+    return any(_within_edits(x, y, edits - 1) for x, y in rests)

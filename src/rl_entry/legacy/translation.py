@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from rl_entry.config import presets
+from rl_entry.config import paths, presets
 from rl_entry.config.decoding import unquote
 from rl_entry.config.request import Request, Translation
-from rl_entry.core.errors import BadInput, shortened
+from rl_entry.core.errors import Problems, shortened
 from rl_entry.legacy.coach_names import COACH_KEYS, COACH_PATHS
 from rl_entry.legacy.ray_names import RAY_KEYS, RAY_PATHS
 from rl_entry.legacy.rules import Rule, applied, decoded
@@ -16,15 +16,16 @@ RULES: dict[str, Rule] = {
     **RAY_KEYS,
 }
 OLD_NAMES = [name for name in RULES if not name.endswith("*")]
+_SECTIONS = {section for name in RULES for section in paths.parents(name)} - {"rl"}
+_COVERING = [name for name in RULES if name.endswith("*")]
 
 
 def translate(name: str, value: Any, algorithm: str) -> Translation | None:
     if name in RULES:
         return applied(RULES[name], value, algorithm)
-    is_section = name.startswith("rl.") and any(known.startswith(f"{name}.") for known in RULES)
-    if is_section and isinstance(mapping := decoded(value), dict):
+    if name in _SECTIONS and isinstance(mapping := decoded(value), dict):
         return _section(name, mapping, algorithm)
-    covering = [known for known in RULES if known.endswith("*") and name.startswith(known[:-1])]
+    covering = [known for known in _COVERING if name.startswith(known[:-1])]
     if not covering:
         return None
     nearest = max(covering, key=len)
@@ -41,14 +42,22 @@ def is_old_name(name: str) -> bool:
 
 def _section(name: str, mapping: dict[str, Any], algorithm: str) -> Translation:
     settings: dict[str, Any] = {}
-    notices = []
+    inner_keys: dict[str, str] = {}
+    notices, problems = [], Problems()
     for key, value in mapping.items():
-        part = translate(f"{name}.{key}", value, algorithm)
-        if part is None:
-            raise BadInput(f"it has no setting {shortened(key)}")
-        settings |= part.settings
-        notices += [f"{key}: {part.notice}"] if part.notice else []
-    return Translation(settings, " ".join(notices) or None)
+        with problems.gathered(f"in {shortened(key)}, "):
+            inner = f"{name}.{key}"
+            # An unknown name is passed on, to be refused where hints are given.
+            part = translate(inner, value, algorithm) or Translation(
+                {inner.removeprefix("rl."): value}
+            )
+            settings |= part.settings
+            for path in part.settings:
+                deeper = part.inner_keys.get(path)
+                inner_keys[path] = f"{key}.{deeper}" if deeper else key
+            notices += [f"{key}: {part.notice}"] if part.notice else []
+    problems.raise_any()
+    return Translation(settings, " ".join(notices) or None, inner_keys)
 
 
 def python_preset_problems(request: Request) -> list[str]:

@@ -5,11 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 from rl_entry.config import paths
-from rl_entry.config.names import ALIASES, Vocabulary, as_hyperparameter
+from rl_entry.config.hints import metric_hint
+from rl_entry.config.names import (
+    ALIASES,
+    Place,
+    Vocabulary,
+    as_hyperparameter,
+    holds_for_whole_search,
+)
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Override, Rank
 from rl_entry.config.resolve import resolve
-from rl_entry.core.errors import BadInput, Problems, did_you_mean
+from rl_entry.core.errors import BadInput, Problems
 from rl_entry.envs.faults import what_raised
 from rl_entry.envs.recipe import import_user_callable, use_code_folders
 from rl_entry.search.dimensions import Dimension, declarations, in_order, read_dimension
@@ -19,7 +26,6 @@ _METRICS = (
     *("evaluation_return_mean", "return_mean", "return_min", "return_max"),
     *("episode_len_mean", "env_steps", "episodes", "seconds"),
 )
-_OF_THE_WHOLE_SEARCH = ("search", "resources", "checkpoint")
 _DEFINE_PROBES = 20
 
 
@@ -31,7 +37,9 @@ class Space:
         aliases = dict(ALIASES)
         for declared in (*(p.aliases for p in plan.request.presets), plan.request.aliases):
             aliases |= declared
-        self._vocabulary = Vocabulary(plan.request, aliases, plan.settings.algorithm.name)
+        self._vocabulary = Vocabulary(
+            plan.request, aliases, plan.settings.algorithm.name, Place.SEARCH_SPACE
+        )
         self.notices: list[str] = []
         self.dimensions = self._read()
 
@@ -158,7 +166,7 @@ class Space:
         if self.search.objective:
             return
         path = self._path(name)
-        if paths.is_under(path, *_OF_THE_WHOLE_SEARCH) or path == "smoke_test":
+        if holds_for_whole_search(path):
             raise BadInput(f"{path} holds for the whole search, so it cannot be searched")
         if not paths.algorithms_with(path):
             raise BadInput(self._vocabulary.unknown(f"rl.{path}"))
@@ -205,7 +213,10 @@ def _metric_problems(plan: Plan, policies: list[str]) -> list[str]:
         return [] if is_named else ["rl.search.metric must name what the objective reports"]
     known = [*_METRICS, *(f"policies/{p}/{name}" for p in policies for name in _METRICS[:2])]
     if search.metric not in known and (policies or "/" not in search.metric):
-        return [f"{metric}: no such metric.{did_you_mean(search.metric, known)}"]
+        evaluates = plan.settings.evaluation.episodes > 0
+        accepted = [name for name in known if evaluates or not name.endswith(_METRICS[0])]
+        hint = metric_hint(search.metric, accepted) or f" There are {', '.join(accepted)}"
+        return [f"{metric}: no such metric.{hint}"]
     if search.metric.endswith(_METRICS[0]) and not plan.settings.evaluation.episodes:
         return [f"{metric} needs evaluation, but {plan.described('evaluation.episodes')}"]
     return []
