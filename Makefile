@@ -41,5 +41,5 @@ install-dev: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) --editable '.[aws,container,dev]'
+	$(INSTALL) --editable '.[aws,container,dev,mlflow]'
 	touch $@
