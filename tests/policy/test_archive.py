@@ -73,6 +73,16 @@ def test_an_archive_has_limits(tmp_path, monkeypatch, limit, value):
         pass
 
 
+@pytest.mark.parametrize(
+    "stray", ["._model", ".DS_Store", "__MACOSX/model/notes", "model/._a", "README.txt"]
+)
+def test_stray_files_in_an_archive_and_beside_it_are_ignored(tmp_path, stray):
+    pack(tmp_path / "mine.tar.gz", plain(stray), plain("model/a"), plain("model/manifest.json"))
+    (tmp_path / "._mine.tar.gz").write_bytes(b"resource fork")
+    with opened(tmp_path) as folder:
+        assert sorted(path.name for path in folder.iterdir()) == ["a", "manifest.json"]
+
+
 def test_several_archives_are_not_guessed_between(tmp_path):
     for name in ("one", "two"):
         pack(tmp_path / f"{name}.tar.gz", plain("a"))

@@ -12,6 +12,12 @@ from rl_entry.core.errors import BadInput, shortened
 
 MAX_UNPACKED_BYTES = 32 * 2**30
 MAX_MEMBERS = 10_000
+_STRAYS = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
+
+
+def is_stray(name: str) -> bool:
+    """Whether a file manager or an editor left it, as macOS leaves `._model` and `.DS_Store`."""
+    return name in _STRAYS or (name.startswith(".") and name not in (".", ".."))
 
 
 @contextmanager
@@ -20,7 +26,7 @@ def opened(location: Path) -> Iterator[Path]:
     if not location.exists():
         raise BadInput(f"{location} does not exist")
     if location.is_dir():
-        archives = sorted(location.glob("*.tar.gz"))
+        archives = sorted(path for path in location.glob("*.tar.gz") if not is_stray(path.name))
         if not archives or (location / "manifest.json").exists():
             yield location
             return
@@ -30,9 +36,18 @@ def opened(location: Path) -> Iterator[Path]:
         location = named[0]
     with tempfile.TemporaryDirectory(prefix="rl-entry-model-") as scratch:
         _unpack(location, Path(scratch))
-        entries = list(Path(scratch).iterdir())
-        # `tar czf model.tar.gz model` puts everything one folder down.
-        yield entries[0] if len(entries) == 1 and entries[0].is_dir() else Path(scratch)
+        yield _content(Path(scratch))
+
+
+def _content(folder: Path) -> Path:
+    """`tar czf model.tar.gz model` puts everything one folder down, maybe beside other files."""
+    if (folder / "manifest.json").exists():
+        return folder
+    entries = [path for path in folder.iterdir() if not is_stray(path.name)]
+    inner = [path for path in entries if (path / "manifest.json").exists()]
+    if len(inner) != 1 or any(path.is_dir() for path in entries if path not in inner):
+        inner = entries
+    return inner[0] if len(inner) == 1 and inner[0].is_dir() else folder
 
 
 def _unpack(archive: Path, folder: Path) -> None:
@@ -52,7 +67,7 @@ def _unpack(archive: Path, folder: Path) -> None:
                     raise BadInput(
                         f"{archive}: {shortened(member.name)} is a link or lies outside the archive"
                     )
-                if source := tar.extractfile(member):
+                if not is_stray(target.name) and (source := tar.extractfile(member)):
                     target.parent.mkdir(parents=True, exist_ok=True)
                     with target.open("wb") as file:
                         shutil.copyfileobj(source, file)
