@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rl_entry.config.decoding import read_json_object
+from rl_entry.core.errors import BadInput, Problems, shortened
 
 SAGEMAKER_ROOT = Path("/opt/ml")
 MODEL_CHANNELS = ("checkpoint", "model")  # the first that is there is used
@@ -64,6 +65,34 @@ class Root:
         """An earlier job's result, given to this one as input."""
         channels = map(self.channel, MODEL_CHANNELS)
         return next((channel for channel in channels if channel.exists()), None)
+
+    def check_usable(self, *, keeps_results: bool) -> None:
+        """Refuses what would otherwise fail after paid training. Leaves nothing behind."""
+        problems = Problems()
+        file = self.config / "inputdataconfig.json"
+        for name, channel in (read_json_object(file) if file.exists() else {}).items():
+            if isinstance(channel, dict) and channel.get("TrainingInputMode") == "Pipe":
+                problems.append(
+                    f"the channel {shortened(name)} is in Pipe mode, so it has no files to read. "
+                    "Set its input mode to File or FastFile"
+                )
+        for folder in (self.model, self.checkpoints, self.data) if keeps_results else ():
+            with problems.gathered(f"cannot write to {folder}: "):
+                _try_writing(folder)
+        problems.raise_any()
+
+
+def _try_writing(folder: Path) -> None:
+    """A folder that does not exist yet is tried where it would be made."""
+    existing = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    if not os.path.isdir(existing):  # noqa: PTH112 (Path raises where it may not look)
+        raise BadInput(f"{existing} is not a folder")
+    try:
+        # Permissions do not tell of a read-only mount or a full disk.
+        with tempfile.TemporaryFile(dir=existing, buffering=0) as probe:
+            probe.write(b"0")
+    except OSError as error:
+        raise BadInput(error.strerror or str(error)) from None
 
 
 def find_root(given: Path | None) -> Root:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from rl_entry.core.errors import BadInput, JobFailure, one_line
 from rl_entry.envs.faults import what_raised
+from rl_entry.platform.supervisor import note_completed
 
 if TYPE_CHECKING:
     from rl_entry.launcher import Launcher
@@ -45,12 +46,14 @@ def run_program(
     def take_over(launcher: "Launcher") -> None:
         nonlocal was_called
         was_called = True
+        note_completed(False)
         try:
             use(launcher)
         except BaseException as error:
             raise _Finished(error) from None
         if not to_its_end:
             raise _Finished(None)
+        note_completed(True)
 
     own_arguments, sys.argv, handover = sys.argv, [str(program), *arguments], take_over
     sys.path.insert(0, str(program.parent))
@@ -62,6 +65,9 @@ def run_program(
     except SystemExit as ended:
         if ended.code not in (None, 0):
             raise JobFailure(one_line(f"{program.name} exited with {ended.code}")) from None
+        if to_its_end and not was_called and b"train_main(" in program.read_bytes():
+            cause = f"{program.name} exited before it reached train_main(): {what_raised(ended)}"
+            raise JobFailure(one_line(cause)) from None
     except Exception as error:
         raise _failure(program, error) from None
     finally:

@@ -1,13 +1,17 @@
 """Run a job in a child process, so that it ends properly however that process does.
 
-The parent can be PID 1. It passes signals on, reaps orphans, ends whatever the job left running,
-and writes the failure file for a child that crashed in native code or ran out of memory.
+There are three processes: the supervisor, which can be PID 1, its keeper, and the job's own. Both
+of the first two pass signals on, reap orphans and end whatever is left below them, so that nothing
+outlives a SIGKILL to any one of the three. The supervisor also writes the failure file for a job
+whose process crashed, ran out of memory, or was made to exit.
 """
 
 import contextlib
 import ctypes
 import fcntl
+import mmap
 import os
+import select
 import shutil
 import signal
 import sys
@@ -15,6 +19,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 import psutil
@@ -22,13 +27,35 @@ import psutil
 from rl_entry.core.errors import BadInput, JobFailure, one_line
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import SCRATCH_VARIABLE, Root
+from rl_entry.platform.hosts import Hosts
 
 STOP_SECONDS = 100  # SageMaker kills a job 120 s after it asked it to stop
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_STOPPED = (128 + signal.SIGTERM, 128 + signal.SIGINT)
+_KEPT = "Run the job again to continue from its last checkpoint."
+
+
+class _Ending(ctypes.Structure):
+    """Shared by the three processes. An exit code alone proves nothing: any code can call exit."""
+
+    _fields_ = (
+        ("exit_code", ctypes.c_int),  # of the job's process, or minus the signal that ended it
+        ("is_own_exit", ctypes.c_bool),
+        ("is_completed", ctypes.c_bool),
+    )
+
+
+_ending = _Ending()
+
+
+def note_completed(is_completed: bool) -> None:
+    """For a launcher that goes on after its job, and may then end the process as it likes."""
+    _ending.is_completed = is_completed
 
 
 def supervise(root: Root, job: Callable[[], None]) -> int:
     """Returns the exit status."""
+    global _ending
     try:
         lock = _claim(root)
     except BadInput as error:
@@ -39,20 +66,23 @@ def supervise(root: Root, job: Callable[[], None]) -> int:
     handlers = [(number, signal.getsignal(number)) for number in stopping.SIGNALS]
     stopping.listen()
     scratch = _new_scratch_folder()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    if (child := os.fork()) == 0:
+    _ending = _Ending.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Ending)))
+    lifeline, held_end = os.pipe()
+
+    def keep() -> int:
         os.close(lock)
-        os.environ[SCRATCH_VARIABLE] = scratch
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        _run(root, job)
+        os.close(held_end)
+        return _keep(partial(_run, root, job), scratch, lifeline)
+
+    keeper = _fork(keep)
     try:
-        status = _wait(child)
+        exit_code = _wait(keeper) or _ending.exit_code
         _end_leftovers(not_ours)
-        return _explained(root, status)
+        return _explained(root, exit_code)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-        os.close(lock)
+        for descriptor in (lock, lifeline, held_end):
+            os.close(descriptor)
         _prctl(_PR_SET_CHILD_SUBREAPER, 0)
         for number, handler in handlers:
             signal.signal(number, handler)
@@ -85,10 +115,17 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
-def _run(root: Root, job: Callable[[], None]) -> NoReturn:
+def _fork(work: Callable[[], int]) -> int:
+    """Runs `work` in a child, which exits with what it returns. Returns the child's id."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    return os.fork() or _exit_after(work)
+
+
+def _exit_after(work: Callable[[], int]) -> NoReturn:
     status = 1
     try:
-        status = _status_of(root, job)
+        status = work()
         sys.stdout.flush()
         sys.stderr.flush()
     finally:
@@ -96,13 +133,37 @@ def _run(root: Root, job: Callable[[], None]) -> NoReturn:
         os._exit(status)
 
 
+def _keep(run: Callable[[], int], scratch: str, lifeline: int) -> int:
+    os.environ[SCRATCH_VARIABLE] = scratch
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    child = _fork(run)
+    os.setpgid(0, 0)  # so that it can clear up after a SIGKILL to the job's whole process group
+    _ending.exit_code = _wait(child, lifeline)
+    _end_leftovers([])
+    shutil.rmtree(scratch, ignore_errors=True)
+    return 0
+
+
+def _run(root: Root, job: Callable[[], None]) -> int:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    own_id = os.getpid()
+    status = _status_of(root, job)
+    if os.getpid() == own_id:  # a process that the user's code forked can return here too
+        _ending.is_own_exit = True
+    return status
+
+
 def _status_of(root: Root, job: Callable[[], None]) -> int:
     try:
+        root.check_usable(keeps_results=Hosts.read(root).is_head)
         job()
     except KeyboardInterrupt:
         if failure := stopping.failure():
             return _fail(root, str(failure), failure.exit_status)
-        return 128 + (stopping.requested() or signal.SIGINT)
+        if number := stopping.requested():
+            return 128 + number
+        cause = "the job's code raised KeyboardInterrupt, though nothing asked the job to stop"
+        return _fail(root, f"{cause}. {_KEPT}\n\n{traceback.format_exc()}", 1)
     except JobFailure as error:
         return _fail(root, str(error), error.exit_status)
     except BaseException as error:
@@ -120,8 +181,11 @@ def _fail(root: Root, message: str, status: int) -> int:
     return status
 
 
-def _wait(child: int) -> int:
-    """The child's exit code, or minus the signal that ended it."""
+def _wait(child: int, *lifeline: int) -> int:
+    """The child's exit code, or minus the signal that ended it.
+
+    A lifeline is a pipe that closes when the supervisor dies. The child is then killed.
+    """
     asked_at = repeated_at = None
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
@@ -134,7 +198,9 @@ def _wait(child: int) -> int:
             # Again and again, because the user's code may swallow the interrupt.
             asked_at, repeated_at = asked_at or now, now
             os.kill(child, signal.SIGKILL if now > asked_at + STOP_SECONDS else number)
-        time.sleep(0.05)
+        if select.select(lifeline, [], [], 0.02)[0]:
+            os.kill(child, signal.SIGKILL)
+            lifeline = ()
 
 
 def _end_leftovers(not_ours: list[psutil.Process]) -> None:
@@ -150,14 +216,23 @@ def _end_leftovers(not_ours: list[psutil.Process]) -> None:
 
 
 def _explained(root: Root, status: int) -> int:
-    kept = "Run the job again to continue from its last checkpoint."
     if status < 0:
         name = signal.Signals(-status).name
         cause = "the environment or a library crashed in native code"
         if -status == signal.SIGKILL:
             cause = "it did not stop in time" if stopping.requested() else "memory may have run out"
-        return _fail(root, f"training was ended by {name}: {cause}. {kept}", 1)
-    if status not in (0, 128 + signal.SIGTERM, 128 + signal.SIGINT) and not root.failure.exists():
-        cause = "the environment ended the process, or hung in native code; the log shows where"
-        return _fail(root, f"training exited with status {status}: {cause}. {kept}", 1)
-    return status
+        return _fail(root, f"training was ended by {name}: {cause}. {_KEPT}", 1)
+    if _ending.is_own_exit or (status == 0 and _ending.is_completed):
+        return status
+    if status in _STOPPED and stopping.requested():
+        print(f"notice: the job's code ended the process while it was being stopped. {_KEPT}")
+        return status
+    written = root.failure.read_text("utf-8", "replace") if root.failure.is_file() else ""
+    if written and status not in (0, *_STOPPED):
+        return status
+    cause = "the job's code or a library ended the process"
+    if status == 1:
+        cause += ", or hung in native code; the log shows where"
+    when = "" if _ending.is_completed else " before it had completed"
+    message = f"training exited with status {status}{when}: {cause}. {_KEPT}\n{written}"
+    return _fail(root, message.rstrip(), 1)
