@@ -1,4 +1,5 @@
 import http.client
+import io
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from support.jobs import wait_until
 pytestmark = pytest.mark.slow
 
 JSON, LINES, CSV = "application/json", "application/jsonlines", "text/csv"
+NPY = "application/x-npy"
 LIMIT = 6 * 2**20
 ROWS = np.random.default_rng(0).uniform(-1, 1, (60, 2)).tolist()
 NESTED = [{"flags": [i % 3, [i % 2, 1]], "position": row} for i, row in enumerate(ROWS[:4])]
@@ -32,7 +34,11 @@ class Server:
         try:
             connection.request(method, path, body, headers or {})
             response = connection.getresponse()
-            return response.status, response.getheader("Content-Type"), response.read().decode()
+            return (
+                response.status,
+                response.getheader("Content-Type"),
+                response.read().decode("latin-1"),
+            )
         finally:
             connection.close()
 
@@ -67,6 +73,31 @@ def lines_of(values):
     return "".join(f"{json.dumps(value)}\n" for value in values)
 
 
+def npy_of(values):
+    stream = io.BytesIO()
+    np.save(stream, np.asarray(values))
+    return stream.getvalue()
+
+
+def test_the_sdks_default_serializers_get_the_actions_of_load_policy(serving):
+    from sagemaker.core.deserializers import NumpyDeserializer
+    from sagemaker.core.serializers import NumpySerializer
+
+    def predict(server, data):
+        serializer, deserializer = NumpySerializer(), NumpyDeserializer()
+        headers = {"Accept": ", ".join(deserializer.ACCEPT)}
+        _, kind, text = server.post(serializer.serialize(data), serializer.CONTENT_TYPE, **headers)
+        return deserializer.deserialize(io.BytesIO(text.encode("latin-1")), kind)
+
+    server = serving("canvas")
+    for rows in (ROWS, np.asfortranarray(ROWS), np.array(ROWS, ">f4")):
+        np.testing.assert_array_equal(predict(server, rows), server.policy(ROWS), strict=True)
+    assert predict(server, ROWS[0]).tolist() == server.policy(ROWS[0])
+    server = serving("nested")
+    flat = [[o["flags"][0], *o["flags"][1], *o["position"]] for o in NESTED]
+    np.testing.assert_array_equal(predict(server, flat), server.policy(NESTED), strict=True)
+
+
 def test_the_contracts_routes_answer(serving):
     server = serving("canvas")
     assert server.send("GET", "/ping")[0] == 200
@@ -91,7 +122,14 @@ def test_every_format_gives_the_actions_of_load_policy(serving):
 
 
 @pytest.mark.parametrize(
-    "text", ["\ufeff1,-1\r\n-1,1\r\n", "1,-1\n-1,1", '"1","-1"\n\n-1.0, 1e0\n\n', "1,-1\r-1,1\r"]
+    "text",
+    [
+        "\ufeff1,-1\r\n-1,1\r\n",
+        "1,-1\n-1,1",
+        '"1","-1"\n\n-1.0, 1e0\n\n',
+        "1,-1\r-1,1\r",
+        "\ufeffx;y\r\n1,0;-1\r\n;\r\n-1;1,00\r\n",
+    ],
 )
 def test_csv_is_read_as_people_save_it(serving, text):
     server = serving("canvas")
@@ -149,10 +187,15 @@ def test_a_long_batch_keeps_its_order(serving):
         ("canvas", b"\xff\xfe1", CSV, 400, "not UTF-8"),
         ("canvas", "[0, 0]\n[0,\n", LINES, 400, "line 2 is not valid JSON"),
         ("canvas", '{"observations": [[0, 0]]}\n[0, 0]', LINES, 400, "line 2: a request must"),
-        ("canvas", "x,y\n0,0\n", CSV, 400, "no header"),
+        ("canvas", "x,y\n0,up\n", CSV, 400, "row 2, column y: up is not a number"),
         ("canvas", "0,0\n0,0,0\n", CSV, 400, "row 2: it has 3 columns"),
         ("canvas", "0,nan\n", CSV, 400, "NaN"),
-        ("canvas", "0,0", "application/x-npy", 415, "unknown content type application/x-npy"),
+        ("canvas", "0,0", "image/png", 415, "unknown content type image/png"),
+        ("canvas", "0,0", NPY, 400, "not a .npy array"),
+        pytest.param("canvas", npy_of([{"a": 1}]), NPY, 400, "pickles are never", id="pickle"),
+        pytest.param("canvas", npy_of([[0, 0, 0]]), NPY, 400, "shape [1, 3], but", id="wide"),
+        pytest.param("canvas", npy_of(ROWS)[:-8], NPY, 400, "length does not fit", id="cut"),
+        pytest.param("canvas", npy_of([[0, 0], [0, np.nan]]), NPY, 400, "row 2: ", id="nan"),
         ("canvas", "0,0", None, 415, "unknown content type (none)"),
         ("pair", {"observations": [[0] * 4]}, JSON, 400, "name one of policy1, policy2"),
         ("nested", {"observations": [{"position": [0, 0]}]}, JSON, 400, "flags.0 is missing"),
@@ -170,9 +213,9 @@ def test_a_bad_request_is_told_why_and_the_server_stays_up(
 
 
 def test_an_answer_in_an_unknown_format_is_refused(serving):
-    status, _, text = serving("canvas").post("0,0", CSV, Accept="application/x-npy")
+    status, _, text = serving("canvas").post("0,0", CSV, Accept="image/png")
     assert status == 406
-    assert "application/x-npy" in text
+    assert "image/png" in text
 
 
 def test_the_body_limit_is_exact_and_holds_without_a_length(serving):
@@ -234,6 +277,22 @@ def test_sigterm_lets_a_request_in_hand_finish(trained):
         response.begin()
         assert len(response.read().splitlines()) == 200_000
     assert server.process.wait().status == 0
+
+
+@pytest.mark.parametrize("sent_first", [20, -4], ids=["in its headers", "in its body"])
+def test_sigterm_lets_a_request_that_is_arriving_finish(trained, sent_first):
+    server, request = Server(trained("canvas")), request_head(8) + b"1,0\n1,0\n"
+    address = ("127.0.0.1", server.port)
+    with socket.create_connection(address) as client, socket.create_connection(address):
+        client.sendall(request[:sent_first])
+        assert server.send("GET", "/ping")[0] == 200  # so the earlier bytes have been read
+        os.kill(server.process.pid, signal.SIGTERM)
+        wait_until(lambda: not listening(server), "the server to stop listening")
+        client.sendall(request[sent_first:])
+        response = http.client.HTTPResponse(client)
+        response.begin()
+        assert response.read().decode() == lines_of([server.policy([1, 0])] * 2)
+        assert server.process.wait().status == 0
 
 
 def test_a_missing_or_damaged_model_or_a_taken_port_fails_at_start(new_job, model, serving):

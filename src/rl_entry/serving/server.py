@@ -11,19 +11,21 @@ from aiohttp import web
 
 from rl_entry.core.errors import BadInput, one_line, shortened
 from rl_entry.policy.loading import Model
-from rl_entry.serving.bodies import CSV, JSON, JSON_LINES, answer
+from rl_entry.serving.bodies import CSV, JSON, JSON_LINES, NPY, answer
+from rl_entry.serving.connections import Listener
 
 MIB = 2**20
 PAYLOAD_MIB = 6  # what SageMaker lets through to an endpoint
 MOST_PAYLOAD_MIB = 100  # and at most to a batch job
 INLINE_BYTES = 64 * 1024  # a larger body is answered on a thread, so that /ping need not wait
 SHUTDOWN_SECONDS = 20.0  # SageMaker kills the container 30 s after SIGTERM
+CLOSING_SECONDS = 3.0  # then, for the last answers to be sent
 
 _FORMATS = {
-    **{name: name for name in (JSON, JSON_LINES, CSV)},
+    **{name: name for name in (JSON, JSON_LINES, CSV, NPY)},
     **dict.fromkeys(("application/jsonl", "application/x-ndjson"), JSON_LINES),
 }
-_LISTING = f"{JSON}, {JSON_LINES} or {CSV}"
+_LISTING = f"{JSON}, {JSON_LINES}, {CSV} or {NPY}"
 
 
 class _Endpoint:
@@ -74,7 +76,7 @@ class _Endpoint:
 
 
 def serve(model: Model, host: str, port: int, payload_mib: int) -> None:
-    """Returns after SIGTERM or Ctrl-C, once the requests in hand are answered."""
+    """Returns after SIGTERM or Ctrl-C, once the requests that had begun are answered."""
     np.seterr(over="ignore")  # a number beyond float32 is refused, and needs no warning too
     asyncio.run(_serve(model, host, port, payload_mib))
 
@@ -87,19 +89,16 @@ async def _serve(model: Model, host: str, port: int, payload_mib: int) -> None:
     application.router.add_get("/ping", endpoint.ping)
     application.router.add_get("/execution-parameters", endpoint.execution_parameters)
     application.router.add_post("/invocations", endpoint.invocations)
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
-    await runner.setup()
+    listener = Listener(application, closing_seconds=CLOSING_SECONDS)
     try:
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else error
-            raise BadInput(f"cannot listen on {host}:{port}: {cause}") from None
-        what = f"{', '.join(model.actors)} for {model.manifest.environment.id}"
-        print(one_line(f"Serving {what} at http://{host}:{runner.addresses[0][1]}"), flush=True)
-        await stop.wait()
-    finally:
-        await runner.cleanup()
+        port = await listener.start(host, port)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise BadInput(f"cannot listen on {host}:{port}: {cause}") from None
+    what = f"{', '.join(model.actors)} for {model.manifest.environment.id}"
+    print(one_line(f"Serving {what} at http://{host}:{port}"), flush=True)
+    await stop.wait()
+    await listener.stop(SHUTDOWN_SECONDS)
 
 
 @lru_cache(maxsize=64)

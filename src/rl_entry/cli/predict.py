@@ -1,0 +1,63 @@
+"""`rl-entry predict`."""
+
+import io
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rl_entry.core.errors import BadInput, JobFailure
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.command()
+@click.argument("model", type=_PATH)
+@click.argument("file", type=_PATH)
+@click.option("--policy", metavar="ID", help="Which policy, where the model has several.")
+@click.option("--id-column", metavar="NAME", help="Copy this column or key. By default, `id`.")
+def predict(model: Path, file: Path, policy: str | None, id_column: str | None) -> None:
+    """Print the actions for the observations in a CSV or JSON Lines file."""
+    import numpy as np
+
+    from rl_entry.policy.loading import load_model
+    from rl_entry.serving.prediction import predict_csv, predict_json_lines
+
+    loaded = load_model(model)
+    try:
+        source = file.open("rb")
+    except OSError as error:
+        raise BadInput(f"cannot read {file}: {error.strerror}") from None
+    is_json = file.suffix.lower() in _JSON_SUFFIXES or source.peek().lstrip()[:1] in (b"[", b"{")
+    write_actions = predict_json_lines if is_json else predict_csv
+    size = os.fstat(source.fileno()).st_size  # 0 for a pipe
+    # A number beyond float32 is refused, and needs no warning too.
+    with source, _progress(is_wanted=size > 0) as progress, np.errstate(over="ignore"):
+        counted = progress.wrap_file(source, size or 1, description="predicting")
+        lines = io.TextIOWrapper(counted, "utf-8-sig", newline="")
+        try:
+            write_actions(loaded, lines, sys.stdout, policy, id_column)
+            sys.stdout.flush()
+        except UnicodeDecodeError:
+            raise BadInput(f"{file} is not UTF-8 text. Save it as CSV UTF-8") from None
+        except ValueError as error:
+            raise BadInput(f"{file}: {error}") from None
+        except BrokenPipeError:
+            raise  # as after `| head`, which click ends quietly
+        except OSError as error:
+            raise JobFailure(f"cannot write all the actions: {error.strerror}") from None
+
+
+def _progress(*, is_wanted: bool) -> "Progress":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # Where the actions go to the terminal too, they show the progress themselves.
+    is_shown = is_wanted and sys.stderr.isatty() and not sys.stdout.isatty()
+    return Progress(console=Console(stderr=True), disable=not is_shown, redirect_stdout=False)

@@ -1,0 +1,61 @@
+"""Let requests that are still arriving finish when the server stops.
+
+aiohttp's own shutdown discards whatever a connection receives from then on.
+"""
+
+import asyncio
+import time
+
+from aiohttp import StreamReader, web
+
+
+class _Connection(web.RequestHandler):
+    is_owed_an_answer = False
+    answered_body: StreamReader | None = None
+
+    def data_received(self, data: bytes) -> None:
+        # The rest of a body that was refused early is no new request.
+        if data and (self.answered_body is None or self.answered_body.is_eof()):
+            self.is_owed_an_answer = True
+        super().data_received(data)
+
+
+class Listener:
+    def __init__(self, application: web.Application, *, closing_seconds: float) -> None:
+        application.on_response_prepare.append(self._note_answer)
+        self._runner = web.AppRunner(application, shutdown_timeout=closing_seconds)
+        self._is_stopping = False
+
+    async def start(self, host: str, port: int) -> int:
+        """Returns the port. Raises OSError."""
+        await self._runner.setup()
+        loop, manager = asyncio.get_running_loop(), self._runner.server
+        assert manager is not None
+        self._manager = manager
+        self._server = await loop.create_server(
+            lambda: _Connection(manager, loop=loop, access_log=None),  # type: ignore[arg-type]
+            host,
+            port,
+            backlog=128,
+        )
+        return int(self._server.sockets[0].getsockname()[1])
+
+    async def stop(self, seconds: float) -> None:
+        """Takes no new connection, and gives the requests that have begun that long."""
+        self._is_stopping, deadline = True, time.monotonic() + seconds
+        self._server.close()
+        while time.monotonic() < deadline:
+            await asyncio.sleep(0.02)  # first, so that bytes that wait in the kernel are seen
+            if not any(
+                isinstance(own, _Connection) and own.is_owed_an_answer and own.transport
+                for own in self._manager.connections
+            ):
+                break
+        await self._runner.cleanup()
+
+    async def _note_answer(self, request: web.Request, response: web.StreamResponse) -> None:
+        if isinstance(connection := request.protocol, _Connection):
+            connection.is_owed_an_answer, connection.answered_body = False, request.content
+        if self._is_stopping:
+            response.force_close()
+            response.headers["Connection"] = "close"
