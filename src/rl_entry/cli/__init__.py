@@ -8,6 +8,7 @@ import click
 
 from rl_entry.cli.evaluate import evaluate
 from rl_entry.cli.list_presets import presets
+from rl_entry.cli.predict import predict
 from rl_entry.cli.serve import serve
 from rl_entry.cli.submit import submit
 from rl_entry.cli.train import plan, train
@@ -28,7 +29,7 @@ class _Commands(click.Group):
             sys.exit(130)
 
 
-@click.group(cls=_Commands, commands=[train, plan, presets, evaluate, serve, submit])
+@click.group(cls=_Commands, commands=[train, plan, presets, evaluate, predict, serve, submit])
 @click.version_option(package_name="rl-entry")
 def main() -> None:
     """Reinforcement learning on Amazon SageMaker: hyperparameters in, a trained policy out."""
