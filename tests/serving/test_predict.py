@@ -61,12 +61,12 @@ def models(tmp_path_factory):
 
 @pytest.fixture
 def predict(models, tmp_path):
-    def run(content, *options, model="pair", name="rows.csv", status=0):
+    def run(content, *options, model="pair", name="rows.csv", status=0, errors=False):
         file = tmp_path / name
         file.write_bytes(content.encode() if isinstance(content, str) else content)
         result = CliRunner().invoke(main, ["predict", str(models[model]), str(file), *options])
         assert result.exit_code == status, result.output
-        return result.stderr if status else result.stdout
+        return result.stderr if status or errors else result.stdout
 
     return run
 
@@ -93,7 +93,7 @@ def test_csv_as_spreadsheets_save_it_gives_the_clean_files_result(predict, model
 @pytest.mark.parametrize(
     ("text", "options", "name"),
     [
-        ("id,x,y\n007,0.5,-1.25\nb c,1234,2\n", [], "id"),
+        ("id,x,y\n 007 ,0.5,-1.25\nb c,1234,2\n", [], "id"),
         ("x;y;Order ID\n0,5;-1,25;007\n1234;2;b c\n", [], "Order ID"),
         (",0,1\n007,0.5,-1.25\nb c,1234,2\n", [], "id"),
         ("x,sku,y\n0.5,007,-1.25\n1234,b c,2\n", ["--id-column", "sku"], "sku"),
@@ -109,6 +109,19 @@ def test_a_dicts_columns_are_found_by_name(predict):
     assert "each of price, stock.0, stock.1" in predict("a,b,c\n1,2,3", model="shop", status=2)
 
 
+def test_what_had_to_be_assumed_draws_a_notice(predict):
+    assert "in order: speed, height." in predict("speed,height\n1,2\n", errors=True)
+    assert "row 1 is read as an observation" in predict("0,1\n1,2\n", errors=True)
+    assert predict("obs_0,obs_1\n1,2\n", errors=True) == ""
+
+
+def test_the_output_is_utf_8_in_any_locale(models):
+    command, rows = [COMMAND, "predict", models["one"], "/dev/stdin"], "id,x\nZoë,1\n".encode()
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    printed = subprocess.check_output(command, input=rows, env=environment)
+    assert printed.decode() == "id,action\nZoë,1.0\n"
+
+
 def test_one_column_may_have_decimal_commas(predict):
     assert predict("level\n0,5\n1,250\n", model="one") == "action\n0.5\n1.25\n"
 
@@ -122,6 +135,7 @@ def test_one_column_may_have_decimal_commas(predict):
         ("n/a,n/a\n1,2\n", "row 1, column 1: n/a is not a number"),
         ("x,y\n\n1,\n", "row 3, column y: the cell is empty"),
         ("x,y\n1,2\nTotal,2\n", "row 3, column x: Total is not a number"),
+        ("id,x,y\na,1,2\nTotal,1,2\n", "row 3, Total, looks like a sum"),
         ("0,5,1,5\n", "Decimal commas need semicolons"),
         ("id,x\n1,2\n", "1 columns besides an id"),
         ("1.234;2\n", "row 1, column 1 has 1.234, which may"),

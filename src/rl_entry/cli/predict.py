@@ -36,6 +36,8 @@ def predict(model: Path, file: Path, policy: str | None, id_column: str | None) 
         raise BadInput(f"cannot read {file}: {error.strerror}") from None
     is_json = file.suffix.lower() in _JSON_SUFFIXES or source.peek().lstrip()[:1] in (b"[", b"{")
     write_actions = predict_json_lines if is_json else predict_csv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as the input, whatever the locale
     size = os.fstat(source.fileno()).st_size  # 0 for a pipe
     # A number beyond float32 is refused, and needs no warning too.
     with source, _progress(is_wanted=size > 0) as progress, np.errstate(over="ignore"):

@@ -10,6 +10,7 @@ from rl_entry.policy.loading import Actor
 from rl_entry.serving.rows import Row, flat_widths
 
 _WORDS = {"true": 1.0, "false": 0.0}
+_TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
 _MISSING = re.compile(r"n/?a|null|none|-+|\?|#\S+[!?]|#n/a", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]")
@@ -26,6 +27,7 @@ class CsvTable:
             isinstance(key, str) for leaf in leaves for key in leaf.path
         )
         self.id_name: str | None = None
+        self.notice: str | None = None  # what had to be assumed
         self._id_position: int | None = None
         self._positions = list(range(len(self._names)))
         self._columns = len(self._names)
@@ -41,15 +43,15 @@ class CsvTable:
             raise ValueError(f"the CSV has no header, so no column is named {shortened(id_column)}")
         else:
             self._records = chain([first], self._records)
+            if self._columns > 1 and first[1] == list(map(str, range(self._columns))):
+                self.notice = f"row {first[0]} is read as an observation, and not as a header."
 
     def rows(self) -> Iterator[Row]:
         number = None
         for number, cells in self._records:
             if len(cells) != self._columns:
                 self._check_surplus(number, cells)
-            row_id = None if self._id_position is None else cells[self._id_position]
-            if row_id and ("\n" in row_id or "\r" in row_id):
-                raise ValueError(f"row {number}: its id spans lines; a quote may not be closed")
+            row_id = None if self._id_position is None else _id(number, cells[self._id_position])
             yield Row(number, self._values(number, cells), row_id)
         if number is None:
             raise ValueError("the CSV has a header, but no row of numbers")
@@ -94,6 +96,9 @@ class CsvTable:
                 f"needs {len(self._names)}. Remove any title above it and any other column"
             )
         self._positions = others
+        if len(others) > 1:
+            order = shortened(", ".join(header[position] for position in others))
+            self.notice = f"the observation's values have no names, so they are in order: {order}."
 
     def _find_id(self, id_column: str | None) -> int | None:
         header = self._header
@@ -169,6 +174,14 @@ class _Numbers:
                     f"{place}, which may hold a decimal mark or a thousands separator. Save the "
                     "file with commas between columns, decimal points and no thousands separators"
                 )
+
+
+def _id(number: int, cell: str) -> str:
+    if "\n" in cell or "\r" in cell:
+        raise ValueError(f"row {number}: its id spans lines; a quote may not be closed")
+    if (text := cell.strip()).lower().rstrip(":") in _TOTALS:
+        raise ValueError(f"row {number}, {text}, looks like a sum. Remove it, or change its id")
+    return text
 
 
 def _number(text: str) -> float | None:

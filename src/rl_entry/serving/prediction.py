@@ -2,11 +2,12 @@
 
 import csv
 import json
+import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, TextIO
 
-from rl_entry.core.errors import shortened
+from rl_entry.core.errors import one_line, shortened
 from rl_entry.policy.loading import Actor, Model
 from rl_entry.serving import json_lines
 from rl_entry.serving.csv_table import CsvTable
@@ -19,6 +20,8 @@ def predict_csv(
     """Always writes a header. Raises ValueError, with the cause, for a file that does not fit."""
     actor = model.actor(policy)
     table = CsvTable(lines, actor, id_column)
+    if table.notice:
+        print(one_line(f"notice: {table.notice}"), file=sys.stderr)
     writer, has_id = csv.writer(output, lineterminator="\n"), table.id_name is not None
     for count, (row, action) in enumerate(decide(actor, table.rows(), flat_inputs)):
         cells = flat_action(action)
