@@ -1,12 +1,14 @@
 # The base needs Python 3.11 with venv, and apt. For a GPU, see docs/container.md.
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+# This is ECR Public's copy, since Docker Hub throttles CodeBuild's anonymous pulls.
+ARG BASE_IMAGE=public.ecr.aws/docker/library/python:3.11-slim-bookworm
 
 # The list alone, so that other edits to pyproject.toml keep the dependencies' layer.
 FROM ${BASE_IMAGE} AS requirements
 COPY pyproject.toml /
 RUN python3 -c "import tomllib; \
 p = tomllib.load(open('/pyproject.toml', 'rb'))['project']; \
-print(*p['dependencies'], *p['optional-dependencies']['container'], sep='\n')" >/requirements.txt
+e = p['optional-dependencies']; \
+print(*p['dependencies'], *e['container'], *e['mlflow'], sep='\n')" >/requirements.txt
 
 
 FROM ${BASE_IMAGE} AS dependencies
@@ -62,6 +64,8 @@ ENV PATH=/opt/venv/bin:$PATH \
     USER=rl-entry
 # Modules and presets are looked for in the working directory, so it starts empty.
 WORKDIR /workdir
+# A multi-container endpoint names the port, and takes only an image that says it will obey.
+LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true
 EXPOSE 8080
 ENTRYPOINT ["rl-entry"]
 CMD ["train"]
