@@ -2,11 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 # PyPI's torch brings gigabytes of CUDA. For a GPU, empty this: make train TORCH_INDEX=
 TORCH_INDEX ?= $(if $(PIP_FIND_LINKS),,https://download.pytorch.org/whl/cpu)
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Compiling every module takes longer than installing it. Python compiles the few that are imported.
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile \
+	--constraint constraints.txt
 IMAGE ?= rl-entry
 ENGINE ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo podman)
+STACK ?= rl-entry
+TAG ?= latest
 
-.PHONY: train image test test-quick test-image lint install install-dev
+.PHONY: train image stack push test test-quick test-image lint install install-dev
 
 train: install
 	$(BIN)/rl-entry train $(ARGS)
@@ -19,6 +23,17 @@ test-quick: install-dev
 
 image:
 	scripts/build-image $(ENGINE) $(IMAGE)
+
+stack:
+	aws cloudformation deploy --stack-name $(STACK) --template-file cloudformation.yaml \
+		--capabilities CAPABILITY_IAM --no-fail-on-empty-changeset $(ARGS)
+
+# The stack is read first, so that a missing one is told before the build.
+push:
+	repository=$${REPOSITORY:-$$(aws cloudformation describe-stacks --stack-name $(STACK) \
+		--query "Stacks[0].Outputs[?OutputKey=='Repository'].OutputValue" --output text)} \
+	&& scripts/build-image $(ENGINE) $(IMAGE) \
+	&& scripts/push-image $(ENGINE) $(IMAGE) "$$repository" $(TAG)
 
 test-image: install-dev image
 	ENGINE=$(ENGINE) IMAGE=$(IMAGE) $(BIN)/pytest -m image tests/image $(ARGS)

@@ -1,6 +1,6 @@
-# AWS CodeBuild: test, build, train inside the image, and push it to ECR tagged by commit.
+# AWS CodeBuild: test, build, train inside the image, and push it to ECR as COMMIT and latest.
 # The project needs privileged mode, 7 GB of memory, and IMAGE_REPOSITORY set to
-# ACCOUNT.dkr.ecr.REGION.amazonaws.com/NAME.
+# ACCOUNT.dkr.ecr.REGION.amazonaws.com/NAME. cloudformation.yaml can make it.
 version: 0.2
 
 env:
@@ -23,11 +23,4 @@ phases:
   build:
     commands:
       - make test-image ENGINE=docker IMAGE="$IMAGE"
-      - aws ecr get-login-password | docker login --username AWS --password-stdin "${IMAGE%%/*}"
-      - docker push "$IMAGE"
-      # SageMaker refuses an OCI manifest or index.
-      - >-
-        test "$(aws ecr describe-images --repository-name "${IMAGE_REPOSITORY#*/}"
-        --image-ids imageTag="${IMAGE##*:}" --output text
-        --query 'imageDetails[0].imageManifestMediaType')"
-        = application/vnd.docker.distribution.manifest.v2+json
+      - scripts/push-image docker "$IMAGE" "$IMAGE_REPOSITORY" "${IMAGE##*:}" latest

@@ -1,6 +1,7 @@
 """The Dockerfile is linted, and the buildspec is run with stand-ins for the programs it calls."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ case "$call" in
     "$FAILING"*) exit 1 ;;
     "docker login"*) cat >/dev/null ;;
     "aws ecr describe-images"*) echo "$MANIFEST" ;;
+    "aws cloudformation describe-stacks"*) echo "$IMAGE_REPOSITORY" ;;
 esac
 """
 
@@ -73,9 +75,12 @@ def test_the_image_that_was_tested_is_pushed_by_commit(stand_ins):
         "make test",
         f"make test-image ENGINE=docker IMAGE={REPOSITORY}:abc123",
         f"docker login --username AWS --password-stdin {REPOSITORY.partition('/')[0]}",
+        f"docker tag {REPOSITORY}:abc123 {REPOSITORY}:abc123",
         f"docker push {REPOSITORY}:abc123",
+        f"docker tag {REPOSITORY}:abc123 {REPOSITORY}:latest",
+        f"docker push {REPOSITORY}:latest",
     ]
-    assert "--repository-name team/rl-entry --image-ids imageTag=abc123" in calls[-1]
+    assert "--repository-name team/rl-entry --image-ids imageTag=abc123" in calls[-4]
 
 
 @pytest.mark.parametrize(
@@ -101,3 +106,21 @@ def test_docker_is_asked_for_one_platform_in_its_own_format(stand_ins):
     assert succeeded
     assert call.startswith("docker build --tag own:1 --build-arg TORCH_INDEX= --platform linux/")
     assert "--provenance=false --sbom=false --output type=docker,oci-mediatypes=false" in call
+
+
+def test_make_push_builds_for_the_stacks_repository(stand_ins):
+    succeeded, calls = stand_ins(f"{shutil.which('make')} push ENGINE=docker STACK=own TAG=gpu")
+    assert succeeded
+    assert "describe-stacks --stack-name own" in calls[0]
+    assert calls[1].startswith("docker build --tag rl-entry ")
+    assert "aws ecr get-login-password --region us-west-2" in calls
+    assert calls[-3:-1] == [
+        f"docker tag rl-entry {REPOSITORY}:gpu",
+        f"docker push {REPOSITORY}:gpu",
+    ]
+
+
+def test_make_push_builds_nothing_without_a_stack(stand_ins):
+    script = f"{shutil.which('make')} push ENGINE=docker"
+    succeeded, calls = stand_ins(script, FAILING="aws cloudformation")
+    assert (succeeded, len(calls)) == (False, 1)
