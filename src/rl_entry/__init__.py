@@ -4,12 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rl_entry.aws.notebook import submit
     from rl_entry.launcher import Launcher
     from rl_entry.policy.loading import load_policy
 
-__all__ = ["Launcher", "load_policy"]
+__all__ = ["Launcher", "load_policy", "submit"]
 
-_HOMES = {"Launcher": "rl_entry.launcher", "load_policy": "rl_entry.policy.loading"}
+_HOMES = {
+    "Launcher": "rl_entry.launcher",
+    "load_policy": "rl_entry.policy.loading",
+    "submit": "rl_entry.aws.notebook",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,15 +1,26 @@
+import functools
+import json
 import re
-import sys
+import socket
 
+import botocore.session
 import pytest
 from click.testing import CliRunner
+from werkzeug.wrappers import Response
 
+from rl_entry.aws import account, following
 from rl_entry.cli import main
-from support.aws import BUCKET, IMAGE, OUTPUT, ROLE, mock_account
+from rl_entry.policy.loading import load_model
+from rl_entry.serving.bodies import JSON, answer
+from support.aws import BUCKET, IMAGE, MODEL, OUTPUT, ROLE, leave_results, mock_account
+
+_ONE_LOADER = functools.cache(botocore.session.create_loader)
 
 
 @pytest.fixture
 def aws(monkeypatch, tmp_path):
+    # Each new session would read the models of the APIs again, which is most of a test's time.
+    monkeypatch.setattr(botocore.session, "create_loader", _ONE_LOADER)
     yield from mock_account(monkeypatch, tmp_path)
 
 
@@ -29,19 +40,73 @@ def laptop(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def submit(laptop, monkeypatch):
-    """Runs the command in this process, with no way to real credentials."""
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setattr(sys, "dont_write_bytecode", sys.dont_write_bytecode)
+def command(aws, laptop, monkeypatch):
+    """Runs rl-entry in this process, against the mock account."""
+    monkeypatch.setattr(account, "POLL_SECONDS", 0)
+    monkeypatch.setattr(following, "LOG_DELAY_SECONDS", 0)
 
     def run(*arguments, status=0):
-        required = ["--image", IMAGE, "--role", ROLE, "--output", OUTPUT]
-        result = CliRunner().invoke(main, ["submit", *required, *arguments], catch_exceptions=False)
+        result = CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False)
         assert result.exit_code == status, result.output
         return result
 
     return run
+
+
+@pytest.fixture
+def submit(command):
+    return functools.partial(
+        command, "submit", "--image", IMAGE, "--role", ROLE, "--output", OUTPUT
+    )
+
+
+@pytest.fixture
+def dry_run(submit, monkeypatch):
+    def refuse(*arguments):
+        pytest.fail("a dry run used the network")
+
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_DEFAULT_REGION", "AWS_REGION", "AWS_PROFILE"):
+        monkeypatch.delenv(name, raising=False)
+    return lambda *arguments, **options: submit("--dry-run", *arguments, **options)
+
+
+@pytest.fixture
+def sdk_defaults(tmp_path, monkeypatch):
+    """Writes the administrator's file."""
+
+    def write(**sections):
+        file = tmp_path / "administrator.yaml"
+        file.write_text(json.dumps({"SchemaVersion": "1.0", "SageMaker": sections}))
+        monkeypatch.setenv("SAGEMAKER_ADMIN_CONFIG_OVERRIDE", str(file))
+
+    return write
+
+
+@pytest.fixture
+def finished(aws, submit):
+    """Submits a job, and leaves in S3 what SageMaker would."""
+
+    def run(*arguments, model=MODEL):
+        name = submit(*arguments).stdout.strip()
+        leave_results(aws, name, model)
+        return name
+
+    return run
+
+
+@pytest.fixture
+def hosting(aws, tmp_path):
+    """moto's endpoints run nothing. These answer from the archive that their model names."""
+
+    def invoke(request):
+        container = aws.sent("CreateModel")[-1]["PrimaryContainer"]
+        archive = tmp_path / "hosted.tar.gz"
+        archive.write_bytes(aws.get(container["ModelDataUrl"].split("/", 3)[3]))
+        return Response(answer(load_model(archive), request["Body"], JSON, JSON, None))
+
+    aws.before["InvokeEndpoint"] = invoke
 
 
 @pytest.fixture
@@ -59,8 +124,10 @@ def laid_out(new_job, aws):
         for channel in request.get("InputDataConfig", []):
             prefix = channel["DataSource"]["S3DataSource"]["S3Uri"].removeprefix(f"s3://{BUCKET}/")
             for key in filter(lambda key: key.startswith(prefix), aws.keys()):
-                name = f"input/data/{channel['ChannelName']}/{key.removeprefix(prefix)}"
-                job.write(name, aws.get(key).decode())
+                name = key.removeprefix(prefix) or key.rpartition("/")[2]
+                file = job.root / "input/data" / channel["ChannelName"] / name
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(aws.get(key))
         return job
 
     return lay_out

@@ -8,9 +8,15 @@ import pytest
 
 from rl_entry.aws.limits import limit_problems
 from support.aws import IMAGE, OUTPUT, ROLE
+from support.iam import make_documented_role
 
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples/sagemaker"
+
+
+@pytest.fixture(autouse=True)
+def _role_that_the_sdk_checks(aws):
+    make_documented_role(aws)
 
 
 def run(example, folder):

@@ -1,6 +1,5 @@
 import io
 import json
-import socket
 import tarfile
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 from botocore.validate import validate_parameters
 
 from rl_entry.reporting.metric_lines import metric_line
-from support.aws import BUCKET, OUTPUT
+from support.aws import BUCKET, OUTPUT, refusal
 from support.jobs import TINY
 
 LAUNCHER = """
@@ -28,18 +27,6 @@ def make(name_file):
     return gymnasium.make(open(name_file).read())
 """
 TINY_WORDS = [f"{key}={value}" for key, value in TINY.items() if key != "rl.env.id"]
-
-
-@pytest.fixture
-def dry_run(submit, monkeypatch):
-    def refuse(*arguments):
-        pytest.fail("a dry run used the network")
-
-    monkeypatch.setattr(socket.socket, "connect", refuse)
-    monkeypatch.setattr(socket, "getaddrinfo", refuse)
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_DEFAULT_REGION", "AWS_REGION", "AWS_PROFILE"):
-        monkeypatch.delenv(name, raising=False)
-    return lambda *arguments, **options: submit("--dry-run", *arguments, **options)
 
 
 def check_against_the_model(request):
@@ -62,6 +49,7 @@ def test_a_dry_run_prints_the_request(dry_run):
     folder = f"{OUTPUT}/{request['TrainingJobName']}"
     assert request["CheckpointConfig"]["S3Uri"] == f"{folder}/checkpoints/"
     assert request["TensorBoardOutputConfig"]["LocalPath"] == "/opt/ml/output/tensorboard"
+    assert request["TensorBoardOutputConfig"]["S3OutputPath"] == OUTPUT  # SageMaker adds the name
     assert request["TrainingJobName"] != other["TrainingJobName"]
     assert request["Environment"]["RAY_AUTH_TOKEN"] != other["Environment"]["RAY_AUTH_TOKEN"]
 
@@ -90,6 +78,19 @@ REFUSALS = {
     "no line break": ["rl.env.config.map=a\nb"],
     "there is no such folder": ["--code", "absent"],
     "there is no such Python file": ["--program", "absent.py"],
+    "--job-name my_job: SageMaker needs": ["--job-name", "my_job"],
+    "also needs --security-groups": ["--subnets", "subnet-1"],
+    "--tag a*b: SageMaker needs": ["--tag", "a*b=1"],
+    "form KEY=VALUE, for --tag": ["--tag", "team"],
+    "--env 1A: SageMaker needs": ["--env", "1A=1"],
+    "--keep-alive-seconds 99999: must be at most": ["--keep-alive-seconds", "99999"],
+    "keeps no --spot instance warm": ["--keep-alive-seconds", "60", "--spot"],
+    "ml.m5.xlarge has no GPU": ["rl.resources.gpus=1"],
+    "isolation cannot reach S3": [
+        "--network-isolation",
+        "sagemaker_submit_directory=s3://bucket/c",
+    ],
+    "absent.json: cannot be read": ["--request", "absent.json"],
     "cannot take --code": ["--code", ".", "--input", "code=s3://bucket/code"],
 }
 
@@ -193,7 +194,8 @@ def test_a_preset_travels_without_code(given, submit, aws, laptop, laid_out):
 
 
 @pytest.mark.slow
-def test_the_request_that_is_sent_trains(submit, aws, laptop, laid_out, metrics_in):
+@pytest.mark.parametrize("network", ["--no-network-isolation", "--network-isolation"])
+def test_the_request_that_is_sent_trains(network, submit, aws, laptop, laid_out, metrics_in):
     laptop(
         {
             "code/own.py": LAUNCHER,
@@ -206,6 +208,7 @@ def test_the_request_that_is_sent_trains(submit, aws, laptop, laid_out, metrics_
     aws.put("maps/name.txt", b"CartPole-v1")
 
     result = submit(
+        network,
         *("--code", "code", "--program", "code/own.py", "--input", f"maps=s3://{BUCKET}/maps/"),
         *("preset=elsewhere/own.yaml", "horizon=0.875", "rl.env.id=own_env:make", *TINY_WORDS),
         *("rl.env.config.name_file=input/data/maps/name.txt", "rl.model.fcnet_hiddens=[8, 4]"),
@@ -215,6 +218,8 @@ def test_the_request_that_is_sent_trains(submit, aws, laptop, laid_out, metrics_
     check_against_the_model(request)
     assert result.stdout == request["TrainingJobName"] + "\n"
     job = laid_out(request)
+    if network == "--network-isolation":
+        aws.before["GET"] = aws.before["HEAD"] = lambda request: refusal("Isolated")
     metrics = metrics_in(job.train(environment=request["Environment"]), request)
     sent = {file.name for file in (job.root / "code").iterdir()} - {"__pycache__"}
     assert sent == {"own.py", "own_env.py", "own.yaml"}

@@ -171,6 +171,12 @@ def test_it_has_no_compiler_and_nothing_in_its_folders():
     assert shell(script) == ""
 
 
+def test_it_tracks_in_mlflow(start, job):
+    container = start("train", "rl.tracking.mlflow_uri=/opt/ml/mlruns", root=job.root).ends_with(0)
+    assert "MLflow" not in container.log
+    assert list(job.root.glob("mlruns/*/*/artifacts/model/policy.onnx"))
+
+
 def test_imports_compile_nothing():
     said = shell("python -v -c 'import rl_entry.jobs.pipeline, rl_entry.training.trainer' 2>&1")
     loads = [line for line in said.splitlines() if line.startswith("# code object from")]

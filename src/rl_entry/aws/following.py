@@ -1,98 +1,98 @@
-"""Follow a running job to its end, and fetch its model."""
+"""Follow a running job to its end."""
 
-import sys
 import time
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-from botocore.exceptions import ClientError
-
-from rl_entry.aws.training_request import bucket_and_key
+from rl_entry.aws.account import Account, AwsError, pause, tell
+from rl_entry.aws.cloudwatch import CloudWatchLog
+from rl_entry.aws.fields import Fields, at
+from rl_entry.aws.training_jobs import describe_job, has_ended, tell_bill
 from rl_entry.core.errors import JobFailure, one_line
 
-POLL_SECONDS = 10.0
 LOG_DELAY_SECONDS = 5.0  # CloudWatch gets the last lines a little after the job has ended
-_LOG_GROUP = "/aws/sagemaker/TrainingJobs"
 
 
-def follow(session: Any, name: str) -> None:
-    """Returns if the job completed. The job's own time limit bounds the wait."""
-    sagemaker, log, stage = session.client("sagemaker"), _Log(session.client("logs"), name), None
+def _job_log(account: Account, name: str) -> CloudWatchLog:
+    return CloudWatchLog(account, "/aws/sagemaker/TrainingJobs", f"{name}/")
+
+
+def print_log(account: Account, name: str) -> None:
+    job = describe_job(account, name)
+    for line in _job_log(account, name).new_lines():
+        print(line)
+    tell(f"status: {_status(job)}")
+    if reason := job.get("FailureReason"):
+        tell(f"reason: {reason}")
+    if has_ended(job):
+        tell_bill(job)
+
+
+def follow_log(account: Account, name: str) -> None:
+    """Returns if the job completed."""
+    describe_job(account, name)  # so that a wrong name or a missing login is told at once
+    job = follow(account, name)
+    tell(f"To fetch its results: {account.command('jobs', 'download', name)}")
+    raise_unless_completed(job)
+
+
+def follow(account: Account, name: str) -> Fields:
+    """Returns the ended job's description. The job's own time limit bounds the wait."""
+    back = account.command("jobs", "logs", "--follow", name)
+    try:
+        job = _follow(account, name)
+    except AwsError as error:
+        raise JobFailure(f"{error} The job goes on; to follow it: {back}") from None
+    except KeyboardInterrupt:
+        tell("The job goes on.")
+        tell(f"  To follow it: {back}")
+        tell(f"  To stop it:   {account.command('jobs', 'stop', name)}")
+        raise
+    tell_bill(job)
+    return job
+
+
+def _follow(account: Account, name: str) -> Fields:
+    log, status = _job_log(account, name), None
+    refusals: set[str] = set()
+
+    def print_new_lines() -> None:
+        try:
+            for line in log.new_lines():
+                print(line, flush=True)
+        except AwsError as error:
+            if error.may_pass:
+                raise
+            if error.code not in refusals:  # the job's result can be had without its log
+                refusals.add(error.code)
+                tell(f"notice: {error}")
+
     while True:
-        job = sagemaker.describe_training_job(TrainingJobName=name)
-        if stage != (stage := job["SecondaryStatus"]):
-            print(f"status: {stage}", file=sys.stderr)
-        log.print_new_lines()
-        if job["TrainingJobStatus"] not in ("InProgress", "Stopping"):
-            break
-        time.sleep(POLL_SECONDS)
-    time.sleep(LOG_DELAY_SECONDS)
-    log.print_new_lines()
+        job = account.patiently(lambda: describe_job(account, name))
+        if status != (status := _status(job)):
+            tell(f"status: {status}")
+        if has_ended(job):
+            time.sleep(LOG_DELAY_SECONDS)
+        account.patiently(print_new_lines)
+        if has_ended(job):
+            return job
+        pause()
 
-    status, checkpoints = job["TrainingJobStatus"], job["CheckpointConfig"]["S3Uri"]
-    kept = f"Its checkpoints, if it made any, are in {checkpoints}"
+
+def _status(job: Mapping[str, Any]) -> str:
+    """SageMaker's message tells, for one, that a job is waiting for capacity."""
+    status, last = job["SecondaryStatus"], (job.get("SecondaryStatusTransitions") or [{}])[-1]
+    message = last.get("StatusMessage") if last.get("Status") == status else None
+    return f"{status} ({message})" if message else str(status)
+
+
+def raise_unless_completed(job: Mapping[str, Any]) -> None:
+    name, status = job["TrainingJobName"], job["TrainingJobStatus"]
+    checkpoints = at(job, "CheckpointConfig.S3Uri")
+    kept = [f"Its checkpoints, if it made any, are in {checkpoints}"] if checkpoints else []
     if status == "Failed":
         reason = map(one_line, job.get("FailureReason", "no reason is given").splitlines())
-        raise JobFailure("\n".join([f"{name} failed: {next(reason, '')}", *reason, kept]))
-    # A job that was stopped has saved its model too.
-    has_model = _download_model(session.client("s3"), job, Path("runs", name, "model.tar.gz"))
+        raise JobFailure("\n".join([f"{name} failed: {next(reason, '')}", *reason, *kept]))
     if status != "Completed":
-        raise JobFailure(f"{name} was stopped before its end ({stage}). {kept}")
-    if not has_model:
-        raise JobFailure(f"{name} completed, but there is no model at {_model_location(job)}")
-
-
-def _model_location(job: dict[str, Any]) -> str:
-    return str(job.get("ModelArtifacts", {}).get("S3ModelArtifacts", ""))
-
-
-def _download_model(s3: Any, job: dict[str, Any], file: Path) -> bool:
-    if not (location := _model_location(job)):
-        return False
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        s3.download_file(*bucket_and_key(location), str(file))
-    except ClientError as error:
-        if error.response["Error"]["Code"] != "404":
-            raise
-        return False
-    except OSError as error:
-        raise JobFailure(f"cannot write {file}: {error.strerror}. It is at {location}") from None
-    print(f"The model is in {file}. To score it: rl-entry evaluate {file}", file=sys.stderr)
-    return True
-
-
-class _Log:
-    """A stream for each host, and another each time that a spot job starts again."""
-
-    def __init__(self, logs: Any, name: str) -> None:
-        self._logs, self._name = logs, name
-        self._positions: dict[str, dict[str, str]] = {}
-        self._refusals = {
-            "ResourceNotFoundException"
-        }  # the group comes with an account's first job
-
-    def print_new_lines(self) -> None:
-        try:
-            pages = self._logs.get_paginator("describe_log_streams").paginate(
-                logGroupName=_LOG_GROUP, logStreamNamePrefix=f"{self._name}/"
-            )
-            for stream in pages.search("logStreams[].logStreamName"):
-                self._print_stream(stream)
-        except ClientError as error:  # the job's result can be had without its log
-            if (code := error.response["Error"]["Code"]) not in self._refusals:
-                self._refusals.add(code)
-                print(one_line(f"notice: cannot read the log: {error}"), file=sys.stderr)
-
-    def _print_stream(self, stream: str) -> None:
-        while True:
-            position = self._positions.get(stream, {})
-            page = self._logs.get_log_events(
-                logGroupName=_LOG_GROUP, logStreamName=stream, startFromHead=True, **position
-            )
-            for event in page["events"]:
-                for line in event["message"].splitlines():
-                    print(one_line(line), flush=True)
-            self._positions[stream] = {"nextToken": page["nextForwardToken"]}
-            if self._positions[stream] == position:  # a page may be empty before the end
-                return
+        stopped = f"{name} was stopped before its end ({job['SecondaryStatus']})."
+        raise JobFailure(" ".join([stopped, *kept]))

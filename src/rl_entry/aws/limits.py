@@ -1,51 +1,119 @@
-"""Hold a request against the API's own model. boto3 checks types and minimums, and no more."""
+"""Check a request against the API's own model. boto3 checks types and minimums, and no more."""
 
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import botocore.session
+import botocore.loaders
+import botocore.model
 
 from rl_entry.core.errors import did_you_mean, shortened
 
 # What the user typed to get each field.
 _OPTIONS = {
+    "TrainingJobName": "--job-name",
+    "ModelName": "--name",
+    "EndpointConfigName": "--name",
+    "EndpointName": "--name",
     "RoleArn": "--role",
+    "ExecutionRoleArn": "--role",
     "TrainingImage": "--image",
+    "Image": "--image",
     "InstanceType": "--instance-type",
+    "InstanceCount": "--instances",
+    "KeepAlivePeriodInSeconds": "--keep-alive-seconds",
+    "VolumeSizeInGB": "--volume-gb",
+    "MemorySizeInMB": "--memory-mb",
+    "MaxConcurrency": "--max-concurrency",
     "InputDataConfig": "--input",
-    "ChannelName": "--input",
     "OutputDataConfig": "--output",
     "CheckpointConfig": "--output",
     "TensorBoardOutputConfig": "--output",
+    "KmsKeyId": "--kms-key",
+    "VolumeKmsKeyId": "--kms-key",
+    "Subnets": "--subnets",
+    "SecurityGroupIds": "--security-groups",
+    "Tags": "--tag",
+    "Environment": "--env",
     "HyperParameters": "hyperparameters",
 }
+_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
+    "structure": ((dict,), "an object"),
+    "map": ((dict,), "an object"),
+    "list": ((list,), "a list"),
+    "string": ((str,), "text"),
+    "boolean": ((bool,), "true or false"),
+    "integer": ((int,), "an integer"),
+    "long": ((int,), "an integer"),
+}
+# The model's patterns are Java's.
+_CLASSES = {r"\p{L}": r"\w", r"\p{N}": r"\d", r"\p{Z}": r"\s"}
 
 
-def limit_problems(request: Mapping[str, Any]) -> list[str]:
-    model = botocore.session.Session().get_service_model("sagemaker")
-    return list(_problems(request, model.operation_model("CreateTrainingJob").input_shape, ""))
+def limit_problems(request: Mapping[str, Any], operation: str = "CreateTrainingJob") -> list[str]:
+    return list(
+        _problems(request, _model().operation_model(operation).input_shape, "", is_part=False)
+    )
 
 
-def _problems(value: Any, shape: Any, label: str) -> Iterator[str]:
-    most = shape.metadata.get("max")
+def part_problems(fields: Mapping[str, Any], label: str) -> list[str]:
+    """For some of CreateTrainingJob's fields, which are named by their paths."""
+    shape = _model().operation_model("CreateTrainingJob").input_shape
+    return list(_problems(dict(fields), shape, label, is_part=True))
+
+
+@functools.cache
+def _model() -> Any:
+    # Its loader alone: a session would first read the user's profile.
+    description = botocore.loaders.Loader().load_service_model("sagemaker", "service-2")
+    return botocore.model.ServiceModel(description)
+
+
+def _problems(value: Any, shape: Any, label: str, is_part: bool) -> Iterator[str]:
+    shown = f"{label}{'' if label.endswith(('=', ' ')) else ' '}{shortened(value)}"
+    types, kind = _TYPES.get(shape.type_name, ((type(value),), ""))
+    if type(value) not in types:
+        yield f"{shown}: must be {kind}"
+        return
+    least, most = shape.metadata.get("min"), shape.metadata.get("max")
     if shape.type_name in ("map", "list") and most and len(value) > most:
         yield f"{label}: there are {len(value)}, and SageMaker allows {most}"
     match shape.type_name:
         case "structure":
-            for name, item in value.items():
-                yield from _problems(item, shape.members[name], _OPTIONS.get(name, label))
+            yield from _member_problems(value, shape, label, is_part)
         case "list":
             for item in value:
-                yield from _problems(item, shape.member, label)
+                yield from _problems(item, shape.member, label, is_part)
         case "map":
+            owner = "" if label == "hyperparameters" else f"{label} "
             for key, item in value.items():
-                yield from _problems(key, shape.key, "the key ")
-                yield from _problems(item, shape.value, f"{shortened(key)}=")
+                yield from _problems(key, shape.key, owner or "the key ", is_part)
+                yield from _problems(item, shape.value, f"{owner}{shortened(key)}=", is_part)
         case "string":
             if fault := _fault(value, shape.metadata):
-                gap = "" if label.endswith(("=", " ")) else " "
-                yield f"{label}{gap}{shortened(value)}: {fault}"
+                yield f"{shown}: {fault}"
+        case "integer" | "long":
+            if least is not None and value < least:
+                yield f"{shown}: must be at least {least:,}"
+            if most is not None and value > most:
+                yield f"{shown}: must be at most {most:,}"
+
+
+def _member_problems(value: Any, shape: Any, label: str, is_part: bool) -> Iterator[str]:
+    def label_of(name: str) -> str:
+        path = f"{label}{'.' if label[-1:].strip() else ''}{name}"
+        return path if is_part else _OPTIONS.get(name, label if label[:2] == "--" else path)
+
+    for name, item in value.items():
+        if name in shape.members:
+            yield from _problems(item, shape.members[name], label_of(name), is_part)
+        else:
+            hint = did_you_mean(str(name), shape.members)
+            yield f"{label_of(shortened(name))}: SageMaker has no such field.{hint}"
+    for name in () if is_part else shape.required_members:
+        if name not in value:
+            yield f"{label or 'the request'} also needs {_OPTIONS.get(name, name)}"
 
 
 def _fault(text: str, limits: Mapping[str, Any]) -> str | None:
@@ -54,10 +122,12 @@ def _fault(text: str, limits: Mapping[str, Any]) -> str | None:
     if text not in limits.get("enum", [text]):
         hint = did_you_mean(text, limits["enum"])
         return f"SageMaker has no such value.{hint} If it is new, upgrade boto3"
-    if "\n" in text or "\r" in text:
+    pattern = ours = limits.get("pattern", r"[\S\s]*")
+    for theirs, own in _CLASSES.items():
+        ours = ours.replace(theirs, own)
+    if ("\n" in text or "\r" in text) and r"\s" not in ours:
         return "SageMaker allows no line break in it"
     # S3 locations have a stricter check of their own, with a plainer message.
-    pattern = limits.get("pattern", ".*")
-    if "s3)://" not in pattern and not re.fullmatch(pattern, text):
-        return f"SageMaker needs it to match {pattern}"
-    return None
+    if "s3)://" in ours or r"\p" in ours or re.fullmatch(ours, text):
+        return None
+    return f"SageMaker needs it to match {pattern}"

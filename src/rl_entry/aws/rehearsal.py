@@ -32,8 +32,11 @@ def rehearse(
     channels: Collection[str],
     near: Sequence[Path],
     seconds: float,
-) -> list[str]:
-    """Returns the notices. `root` holds the job's code; `near` is where more of it may lie."""
+) -> tuple[Plan | None, list[str]]:
+    """Returns the Plan of a job that trains, if it can be known here, and the notices.
+
+    `root` holds the job's code; `near` is where more of it may lie.
+    """
     program = root.code / name if (name := hyperparameters.get(PROGRAM_KEY)) else None
     inputs = Inputs(root, hyperparameters, program=program)
     sys.dont_write_bytecode = True
@@ -45,9 +48,9 @@ def rehearse(
             cause = str(failure).partition("\n")[0].replace(f"{root.code}/", "")
             if not _only_the_job_can_tell(failure.__context__, root, near):
                 raise BadInput(cause) from None
-            return [f"{cause}. That may work in the image, {UNCHECKED}"]
+            return None, [f"{cause}. That may work in the image, {UNCHECKED}"]
         if is_evaluation(request):
-            return _rehearse_evaluation(request, channels)
+            return None, _rehearse_evaluation(request, channels)
         plan, problems = resolve_what_is_valid(request)
 
     if plan.request.launcher_preset and not PRESET_KEYS & hyperparameters.keys():
@@ -60,7 +63,7 @@ def rehearse(
         with problems.gathered():
             plan = inspect_search(plan, [])
     Problems(problem.replace(f"{root.code}/", "") for problem in problems).raise_any()
-    return [*plan.notices, *_notices(plan, seconds)]
+    return plan, [*plan.notices, *_notices(plan, seconds)]
 
 
 def _rehearse_evaluation(request: Request, channels: Collection[str]) -> list[str]:

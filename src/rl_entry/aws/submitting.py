@@ -1,59 +1,71 @@
 """Check a job, upload its code and start it."""
 
 import contextlib
-import json
-import re
 import sys
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import boto3
-from boto3.exceptions import Boto3Error
-from botocore.exceptions import BotoCoreError, ClientError
-
+from rl_entry.aws.account import Account, AwsError, tell
 from rl_entry.aws.bundle import Bundle
-from rl_entry.aws.following import follow
-from rl_entry.aws.limits import limit_problems
+from rl_entry.aws.fields import Fields, at
+from rl_entry.aws.options import Submission
 from rl_entry.aws.rehearsal import UNCHECKED, rehearse
-from rl_entry.aws.training_request import Submission, bucket_and_key, read_pairs, training_job
+from rl_entry.aws.training_jobs import NoSuchJob, describe_job
+from rl_entry.aws.training_request import (
+    channel,
+    code_location,
+    draft_request,
+    fit_request,
+    folder_of,
+)
 from rl_entry.config.decoding import unquote
 from rl_entry.config.names import PRESET_KEYS
-from rl_entry.core.errors import BadInput, JobFailure, Problems, one_line
+from rl_entry.config.plan import Plan
+from rl_entry.core.errors import BadInput, JobFailure, Problems
 from rl_entry.platform.folders import SAGEMAKER_ROOT, Root
 from rl_entry.platform.script_mode import CODE_KEY, PROGRAM_KEY
 
 
-def submit(submission: Submission, *, dry_run: bool, wait: bool) -> None:
+def start_job(submission: Submission, account: Account, *, dry_run: bool) -> Fields:
+    """Returns the request."""
     with tempfile.TemporaryDirectory(prefix="rl-entry-submit-") as scratch:
         archive = Path(scratch).resolve() / "sourcedir.tar.gz"
-        request = _checked_request(submission, archive)
+        request = _checked_request(submission, account, archive)
+        name, location = request["TrainingJobName"], code_location(request)
         if dry_run:
             if archive.exists():
-                _tell(f"notice: a dry run uploads nothing to {submission.code_location}.")
-            print(json.dumps(request, indent=2))
-            return
-        with _aws_errors("reading the AWS configuration"):
-            session = _session(submission.image)
+                tell(f"notice: a dry run uploads nothing to {location}.")
+            return request
         if archive.exists():
-            with _aws_errors(f"uploading the code to {submission.code_location}"):
-                bucket, key = bucket_and_key(submission.code_location)
-                session.client("s3").upload_file(str(archive), bucket, key)
-    with _aws_errors(f"creating the job {submission.name}"):
-        session.client("sagemaker").create_training_job(**request)
-    print(submission.name, flush=True)
-    _tell(f"Started in {session.region_name}. Its results will be in {submission.folder}/")
-    if wait:
-        _wait(session, submission)
+            if submission.job_name or submission.request:
+                _refuse_if_taken(account, name)
+            account.upload("the code", archive, location, at(request, "OutputDataConfig.KmsKeyId"))
+    try:
+        with account.using("sagemaker:CreateTrainingJob", f"creating the job {name}") as sagemaker:
+            sagemaker.create_training_job(**request)
+    except AwsError as error:
+        if not error.may_have_happened:
+            raise
+        check = account.command("jobs", "list")
+        raise JobFailure(f"{error} It may have started all the same; see `{check}`") from None
+    tell(f"Started in {account.session.region_name}. Its results will be in {folder_of(request)}/")
+    return request
 
 
-def _checked_request(submission: Submission, archive: Path) -> dict[str, Any]:
+def _refuse_if_taken(account: Account, name: str) -> None:
+    """Before the upload, which would replace the code of the job that has the name."""
+    with contextlib.suppress(NoSuchJob):
+        describe_job(account, name)
+        raise BadInput(f"--job-name {name}: a job has that name, and SageMaker never frees one")
+
+
+def _checked_request(submission: Submission, account: Account, archive: Path) -> Fields:
     """Writes `archive` if the job has files to take along. Raises all of its problems as one."""
-    problems, notices = Problems(), []
-    hyperparameters = read_pairs(submission.words, "KEY=VALUE", problems)
-    channels = read_pairs(submission.channels, "NAME=S3URI, for --input", problems)
-    if CODE_KEY in hyperparameters or "code" in channels:
+    problems, plan, notices = Problems(), None, []
+    request = draft_request(submission, account, problems)
+    if CODE_KEY in request["HyperParameters"] or "code" in _channels(request):
         if submission.code or submission.program:
             problems.append(
                 f"the job has code from {CODE_KEY} or --input code=, so it cannot take --code or "
@@ -61,25 +73,27 @@ def _checked_request(submission: Submission, archive: Path) -> dict[str, Any]:
             )
         notices = [f"The job's code is not on this machine, {UNCHECKED}"]
     else:
-        with problems.gathered():
-            notices = _bundle_and_rehearse(submission, hyperparameters, channels, archive)
-    request = training_job(submission, hyperparameters, channels, problems)
-    problems += limit_problems(request)
+        with problems.gathered(), _imports_undone(archive.parent):
+            plan, notices = _bundle_and_rehearse(submission, request, archive)
+    if request.get("EnableNetworkIsolation"):
+        problems += _isolation_problems(request["HyperParameters"], plan)
+    fit_request(request, plan, problems)
     problems.raise_any()
     for notice in notices:
-        _tell(f"notice: {notice}")
+        tell(f"notice: {notice}")
     return request
 
 
+def _channels(request: Mapping[str, Any]) -> list[str]:
+    return [entry.get("ChannelName") for entry in request.get("InputDataConfig", [])]
+
+
 def _bundle_and_rehearse(
-    submission: Submission,
-    hyperparameters: dict[str, str],
-    channels: Collection[str],
-    archive: Path,
-) -> list[str]:
+    submission: Submission, request: Fields, archive: Path
+) -> tuple[Plan | None, list[str]]:
     """Changes the hyperparameters that name a file here, so that they name it in the job."""
-    root = Root(archive.with_name("root"))
-    bundle = Bundle(root.code, submission.code)
+    root, hyperparameters = Root(archive.with_name("root")), request["HyperParameters"]
+    bundle = Bundle(root.code, Path(submission.code) if submission.code else None)
     bundle.add_code()
     near = [bundle.code, Path.cwd()] if bundle.code else [Path.cwd()]
     if program := _program(submission, hyperparameters):
@@ -87,54 +101,61 @@ def _bundle_and_rehearse(
         is_in_code = bundle.code and (bundle.code / program).is_file()
         near.insert(0, (near[0] / program if is_in_code else program).resolve().parent)
     hyperparameters |= bundle.add_presets(hyperparameters, near)
+    is_isolated = request.get("EnableNetworkIsolation")
     if not bundle.is_empty:
         bundle.pack(archive)  # before the launcher runs, and perhaps writes files
-        hyperparameters[CODE_KEY] = submission.code_location
+        if is_isolated:  # the job cannot fetch it, but SageMaker copies a channel
+            code = channel("code", code_location(request))
+            request.setdefault("InputDataConfig", []).append(code)
+        else:
+            hyperparameters[CODE_KEY] = code_location(request)
     presets = [unquote(hyperparameters.get(key, "")) for key in PRESET_KEYS]
     if any(Path(preset).is_relative_to(SAGEMAKER_ROOT) for preset in presets):
-        return [f"The job's preset is not on this machine, {UNCHECKED}"]
-    notices = rehearse(root, hyperparameters, channels, near, submission.max_hours * 3600)
+        return None, [f"The job's preset is not on this machine, {UNCHECKED}"]
+    seconds = request["StoppingCondition"]["MaxRuntimeInSeconds"]
+    plan, notices = rehearse(root, hyperparameters, _channels(request), near, seconds)
     requirements = near[0] / "requirements.txt"
-    if program and requirements.is_file() and not (root.code / requirements.name).exists():
+    if (root.code / requirements.name).exists():
+        if is_isolated:
+            notices.append("An isolated job reaches no index, so requirements.txt must list files.")
+    elif program and requirements.is_file():
         notices.append(f"The job installs {requirements} only if --code names its folder.")
-    return notices
+    return plan, notices
 
 
 def _program(submission: Submission, hyperparameters: Mapping[str, str]) -> Path | None:
     if PROGRAM_KEY not in hyperparameters:
-        return submission.program
+        return Path(submission.program) if submission.program else None
     if submission.program:
         raise BadInput(f"--program and {PROGRAM_KEY} both name a launcher; keep one")
     return Path(unquote(hyperparameters[PROGRAM_KEY]))
 
 
-def _session(image: str) -> Any:
-    in_ecr = re.match(r"\d+\.dkr\.ecr\.([a-z0-9-]+)\.", image)
-    region = boto3.Session().region_name or (in_ecr and in_ecr[1])
-    if not region:
-        raise BadInput("no AWS region is configured; set AWS_DEFAULT_REGION")
-    return boto3.Session(region_name=region)
-
-
-def _wait(session: Any, submission: Submission) -> None:
-    try:
-        with _aws_errors(f"following {submission.name}, which this does not stop,"):
-            follow(session, submission.name)
-    except KeyboardInterrupt:
-        _tell(
-            f"The job goes on. To stop it: aws sagemaker stop-training-job "
-            f"--region {session.region_name} --training-job-name {submission.name}"
-        )
-        raise
+def _isolation_problems(hyperparameters: Mapping[str, str], plan: Plan | None) -> list[str]:
+    remedies = {
+        CODE_KEY: "Give the code with --input code=S3URI",
+        "sagemaker_s3_output": "Leave it out",
+    }
+    problems = [
+        f"{key}: a job under network isolation cannot reach S3. {remedy}"
+        for key, remedy in remedies.items()
+        if unquote(hyperparameters.get(key, "")).startswith("s3://")
+    ]
+    tracker = plan and plan.values.get("tracking.mlflow_uri")
+    if tracker and tracker.startswith(("http:", "https:", "arn:")):
+        problems.append("rl.tracking.mlflow_uri: a job under network isolation reaches no tracker")
+    return problems
 
 
 @contextlib.contextmanager
-def _aws_errors(doing: str) -> Iterator[None]:
+def _imports_undone(scratch: Path) -> Iterator[None]:
+    """A notebook submits again after an edit, and must then check the new code."""
+    path, dont_write_bytecode = [*sys.path], sys.dont_write_bytecode
     try:
         yield
-    except (Boto3Error, BotoCoreError, ClientError) as error:
-        raise JobFailure(one_line(f"{doing} failed: {error}")) from None
-
-
-def _tell(text: str) -> None:
-    print(one_line(text), file=sys.stderr)
+    finally:
+        for name, module in list(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if str(file).startswith(str(scratch)):
+                del sys.modules[name]
+        sys.path[:], sys.dont_write_bytecode = path, dont_write_bytecode

@@ -1,143 +1,168 @@
-"""The CreateTrainingJob request."""
+"""The CreateTrainingJob request.
+
+Each of these wins over the one before: our own defaults, the stack, the SDK's defaults file,
+`--request`, and the other options.
+"""
 
 import math
-import re
 import secrets
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rl_entry.core.errors import Problems, shortened
+from rl_entry.aws import instances
+from rl_entry.aws.account import Account, location_problems, tell
+from rl_entry.aws.defaults import Stack, default_output, sdk_defaults
+from rl_entry.aws.fields import Fields, at, merged, overridden
+from rl_entry.aws.limits import limit_problems, part_problems
+from rl_entry.aws.options import Submission, place_problems, read_pairs
+from rl_entry.config.decoding import read_json_object
+from rl_entry.config.plan import Plan
+from rl_entry.core.errors import Problems
 from rl_entry.platform.folders import SAGEMAKER_ROOT, Root
 from rl_entry.platform.hosts import TOKEN_VARIABLE
 from rl_entry.reporting.metric_lines import METRICS, regex_for
 
 LONGEST_SECONDS = 28 * 24 * 3600
-VOLUME_GB = 30
 _SEARCH_METRICS = ("trial", "trial_value", "best_value")
-_S3_URI = re.compile(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/.*)?")
+_IMAGE, _OUTPUT = "AlgorithmSpecification.TrainingImage", "OutputDataConfig.S3OutputPath"
 
 
-def _new_name() -> str:
-    return f"rl-entry-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+def draft_request(submission: Submission, account: Account, problems: Problems) -> Fields:
+    """All of the request but what follows from the job's code and Plan."""
+    from_file = _file_fields(submission.request)
+    asked = merged(from_file, _option_fields(submission, problems))
+    for path in overridden(from_file, asked):
+        tell(f"notice: an option wins over {path} of --request.")
+    defaults = sdk_defaults(account)
+    output = {"OutputDataConfig": {"S3OutputPath": default_output(defaults)}}
+    given = merged(output, defaults.get("TrainingJob") or {}, asked)
 
-
-@dataclass(frozen=True)
-class Submission:
-    """The options of `rl-entry submit`, as typed."""
-
-    image: str
-    role: str
-    output: str
-    instance_type: str
-    instances: int
-    spot: bool
-    code: Path | None
-    program: Path | None
-    channels: Sequence[str]
-    max_hours: float
-    words: Sequence[str]
-    name: str = field(default_factory=_new_name)
-
-    @property
-    def folder(self) -> str:
-        """Where SageMaker puts the job's model, and so where the rest goes too."""
-        return f"{self.output.rstrip('/')}/{self.name}"
-
-    @property
-    def code_location(self) -> str:
-        return f"{self.folder}/source/sourcedir.tar.gz"
-
-
-def read_pairs(words: Sequence[str], form: str, problems: Problems) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for word in words:
-        key, equals, value = word.partition("=")
-        if not (key and equals):
-            problems.append(f"{shortened(word)} must have the form {form}")
-        elif pairs.setdefault(key, value) != value:
-            problems.append(f"{shortened(key)} is given twice, with different values; keep one")
-    return pairs
-
-
-def bucket_and_key(location: str) -> tuple[str, str]:
-    bucket, _, key = location.removeprefix("s3://").partition("/")
-    return bucket, key
-
-
-def training_job(
-    submission: Submission,
-    hyperparameters: Mapping[str, str],
-    channels: Mapping[str, str],
-    problems: Problems,
-) -> dict[str, Any]:
-    locations = {"--output ": submission.output} | {f"--input {n}=": channels[n] for n in channels}
-    problems += [
-        f"{option}{shortened(location)}: must be s3://BUCKET/PREFIX"
-        for option, location in locations.items()
-        if not _S3_URI.fullmatch(location)
-    ]
-    if not re.fullmatch(r"[^\s/]+/\S+", submission.image) or "://" in submission.image:
-        problems.append(
-            f"--image {shortened(submission.image)}: must name a pushed image, such as "
-            "ACCOUNT.dkr.ecr.REGION.amazonaws.com/rl-entry:TAG"
-        )
-    root = Root(SAGEMAKER_ROOT)
-    request = {
-        "TrainingJobName": submission.name,
-        "RoleArn": submission.role,
-        "HyperParameters": dict(hyperparameters),
-        "AlgorithmSpecification": {
-            "TrainingImage": submission.image,
-            "TrainingInputMode": "File",
-            "MetricDefinitions": [
-                {"Name": name, "Regex": regex_for(name)} for name in (*METRICS, *_SEARCH_METRICS)
-            ],
-        },
-        "ResourceConfig": {
-            "InstanceType": submission.instance_type,
-            "InstanceCount": submission.instances,
-            "VolumeSizeInGB": VOLUME_GB,
-        },
-        "EnableManagedSpotTraining": submission.spot,
-        "StoppingCondition": _time_limits(submission, problems),
-        "OutputDataConfig": {"S3OutputPath": submission.output},
-        # Without the last slash it would be a prefix of other names too.
-        "CheckpointConfig": {
-            "S3Uri": f"{submission.folder}/checkpoints/",
-            "LocalPath": str(SAGEMAKER_ROOT / "checkpoints"),
-        },
-        "TensorBoardOutputConfig": {
-            "S3OutputPath": f"{submission.folder}/tensorboard/",
-            "LocalPath": str(root.tensorboard),
-        },
-        "Environment": {TOKEN_VARIABLE: secrets.token_hex(32)},
+    stack = Stack(account, submission.stack)
+    for_gpu = instances.has_gpu(instance_type_of(given))
+    place = {
+        "TrainingJobName": given.get("TrainingJobName") or _new_name(),
+        "AlgorithmSpecification": {"TrainingImage": at(given, _IMAGE) or stack.image(for_gpu)},
+        "RoleArn": given.get("RoleArn") or stack.role(),
+        "OutputDataConfig": {"S3OutputPath": at(given, _OUTPUT) or stack.output()},
     }
-    if channels:  # the API refuses an empty list
-        request["InputDataConfig"] = [_channel(*pair) for pair in channels.items()]
-    return request
+    return {"HyperParameters": {}} | merged(place, _own_defaults(merged(given, place)), given)
 
 
-def _time_limits(submission: Submission, problems: Problems) -> dict[str, int]:
-    if not 0 < submission.max_hours * 3600 <= LONGEST_SECONDS:
-        problems.append(
-            f"--max-hours {submission.max_hours:g}: must be above 0, and at most SageMaker's "
-            f"limit of {LONGEST_SECONDS // 3600}"
-        )
-        return {}
-    seconds = math.ceil(round(submission.max_hours * 3600, 6)) or 1
-    limits = {"MaxRuntimeInSeconds": seconds}
-    if submission.spot:  # it counts the run and the waits for capacity together
-        limits["MaxWaitTimeInSeconds"] = min(seconds + max(seconds, 3600), LONGEST_SECONDS)
-    return limits
+def fit_request(request: Fields, plan: Plan | None, problems: Problems) -> None:
+    """Sizes the volume, and adds whatever SageMaker would refuse to `problems`."""
+    resources, instance_type = request["ResourceConfig"], instance_type_of(request)
+    resources.setdefault("VolumeSizeInGB", instances.volume_gb(plan, instance_type))
+    if instances.has_own_disk(instance_type) and resources.pop("VolumeKmsKeyId", None):
+        tell(f"notice: {instance_type} encrypts its own disk, and takes no KMS key for it.")
+    with problems.gathered():
+        count = resources.get("InstanceCount", 1)
+        if warning := instances.idle_hardware(plan, instance_type, count):
+            tell(f"warning: {warning}")
+    if request["EnableManagedSpotTraining"] and resources.get("KeepAlivePeriodInSeconds"):
+        problems.append("--keep-alive-seconds: SageMaker keeps no --spot instance warm")
+    problems += place_problems(at(request, _IMAGE), at(request, _OUTPUT))
+    problems += limit_problems(request)
 
 
-def _channel(name: str, location: str) -> dict[str, Any]:
+def instance_type_of(request: Mapping[str, Any]) -> str:
+    return str(at(request, "ResourceConfig.InstanceType") or "")
+
+
+def folder_of(request: Mapping[str, Any]) -> str:
+    """Where SageMaker puts the job's model, and so where the rest goes too."""
+    return f"{at(request, _OUTPUT).rstrip('/')}/{request['TrainingJobName']}"
+
+
+def code_location(request: Mapping[str, Any]) -> str:
+    return f"{folder_of(request)}/source/sourcedir.tar.gz"
+
+
+def channel(name: str, location: str) -> Fields:
     source = {
         "S3DataType": "S3Prefix",
         "S3Uri": location,
         "S3DataDistributionType": "FullyReplicated",
     }
     return {"ChannelName": name, "DataSource": {"S3DataSource": source}}
+
+
+def _new_name() -> str:
+    return f"rl-entry-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+
+
+def _file_fields(request: str | Path | Mapping[str, Any] | None) -> Fields:
+    fields = read_json_object(Path(request)) if isinstance(request, str | Path) else request or {}
+    Problems(part_problems(fields, "--request ")).raise_any()
+    return dict(fields)
+
+
+def _option_fields(submission: Submission, problems: Problems) -> Fields:
+    inputs = read_pairs(submission.inputs, "NAME=S3URI, for --input", problems)
+    for name, location in inputs.items():
+        problems += location_problems(f"--input {name}=", location)
+    return submission.company_fields(problems) | {
+        "TrainingJobName": submission.job_name,
+        "RoleArn": submission.role,
+        "HyperParameters": read_pairs(submission.hyperparameters, "KEY=VALUE", problems),
+        "AlgorithmSpecification": {"TrainingImage": submission.image},
+        "InputDataConfig": [channel(*pair) for pair in inputs.items()],
+        "OutputDataConfig": {"S3OutputPath": submission.output, "KmsKeyId": submission.kms_key},
+        "ResourceConfig": {
+            "InstanceType": submission.instance_type,
+            "InstanceCount": submission.instances,
+            "VolumeSizeInGB": submission.volume_gb,
+            "VolumeKmsKeyId": submission.kms_key,
+            "KeepAlivePeriodInSeconds": submission.keep_alive_seconds,
+        },
+        "EnableManagedSpotTraining": submission.spot,
+        "StoppingCondition": {"MaxRuntimeInSeconds": _seconds(submission.max_hours, problems)},
+        "Environment": submission.variables(problems),
+    }
+
+
+def _seconds(hours: float | None, problems: Problems) -> int | None:
+    if hours is None:
+        return None
+    if not 0 < hours * 3600 <= LONGEST_SECONDS:
+        problems.append(
+            f"--max-hours {hours:g}: must be above 0, and at most SageMaker's limit of "
+            f"{LONGEST_SECONDS // 3600}"
+        )
+        return None
+    return math.ceil(round(hours * 3600, 6)) or 1
+
+
+def _own_defaults(given: Mapping[str, Any]) -> Fields:
+    seconds = at(given, "StoppingCondition.MaxRuntimeInSeconds") or 24 * 3600
+    # It counts the run and the waits for capacity together.
+    wait = min(seconds + max(seconds, 3600), LONGEST_SECONDS)
+    names_instances = {"InstanceGroups", "InstancePreferences"} & {*given.get("ResourceConfig", ())}
+    return {
+        "AlgorithmSpecification": {
+            "TrainingInputMode": "File",
+            "MetricDefinitions": [
+                {"Name": name, "Regex": regex_for(name)} for name in (*METRICS, *_SEARCH_METRICS)
+            ],
+        },
+        "ResourceConfig": {}
+        if names_instances
+        else {"InstanceType": "ml.m5.xlarge", "InstanceCount": 1},
+        "EnableManagedSpotTraining": False,
+        "StoppingCondition": {
+            "MaxRuntimeInSeconds": seconds,
+            "MaxWaitTimeInSeconds": wait if given.get("EnableManagedSpotTraining") else None,
+        },
+        # Without the last slash it would be a prefix of other names too.
+        "CheckpointConfig": {
+            "S3Uri": f"{folder_of(given)}/checkpoints/",
+            "LocalPath": str(SAGEMAKER_ROOT / "checkpoints"),
+        },
+        # SageMaker adds JOB/tensorboard-output/ to it.
+        "TensorBoardOutputConfig": {
+            "S3OutputPath": at(given, _OUTPUT),
+            "LocalPath": str(Root(SAGEMAKER_ROOT).tensorboard),
+        },
+        "Environment": {TOKEN_VARIABLE: secrets.token_hex(32)},
+    }

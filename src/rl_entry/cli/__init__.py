@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rl_entry.cli.aws_jobs import jobs
+from rl_entry.cli.deploy import deploy
 from rl_entry.cli.evaluate import evaluate
 from rl_entry.cli.list_presets import presets
 from rl_entry.cli.predict import predict
@@ -29,7 +31,9 @@ class _Commands(click.Group):
             sys.exit(130)
 
 
-@click.group(cls=_Commands, commands=[train, plan, presets, evaluate, predict, serve, submit])
+@click.group(
+    cls=_Commands, commands=[train, plan, presets, evaluate, predict, serve, submit, jobs, deploy]
+)
 @click.version_option(package_name="rl-entry")
 def main() -> None:
     """Reinforcement learning on Amazon SageMaker: hyperparameters in, a trained policy out."""

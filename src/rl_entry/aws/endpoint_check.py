@@ -1,0 +1,79 @@
+"""Prove that an endpoint answers as its model does here."""
+
+import contextlib
+import json
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rl_entry.aws.account import Account, tell
+from rl_entry.core.errors import JobFailure, one_line, shortened
+from rl_entry.envs.layout import Leaf
+from rl_entry.policy.loading import Model
+from rl_entry.serving.bodies import JSON, answer
+
+
+def sample_request(model: Model) -> tuple[str, Any]:
+    """A request with one observation, and the local model's answer to it."""
+    policy, actor = next(iter(model.actors.items()))
+
+    def asked(observation: Any) -> tuple[str, Any]:
+        request = {"observations": [observation]}
+        named = {"policy": policy} if len(model.actors) > 1 else {}
+        body = json.dumps(request | named, default=lambda array: array.tolist())
+        return body, json.loads(answer(model, body.encode(), JSON, JSON, None))
+
+    record = model.manifest.environment
+    # Only Gymnasium's own: any other would run code that the model names.
+    if record.id in gym.registry:
+        with (
+            contextlib.suppress(Exception),  # it may need packages or wrappers that are not here
+            contextlib.redirect_stdout(sys.stderr),
+            gym.make(record.id, **record.config) as env,
+        ):
+            return asked(env.reset(seed=0)[0])
+    tell(f"notice: {shortened(record.id)} is not run here, so the check makes up an observation.")
+    return asked(_made_up(actor.spaces.observation.leaves))
+
+
+def check_endpoint(account: Account, name: str, body: str, expected: Any) -> None:
+    def invoke() -> bytes:
+        action, doing = "sagemaker:InvokeEndpoint", f"calling {name}"
+        with account.using(action, doing, "sagemaker-runtime") as runtime:
+            response = runtime.invoke_endpoint(EndpointName=name, ContentType=JSON, Body=body)
+            return bytes(response["Body"].read())
+
+    got = account.patiently(invoke).decode(errors="replace")
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        if _agree(json.loads(got)["actions"], expected["actions"]):
+            return
+    raise JobFailure(
+        one_line(
+            f"{name} answers {shortened(got)}, where the model here answers "
+            f"{shortened(json.dumps(expected))}. Its image may be of another release"
+        )
+    )
+
+
+def _made_up(leaves: Sequence[Leaf], depth: int = 0) -> Any:
+    leaf = leaves[0]
+    if len(leaf.path) == depth:
+        if leaf.kind == "box":
+            return np.random.default_rng(0).random(leaf.shape).round(2)
+        return np.reshape(leaf.starts, leaf.shape) if leaf.starts else np.ones(leaf.shape, int)
+    keys = dict.fromkeys(leaf.path[depth] for leaf in leaves)
+    parts = {key: _made_up([x for x in leaves if x.path[depth] == key], depth + 1) for key in keys}
+    return list(parts.values()) if isinstance(leaf.path[depth], int) else parts
+
+
+def _agree(got: Any, expected: Any) -> bool:
+    if isinstance(expected, dict):
+        return all(_agree(got[key], part) for key, part in expected.items())
+    if isinstance(expected, list):
+        return all(_agree(*pair) for pair in zip(got, expected, strict=True))
+    # Another processor rounds floats otherwise.
+    return math.isclose(got, expected, rel_tol=1e-3, abs_tol=1e-4)
