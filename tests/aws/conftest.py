@@ -1,5 +1,6 @@
 import functools
 import json
+import os
 import re
 import socket
 
@@ -42,6 +43,8 @@ def laptop(tmp_path, monkeypatch):
 @pytest.fixture
 def command(aws, laptop, monkeypatch):
     """Runs rl-entry in this process, against the mock account."""
+    # The SDK takes 0.3 s to check any file, and rl-entry calls nothing that has telemetry.
+    monkeypatch.setenv("SAGEMAKER_USER_CONFIG_OVERRIDE", os.devnull)
     monkeypatch.setattr(account, "POLL_SECONDS", 0)
     monkeypatch.setattr(following, "LOG_DELAY_SECONDS", 0)
 

@@ -135,7 +135,7 @@ def mock_account(monkeypatch, folder):
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "SAGEMAKER_USER_CONFIG_OVERRIDE": str(folder / "sdk.yaml"),
-        "SAGEMAKER_ADMIN_CONFIG_OVERRIDE": str(folder / "sdk.yaml"),
+        "SAGEMAKER_ADMIN_CONFIG_OVERRIDE": os.devnull,
         "AWS_MAX_ATTEMPTS": "1",  # or boto3 would sleep, and hide a fault from rl-entry
     }.items():
         monkeypatch.setenv(name, value)

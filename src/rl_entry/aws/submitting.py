@@ -1,6 +1,7 @@
 """Check a job, upload its code and start it."""
 
 import contextlib
+import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -26,6 +27,8 @@ from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, JobFailure, Problems
 from rl_entry.platform.folders import SAGEMAKER_ROOT, Root
 from rl_entry.platform.script_mode import CODE_KEY, PROGRAM_KEY
+
+_ON_THE_HOST = re.compile(r"https?://(localhost|127\.)|file:|sqlite:|[^:]+$")
 
 
 def start_job(submission: Submission, account: Account, *, dry_run: bool) -> Fields:
@@ -77,6 +80,8 @@ def _checked_request(submission: Submission, account: Account, archive: Path) ->
             plan, notices = _bundle_and_rehearse(submission, request, archive)
     if request.get("EnableNetworkIsolation"):
         problems += _isolation_problems(request["HyperParameters"], plan)
+    if _ON_THE_HOST.match(_tracker(plan)):
+        notices.append("rl.tracking.mlflow_uri names a place on the job's own short-lived host.")
     fit_request(request, plan, problems)
     problems.raise_any()
     for notice in notices:
@@ -141,10 +146,13 @@ def _isolation_problems(hyperparameters: Mapping[str, str], plan: Plan | None) -
         for key, remedy in remedies.items()
         if unquote(hyperparameters.get(key, "")).startswith("s3://")
     ]
-    tracker = plan and plan.values.get("tracking.mlflow_uri")
-    if tracker and tracker.startswith(("http:", "https:", "arn:")):
+    if _tracker(plan).startswith(("http:", "https:", "arn:")):
         problems.append("rl.tracking.mlflow_uri: a job under network isolation reaches no tracker")
     return problems
+
+
+def _tracker(plan: Plan | None) -> str:
+    return str((plan and plan.values.get("tracking.mlflow_uri")) or "")
 
 
 @contextlib.contextmanager
