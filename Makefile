@@ -5,6 +5,7 @@ TORCH_INDEX ?= $(if $(PIP_FIND_LINKS),,https://download.pytorch.org/whl/cpu)
 # Compiling every module takes longer than installing it. Python compiles the few that are imported.
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile \
 	--constraint constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
 IMAGE ?= rl-entry
 ENGINE ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo podman)
 STACK ?= rl-entry
@@ -57,4 +58,6 @@ install-dev: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(INSTALL) --editable '.[aws,container,dev,mlflow]'
+	@# Tests start many processes that may write no bytecode. A few files are for another Python.
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@
