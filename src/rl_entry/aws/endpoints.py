@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from botocore import xform_name
@@ -36,11 +36,11 @@ class Endpoint:
     def describe(self, kind: str) -> Fields | None:
         return self._if_present(f"Describe{kind}", {f"{kind}Name": self.name})
 
-    def settled(self) -> Fields | None:
+    def settled(self, passing: Sequence[str] = _CHANGING) -> Fields | None:
         """Its description once it has stopped changing, or None if it is gone."""
         deadline, status = time.monotonic() + WAIT_SECONDS, None
         while endpoint := self._account.patiently(lambda: self.describe("Endpoint")):
-            if endpoint["EndpointStatus"] not in _CHANGING:
+            if endpoint["EndpointStatus"] not in passing:
                 break
             if status != (status := endpoint["EndpointStatus"]):
                 tell(f"status: {status}")
@@ -76,7 +76,8 @@ class Endpoint:
             if operation == "DeleteEndpoint":
                 self.settled()  # SageMaker refuses to delete one that is still being made
                 self._account.patiently(delete)
-                if left := self.settled():
+                # The old status may show for a moment longer.
+                if left := self.settled(("InService", *_CHANGING)):
                     raise JobFailure(f"{self.name} is {left['EndpointStatus']} after its deletion")
             elif operation == "DeleteLogGroup":
                 try:
