@@ -6,7 +6,7 @@ algorithm:
   lr: 1e-3
   lr_decay: linear
   minibatch_size: 128
-  updates_per_stage: 8
+  updates_per_rollout: 8
   n_step: 3
   grad_clip: 10
 model:

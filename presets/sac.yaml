@@ -5,7 +5,7 @@ algorithm:
   num_envs_per_env_runner: 2
   lr: 1e-3
   minibatch_size: 128
-  updates_per_stage: 4
+  updates_per_rollout: 4
   tau: 0.04
 model:
   fcnet_hiddens: [64, 64]

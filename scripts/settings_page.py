@@ -3,7 +3,7 @@
 import json
 
 from rl_entry.config import paths
-from rl_entry.config.schema import SCHEMAS
+from rl_entry.config.algorithms import ALGORITHMS
 
 INTRODUCTION = """\
 # Settings
@@ -23,7 +23,7 @@ def page() -> str:
         default = ", ".join(f"{name} `{value}`" for name, value in defaults.items())
         if len(set(defaults.values())) == 1:
             default = f"`{defaults[having[0]]}`"
-        only = "" if len(having) == len(SCHEMAS) else ", ".join(having)
+        only = "" if len(having) == len(ALGORITHMS) else ", ".join(having)
         meaning = paths.fields(having[0])[path].description
         section = path.partition(".")[0] if "." in path else "The job"
         sections.setdefault(section, []).append(f"| `{path}` | {default} | {only} | {meaning} |")

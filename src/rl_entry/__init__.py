@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rl_entry.aws.notebook import submit
     from rl_entry.launcher import Launcher
-    from rl_entry.policy.loading import load_policy
+    from rl_entry.policy.callable import load_policy
 
 __all__ = ["Launcher", "load_policy", "submit"]
 
 _HOMES = {
     "Launcher": "rl_entry.launcher",
-    "load_policy": "rl_entry.policy.loading",
+    "load_policy": "rl_entry.policy.callable",
     "submit": "rl_entry.aws.notebook",
 }
 

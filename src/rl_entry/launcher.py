@@ -9,7 +9,7 @@ from rl_entry.config.names import PRESET_KEYS, as_hyperparameter, is_platform_ke
 from rl_entry.config.presets import DEFAULT_PRESET
 from rl_entry.config.request import Override, Rank, Request
 from rl_entry.core.errors import BadInput, Problems
-from rl_entry.envs.faults import what_raised
+from rl_entry.core.tracebacks import what_raised
 from rl_entry.legacy.translation import OLD_NAMES, python_preset_problems, translate
 from rl_entry.platform import program
 

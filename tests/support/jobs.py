@@ -22,7 +22,10 @@ _forks.set_forkserver_preload(
     [
         "rl_entry.cli",
         "rl_entry.jobs.pipeline",
-        "rl_entry.training.trainer",
+        "rl_entry.algorithms.policies",
+        "rl_entry.algorithms.ppo",
+        "rl_entry.algorithms.dqn",
+        "rl_entry.algorithms.sac",
         "torch._dynamo",
         "optuna",
     ]

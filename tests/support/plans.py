@@ -43,11 +43,11 @@ def fitted(arguments=None, machine=ONE_CPU, others=(), base=TINY):
 
 @contextlib.contextmanager
 def running(arguments=None, state=None, base=TINY):
-    from rl_entry.training.trainer import Run
+    from rl_entry.training.trainer import Trainer
 
     plan, task = fitted(arguments, base=base)
     state = state or TrainingState(plan.to_json(), task.policy_of, task.spaces)
-    run = Run(plan.settings, task, state)
+    run = Trainer(plan, task, state)
     try:
         yield run
     finally:
@@ -58,6 +58,7 @@ def trained(arguments=None, state=None):
     with running(arguments, state) as run:
         while not run.stop_reason:
             run.advance()
+        run.finish_evaluation()
     return run
 
 
@@ -69,7 +70,7 @@ DQN = {
     "rl.algorithm.name": "DQN",
     "rl.schedule.train_every_env_steps": 8,
     "rl.algorithm.num_steps_sampled_before_learning_starts": 32,
-    "rl.algorithm.updates_per_stage": 1,
+    "rl.algorithm.updates_per_rollout": 1,
     "rl.algorithm.num_envs_per_env_runner": 1,
     "rl.model.fcnet_hiddens": [16],
     "rl.stop.env_steps": 96,

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from rl_entry.training.building import ALGORITHMS, NOT_COPIED
 
 from rl_entry.config import paths
 from rl_entry.core.errors import JobFailure
 from rl_entry.policy.weights import NETWORK, moments_from_arrays
 from rl_entry.rllib.passthrough import APPLIED
-from rl_entry.training.building import ALGORITHMS, NOT_COPIED
 from support.plans import DQN, SAC, running, trained
 
 pytestmark = pytest.mark.slow

@@ -8,14 +8,15 @@ from pathlib import Path
 import gymnasium as gym
 
 from rl_entry.config import presets
+from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.names import PRESET_KEYS
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
-from rl_entry.config.schema import SCHEMAS
 from rl_entry.core.errors import BadInput, JobFailure, Problems, did_you_mean
 from rl_entry.jobs import pipeline
-from rl_entry.jobs.evaluation_plan import evaluation_plan, is_evaluation
+from rl_entry.jobs.evaluation_job import evaluation_plan, is_evaluation
+from rl_entry.launcher import Launcher
 from rl_entry.platform.folders import MODEL_CHANNELS, SAGEMAKER_ROOT, Root
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.script_mode import PROGRAM_KEY
@@ -43,7 +44,7 @@ def rehearse(
     # What the user's code prints must not end up inside the JSON.
     with contextlib.chdir(root.code), contextlib.redirect_stdout(sys.stderr):
         try:
-            request = pipeline.with_request(inputs, lambda request: request)
+            request = pipeline.with_request(inputs, Launcher(), lambda request: request)
         except JobFailure as failure:
             cause = str(failure).partition("\n")[0].replace(f"{root.code}/", "")
             if not _only_the_job_can_tell(failure.__context__, root, near):
@@ -71,7 +72,7 @@ def _rehearse_evaluation(request: Request, channels: Collection[str]) -> list[st
     if not any(name in channels for name in MODEL_CHANNELS):
         raise BadInput("the job only evaluates, so it needs --input model=S3URI", *request.problems)
     refusals = []
-    for algorithm in SCHEMAS:
+    for algorithm in ALGORITHMS:
         try:
             return list(evaluation_plan(request, {"algorithm.name": algorithm}).notices)
         except BadInput as refusal:

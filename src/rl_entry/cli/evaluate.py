@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,14 +12,15 @@ import click
 from rl_entry.core.errors import BadInput, one_line
 
 if TYPE_CHECKING:
-    from rl_entry.envs.recipe import Recipe
+    from rl_entry.config.plan import Plan
     from rl_entry.evaluation.animation import Scene
-
-EPISODE_SECONDS = 600.0
+    from rl_entry.evaluation.episodes import EvaluationSetup
+    from rl_entry.policy.loading import Model
 
 
 @click.command()
 @click.argument("model_dir", type=click.Path(path_type=Path, readable=False))
+@click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--episodes", type=click.IntRange(1), default=20, metavar="N", help="20 by default.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="S", help="0 by default.")
 @click.option(
@@ -30,45 +30,70 @@ EPISODE_SECONDS = 600.0
     help="Save the first episode as an animation.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
-def evaluate(model_dir: Path, episodes: int, seed: int, gif: Path | None, as_json: bool) -> None:
-    """Score a job's model folder or model.tar.gz in its environment."""
-    from rl_entry.evaluation import model_score
+def evaluate(
+    model_dir: Path,
+    words: tuple[str, ...],
+    episodes: int,
+    seed: int,
+    gif: Path | None,
+    as_json: bool,
+) -> None:
+    """Score a job's model folder or model.tar.gz. KEY=VALUE changes its environment."""
     from rl_entry.evaluation.animation import Scene
-    from rl_entry.evaluation.episodes import Score
-    from rl_entry.platform.folders import Root
-    from rl_entry.platform.inputs import Inputs
+    from rl_entry.evaluation.evaluator import Evaluator
+    from rl_entry.evaluation.score import Score
     from rl_entry.policy.loading import load_model
 
     sys.dont_write_bytecode = True
-    model, holder = load_model(model_dir), model_dir.resolve().parent
-    root = Root(holder.parent if model_dir.is_file() and holder.name == "model" else holder)
-    recipe = model_score.recorded_recipe(model, Inputs(root).code_folders, root.path)
-    score = Score(model_score.task_of(model, recipe))
-    with _printing_to_stderr():
-        _check_found(recipe)
-        model_score.evaluate(model, score, seed, EPISODE_SECONDS, episodes=episodes)
+    model = load_model(model_dir)
+    # What the user's code prints must not end up inside the JSON.
+    with contextlib.redirect_stdout(sys.stderr):
+        given = {"seed": seed, "rl.evaluation.final_episodes": episodes}
+        plan, setup = _prepared(model, model_dir, given, words)
+        score, episodes = Score(setup.task), plan.settings.evaluation.final_episodes
+        with Evaluator(setup) as evaluator:
+            evaluator.play(model.graphs, score, episodes)
+        for notice in filter(None, (*plan.notices, score.cut_notice)):
+            click.echo(one_line(f"notice: {notice}"), err=True)
+    name = setup.task.recipe.id
     if as_json:
-        result = {"environment": recipe.id, "seed": seed, **score.overall()}
+        result = {"environment": name, "seed": setup.seed, **score.overall()}
         click.echo(json.dumps(result | {"policies": score.by_policy()}, indent=2))
     else:
-        click.echo(one_line(f"{recipe.id}: {episodes} episodes, seed {seed}"))
-        click.echo(model_score.score_table(score))
-    if gif:
-        _save_animation(Scene.first_of(score, model, seed), gif)
+        click.echo(one_line(f"{name}: {episodes} episodes, seed {setup.seed}"))
+        click.echo(score.table())
+    if gif and (scene := Scene.first_of(score, model.graphs, setup)):
+        _save_animation(scene, gif)
 
 
-def _check_found(recipe: "Recipe") -> None:
+def _prepared(
+    model: "Model", location: Path, options: dict[str, int], words: tuple[str, ...]
+) -> "tuple[Plan, EvaluationSetup]":
+    from dataclasses import replace
+
+    from rl_entry.jobs.evaluation_job import evaluation_plan, recorded_settings, scoring_setup
+    from rl_entry.launcher import Launcher
+    from rl_entry.platform.folders import Root
+    from rl_entry.platform.inputs import Inputs
+
+    holder = location.resolve().parent
+    root = Root(holder.parent if location.is_file() and holder.name == "model" else holder)
+    # The job's own hyperparameters are training's, so they are not read.
+    inputs = replace(Inputs.read(Root(Path(os.devnull)), words=words), root=root, from_file=options)
+    plan = evaluation_plan(Launcher()._request(inputs), recorded_settings(model))
     try:
-        recipe.find_spec()
+        return scoring_setup(model, plan, inputs.code_folders, root.path)
     except BadInput as error:
-        cause = f"the model's environment {recipe.id} cannot be found"
-        if ":" in recipe.id:
-            places = " and ".join(map(str, recipe.code_folders))
-            raise BadInput(f"{cause}: {error}. Its module is looked for in {places}") from None
-        raise BadInput(
-            f"{cause}. If a launcher registers it, run that launcher with evaluate_episodes=N "
-            "and the model in its `model` channel"
-        ) from None
+        if "ModuleNotFoundError" in str(error):
+            places = " and ".join(map(str, inputs.code_folders))
+            raise BadInput(f"{error}. Modules are looked for in {places}") from None
+        if "no such environment" in str(error) or "no module has registered" in str(error):
+            raise BadInput(
+                f"the model's environment {plan.settings.env.id} cannot be found. If a launcher "
+                "registers it, run that launcher with evaluate_episodes=N and the model in its "
+                "`model` channel"
+            ) from None
+        raise
 
 
 def _save_animation(scene: "Scene", file: Path) -> None:
@@ -82,16 +107,3 @@ def _save_animation(scene: "Scene", file: Path) -> None:
     except OSError as error:
         raise BadInput(f"--gif: cannot write {file}: {error.strerror}") from None
     click.echo(one_line(f"The first episode is in {file}."), err=True)
-
-
-@contextlib.contextmanager
-def _printing_to_stderr() -> Iterator[None]:
-    """What a simulator prints, from Python or from C, must not end up inside the JSON."""
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(stdout, 1)
-        os.close(stdout)

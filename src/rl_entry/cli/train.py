@@ -63,8 +63,11 @@ def train(launcher: "Launcher | None", root: Path | None, **options: Any) -> Non
     def job() -> None:
         with heavy_imports():
             from rl_entry.jobs import pipeline
+            from rl_entry.launcher import Launcher
 
-        pipeline.train(_read(job_root, **options), launcher)
+        pipeline.train(
+            _read(job_root, **options), launcher or Launcher(), is_running=bool(launcher)
+        )
 
     sys.exit(supervise(job_root, job))
 
@@ -75,11 +78,13 @@ def train(launcher: "Launcher | None", root: Path | None, **options: Any) -> Non
 def plan(launcher: "Launcher | None", root: Path | None, as_json: bool, **options: Any) -> None:
     """Check a job and show its settings. Starts no cluster and writes nothing."""
     from rl_entry.jobs import pipeline
+    from rl_entry.launcher import Launcher
     from rl_entry.platform.folders import find_root
     from rl_entry.reporting.plan_view import plan_table
 
     sys.dont_write_bytecode = True
     # What the user's code prints must not end up inside the JSON.
     with contextlib.redirect_stdout(sys.stderr):
-        resolved = pipeline.plan_only(_read(find_root(root), **options), launcher)
+        inputs = _read(find_root(root), **options)
+        resolved = pipeline.plan_only(inputs, launcher or Launcher(), is_running=bool(launcher))
     click.echo(json.dumps(resolved.to_json(), indent=2) if as_json else plan_table(resolved))

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.plan import Plan
-from rl_entry.config.schema import OffPolicy, Settings
+from rl_entry.config.schema import Settings
 
 OFF_POLICY_ITERATION_STEPS = 1000
 SMOKE_TEST_ITERATION_STEPS = 128
@@ -35,7 +36,7 @@ class Cadence:
         steps_per_env = _parts(schedule.train_every_env_steps, environments)
         rollout = steps_per_env * environments
         rollouts = 1
-        if isinstance(settings.algorithm, OffPolicy):
+        if ALGORITHMS[settings.algorithm.name].replays:
             wanted = (
                 SMOKE_TEST_ITERATION_STEPS if settings.smoke_test else OFF_POLICY_ITERATION_STEPS
             )
@@ -54,17 +55,12 @@ def rounding_notices(plan: Plan) -> Iterator[str]:
     rollout, iteration = cadence.rollout_steps, cadence.iteration_steps
     environments = rollout // cadence.steps_per_env
     rounded = {"schedule.train_every_env_steps": (rollout, f"steps of {environments} environments")}
-    if isinstance(settings.algorithm, OffPolicy):
+    if plan.algorithm.replays:
         rounded["schedule.target_sync_env_steps"] = (
             cadence.target_sync_steps,
             f"rollouts of {rollout}",
         )
         stop_unit = rollout
-        if settings.algorithm.n_step > cadence.steps_per_env:
-            yield (
-                f"{plan.described('algorithm.n_step')} acts as {cadence.steps_per_env}: "
-                "that is how many steps each environment takes in a rollout."
-            )
     else:
         stop_unit = iteration
     if settings.evaluation.episodes:

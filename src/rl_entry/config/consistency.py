@@ -2,36 +2,24 @@
 
 from collections.abc import Iterator, Set
 
+from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.algorithms.spec import Conflict
+from rl_entry.config.paths import is_under
 from rl_entry.config.plan import Plan
-from rl_entry.config.schema import PPO, OffPolicy, PPOModel
 from rl_entry.core.errors import Problems
 
 BOUNDS = ("stop.env_steps", "stop.iterations", "stop.episodes", "stop.seconds")
-_ROLLOUT = "schedule.train_every_env_steps"
-_MINIBATCH = "algorithm.minibatch_size"
 
 
 def check_consistency(plan: Plan, faulty: Set[str], problems: Problems) -> Plan:
     """A check on a setting that is already faulty is skipped: it would judge a stand-in value."""
-    plan = _fit_minibatch(plan)
+    plan = plan.algorithm.adjusted(plan)
     problems.extend(text for involved, text in _conflicts(plan) if faulty.isdisjoint(involved))
     return plan.with_notices(*_idle_settings(plan))
 
 
-def _fit_minibatch(plan: Plan) -> Plan:
-    """A job that only shortens the rollout should not fail on a size that it never chose."""
-    settings, rollout = plan.settings, plan.settings.schedule.train_every_env_steps
-    chose_rollout_only = plan.set_by_job(_ROLLOUT) and not plan.set_by_job(_MINIBATCH)
-    is_above = isinstance(settings.algorithm, PPO) and settings.algorithm.minibatch_size > rollout
-    if not (is_above and chose_rollout_only):
-        return plan
-    notice = f"{plan.described(_MINIBATCH)} is lowered to the batch, {plan.described(_ROLLOUT)}."
-    return plan.with_value(_MINIBATCH, rollout, "link", _ROLLOUT).with_notices(notice)
-
-
-def _conflicts(plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
+def _conflicts(plan: Plan) -> Iterator[Conflict]:
     settings, described = plan.settings, plan.described
-    algorithm, model = settings.algorithm, settings.model
     if settings.search.objective is not None:
         if not settings.search.trials:
             yield ("search.trials",), f"{described('search.objective')} needs rl.search.trials"
@@ -41,49 +29,39 @@ def _conflicts(plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
     if all(plan.entries[bound].value is None for bound in BOUNDS):
         names = ", ".join(f"rl.{bound}" for bound in BOUNDS)
         yield BOUNDS, f"the job has no bound, so it might never stop; set one of {names}"
-    rollout = settings.schedule.train_every_env_steps
-    if isinstance(algorithm, PPO) and algorithm.minibatch_size > rollout:
-        yield (
-            (_ROLLOUT, _MINIBATCH),
-            f"{described(_MINIBATCH)} is above the batch that it is cut from, "
-            f"{described(_ROLLOUT)}",
-        )
-    if isinstance(algorithm, OffPolicy):
-        warm_up = "algorithm.num_steps_sampled_before_learning_starts"
-        capacity = "algorithm.replay_buffer_config.capacity"
-        budget = settings.stop.env_steps
-        if budget is not None and algorithm.num_steps_sampled_before_learning_starts > budget:
-            yield (
-                (warm_up, "stop.env_steps"),
-                f"{described('stop.env_steps')} ends before learning starts, {described(warm_up)}",
-            )
-        if algorithm.minibatch_size > algorithm.replay_buffer_config.capacity:
-            yield (capacity, _MINIBATCH), f"{described(_MINIBATCH)} is above {described(capacity)}"
-    if isinstance(model, PPOModel) and not model.free_log_std:
-        for path, unset in (("model.log_std_init", 0), ("model.log_std_final", None)):
-            if plan.entries[path].value != unset:
-                yield (path,), f"{described(path)} needs rl.model.free_log_std=true"
+    if settings.model.use_lstm and not plan.algorithm.is_recurrent:
+        recurrent = " or ".join(name for name, spec in ALGORITHMS.items() if spec.is_recurrent)
+        remedy = f"Set rl.env.frame_stack instead, or use {recurrent}"
+        lacking = f"{settings.algorithm.name} has no recurrent model"
+        yield ("model.use_lstm",), f"{described('model.use_lstm')}: {lacking}. {remedy}"
+    if settings.model.encoder and settings.model.conv_filters:
+        both = ("model.encoder", "model.conv_filters")
+        yield both, f"{described(both[0])} takes the place of {described(both[1])}; keep one"
+    if "random" in settings.evaluation.baselines:
+        yield (), "rl.evaluation.baselines.random is always scored; give yours another name"
+    yield from plan.algorithm.conflicts(plan)
 
 
 def _idle_settings(plan: Plan) -> Iterator[str]:
-    settings = plan.settings
-    idle: dict[str, str] = {}
-    if isinstance(settings.algorithm, PPO):
-        if settings.schedule.target_sync_env_steps not in (None, plan.entries[_ROLLOUT].value):
-            yield (
-                f"{plan.described('schedule.target_sync_env_steps')} has no effect: PPO renews "
-                "its reference policy once a rollout."
-            )
-        if not settings.algorithm.use_kl_loss:
-            why = "the KL term is off; set rl.algorithm.use_kl_loss=true"
-            idle |= {"algorithm.kl_coeff": why, "algorithm.kl_target": why}
+    settings, idle = plan.settings, plan.algorithm.idle_settings(plan)
+
+    def all_under(section: str) -> list[str]:
+        return [path for path in plan.entries if is_under(path, section)]
+
+    if not settings.model.use_lstm:
+        why = "rl.model.use_lstm is false"
+        idle |= {"model.lstm_cell_size": why, "model.max_seq_len": why}
+    if not settings.model.encoder:
+        idle |= dict.fromkeys(all_under("model.encoder_config"), "there is no rl.model.encoder")
+    if not settings.tracking.mlflow_uri:
+        idle["tracking.experiment"] = "there is no rl.tracking.mlflow_uri"
     if settings.evaluation.episodes == 0:
         idle["schedule.evaluate_every_env_steps"] = "periodic evaluation has 0 episodes"
         if settings.export.select == "best":
             idle["export.select"] = "with no periodic evaluation, the last policy is exported"
     if settings.search.trials == 0:
-        searching = (p for p in plan.entries if p.startswith("search.") and p != "search.trials")
-        idle |= dict.fromkeys(searching, "there is no search without rl.search.trials")
+        searching = set(all_under("search")) - {"search.trials"}
+        idle |= dict.fromkeys(sorted(searching), "there is no search without rl.search.trials")
     for path, why in idle.items():
         if plan.set_by_job(path):
             yield f"{plan.described(path)} has no effect: {why}."

@@ -161,3 +161,12 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     return value
+
+
+def with_infinities(value: Any) -> Any:
+    """Undoes `jsonable`."""
+    if isinstance(value, dict):
+        return {key: with_infinities(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_infinities(item) for item in value]
+    return float(value) if value in ("inf", "-inf", "nan") else value

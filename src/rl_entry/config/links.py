@@ -62,7 +62,7 @@ def _link(declaration: Any, earlier: Link | None, vocabulary: Vocabulary) -> Lin
 
 def _path(name: str, vocabulary: Vocabulary) -> str:
     full_name = vocabulary.follow(as_hyperparameter(name)) or name
-    path = full_name.removeprefix("rl.")
+    path = paths.current_name(full_name.removeprefix("rl."))
     if not paths.algorithms_with(path):
         raise BadInput(f"{name}: {replace(vocabulary, place=Place.LINK).unknown(full_name)}")
     return path

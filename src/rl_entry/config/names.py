@@ -27,8 +27,6 @@ ALIASES: dict[str, str | None] = {
     "training_epochs": "algorithm.num_epochs",
 }
 
-_RECURRENT = ("model.use_lstm", "model.use_attention", "model.lstm_", "model.max_seq_len")
-
 # Last words that say little without their section: `env.name` does not mean `algorithm.name`.
 _VAGUE = ("name", "id", "config", "count", "mode", "keep", "select", "space", "define", "capacity")
 _CLEAR_ONLY_ALONE = ("seed", "episodes", "iterations", "seconds", "env_steps", "metric")
@@ -142,8 +140,8 @@ class Vocabulary:
         return paths.coerce(self.algorithm, path, value)
 
     def unknown(self, name: str) -> str:
-        if name.removeprefix("rl.").startswith(_RECURRENT):
-            return "recurrent models are not supported; stack frames in the environment instead"
+        if name.removeprefix("rl.").startswith(("model.use_attention", "model.attention_")):
+            return "attention is not supported; use rl.model.use_lstm or rl.env.frame_stack"
         hint = self._hint(name)
         if "." in name:
             return f"no such setting.{hint}"

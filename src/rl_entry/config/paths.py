@@ -9,37 +9,70 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
+from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.decoding import MAX_DEPTH, decode, too_deep, unquote
-from rl_entry.config.schema import OWN_DEFAULTS, SCHEMAS, Section
+from rl_entry.config.facts import Facts, Section, declared_facts
+from rl_entry.config.schema import Passthrough
+from rl_entry.config.value_types import one_of
 from rl_entry.core.errors import BadInput, shortened
 
 # Their keys are the user's, not the schema's.
-OPEN_SECTIONS = ("env.config", "rllib", "search.space")
-POLICY_MAP = "agents.policies"
+OPEN_SECTIONS = (
+    *("env.config", "evaluation.env_config", "model.encoder_config"),
+    *("rllib", "search.space"),
+)
+# So are theirs, but each value has a type.
+MAPS = ("agents.policies", "env.info_metrics", "evaluation.baselines")
 # Never read as numbers: a version such as 1.10 must stay as it was typed.
-_TEXT_PATHS = ("env.id", "search.metric", "resources.server_address")
+_TEXT_PATHS = ("env.id", "search.metric", "resources.server_address", "tracking.experiment")
+
+
+def _walk(
+    section: type[Section], prefix: str, outer: Mapping[str, Any]
+) -> Iterator[tuple[str, FieldInfo, Facts]]:
+    for name, field in section.model_fields.items():
+        known = {**outer, **declared_facts(field)}
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from _walk(field.annotation, f"{prefix}{name}.", known)
+        else:
+            yield prefix + name, field, Facts(**known)
 
 
 @cache
 def fields(algorithm: str) -> dict[str, FieldInfo]:
-    def walk(section: type[Section], prefix: str) -> Iterator[tuple[str, FieldInfo]]:
-        for name, field in section.model_fields.items():
-            if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-                yield from walk(field.annotation, f"{prefix}{name}.")
-            else:
-                yield prefix + name, field
+    return {path: field for path, field, _ in _walk(ALGORITHMS[algorithm].settings, "", {})}
 
-    return dict(walk(SCHEMAS[algorithm], ""))
+
+@cache
+def _facts(algorithm: str) -> dict[str, Facts]:
+    declared = (*_walk(ALGORITHMS[algorithm].settings, "", {}), *_walk(Passthrough, "rllib.", {}))
+    return {path: own for path, _, own in declared}
+
+
+def facts(algorithm: str, path: str) -> Facts:
+    """A key of the user's has the facts of the setting that it lies in."""
+    known = _facts(algorithm)
+    return next((known[p] for p in (path, *reversed(parents(path))) if p in known), Facts())
+
+
+@cache
+def _former_names() -> dict[str, str]:
+    every = (pair for algorithm in ALGORITHMS for pair in _facts(algorithm).items())
+    return {own.formerly: path for path, own in every if own.formerly}
+
+
+def current_name(path: str) -> str:
+    return _former_names().get(path, path)
 
 
 def defaults(algorithm: str) -> dict[str, Any]:
     declared = {p: f.default for p, f in fields(algorithm).items() if p not in OPEN_SECTIONS}
-    return declared | OWN_DEFAULTS[algorithm]
+    return declared | {"algorithm.name": algorithm, **ALGORITHMS[algorithm].defaults}
 
 
 @cache
 def all_paths() -> list[str]:
-    return list(dict.fromkeys(path for algorithm in SCHEMAS for path in fields(algorithm)))
+    return list(dict.fromkeys(path for algorithm in ALGORITHMS for path in fields(algorithm)))
 
 
 def is_under(path: str, *sections: str) -> bool:
@@ -61,11 +94,12 @@ def parents(path: str) -> list[str]:
 
 
 def is_open(path: str) -> bool:
-    return is_under(path, *OPEN_SECTIONS, POLICY_MAP) and all(path.split("."))
+    return is_under(path, *OPEN_SECTIONS, *MAPS) and all(path.split("."))
 
 
 def algorithms_with(path: str) -> list[str]:
-    return [algorithm for algorithm in SCHEMAS if path in fields(algorithm) or is_open(path)]
+    path = current_name(path)
+    return [algorithm for algorithm in ALGORITHMS if path in fields(algorithm) or is_open(path)]
 
 
 def leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -74,22 +108,22 @@ def leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         for key, item in value.items():
             yield from leaves(f"{path}.{key}", item)
     else:
-        yield path, value
+        yield current_name(path), value
 
 
 def read_text(path: str, text: str) -> Any:
     """What a hyperparameter's text means for this setting."""
     value = decode(text)
-    is_name = path in _TEXT_PATHS or is_under(path, POLICY_MAP)
+    is_name = path in _TEXT_PATHS or is_under(path, *MAPS)
     return unquote(text) if is_name and not isinstance(value, str | None) else value
 
 
 def coerce(algorithm: str, path: str, value: Any) -> Any:
     if path.count(".") > MAX_DEPTH:
         raise too_deep()
-    if is_under(path, POLICY_MAP):
-        agent = path.removeprefix(f"{POLICY_MAP}.")
-        return coerce(algorithm, POLICY_MAP, {agent: value})[agent]
+    if owner := next((own for own in MAPS if is_under(path, own)), None):
+        key = path.removeprefix(f"{owner}.")
+        return coerce(algorithm, owner, {key: value})[key]
     if is_open(path):
         return plain_data(value)
     try:
@@ -106,7 +140,8 @@ def coerce(algorithm: str, path: str, value: Any) -> Any:
 @cache
 def _adapter(algorithm: str, path: str) -> TypeAdapter[Any]:
     field = fields(algorithm)[path]
-    constrained: Any = Annotated[field.annotation, Any, *field.metadata]
+    metadata = [one_of(*ALGORITHMS)] if path == "algorithm.name" else field.metadata
+    constrained: Any = Annotated[field.annotation, Any, *metadata]
     return TypeAdapter(constrained)
 
 
@@ -137,7 +172,7 @@ def nest(values: Mapping[str, Any]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for path in sorted(values, key=lambda path: path.count(".")):
         # A searched key is itself a path, and an agent's id may hold dots.
-        splits = 2 if is_under(path, "search.space", POLICY_MAP) else -1
+        splits = 2 if is_under(path, "search.space", *MAPS) else -1
         *sections, name = path.split(".", splits)
         branch = tree
         for section in sections:

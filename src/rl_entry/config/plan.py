@@ -5,13 +5,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
+from rl_entry.config import paths
+from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.algorithms.spec import AlgorithmSpec
 from rl_entry.config.decoding import jsonable
-from rl_entry.config.paths import nest
+from rl_entry.config.facts import Facts
 from rl_entry.config.request import Request
-from rl_entry.config.schema import SCHEMAS, Settings
+from rl_entry.config.schema import Settings
 from rl_entry.core.errors import shortened
 
 Source = Literal["default", "preset", "hyperparameter", "link", "machine"]
+MODEL = "the starting model"  # the origin of what a job inherits from one
 
 
 @dataclass(frozen=True)
@@ -20,11 +24,17 @@ class Entry:
     source: Source
     origin: str | None = None  # the key as typed, a link's source path, or a preset's name
 
+    @property
+    def published(self) -> Any:
+        return jsonable(self.value)
+
     def described(self, path: str) -> str:
         """The setting as the user would recognise it, for messages."""
         value = shortened(self.value)
         if self.source == "hyperparameter":
             return f"{shortened(self.origin)}={value}"
+        if self.origin == MODEL:
+            return f"rl.{path}={value} (from {self.origin})"
         where = {"preset": f"preset {self.origin}", "link": f"linked to {self.origin}"}
         return f"rl.{path}={value} ({where.get(self.source, self.source)})"
 
@@ -38,7 +48,17 @@ class Plan:
 
     @cached_property
     def settings(self) -> Settings:
-        return settings_from(self.values)
+        return self.algorithm.settings.model_validate(paths.nest(self.values))
+
+    @property
+    def algorithm(self) -> AlgorithmSpec:
+        return ALGORITHMS[self.entries["algorithm.name"].value]
+
+    def facts(self, path: str) -> Facts:
+        return paths.facts(self.entries["algorithm.name"].value, path)
+
+    def paths_where(self, fact: str) -> list[str]:
+        return [path for path in self.entries if getattr(self.facts(path), fact)]
 
     @property
     def values(self) -> dict[str, Any]:
@@ -60,17 +80,14 @@ class Plan:
 
     def to_json(self) -> dict[str, Any]:
         settings = {
-            path: {"value": _published(path, entry), "source": entry.source, "from": entry.origin}
+            name: {"value": _published(path, entry), "source": entry.source, "from": entry.origin}
             for path, entry in self.entries.items()
+            for name in filter(None, (path, self.facts(path).formerly))
         }
         return {"preset": self.preset, "settings": settings, "notices": list(self.notices)}
-
-
-def settings_from(values: Mapping[str, Any]) -> Settings:
-    return SCHEMAS[values["algorithm.name"]].model_validate(nest(values))
 
 
 def _published(path: str, entry: Entry) -> Any:
     if path == "fast_path":
         return {"true": True, "false": False}.get(entry.value, entry.value)
-    return jsonable(entry.value)
+    return entry.published

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ class Preset:
     settings: dict[str, Any]
     aliases: dict[str, Any]
     links: dict[str, Any]
+    is_shipped: bool = field(default=False, compare=False)
 
 
 def canonical(name: str) -> str:
@@ -77,7 +78,8 @@ def load(name: str, folders: Sequence[Path] = ()) -> list[Preset]:
             content = _read(path)
             parent = content.pop("extends", None)
             aliases, links = _mapping(content, "aliases"), _mapping(content, "links")
-            chain.insert(0, Preset(path.stem, content, aliases, links))
+            is_shipped = path.parent == SHIPPED.resolve()
+            chain.insert(0, Preset(path.stem, content, aliases, links, is_shipped))
             if parent is None:
                 return chain
             files.append(_parent(path, parent, folders))

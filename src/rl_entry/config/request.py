@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rl_entry.config.presets import Preset
 from rl_entry.core.errors import shortened
+
+if TYPE_CHECKING:
+    from rl_entry.config.plan import Entry
 
 
 class Rank(IntEnum):
@@ -52,5 +55,8 @@ class Request:
     code_folders: Sequence[Path] = ()
     translate: Translator | None = None
     old_names: Sequence[str] = ()  # offered as the nearest valid name
+    # Stored settings that take the place of the presets' own. None: it was not set.
+    inherited: Mapping[str, "Entry | None"] = field(default_factory=dict)
+    trains: bool = True  # if not, training's settings need not agree with each other
     notices: Sequence[str] = ()
     problems: Sequence[str] = ()  # found while reading, and reported with the rest

@@ -1,15 +1,17 @@
 """Resolve a Request into a Plan: defaults, then presets, then the job's keys, then links.
 
-Pure and quick. `plan`, `train`, `submit` and every search trial go through it.
+It reads preset files and draws a missing seed, and does nothing else. `plan`, `train`, `submit`
+and every search trial go through it.
 """
 
 import contextlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from rl_entry.config import paths, presets
+from rl_entry.config.algorithms import DEFAULT_ALGORITHM
 from rl_entry.config.consistency import check_consistency
 from rl_entry.config.decoding import unquote
 from rl_entry.config.links import follow_links, read_links
@@ -60,7 +62,7 @@ class _Resolution:
         chain = list(self.request.presets) or self.load_presets()
         aliases = self.aliases(chain)
         named = [name for preset in chain if (name := _algorithm_of(preset))]
-        algorithm = self.peek(_NAME, aliases) or (named[-1] if named else "PPO")
+        algorithm = self.peek(_NAME, aliases) or (named[-1] if named else DEFAULT_ALGORITHM)
         vocabulary = Vocabulary(self.request, aliases, algorithm)
         self.entries = {p: Entry(v, "default") for p, v in paths.defaults(algorithm).items()}
         self.entries["seed"] = Entry(secrets.randbelow(2**31), "machine")
@@ -69,12 +71,15 @@ class _Resolution:
         self.apply_overrides(vocabulary)
         links = read_links([*declared_links, self.request.links], vocabulary, self.problems)
         self.notices += follow_links(self.entries, links, vocabulary, self.problems)
+        self.inherit()
         if self.entries["evaluation.action_repeat"].value is None:
             repeat = self.entries["env.action_repeat"].value
             self.entries["evaluation.action_repeat"] = Entry(repeat, "link", "env.action_repeat")
 
         request = replace(self.request, presets=chain)
         plan = Plan(chain[-1].name, self.entries, (), request).with_notices(*self.notices)
+        if not request.trains:
+            return plan, self.problems
         plan = shrink(plan) if plan.settings.smoke_test else plan
         return check_consistency(plan, self.faulty, self.problems), self.problems
 
@@ -95,9 +100,25 @@ class _Resolution:
                 return presets.load(name, self.request.code_folders)
             self.faulty.update(paths.all_paths())
         aliases = self.aliases([])
-        if name is None and self.peek("env.id", aliases) is None:
+        stored = self.request.inherited.get(_NAME)
+        if name is None and stored is None and self.peek("env.id", aliases) is None:
             return presets.load(presets.DEFAULT_PRESET)
-        return presets.load(self.peek(_NAME, aliases) or "PPO")
+        return presets.load(
+            self.peek(_NAME, aliases) or (stored.value if stored else DEFAULT_ALGORITHM)
+        )
+
+    def inherit(self) -> None:
+        for path, stored in self.request.inherited.items():
+            source = self.entries[path].source if path in self.entries else "default"
+            is_jobs = source == "hyperparameter" or (
+                source == "link" and not (stored and stored.source == "link")
+            )
+            if is_jobs or (path == _NAME and stored and stored.value != self.entries[_NAME].value):
+                continue
+            if stored is None:
+                self.entries.pop(path, None)
+            elif self.entries[_NAME].value in paths.algorithms_with(path):
+                self.entries[path] = stored
 
     def aliases(self, chain: list[Preset]) -> dict[str, str | None]:
         aliases = dict(ALIASES)
@@ -111,7 +132,7 @@ class _Resolution:
 
     def peek(self, path: str, aliases: dict[str, str | None]) -> Any:
         """The job's value for a setting that decides how the other keys are read."""
-        vocabulary, value = Vocabulary(self.request, aliases, "PPO"), None
+        vocabulary, value = Vocabulary(self.request, aliases, DEFAULT_ALGORITHM), None
         for override in self.overrides:
             with contextlib.suppress(BadInput, KeyError):
                 meaning = vocabulary.meaning_of(override) or Meaning()
@@ -189,6 +210,10 @@ class _Resolution:
                 self.from_presets_under.setdefault(section, []).append(path)
 
 
+def paths_set_by(chain: Sequence[Preset]) -> set[str]:
+    return {path for preset in chain for path, _ in _leaves(preset)}
+
+
 def _leaves(preset: Preset) -> Iterator[tuple[str, Any]]:
     for key, value in preset.settings.items():
         for path, item in paths.leaves(key.removeprefix("rl."), value):
@@ -199,7 +224,7 @@ def _leaves(preset: Preset) -> Iterator[tuple[str, Any]]:
 
 def _algorithm_of(preset: Preset) -> str | None:
     with contextlib.suppress(BadInput, KeyError):
-        return str(paths.coerce("PPO", _NAME, dict(_leaves(preset))[_NAME]))
+        return str(paths.coerce(DEFAULT_ALGORITHM, _NAME, dict(_leaves(preset))[_NAME]))
     return None
 
 

@@ -1,173 +1,217 @@
-"""Every setting: its type, range, default and meaning. docs/settings.md is made from this."""
+"""The settings that every algorithm has. docs/settings.md is made from these and their own."""
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from rl_entry.config.facts import Section, section, setting
 from rl_entry.config.value_types import (
     Auto,
+    Convolution,
     Count,
     Fraction,
     Importable,
-    NonNegative,
+    MetricName,
     Number,
     Numbers,
+    Opponent,
+    PolicyId,
     Positive,
-    PositiveOrInfinite,
     Text,
     Whole,
+    Wrapper,
     one_of,
 )
 
-PolicyId = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 Activation = Annotated[str, one_of("tanh", "relu", "elu", "silu", "swish", "linear")]
-LogStd = Annotated[Number, Field(ge=-20, le=5)]
 Widths = list[Annotated[Count, Field(le=16_384)]]
 
 
-def setting(default: Any, meaning: str) -> Any:
-    return Field(default=default, description=meaning)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-
 class Env(Section):
-    id: Text | None = setting(None, "A Gymnasium id, `module:Id` or `module:callable`")
-    config: dict[str, Any] = setting({}, "The environment's own arguments")
+    id: Text | None = setting(
+        None, "A Gymnasium id, `module:Id` or `module:callable`", evaluates=True, rllib="env"
+    )
+    config: dict[str, Any] = setting(
+        {},
+        "The environment's own arguments",
+        of_the_environment=True,
+        evaluates=True,
+        rllib="env_config",
+    )
+    wrappers: Annotated[list[Wrapper], Field(max_length=50)] = setting(
+        [],
+        "Each `module:callable` or `{module:callable: {arguments}}`, applied in order",
+        of_the_environment=True,
+        evaluates=True,
+    )
     max_episode_steps: Count | None = setting(
-        None, "Episode limit in simulator steps; `None` keeps the environment's own"
+        None,
+        "Episode limit in simulator steps; `None` keeps the environment's own",
+        of_the_environment=True,
+        evaluates=True,
     )
     action_repeat: Count = setting(1, "Simulator steps for each decision in training")
+    action_mask: Annotated[Text, one_of("auto", "none", or_text=True)] = setting(
+        "auto",
+        "`auto` takes the observation's `action_mask`, else that of `info`, else the method "
+        "`action_masks()`. Or another key of the observation, or `none`",
+        before="none",
+    )
+    frame_stack: Annotated[Count, Field(le=256)] = setting(
+        1, "The policy sees this many latest observations", shapes_network=True
+    )
+    pictures: Annotated[str, one_of("auto", "channels_first", "channels_last", "raw")] = setting(
+        "auto",
+        "How a uint8 picture is read: `auto`, `channels_first` or `channels_last`. `raw` takes it "
+        "as any other Box",
+        shapes_network=True,
+        before="raw",
+    )
     reward_scale: Positive = setting(1.0, "Multiplies rewards for learning only")
+    normalize_rewards: bool = setting(
+        False,
+        "For learning only, first divide rewards by the running standard deviation of the "
+        "discounted return",
+    )
     observation_offset: Numbers = setting(
-        [0.0], "Subtracted from the flattened observation: one number, or one for each value"
+        [0.0],
+        "Subtracted from the flattened observation: one number, or one for each value",
+        shapes_network=True,
     )
-    observation_scale: Numbers = setting([1.0], "Multiplies the observation after the offset")
+    observation_scale: Numbers = setting(
+        [1.0], "Multiplies the observation after the offset", shapes_network=True
+    )
     normalize_observations: bool = setting(
-        False, "Then standardise by the running mean and deviation, clipped at 10"
+        False,
+        "Then standardise by the running mean and standard deviation, clipped at 10",
+        shapes_network=True,
+        rllib="observation_filter",
+    )
+    info_metrics: dict[MetricName, Annotated[str, one_of("last", "sum", "mean")]] = setting(
+        {},
+        "For each key of `info` to report: its `last`, `sum` or `mean` over an episode",
+        free=True,
+        of_the_environment=True,
+        evaluates=True,
     )
 
 
-class Algorithm(Section):
-    name: Annotated[str, one_of("PPO", "DQN", "SAC")] = setting("PPO", "`PPO`, `DQN` or `SAC`")
+class AlgorithmSection(Section):
+    name: str = setting("PPO", "The algorithm", shapes_network=True)
     gamma: Fraction = setting(0.99, "Discount for each decision")
-    lr: Positive = setting(3e-4, "Adam's learning rate; in SAC, of all its optimisers")
-    lr_decay: Annotated[str, one_of("none", "linear")] = setting(
-        "none", "`none`, or `linear` to 0 over the budget"
+    lr: Positive = setting(
+        3e-4, "Adam's learning rate, for all that is learned", rllib="actor_lr critic_lr alpha_lr"
     )
-    minibatch_size: Count = setting(256, "Rows in one gradient step")
+    lr_decay: Annotated[str, one_of("none", "linear")] = setting(
+        "none", "`none`, or `linear` to 0 over the budget", rllib="lr_schedule"
+    )
+    minibatch_size: Count = setting(
+        256, "Rows in one gradient step", smoke=64, rllib="sgd_minibatch_size"
+    )
     grad_clip: Positive | None = setting(None, "Largest global norm of a gradient")
     num_envs_per_env_runner: Annotated[Count, Field(le=4096)] = setting(
-        1, "Copies of the environment that each runner steps together"
+        1,
+        "Copies of the environment that each runner steps together. With `auto` runners, the "
+        "copies in all",
+        smoke=2,
     )
     sample_timeout_s: Annotated[Positive, Field(le=1e7)] = setting(
-        600.0, "The job fails if one rollout's steps, or one evaluation episode, take longer"
+        600.0,
+        "The longest that a rollout, an evaluation episode or other code of yours may take",
+        free=True,
+        evaluates=True,
     )
     max_num_env_runner_restarts: Whole = setting(
-        3, "Crashes of a runner or an environment that one run of the job survives"
+        3,
+        "Crashes of a runner or an environment that one run of the job survives",
+        free=True,
+        rllib="restart_failed_env_runners restart_failed_sub_environments "
+        "ignore_env_runner_failures",
     )
 
 
-class PPO(Algorithm):
-    lambda_: Fraction = setting(0.95, "GAE's trade between bias and variance")
-    num_epochs: Count = setting(10, "Passes over each rollout's steps")
-    clip_param: Positive = setting(0.2, "How far the probability ratio may move from 1")
-    entropy_coeff: NonNegative = setting(0.0, "Weight of the entropy bonus")
-    vf_loss_coeff: NonNegative = setting(0.5, "Weight of the value loss")
-    vf_clip_param: PositiveOrInfinite | None = setting(
-        None, "Cap on a row's squared value error; `None` for no cap"
-    )
-    use_kl_loss: bool = setting(False, "Add an adaptive KL penalty")
-    kl_coeff: NonNegative = setting(0.2, "First weight of the KL penalty")
-    kl_target: Positive = setting(0.01, "The KL divergence that the weight adapts towards")
-
-
-class ReplayBuffer(Section):
-    capacity: Count = setting(100_000, "Transitions kept for each policy, sampled uniformly")
-
-
-class OffPolicy(Algorithm):
-    replay_buffer_config: ReplayBuffer = Field(default_factory=ReplayBuffer)
-    num_steps_sampled_before_learning_starts: Whole = setting(
-        1000, "Env steps collected before the first update"
-    )
-    updates_per_stage: Count = setting(1, "Gradient steps after each rollout")
-    n_step: Count = setting(1, "Rewards summed before bootstrapping; fewer at a rollout's end")
-    tau: Annotated[Fraction, Field(gt=0)] = setting(
-        1.0, "How far each sync moves the target networks; 1 copies"
-    )
-
-
-class DQN(OffPolicy):
-    double_q: bool = setting(True, "Choose the next action with the online network")
-    dueling: bool = setting(True, "Separate heads for value and advantage")
-    td_error_loss_fn: Annotated[str, one_of("huber", "mse")] = setting("huber", "`huber` or `mse`")
-    epsilon_initial: Fraction = setting(1.0, "Share of random actions at the start")
-    epsilon_final: Fraction = setting(0.05, "Share of random actions after the decay")
-    epsilon_fraction: Annotated[Fraction, Field(gt=0)] = setting(
-        0.2, "Part of the budget that the decay takes"
-    )
-
-
-class SAC(OffPolicy):
-    twin_q: bool = setting(True, "Use the lower of two critics")
-    initial_alpha: Positive = setting(1.0, "First weight of the entropy term")
-    target_entropy: Auto | Number = setting(
-        "auto", "The entropy that the weight adapts towards; `auto` is minus the action's size"
-    )
-
-
-class Model(Section):
+class ModelSection(Section):
     fcnet_hiddens: Annotated[Widths, Field(min_length=1, max_length=64)] = setting(
-        [64, 64], "Widths of the hidden layers"
+        [64, 64], "Widths of the hidden layers", rllib="hiddens"
     )
     fcnet_activation: Activation = setting(
         "tanh", "`tanh`, `relu`, `elu`, `silu` (or `swish`) or `linear`; follows every hidden layer"
     )
-    conv_filters: (
-        Annotated[
-            list[Annotated[list[Count], Field(min_length=3, max_length=3)]], Field(min_length=1)
-        ]
-        | None
-    ) = setting(
+    conv_filters: Annotated[list[Convolution], Field(min_length=1, max_length=64)] | None = setting(
         None,
-        "`[channels, kernel, stride]` for each convolution over a `[height, width, channels]` "
-        "or `[height, width]` Box. The hidden layers follow them",
+        "`[channels, kernel, stride]` for each convolution over a picture, and optionally `same` "
+        "or `valid`. A kernel or stride may be `[height, width]`. The hidden layers follow them",
     )
-
-
-class PPOModel(Model):
-    vf_share_layers: bool = setting(False, "Policy and value share their hidden layers")
-    free_log_std: bool = setting(True, "Box actions: the noise does not depend on the observation")
-    log_std_init: LogStd = setting(0.0, "Box actions: log of the noise's first deviation")
-    log_std_final: LogStd | None = setting(
-        None, "Box actions: move the log deviation here over the budget instead of learning it"
+    encoder: Importable | None = setting(
+        None, "`module:Class`: your own torch module, which the hidden layers follow"
+    )
+    encoder_config: dict[str, Any] = setting({}, "The encoder's arguments, after the space")
+    use_lstm: bool = setting(False, "Remember the episode so far, in an LSTM")
+    lstm_cell_size: Annotated[Count, Field(le=4096)] = setting(64, "Width of the LSTM")
+    max_seq_len: Annotated[Count, Field(le=10_000)] = setting(
+        20, "Steps of an episode that a gradient flows back through", shapes_network=False
     )
 
 
 class Schedule(Section):
-    train_every_env_steps: Count = setting(2048, "Env steps collected in one rollout")
-    target_sync_env_steps: Count | None = setting(
-        None, "DQN and SAC: period of the target networks; `None` is every rollout, as in PPO"
+    train_every_env_steps: Count = setting(
+        2048,
+        "Env steps collected in one rollout",
+        smoke=256,
+        rllib="train_batch_size train_batch_size_per_learner rollout_fragment_length",
     )
-    evaluate_every_env_steps: Count = setting(20_480, "Period of evaluation")
+    target_sync_env_steps: Count | None = setting(
+        None,
+        "Period of the target networks, where there are any; `None` is every rollout",
+        rllib="target_network_update_freq",
+    )
+    evaluate_every_env_steps: Count = setting(
+        20_480, "Period of evaluation", free=True, smoke=256, rllib="evaluation_interval"
+    )
 
 
 class Evaluation(Section):
-    episodes: Whole = setting(10, "Episodes in each periodic evaluation; 0 turns it off")
-    final_episodes: Count = setting(20, "Episodes that score the exported model")
+    episodes: Whole = setting(
+        10,
+        "Episodes in each periodic evaluation; 0 turns it off",
+        smoke=1,
+        rllib="evaluation_duration evaluation_duration_unit",
+    )
+    final_episodes: Count = setting(
+        20, "Episodes that score the exported model", smoke=2, evaluates=True
+    )
     action_repeat: Count | None = setting(
-        None, "Simulator steps for each decision of the export; `None` follows `env.action_repeat`"
+        None,
+        "Simulator steps for each decision of the export; `None` follows `env.action_repeat`",
+        evaluates=True,
+    )
+    env_config: dict[str, Any] = setting(
+        {},
+        "Merged over `env.config` for every evaluation",
+        of_the_environment=True,
+        evaluates=True,
+    )
+    baselines: dict[MetricName, Importable] = setting(
+        {},
+        "By name: a `module:function` from one raw observation to an action. `random` is always "
+        "scored",
+        of_the_environment=True,
+        evaluates=True,
+    )
+    opponent: Opponent | None = setting(
+        None,
+        "Who plays the other seats of a game: `self`, `random` or `module:function`. `None` is "
+        "`random` where the returns add up to a constant, and otherwise `self`",
+        of_the_environment=True,
+        evaluates=True,
     )
 
 
 class Stop(Section):
     env_steps: Count | None = setting(None, "Decisions made in training")
     episodes: Count | None = setting(None, "Training episodes finished")
-    iterations: Count | None = setting(None, "Iterations finished")
-    seconds: Positive | None = setting(None, "Time spent training, summed over restarts")
+    iterations: Count | None = setting(None, "Iterations finished", smoke=2)
+    seconds: Positive | None = setting(None, "Time spent training, over all restarts", smoke=15.0)
     return_mean: Number | None = setting(
         None, "Mean training return, summed over agents. Needs another bound beside it"
     )
@@ -175,9 +219,15 @@ class Stop(Section):
 
 class Resources(Section):
     env_runners: Auto | Whole = setting(
-        "auto", "Processes that step environments; 0 steps them in the learner's process"
+        "auto",
+        "Runners that share the environments. A number above 0 starts Ray for them",
+        rllib="num_env_runners num_workers",
     )
-    gpus: Auto | Whole = setting("auto", "GPUs for the learner, which uses at most one")
+    gpus: Auto | Whole = setting(
+        "auto",
+        "GPUs for the learner, which uses at most one",
+        rllib="num_gpus num_gpus_per_learner num_learners",
+    )
     server_address: Text | None = setting(None, "Run on this existing Ray cluster")
     host_wait_seconds: Positive = setting(
         900.0, "How long a job waits for its other hosts, or for room on an existing cluster"
@@ -189,7 +239,9 @@ class Agents(Section):
         None, "Play this many copies of a single-agent environment as agents `0`, `1`, ..."
     )
     policies: Annotated[str, one_of("separate", "shared")] | dict[str, PolicyId] = setting(
-        "separate", "`separate`, `shared`, or a map from agent id to policy id"
+        "separate",
+        "`separate`, `shared`, or a map from agent id to policy id",
+        rllib="policies policy_mapping_fn",
     )
 
 
@@ -206,58 +258,78 @@ class Export(Section):
 
 
 class Search(Section):
-    trials: Annotated[Whole, Field(le=100_000)] = setting(0, "Trials to run; 0 is a single job")
+    trials: Annotated[Whole, Field(le=100_000)] = setting(
+        0, "Trials to run; 0 is a single job", free=True, smoke=2
+    )
     space: dict[str, Any] = setting({}, "What to search, by alias or path")
     define: Importable | None = setting(None, "`module:function` that takes an Optuna trial")
     objective: Importable | None = setting(None, "`module:function` to run in place of training")
     metric: Text = setting("evaluation_return_mean", "What trials are ranked by")
     mode: Annotated[str, one_of("max", "min")] = setting("max", "`max` or `min`")
-    max_concurrent: Auto | Count = setting("auto", "Trials at once; `auto` is what fits, up to 4")
-    grace_iterations: Auto | Count = setting("auto", "Iterations before a trial can be cut")
+    max_concurrent: Auto | Count = setting(
+        "auto", "Trials at once; `auto` is what fits, up to 4", free=True
+    )
+    grace_iterations: Auto | Count = setting("auto", "Iterations before a trial can be pruned")
     reduction_factor: Annotated[Number, Field(gt=1)] = setting(
         3.0, "One trial in this many passes each of ASHA's rungs"
     )
-    seconds: Positive | None = setting(None, "Time limit of the whole search")
+    seconds: Positive | None = setting(None, "Time limit of the whole search", free=True)
+
+
+class Tracking(Section):
+    mlflow_uri: Text | None = setting(
+        None, "An MLflow server, a store, or the ARN of a SageMaker tracking server"
+    )
+    experiment: Text = setting("rl-entry", "The MLflow experiment that the run goes into")
+
+
+class Passthrough(Section):
+    """Those of RLlib's other settings that act on a job of ours."""
+
+    batch_mode: Annotated[str, one_of("truncate_episodes", "complete_episodes")] = (
+        "truncate_episodes"
+    )
+    clip_rewards: bool | Positive | None = None
+    explore: bool = True
+    grad_clip_by: Annotated[str, one_of("global_norm", "norm", "value")] = "global_norm"
+    log_level: Annotated[str, one_of("DEBUG", "INFO", "WARN", "ERROR")] | None = setting(
+        None, "", free=True
+    )
+    metrics_num_episodes_for_smoothing: Annotated[Count, Field(le=100_000)] = setting(
+        100, "", free=True
+    )
+    policies_to_train: Annotated[list[str], Field(min_length=1)] | None = None
+    shuffle_batch_per_epoch: bool = True
+    torch_skip_nan_gradients: bool = False
+    use_critic: bool = True
 
 
 class Settings(Section):
-    seed: Annotated[Whole, Field(lt=2**63)] = setting(0, "Drawn and recorded if it is not given")
-    env: Env = Field(default_factory=Env)
-    algorithm: Algorithm = Field(default_factory=Algorithm)
-    model: Model = Field(default_factory=Model)
-    schedule: Schedule = Field(default_factory=Schedule)
-    evaluation: Evaluation = Field(default_factory=Evaluation)
-    stop: Stop = Field(default_factory=Stop)
-    resources: Resources = Field(default_factory=Resources)
-    agents: Agents = Field(default_factory=Agents)
-    checkpoint: Checkpoint = Field(default_factory=Checkpoint)
-    export: Export = Field(default_factory=Export)
-    search: Search = Field(default_factory=Search)
-    rllib: dict[str, Any] = setting({}, "Any other setting of RLlib's `AlgorithmConfig`")
-    fast_path: Annotated[str, one_of("auto", "true", "false")] = setting(
-        "auto", "PPO's tuned path: `auto`, `true` or `false`"
+    seed: Annotated[Whole, Field(lt=2**63)] = setting(
+        0, "Drawn and recorded if it is not given", of_the_run=True, evaluates=True, rllib="seed"
     )
-    smoke_test: bool = setting(False, "Shrink the job to under a minute")
+    env: Env = section(Env)
+    algorithm: AlgorithmSection = section(AlgorithmSection)
+    model: ModelSection = section(ModelSection, shapes_network=True)
+    schedule: Schedule = section(Schedule)
+    evaluation: Evaluation = section(Evaluation, free=True)
+    stop: Stop = section(Stop, free=True)
+    resources: Resources = section(Resources, free=True, of_the_run=True)
+    agents: Agents = section(Agents, of_the_environment=True)
+    checkpoint: Checkpoint = section(Checkpoint, free=True, of_the_run=True)
+    export: Export = section(Export, free=True)
+    search: Search = section(Search, of_the_run=True)
+    tracking: Tracking = section(Tracking, free=True, of_the_run=True, evaluates=True)
+    rllib: dict[str, Any] = setting(
+        {}, "Some of RLlib's [other settings](hyperparameters.md#rllibs-other-settings)"
+    )
+    fast_path: Annotated[str, one_of("auto", "true", "false")] = setting(
+        "auto", "Use an accelerator: `auto`, `true` or `false`", free=True, of_the_run=True
+    )
+    smoke_test: bool = setting(False, "Shrink the job to under a minute", of_the_run=True)
 
-
-class PPOSettings(Settings):
-    algorithm: PPO = Field(default_factory=PPO)
-    model: PPOModel = Field(default_factory=PPOModel)
-
-
-class DQNSettings(Settings):
-    algorithm: DQN = Field(default_factory=DQN)
-
-
-class SACSettings(Settings):
-    algorithm: SAC = Field(default_factory=SAC)
-
-
-SCHEMAS: dict[str, type[Settings]] = {"PPO": PPOSettings, "DQN": DQNSettings, "SAC": SACSettings}
-
-# Where the default that is declared above only suits PPO.
-OWN_DEFAULTS: dict[str, dict[str, Any]] = {
-    "PPO": {},
-    "DQN": {"schedule.train_every_env_steps": 4, "schedule.target_sync_env_steps": 500},
-    "SAC": {"schedule.train_every_env_steps": 1, "algorithm.tau": 0.005},
-}
+    @property
+    def passthrough(self) -> Passthrough:
+        """Once the preflight has checked `rllib`."""
+        known = {name: x for name, x in self.rllib.items() if name in Passthrough.model_fields}
+        return Passthrough.model_construct(**known)

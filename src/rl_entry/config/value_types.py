@@ -1,5 +1,6 @@
 """The types of settings. Each reads text by its own rules, and none of them truncates."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -8,6 +9,7 @@ from rl_entry.config.decoding import decode
 from rl_entry.core.errors import did_you_mean
 
 LARGEST_COUNT = 10**15
+_REFERENCE = r"[\w.]+:[\w.]+"
 
 
 def _number(value: Any) -> Any:
@@ -28,17 +30,54 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def one_of(*choices: str) -> BeforeValidator:
+def one_of(*choices: str, or_text: bool = False) -> BeforeValidator:
     """Matches in any case. `None` and booleans match the words that they were decoded from."""
 
     def choose(value: Any) -> str:
         for choice in choices:
             if str(value).lower() == choice.lower():
                 return choice
+        if or_text and isinstance(value, str):
+            return value
         hint = did_you_mean(str(value), choices)
         raise ValueError(f"must be {' or '.join(choices)}.{hint}".rstrip("."))
 
     return BeforeValidator(choose)
+
+
+def _convolution(value: Any) -> list[Any]:
+    def size(part: Any) -> int | list[int]:
+        pair = isinstance(part, list | tuple) and len(part) == 2
+        numbers = [_whole_number(number) for number in (part if pair else [part])]
+        if not all(0 < number <= 16_384 for number in numbers):
+            raise ValueError("must hold sizes from 1 to 16384")
+        return numbers if pair else numbers[0]
+
+    is_row = isinstance(value, list | tuple) and len(value) >= 3
+    if not is_row or list(value[3:]) not in ([], ["same"], ["valid"]):
+        raise ValueError("must be [channels, kernel, stride], and optionally same or valid")
+    return [size(_number(value[0])), size(value[1]), size(value[2]), *value[3:]]
+
+
+def _wrapper(value: Any) -> Any:
+    is_call = isinstance(value, dict) and len(value) == 1
+    name, arguments = next(iter(value.items())) if is_call else (value, None)
+    if not (re.fullmatch(_REFERENCE, str(name)) and isinstance(arguments, dict | None)):
+        raise ValueError("must be module:callable, or {module:callable: {arguments}}")
+    return value
+
+
+def _opponent(value: Any) -> str:
+    if not re.fullmatch(f"self|random|{_REFERENCE}", str(value)):
+        raise ValueError("must be self, random or module:function")
+    return str(value)
+
+
+def _metric_name(value: Any) -> str:
+    """It goes into log lines, where a regex finds it."""
+    if not re.fullmatch(r"[\w./-]{1,64}", str(value)):
+        raise ValueError("must be named with up to 64 letters, digits and . / - _")
+    return str(value)
 
 
 Whole = Annotated[int, Field(ge=0, le=LARGEST_COUNT), BeforeValidator(_whole_number)]
@@ -50,5 +89,10 @@ Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), BeforeValida
 PositiveOrInfinite = Annotated[float, Field(gt=0), BeforeValidator(_number)]
 Numbers = Annotated[list[Number], Field(min_length=1), BeforeValidator(_as_list)]
 Text = Annotated[str, Field(min_length=1)]
-Importable = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
+Importable = Annotated[str, Field(pattern=f"^{_REFERENCE}$")]
 Auto = Annotated[str, one_of("auto")]
+PolicyId = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
+MetricName = Annotated[str, BeforeValidator(_metric_name)]
+Convolution = Annotated[list[Any], BeforeValidator(_convolution)]
+Wrapper = Annotated[Any, BeforeValidator(_wrapper)]
+Opponent = Annotated[str, BeforeValidator(_opponent)]

@@ -1,11 +1,16 @@
 """What happens in a job, as plain data, and the callbacks that hear of it."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 Row = dict[str, Any]  # one line of metrics.jsonl
+
+
+def metrics_line(row: Row) -> bytes:
+    return json.dumps(row, allow_nan=False).encode() + b"\n"
 
 
 @dataclass(frozen=True)

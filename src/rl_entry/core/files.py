@@ -5,10 +5,17 @@ import os
 from pathlib import Path
 from typing import Any
 
+_STRAYS = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
+
+
+def is_stray(name: str) -> bool:
+    """Whether a file manager or an editor left it, as macOS leaves `._model` and `.DS_Store`."""
+    return name in _STRAYS or (name.startswith(".") and name not in (".", ".."))
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.sagemaker-ignore")  # not for the sync agent
     try:
         with partial.open("wb") as file:
             file.write(content)

@@ -1,102 +1,134 @@
-"""What a network sees: the flattened observation, scaled, and standardised if asked."""
+"""How an observation is laid out for a network: which parts are pictures, and their scale."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Self
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from rl_entry.config.schema import Settings
-from rl_entry.envs.layout import Array, ObservationLayout
+from rl_entry.core.errors import BadInput
+from rl_entry.envs.actions import Array
+from rl_entry.envs.layout import Leaf, Spaces
 
-CLIP = 10.0
-_VARIANCE_FLOOR = 1e-8
+SMALLEST_PICTURE, SMALLEST_GREY_PICTURE = 5, 16  # along each side; a smaller grid is a table
+_FEW_CHANNELS = 4
 
 
 @dataclass(frozen=True)
-class Scaling:
-    layout: ObservationLayout
+class Picture:
+    axes: tuple[int, int]  # of the leaf's shape: the height and the width. The rest are channels
+    shape: tuple[int, int, int]  # height, width and channels, over all stacked frames
+    filters: list[list[Any]]
+
+
+@dataclass(frozen=True)
+class FeatureLayout:
+    """Features are [frames, width]: each leaf flattened, with discrete values one-hot."""
+
+    leaves: tuple[Leaf, ...]
+    frames: int
+    pictures: dict[str, Picture]  # by leaf: those that go through convolutions
+    pixels: frozenset[str]  # the leaves that are divided by 255, and not standardised
     offset: Array
     scale: Array
-    shape: tuple[int, ...]  # [width], or [height, width, channels] for convolutions
+    normalizes: bool
 
     @classmethod
-    def of(cls, layout: ObservationLayout, settings: Settings) -> Self:
-        shape = (*layout.leaves[0].shape, 1)[:3] if settings.model.conv_filters else (layout.width,)
-        offset, scale = settings.env.observation_offset, settings.env.observation_scale
-        return cls(layout, np.array(offset, np.float32), np.array(scale, np.float32), shape)
+    def of(cls, spaces: Spaces, settings: Settings) -> Self:
+        env, model, leaves = settings.env, settings.model, spaces.features.leaves
+        looks_like_one = [leaf for leaf in leaves if env.pictures != "raw" and _is_picture(leaf)]
+        convolved = [] if model.encoder else looks_like_one
+        if model.conv_filters and not convolved:
+            convolved = [x for x in leaves if x.kind == "box" and 2 <= len(x.shape) <= 4]
+            if not convolved:
+                raise BadInput(
+                    "rl.model.conv_filters needs a Box observation of shape [height, width], with "
+                    f"or without channels, which {env.id} lacks"
+                )
+        # A job that scales its observations itself has said what it wants.
+        is_scaled = env.observation_offset != [0.0] or env.observation_scale != [1.0]
+        pixels = frozenset(() if is_scaled else (leaf.name for leaf in looks_like_one))
+        scale = np.array(env.observation_scale, np.float32)
+        if pixels:
+            factors = [1 / 255 if leaf.name in pixels else 1.0 for leaf in leaves]
+            scale = np.repeat(np.array(factors, np.float32), [leaf.width for leaf in leaves])
+        return cls(
+            leaves,
+            env.frame_stack,
+            {leaf.name: _picture(leaf, settings) for leaf in convolved},
+            pixels,
+            np.array(env.observation_offset, np.float32),
+            scale,
+            env.normalize_observations and len(pixels) < len(leaves),
+        )
 
-    def __call__(self, inputs: Mapping[str, Array]) -> Array:
-        flat = (self.layout.flattened(inputs) - self.offset) * self.scale
-        return flat.reshape(-1, *self.shape)  # type: ignore[no-any-return]
+    @property
+    def width(self) -> int:
+        return sum(leaf.width for leaf in self.leaves)
+
+    def notices(self) -> Iterator[str]:
+        for leaf in (leaf for leaf in self.leaves if leaf.name in self.pictures):
+            picture = self.pictures[leaf.name]
+            height, width, channels = picture.shape
+            order = "first" if picture.axes[1] == len(leaf.shape) - 1 > 1 else "last"
+            scaled = ", divided by 255 and not standardised" if leaf.name in self.pixels else ""
+            yield (
+                f"{leaf.name} is read as a picture of {height} by {width} with {channels} "
+                f"channels ({order}){scaled}. Its convolutions are {picture.filters}."
+            )
 
 
-@dataclass
-class Moments:
-    """Running sums, which runners can gather apart and the learner can simply add up."""
-
-    count: float
-    mean: Array
-    squares: Array  # of the distances from the mean
-
-    @classmethod
-    def empty(cls, shape: tuple[int, ...]) -> Self:
-        return cls(0.0, np.zeros(shape), np.zeros(shape))
-
-    @classmethod
-    def of(cls, rows: Array) -> Self:
-        mean = rows.sum(axis=0, dtype=np.float64) / len(rows)
-        return cls(len(rows), mean, np.square(rows - mean).sum(axis=0))
-
-    def __add__(self, other: "Moments") -> "Moments":
-        """Chan's formula, which stays exact where the mean is far larger than the spread."""
-        count = self.count + other.count
-        share, shift = other.count / max(count, 1), other.mean - self.mean
-        squares = self.squares + other.squares + np.square(shift) * (self.count * share)
-        return Moments(count, self.mean + shift * share, squares)
-
-    def mean_and_gain(self) -> tuple[Array, Array]:
-        variance = self.squares / self.count if self.count > 1 else np.ones_like(self.squares)
-        gain = 1 / np.sqrt(variance + _VARIANCE_FLOOR)
-        return self.mean.astype(np.float32), gain.astype(np.float32)
+def convolved_shape(picture: Picture) -> tuple[int, int, int]:
+    """What the convolutions leave of it."""
+    *size, channels = picture.shape
+    for channels, kernel, stride, *padding in picture.filters:  # noqa: B007
+        kernels, strides = np.broadcast_to(kernel, 2).tolist(), np.broadcast_to(stride, 2).tolist()
+        lost = [k - 1 if padding == ["valid"] else 0 for k in kernels]
+        size = [
+            -(-(side - cut) // step) for side, cut, step in zip(size, lost, strides, strict=True)
+        ]
+    return size[0], size[1], channels
 
 
-@dataclass
-class Normalizer:
-    """A runner's view of one policy's moments: the learner's, and what it has seen since.
+def _is_picture(leaf: Leaf) -> bool:
+    if leaf.kind != "box" or leaf.dtype != "uint8" or not 2 <= len(leaf.shape) <= 4:
+        return False
+    smallest = SMALLEST_GREY_PICTURE if len(leaf.shape) == 2 else SMALLEST_PICTURE
+    return sorted(leaf.shape)[-2] >= smallest and leaf.high > 1
 
-    New rows are taken in whenever they amount to a set share of the old ones. That follows the
-    first observations closely, and later costs next to nothing.
-    """
 
-    known: Moments
-    fresh: Moments = field(init=False)
-    REFRESH_SHARE = 0.05
-    MAX_WAITING_VALUES = 1_000_000
+def _picture(leaf: Leaf, settings: Settings) -> Picture:
+    rank = len(leaf.shape)
+    is_first = rank > 2 and _channels_come_first(leaf, settings.env.pictures)
+    axes = (rank - 2, rank - 1) if is_first or rank == 2 else (rank - 3, rank - 2)
+    height, width = (leaf.shape[axis] for axis in axes)
+    channels = math.prod(leaf.shape) // (height * width) * settings.env.frame_stack
+    filters = settings.model.conv_filters or _usual_filters(min(height, width))
+    picture = Picture(axes, (height, width, channels), filters)
+    if min(convolved_shape(picture)) < 1:
+        raise BadInput(f"rl.model.conv_filters leave nothing of a picture of {height} by {width}")
+    return picture
 
-    def __post_init__(self) -> None:
-        self.fresh = Moments.empty(self.known.mean.shape)
-        self._waiting: list[Array] = []
-        self.refresh()
 
-    def observe(self, rows: Array) -> Array:
-        self._waiting.append(rows)
-        self._rows_until_refresh -= len(rows)
-        if self._rows_until_refresh <= 0:
-            self.refresh()
-        return self.standardized(rows)
+def _channels_come_first(leaf: Leaf, setting: str) -> bool:
+    first, middle, last = leaf.shape[-3:]
+    if setting != "auto":
+        return setting == "channels_first"
+    if (first == middle) != (middle == last):
+        return middle == last
+    if (first <= _FEW_CHANNELS) != (last <= _FEW_CHANNELS):
+        return first <= _FEW_CHANNELS
+    raise BadInput(
+        f"{leaf.name} has shape {list(leaf.shape)}, where either end could be the channels. Set "
+        "rl.env.pictures to channels_first or channels_last, or to raw if it is no picture"
+    )
 
-    def standardized(self, rows: Array) -> Array:
-        return np.minimum(np.maximum((rows - self._mean) * self._gain, -CLIP), CLIP)  # type: ignore[no-any-return]
 
-    def refresh(self) -> Moments:
-        """Returns everything seen since `known`."""
-        if self._waiting:
-            self.fresh += Moments.of(np.concatenate(self._waiting))
-            self._waiting = []
-        total = self.known + self.fresh
-        self._mean, self._gain = total.mean_and_gain()
-        most_rows = self.MAX_WAITING_VALUES / math.prod(total.mean.shape)
-        self._rows_until_refresh: float = min(total.count * self.REFRESH_SHARE, most_rows)
-        return self.fresh
+def _usual_filters(side: int) -> list[list[Any]]:
+    if side >= 60:  # Mnih et al. 2015
+        return [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]
+    if side >= SMALLEST_GREY_PICTURE:
+        return [[16, 4, 2], [32, 4, 2], [32, 3, 2]]
+    return [[16, 3, 1], [32, 3, 2]]

@@ -1,15 +1,14 @@
-"""Observation and action spaces as plain data, and their translation for a network."""
+"""A policy's spaces as plain data, and the checks on what it is given."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from rl_entry.envs.actions import ActionLayout, Array, frozen
 
 
 class BadObservation(ValueError):
@@ -25,6 +24,9 @@ class Leaf:
     shape: tuple[int, ...]
     sizes: tuple[int, ...] = ()  # discrete: the number of choices of each value
     starts: tuple[int, ...] = ()
+    # For training only: a type that stores it in less room than the graph's, and its largest value.
+    dtype: str | None = field(default=None, compare=False)
+    high: float = field(default=math.inf, compare=False)
 
     @cached_property
     def name(self) -> str:
@@ -47,9 +49,13 @@ class Leaf:
         try:
             array = np.asarray(rows)
         except ValueError:
-            raise BadObservation(f"{self.name} has rows of differing shapes") from None
+            if math.prod(self.shape) != 1 or not all(map(_is_one_number, rows)):
+                raise BadObservation(f"{self.name} has rows of differing shapes") from None
+            array = np.concatenate([np.ravel(row) for row in rows])
         if array.dtype.kind not in "biuf":
             raise BadObservation(f"{self.name} holds something other than numbers")
+        if array.ndim in (1, 2) and array.size == len(array) and self.shape in ((), (1,)):
+            array = array.reshape(len(array), *self.shape)  # a number, or an array of one
         if array.ndim == 0 or array.shape[1:] != self.shape:
             raise BadObservation(
                 f"{self.name} has shape {list(array.shape[1:])}, not {list(self.shape)}"
@@ -68,14 +74,13 @@ class Leaf:
             )
         return array.astype(np.int64, copy=False)
 
-    def flattened(self, batch: Array) -> Array:
-        flat = batch.reshape(len(batch), -1)
-        if self.kind != "discrete":
-            return flat.astype(np.float32, copy=False)
-        one_hot = np.zeros((len(batch), self.width), np.float32)
-        columns = flat - self.starts + np.cumsum((0, *self.sizes[:-1]))
-        np.put_along_axis(one_hot, columns, 1, axis=1)
-        return one_hot
+    def fits_dtype(self, batch: Array) -> bool:
+        with np.errstate(invalid="ignore"):
+            return self.dtype is None or bool((batch.astype(self.dtype) == batch).all())
+
+
+def _is_one_number(row: Any) -> bool:
+    return np.isscalar(row) or (len(row) == 1 and np.isscalar(row[0]))
 
 
 @dataclass(frozen=True)
@@ -94,75 +99,62 @@ class ObservationLayout:
             for leaf in self.leaves
         }
 
-    def flattened(self, inputs: Mapping[str, Array]) -> Array:
-        parts = [leaf.flattened(inputs[leaf.name]) for leaf in self.leaves]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-
 
 @dataclass(frozen=True)
-class ActionLayout:
-    kind: Literal["box", "discrete"]
-    shape: tuple[int, ...]
-    sizes: tuple[int, ...] = ()
-    starts: tuple[int, ...] = ()
-    low: tuple[float | None, ...] = ()  # None: unbounded
-    high: tuple[float | None, ...] = ()
-    dtype: str = "int64"
+class MaskSource:
+    kind: Literal["observation", "info", "method"]
+    key: str | None = None  # of the observation
 
-    @property
-    def width(self) -> int:
-        return math.prod(self.shape)
-
-    @cached_property
-    def bounds(self) -> tuple[Array, Array]:
-        """In float32, rounded inwards, so that an action at a bound is inside a float64 space."""
-        low = np.array([-np.inf if x is None else x for x in self.low])
-        high = np.array([np.inf if x is None else x for x in self.high])
-        low32, high32 = low.astype(np.float32), high.astype(np.float32)
-        return (
-            np.where(low32 < low, np.nextafter(low32, high32), low32),
-            np.where(high32 > high, np.nextafter(high32, low32), high32),
-        )
-
-    @cached_property
-    def centre_and_radius(self) -> tuple[Array, Array]:
-        """A network's -1 to 1 spans a bounded dimension, and is taken as it is in another."""
-        bounded = np.isfinite(self.bounds[0]) & np.isfinite(self.bounds[1])
-        low, high = np.where(bounded, self.bounds[0], -1), np.where(bounded, self.bounds[1], 1)
-        return (high + low) / 2, (high - low) / 2
-
-    def for_environment(self, actions: Array) -> Array:
-        """A batch of a network's actions, in the environment's own units, bounds and shape."""
-        flat = actions.reshape(len(actions), -1)
-        if self.kind == "discrete":
-            flat = flat + self.starts
-        else:
-            (centre, radius), (low, high) = self.centre_and_radius, self.bounds
-            flat = np.minimum(np.maximum(flat * radius + centre, low), high)
-        return flat.astype(self.dtype, copy=False).reshape(len(actions), *self.shape)
-
-    def one_by_one(self, actions: Array) -> list[Any]:
-        """Environments expect a plain int for Discrete, and an array for anything else."""
-        if self.kind == "discrete" and not self.shape:
-            return list(actions.tolist())
-        return list(actions.astype(self.dtype, copy=False))
+    def __str__(self) -> str:
+        places = {"info": 'info["action_mask"]', "method": "action_masks()"}
+        return places.get(self.kind, f'observation["{self.key}"]')
 
 
 @dataclass(frozen=True)
 class Spaces:
     observation: ObservationLayout
     action: ActionLayout
+    mask: MaskSource | None = None
+
+    @property
+    def mask_key(self) -> str | None:
+        return self.mask.key if self.mask else None
+
+    @cached_property
+    def mask_leaves(self) -> list[Leaf]:
+        """The parts of the observation that are its action mask."""
+        key = self.mask_key
+        return [leaf for leaf in self.observation.leaves if key and leaf.path[:1] == (key,)]
+
+    @cached_property
+    def features(self) -> ObservationLayout:
+        """The parts that a network sees."""
+        leaves = self.observation.leaves
+        return ObservationLayout(tuple(leaf for leaf in leaves if leaf not in self.mask_leaves))
+
+    @property
+    def has_mask_input(self) -> bool:
+        return self.mask is not None and not self.mask_leaves
+
+    def mask_in(self, observation: Mapping[str, Array]) -> Any:
+        parts = [observation[leaf.name] for leaf in self.mask_leaves]
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
 
     def to_json(self) -> dict[str, Any]:
-        leaves = [{"name": leaf.name, **asdict(leaf)} for leaf in self.observation.leaves]
-        return {"observation": leaves, "action": asdict(self.action)}
+        leaves = [
+            {"name": leaf.name} | {key: getattr(leaf, key) for key in _STORED}
+            for leaf in self.observation.leaves
+        ]
+        mask = {"mask": asdict(self.mask)} if self.mask else {}
+        return {"observation": leaves, "action": self.action.to_json(), **mask}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        def fields(part: Mapping[str, Any]) -> dict[str, Any]:
-            return {
-                k: tuple(v) if isinstance(v, list) else v for k, v in part.items() if k != "name"
-            }
+        leaves = (
+            Leaf(**frozen({key: leaf[key] for key in _STORED})) for leaf in data["observation"]
+        )
+        mask = MaskSource(**data["mask"]) if "mask" in data else None
+        return cls(ObservationLayout(tuple(leaves)), ActionLayout.from_json(data["action"]), mask)
 
-        leaves = tuple(Leaf(**fields(leaf)) for leaf in data["observation"])
-        return cls(ObservationLayout(leaves), ActionLayout(**fields(data["action"])))
+
+_STORED = ("path", "kind", "shape", "sizes", "starts")

@@ -1,159 +1,180 @@
-"""Several agents: RLlib's MultiAgentEnv, PettingZoo's parallel API, or copies of one agent's."""
+"""Several agents in one environment: RLlib's MultiAgentEnv, and PettingZoo's two APIs."""
 
-import math
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
-
-import numpy as np
 
 from rl_entry.core.errors import BadInput
 from rl_entry.envs.faults import EnvironmentFault
-from rl_entry.envs.simulation import BaseSimulation, Episode, Simulation
+from rl_entry.envs.masks import read_mask
+from rl_entry.envs.simulation import Simulation, Stepping, copied
+from rl_entry.envs.slots import FIRST, MIDDLE, TERMINATED, TRUNCATED, Slot
+
+_NOT_AGENTS = ("__all__", "__common__")
 
 
 def is_multi_agent(env: Any) -> bool:
-    # By name, so that a Gymnasium job imports neither RLlib nor PettingZoo for this.
-    classes = {c.__name__ for x in (env, getattr(env, "unwrapped", env)) for c in type(x).__mro__}
-    if "AECEnv" in classes and "ParallelEnv" not in classes:
-        raise BadInput("it uses PettingZoo's AEC API; use its parallel_env, or aec_to_parallel")
-    return bool(classes & {"MultiAgentEnv", "ParallelEnv", "Copies"})
+    """By type or protocol, so that a Gymnasium job imports neither RLlib nor PettingZoo."""
+    rllib = sys.modules.get("ray.rllib.env.multi_agent_env")
+    if rllib and isinstance(getattr(env, "unwrapped", env), rllib.MultiAgentEnv):
+        return True
+    own_space = getattr(env, "observation_space", None)
+    return callable(own_space) or (own_space is None and hasattr(env, "observation_spaces"))
 
 
-class Copies:
-    """Independent copies of a Gymnasium environment. The episode ends with the last of them."""
-
-    def __init__(self, envs: Sequence[Any]) -> None:
-        self._copies = {str(i): Simulation(env, None, 1) for i, env in enumerate(envs)}
-        self.unwrapped = getattr(envs[0], "unwrapped", envs[0])
-        self.possible_agents = list(self._copies)
-
-    def observation_space(self, agent: str) -> Any:
-        return self._copies[agent].env.observation_space
-
-    def action_space(self, agent: str) -> Any:
-        return self._copies[agent].env.action_space
-
-    def reset(self, seed: int | None) -> tuple[dict[str, Any], dict[str, Any]]:
-        if seed is not None:
-            # Only the low bits change, so each copy's seed stays in the range of its purpose.
-            offsets = np.random.default_rng(seed).choice(2**24, len(self._copies), replace=False)
-            for copy, offset in zip(self._copies.values(), offsets.tolist(), strict=True):
-                copy.next_seed = seed ^ offset
-        for copy in self._copies.values():
-            copy.ledger.finished.clear()
-        return {agent: copy.reset() for agent, copy in self._copies.items()}, {}
-
-    def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
-        results = {agent: self._copies[agent].step(action) for agent, action in actions.items()}
-        return *({agent: row[i] for agent, row in results.items()} for i in range(4)), {}
-
-    def render(self) -> Any:
-        frames = [copy.env.render() for copy in list(self._copies.values())[:4]]
-        return None if frames[0] is None else np.hstack(frames)
-
-    def close(self) -> None:
-        for copy in self._copies.values():
-            copy.close()
-
-
-@dataclass
-class Outcome:
-    observations: dict[str, Any] = field(default_factory=dict)
-    rewards: dict[str, float] = field(default_factory=dict)
-    terminated: set[str] = field(default_factory=set)
-    truncated: set[str] = field(default_factory=set)
-    is_over: bool = False
-
-
-class MultiSimulation(BaseSimulation):
+class MultiAgent(Simulation):
     """Agent ids are text on this side, whatever they are in the environment."""
 
-    def __init__(self, env: Any, step_limit: int | None, action_repeat: int) -> None:
-        super().__init__(env, step_limit, action_repeat)
-        self.agents = {str(agent): agent for agent in _declared_agents(env)}
-        self.waiting: dict[str, Any] = {}  # the agents that act next, and what they see
+    def __init__(self, env: Any, stepping: Stepping) -> None:
+        is_by_turns = all(callable(getattr(env, name, None)) for name in ("agent_iter", "last"))
+        super().__init__(TurnByTurn(env) if is_by_turns else env, stepping)
+        # A Gymnasium wrapper hides the attributes of the MultiAgentEnv inside it.
+        self._owner = env if _declared_agents(env) else getattr(env, "unwrapped", env)
+        self._ids = {str(agent): agent for agent in _declared_agents(self._owner)}
+        if not self._ids:
+            raise BadInput("it does not name its agents; set possible_agents in its constructor")
+        self._is_zoo = callable(getattr(self._owner, "observation_space", None))
+        self._pays_late = False
 
-    def spaces_of(self, agent: str) -> tuple[Any, Any]:
-        own_id = self.agents[agent]
-        return _space(self.env, "observation", own_id), _space(self.env, "action", own_id)
+    def spaces(self) -> dict[str, tuple[Any, Any]]:
+        return {
+            agent: (_space(self._owner, "observation", own), _space(self._owner, "action", own))
+            for agent, own in self._ids.items()
+        }
 
-    def reset(self) -> dict[str, Any]:
-        self.waiting = self._by_agent(self._reset_env(), "reset")
-        self._last_seen = dict(self.waiting)
-        self._returns = dict.fromkeys(self.waiting, 0.0)
+    def seat(self, slots: Sequence[Slot]) -> None:
+        self._slots = dict(zip(self._ids, slots, strict=True))
+
+    def reset(self, seed: int | None = None) -> None:
+        self._seen = self._by_agent(self._reset_env(seed), "reset")
+        self._infos = self.last_info
+        self._returns = dict.fromkeys(self._seen, 0.0)
+        self._owed: dict[str, float] = {}  # by living agent: the reward since its last decision
+        self._ended: dict[str, int] = {}  # by agent whose last row is still to come: its phase
         self._done: set[str] = set()
-        return self.waiting
+        self._due = list(self._seen)
+        self._show()
 
-    def step(self, actions: Mapping[str, Any]) -> Outcome:
-        outcome = Outcome()
-        own_actions = {self.agents[agent]: action for agent, action in actions.items()}
-        for _ in range(self.action_repeat):
-            self._step_env(dict(own_actions), outcome)
+    def step(self) -> None:
+        actions = {agent: self._slots[agent].action for agent in self._due}
+        for _ in range(self.stepping.action_repeat):
+            is_over = self._step_all(
+                {self._ids[a]: copied(action) for a, action in actions.items()}
+            )
             # An action can only be held while the very same agents are asked again.
-            if outcome.is_over or self.waiting.keys() != actions.keys():
+            if is_over or set(self._due) != actions.keys():
                 break
         self.ledger.decisions += 1
-        if outcome.is_over:
-            self.ledger.finished.append(Episode(self._returns, self._steps))
-        return outcome
+        # A last row waits for the episode's end only where finished agents are known to be paid.
+        for agent in [a for a in self._ended if is_over or not self._pays_late or a in self._due]:
+            self._observe(agent, self._owed.pop(agent), self._ended.pop(agent))
+        if is_over:
+            self._finish()
+        else:
+            self._show()
 
-    def _step_env(self, actions: dict[Any, Any], outcome: Outcome) -> None:
-        try:
-            result = self.env.step(actions)
-        except (Exception, SystemExit) as error:
-            raise self._crash("step", error) from None
-        if not isinstance(result, tuple | list) or len(result) != 5:
-            raise self._bad_step(result)
+    def _show(self) -> None:
+        for agent in self._due:
+            phase = MIDDLE if agent in self._owed else FIRST
+            self._observe(agent, self._owed.get(agent, 0.0), phase)
+            self._owed[agent] = 0.0
+
+    def _observe(self, agent: str, reward: float, phase: int) -> None:
+        slot, own_id, mask = self._slots[agent], self._ids[agent], None
+        if slot.mask_source and phase != TERMINATED:
+            mask = read_mask(slot.mask_source, self.env, self._infos.get(own_id), own_id)
+        observation = self._seen[agent] if phase < TERMINATED else copied(self._seen[agent])
+        slot.observe(observation, reward, phase, mask)
+
+    def _step_all(self, actions: dict[Any, Any]) -> bool:
+        """Takes one simulator step, and returns whether the episode is over."""
+        result = self._step_env(actions)
         seen, rewards, terminated, truncated = (self._by_agent(part, "step") for part in result[:4])
-        for agent, reward in rewards.items():
-            if not isinstance(reward, int | float | np.number) or not math.isfinite(reward):
-                raise self._bad_step(result, reward)
-            outcome.rewards[agent] = outcome.rewards.get(agent, 0.0) + float(reward)
-            self._returns[agent] = self._returns.get(agent, 0.0) + float(reward)
-        self._steps += 1
+        self._infos = result[4] if isinstance(result[4], Mapping) else {}
+        for agent, given in rewards.items():
+            reward = self._reward(given)
+            self._returns[agent] = self._returns.get(agent, 0.0) + reward
+            if agent in self._owed:
+                self._owed[agent] += reward
+            elif reward and agent in self._done:
+                self._pays_late = True
+        self.steps += 1
         self.ledger.simulator_steps += 1
-        self._last_seen |= seen
+        if self.stepping.info_metrics:
+            self._info.add([self._infos, *self._infos.values()])
 
-        alive = self._last_seen.keys() - self._done
+        # An agent that is shown an observation, and not said to be done, has come back.
+        ending = {agent for agent in self._ids if terminated.get(agent) or truncated.get(agent)}
+        listed = getattr(self.env, "agents", None) if self._is_zoo else None
+        back = self._done & seen.keys() - ending
+        self._done -= back if listed is None else back & set(map(str, listed))
+        self._seen |= {agent: x for agent, x in seen.items() if agent not in self._done}
         all_terminated = bool(result[2].get("__all__"))
-        all_truncated = bool(result[3].get("__all__")) or self._steps >= self.step_limit
-        ended = {agent for agent in alive if terminated.get(agent)}
-        cut = {agent for agent in alive - ended if truncated.get(agent)}
-        if all_terminated:
-            ended = alive - cut
-        elif all_truncated:
-            cut = alive - ended
-        outcome.terminated |= ended
-        outcome.truncated |= cut
-        self._done |= ended | cut
-        self.waiting = {agent: x for agent, x in seen.items() if agent not in self._done}
-        # RLlib needs a last observation from every agent that finishes.
-        outcome.observations = self.waiting | {a: self._last_seen[a] for a in sorted(ended | cut)}
+        is_over = all_terminated or bool(result[3].get("__all__"))
+        is_over = is_over or self.steps >= self.stepping.step_limit
+        for agent in [a for a in self._seen if a not in self._done and (is_over or a in ending)]:
+            self._done.add(agent)
+            is_terminal = terminated.get(agent) or (all_terminated and not truncated.get(agent))
+            if agent in self._owed:
+                self._ended[agent] = TERMINATED if is_terminal else TRUNCATED
+        self._due = [agent for agent in seen if agent not in self._done]
         # Only where it says "__all__" can an environment go on with no agent, for later ones.
-        runs_on = "__all__" in result[2] and len(self._done) < len(self.agents)
-        outcome.is_over = all_terminated or all_truncated or not (alive - self._done or runs_on)
+        runs_on = "__all__" in result[2] and len(self._done) < len(self._ids)
+        return is_over or not (self._seen.keys() - self._done or runs_on)
 
     def _by_agent(self, values: Any, method: str) -> dict[str, Any]:
         if not isinstance(values, Mapping):
-            raise EnvironmentFault(f"{self._where(method)} must return dicts keyed by agent")
-        by_agent = {str(agent): value for agent, value in values.items() if agent != "__all__"}
-        if unknown := by_agent.keys() - self.agents.keys():
+            raise EnvironmentFault(f"{self.where(method)} must return dicts keyed by agent")
+        by_agent = {
+            str(agent): value for agent, value in values.items() if agent not in _NOT_AGENTS
+        }
+        if unknown := by_agent.keys() - self._ids.keys():
             raise EnvironmentFault(
-                f"{self._where(method)} returned the agent {min(unknown)}, which is not in its "
+                f"{self.where(method)} returned the agent {min(unknown)}, which is not in its "
                 "possible_agents"
             )
         return by_agent
+
+
+class TurnByTurn:
+    """PettingZoo's AEC API in the form of the others: only the agent whose turn it is observes."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def reset(self, seed: int | None) -> tuple[Any, Any]:
+        self.env.reset(seed=seed)
+        mover = self.env.agent_selection
+        return {mover: self.env.observe(mover)}, dict(self.env.infos)
+
+    def step(self, actions: Mapping[Any, Any]) -> tuple[Any, ...]:
+        env = self.env
+        env.step(*actions.values())
+        rewards, infos = dict(env.rewards), dict(env.infos)
+        seen, terminated, truncated = {}, {}, {}
+        while env.agents:
+            mover = env.agent_selection
+            seen[mover] = env.observe(mover)
+            terminated[mover], truncated[mover] = env.terminations[mover], env.truncations[mover]
+            if not (terminated[mover] or truncated[mover]):
+                break
+            env.step(None)  # the API has each finished agent take a last, empty turn
+        return seen, rewards, terminated, truncated, infos
 
 
 def _declared_agents(env: Any) -> list[Any]:
     for name in ("possible_agents", "agents", "observation_spaces", "_agent_ids"):
         if agents := getattr(env, name, None):
             return sorted(agents, key=str) if isinstance(agents, set) else list(agents)
-    raise BadInput("it does not name its agents; set possible_agents in its constructor")
+    return []
 
 
 def _space(env: Any, kind: str, agent: Any) -> Any:
     if hasattr(env, f"get_{kind}_space"):  # RLlib
         return getattr(env, f"get_{kind}_space")(agent)
-    return getattr(env, f"{kind}_space")(agent)
+    if callable(space_of := getattr(env, f"{kind}_space", None)):  # PettingZoo
+        return space_of(agent)
+    return getattr(env, f"{kind}_spaces")[agent]

@@ -1,30 +1,25 @@
-"""Make the environment once and take a few steps, before anything costly starts."""
+"""Check a job against its environment, before anything costly starts."""
 
 import contextlib
-import re
-import statistics
-import time
-from collections.abc import Iterator, Mapping, Sequence
+import json
+import math
+import pickle
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.plan import Plan
-from rl_entry.config.schema import PPOModel
-from rl_entry.core.errors import BadInput, JobFailure, Problems, did_you_mean
-from rl_entry.envs.faults import EnvironmentFault, time_limit, what_raised
-from rl_entry.envs.layout import Array, Spaces
-from rl_entry.envs.multi_agent import MultiSimulation
-from rl_entry.envs.recipe import Made, Recipe
-from rl_entry.envs.simulation import SOLE_AGENT, Simulation
-from rl_entry.envs.spaces import describe
-from rl_entry.envs.task import EVALUATION_STEP_LIMIT, SOLE_POLICY, Task, draw_seed, start_simulation
-
-SAMPLE_ROWS = 16
-PROBE_STEPS = 100  # the first few are slow, and would make any environment look costly
-PROBE_SECONDS = 0.3
+from rl_entry.core.errors import BadInput, Problems
+from rl_entry.envs.episode import Episode
+from rl_entry.envs.faults import EnvironmentFault
+from rl_entry.envs.features import FeatureLayout
+from rl_entry.envs.layout import Spaces
+from rl_entry.envs.probe import Findings, Probe
+from rl_entry.envs.recipe import Recipe
+from rl_entry.envs.task import Task
+from rl_entry.envs.worker import Worker
 
 
 def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Recipe:
@@ -38,32 +33,57 @@ def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Rec
         code_folders=tuple(plan.request.code_folders),
         root=root,
         spec=like.spec if like and like.id == env.id else None,
+        wrappers=env.wrappers,
+        info_metrics=env.info_metrics,
     )
 
 
 def inspect_name(plan: Plan) -> None:
     """All that can be judged fairly while other settings are faulty."""
-    problems = Problems()
-    with problems.gathered(f"{plan.described('env.id')}: "):
-        recipe_for(plan, None).find_spec()
-    problems.raise_any()
+    _ask(plan, recipe_for(plan, None), "check_name", plan.described("env.id"))
 
 
-def inspect_environment(plan: Plan, recipe: Recipe) -> tuple[Plan, Task]:
-    settings = plan.settings
-    env = settings.env
-    problems = Problems()
-    with problems.gathered(f"{plan.described('env.id')}: "), _as_bad_input():
-        with time_limit(settings.algorithm.sample_timeout_s, "making and stepping it"):
-            recipe = replace(recipe, spec=recipe.find_spec())
-            simulation, made = start_simulation(recipe, env.action_repeat)
-            with contextlib.closing(simulation):
-                task = _probe(simulation, _task(plan, recipe, simulation), settings.seed)
-        for spaces in task.spaces.values():
+def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tuple[Plan, Task]:
+    label, problems = plan.described("env.id"), Problems()
+    findings: Findings = pickle.loads(_ask(plan, recipe, "run", label, worker_index))
+    task = findings.task
+    if changes := plan.settings.evaluation.env_config:
+        label = f"{label} with rl.evaluation.env_config"
+        held_out = pickle.loads(
+            _ask(plan, task.recipe.changed(changes), "run", label, worker_index)
+        )
+        if (held_out.task.policy_of, held_out.task.spaces) != (task.policy_of, task.spaces):
+            problems.append(f"{label}: its agents or spaces differ from those of training")
+        plan = plan.with_notices(*_unread("evaluation.env_config", changes, held_out))
+    for spaces in task.spaces.values():
+        with problems.gathered():
             problems.extend(_misfits(plan, spaces))
-        plan = plan.with_notices(*_notices(plan, task, made, simulation))
+            plan = plan.with_notices(*FeatureLayout.of(spaces, plan.settings).notices())
+    problems.extend(_task_misfits(plan, task))
     problems.raise_any()
+    plan = _with_opponent(plan.with_notices(*_notices(plan, findings)), task, findings.episodes)
     return plan, task
+
+
+def probed(plan: Plan, recipe: Recipe) -> tuple[Plan, Recipe]:
+    """For a job that only evaluates: the notices, and the recipe with its registration."""
+    held_out = recipe.changed(plan.settings.evaluation.env_config)
+    findings: Findings = pickle.loads(_ask(plan, held_out, "run", plan.described("env.id")))
+    plan = _with_opponent(
+        plan.with_notices(*_notices(plan, findings)), findings.task, findings.episodes
+    )
+    return plan, replace(recipe, spec=findings.task.recipe.spec)
+
+
+def _ask(plan: Plan, recipe: Recipe, method: str, label: str, worker_index: int = 0) -> Any:
+    problems, limit = Problems(), plan.settings.algorithm.sample_timeout_s
+    with (
+        problems.gathered(f"{label}: "),
+        _as_bad_input(),
+        Worker(lambda: Probe(plan.settings, recipe, worker_index)) as worker,
+    ):
+        return worker.call(method, limit=limit, doing="making and stepping it")
+    raise BadInput(*problems)
 
 
 @contextlib.contextmanager
@@ -72,152 +92,92 @@ def _as_bad_input() -> Iterator[None]:
         yield
     except EnvironmentFault as fault:
         raise BadInput(str(fault)) from None
-    except JobFailure:
-        raise
-    except Exception as error:  # a property of the user's class, say
-        raise BadInput(f"reading its spaces raised {what_raised(error)}") from None
-
-
-def _task(plan: Plan, recipe: Recipe, simulation: Simulation | MultiSimulation) -> Task:
-    policy_of = _policies(plan, simulation)
-    spaces: dict[str, Spaces] = {}
-    for agent, policy in policy_of.items():
-        own = describe(*_gym_spaces(simulation, agent))
-        if spaces.setdefault(policy, own) != own:
-            raise BadInput(f"agent {agent} cannot share policy {policy}: their spaces differ")
-    return Task(recipe, policy_of, spaces)
-
-
-def _gym_spaces(simulation: Simulation | MultiSimulation, agent: str) -> tuple[Any, Any]:
-    if isinstance(simulation, MultiSimulation):
-        return simulation.spaces_of(agent)
-    return simulation.env.observation_space, simulation.env.action_space
-
-
-def _policies(plan: Plan, simulation: Simulation | MultiSimulation) -> dict[str, str]:
-    wanted, count = plan.settings.agents.policies, plan.settings.agents.count
-    if isinstance(simulation, Simulation):
-        if isinstance(wanted, dict):
-            raise BadInput("rl.agents.policies maps agents, but it has one; set rl.agents.count")
-        return {SOLE_AGENT: SOLE_POLICY}
-    agents = list(simulation.agents)
-    if count not in (None, len(agents)):
-        raise BadInput(
-            f"it has {len(agents)} agents of its own, but {plan.described('agents.count')}. "
-            "Set their number through rl.env.config, and rl.agents.count to None"
-        )
-    if isinstance(wanted, dict):
-        return _mapped(wanted, agents)
-    if wanted == "shared":
-        return dict.fromkeys(agents, "shared")
-    # A policy's id names its file, so only an agent id that is safe there can serve as one.
-    if all(re.fullmatch(r"[A-Za-z][\w-]{0,63}", agent, re.ASCII) for agent in agents):
-        return {agent: agent for agent in agents}
-    return {agent: f"policy{number}" for number, agent in enumerate(agents, start=1)}
-
-
-def _mapped(wanted: Mapping[str, str], agents: Sequence[str]) -> dict[str, str]:
-    listing = f"Its agents are {', '.join(agents)}"
-    Problems(
-        [
-            f"rl.agents.policies names no agent of it: {a}.{did_you_mean(a, agents)} {listing}"
-            for a in wanted
-            if a not in agents
-        ]
-        + [f"rl.agents.policies gives agent {a} no policy" for a in agents if a not in wanted]
-    ).raise_any()
-    return {agent: wanted[agent] for agent in agents}
-
-
-def _probe(simulation: Simulation | MultiSimulation, task: Task, seed: int) -> Task:
-    """Random steps show most faults, time a step, and give real inputs to check the export on."""
-    simulation.next_seed = seed = draw_seed("training", seed)
-    spaces = {agent: _gym_spaces(simulation, agent) for agent in task.policy_of}
-    for space in (space for pair in spaces.values() for space in pair):
-        space.seed(seed)
-    rows: dict[str, list[dict[str, Array]]] = {policy: [] for policy in task.spaces}
-
-    def record(observations: Mapping[str, Any]) -> None:
-        for agent, observation in observations.items():
-            policy = task.policy_of[agent]
-            rows[policy].append(simulation.inputs(task.spaces[policy].observation, [observation]))
-
-    def random_action(agent: str) -> Any:
-        layout = task.spaces[task.policy_of[agent]].action
-        return layout.one_by_one(np.array([spaces[agent][1].sample()]))[0]
-
-    durations: list[float] = []
-    is_over = True
-    while len(durations) < PROBE_STEPS and sum(durations) < PROBE_SECONDS:
-        if is_over:
-            first = simulation.reset()
-            record(first if task.is_multi_agent else {SOLE_AGENT: first})
-        if isinstance(simulation, Simulation):
-            action, started = random_action(SOLE_AGENT), time.perf_counter()
-            observation, _, terminated, truncated = simulation.step(action)
-            seen, is_over = {SOLE_AGENT: observation}, terminated or truncated
-        else:
-            actions = {agent: random_action(agent) for agent in simulation.waiting}
-            started = time.perf_counter()
-            outcome = simulation.step(actions)
-            seen, is_over = outcome.observations, outcome.is_over
-        durations.append(time.perf_counter() - started)
-        record(seen)
-    while short := [agent for agent, p in task.policy_of.items() if len(rows[p]) < SAMPLE_ROWS]:
-        record({agent: spaces[agent][0].sample() for agent in short})
-    samples = {
-        policy: {name: np.concatenate([r[name] for r in seen[:SAMPLE_ROWS]]) for name in seen[0]}
-        for policy, seen in rows.items()
-    }
-    return replace(task, samples=samples, seconds_per_step=statistics.median(durations))
 
 
 def _misfits(plan: Plan, spaces: Spaces) -> Iterator[str]:
-    settings, action, leaves = plan.settings, spaces.action, spaces.observation.leaves
+    settings, action = plan.settings, spaces.action
     algorithm, environment = plan.described("algorithm.name"), settings.env.id
-    if settings.algorithm.name == "DQN" and (action.kind != "discrete" or action.shape):
-        yield f"{algorithm} needs a Discrete action space, which {environment} lacks; use PPO"
-    if settings.algorithm.name == "SAC" and (
-        action.kind != "box" or None in action.low + action.high
-    ):
-        yield f"{algorithm} needs a bounded Box action space, which {environment} lacks; use PPO"
-    is_image = len(leaves) == 1 and leaves[0].kind == "box" and len(leaves[0].shape) in (2, 3)
-    if settings.model.conv_filters and not is_image:
+    fitting = [
+        name
+        for name, spec in ALGORITHMS.items()
+        if spec.accepts(action.sizes, action.values, is_bounded=action.is_bounded)
+    ]
+    if settings.algorithm.name not in fitting:
         yield (
-            f"{plan.described('model.conv_filters')} needs a Box observation of shape "
-            f"[height, width] or [height, width, channels], which {environment} lacks"
+            f"{algorithm} needs {plan.algorithm.actions}, which {environment} lacks; "
+            f"use {' or '.join(fitting)}"
         )
     for path in ("env.observation_offset", "env.observation_scale"):
-        if len(plan.entries[path].value) not in (1, spaces.observation.width):
+        if len(plan.entries[path].value) not in (1, spaces.features.width):
             yield (
-                f"{plan.described(path)} needs one number or {spaces.observation.width}: "
+                f"{plan.described(path)} needs one number or {spaces.features.width}: "
                 f"one for each value that {environment} observes"
             )
 
 
-def _notices(
-    plan: Plan, task: Task, made: Made, simulation: Simulation | MultiSimulation
-) -> Iterator[str]:
+def _task_misfits(plan: Plan, task: Task) -> Iterator[str]:
     settings = plan.settings
-    inner_limit = getattr(getattr(made.env, "spec", None), "max_episode_steps", None)
-    if made.step_limit is None and inner_limit is None:
-        yield (
-            f"{settings.env.id} declares no episode limit, so evaluation cuts an episode at "
-            f"{EVALUATION_STEP_LIMIT} steps. rl.env.max_episode_steps sets another."
-        )
-    if made.step_limit and inner_limit and inner_limit < made.step_limit:
+    for path, entry in plan.entries.items():
+        try:
+            json.dumps([path, entry.value], ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            yield f"{plan.described(path)} is not UTF-8 text, so the model could not record it"
+    if settings.evaluation.opponent not in (None, "self") and not task.is_multi_agent:
+        yield f"{plan.described('evaluation.opponent')} needs an environment with several agents"
+    if task.vector_size:
+        for path, usual in (
+            ("env.max_episode_steps", None),
+            ("rllib.batch_mode", "truncate_episodes"),
+        ):
+            if plan.values.get(path, usual) != usual:
+                yield f"{plan.described(path)}: a VectorEnv ends and restarts its episodes itself"
+
+
+def _notices(plan: Plan, findings: Findings) -> Iterator[str]:
+    settings, task = plan.settings, findings.task
+    yield from findings.notices
+    limit, own_limit = settings.env.max_episode_steps, findings.own_step_limit
+    if limit and own_limit and own_limit < limit:
         yield (
             f"{plan.described('env.max_episode_steps')} has no effect: the environment comes "
-            f"wrapped in its own limit of {inner_limit} steps."
+            f"wrapped in its own limit of {own_limit} steps."
         )
-    for key in sorted(made.config.unread & settings.env.config.keys() if made.config else ()):
-        yield f"rl.env.config.{key} may have no effect: its first steps never read it."
-    if "action_mask" in simulation.last_info:
-        yield "The action_mask in the environment's info is not used: any action may be chosen."
+    yield from _unread("env.config", settings.env.config, findings)
+    for key in sorted(settings.env.info_metrics.keys() - findings.info_keys):
+        when = "whole episodes" if findings.episodes else "first steps"
+        yield f"rl.env.info_metrics.{key} may have no effect: the info of its {when} lacks it."
+    for mask in dict.fromkeys(spaces.mask for spaces in task.spaces.values() if spaces.mask):
+        yield f"Actions are masked by {mask}."
+    if findings.unused_mask and not plan.set_by_job("env.action_mask"):
+        yield (
+            f"The mask in {findings.unused_mask} is not used, so any action may be chosen: the "
+            "stored work was trained without it, or a preset says so (rl.env.action_mask=none)."
+        )
     if not task.is_multi_agent and plan.set_by_job("agents.policies"):
         yield f"{plan.described('agents.policies')} has no effect: there is one agent."
-    has_box_actions = any(spaces.action.kind == "box" for spaces in task.spaces.values())
-    if isinstance(settings.model, PPOModel) and not has_box_actions:
-        for path in ("model.free_log_std", "model.log_std_init", "model.log_std_final"):
+    if not any(spaces.action.values for spaces in task.spaces.values()):
+        for path in plan.paths_where("continuous_only"):
             if plan.set_by_job(path):
                 yield f"{plan.described(path)} has no effect: the actions are discrete."
+
+
+def _unread(section: str, config: dict[str, Any], findings: Findings) -> Iterator[str]:
+    for key in sorted(findings.unread_keys & config.keys()):
+        yield f"rl.{section}.{key} may have no effect: its first steps never read it."
+
+
+def _with_opponent(plan: Plan, task: Task, episodes: Sequence[Episode]) -> Plan:
+    """Where one agent's gain is another's loss, the sum says nothing of skill."""
+    if plan.settings.evaluation.opponent or task.recipe.agent_count or len(task.policy_of) < 2:
+        return plan
+    spread = max((abs(x) for episode in episodes for x in episode.returns.values()), default=0)
+    is_constant = all(
+        math.isclose(e.total, episodes[0].total, abs_tol=1e-6 * spread) for e in episodes
+    )
+    varies = any(episode.returns != episodes[0].returns for episode in episodes)
+    if not (spread and is_constant and (varies or abs(episodes[0].total) <= 1e-6 * spread)):
+        return plan
+    return plan.with_value("evaluation.opponent", "random").with_notices(
+        f"The agents' returns always add up to {episodes[0].total:.6g}, so a policy is scored in "
+        "each seat against random play. rl.evaluation.opponent names another opponent."
+    )

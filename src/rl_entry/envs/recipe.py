@@ -2,46 +2,30 @@
 
 import contextlib
 import copy
-import importlib
 import inspect
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from rl_entry.core.errors import BadInput, did_you_mean, shortened
-from rl_entry.envs.faults import what_raised
+from rl_entry.core.errors import BadInput, did_you_mean
+from rl_entry.core.tracebacks import what_raised
+from rl_entry.envs.context import EnvConfig, Position
+from rl_entry.envs.wrappers import with_own_rewards, wrapped
+from rl_entry.platform.user_code import (
+    USER_ERRORS,
+    callable_in,
+    import_user_callable,
+    import_user_module,
+    use_code_folders,
+)
 
 _DATA_PREFIXES = ("/opt/ml/input/data/", "input/data/")
 _CONFIG_PARAMETERS = ("config", "env_config", "cfg", "env_context", "env_ctx")
-
-
-class EnvConfig(dict[str, Any]):
-    """The argument of a constructor that takes one dict. It remembers which keys were read."""
-
-    def __init__(self, values: dict[str, Any], worker_index: int = 0, vector_index: int = 0):
-        super().__init__(values)
-        self.unread = set(values)
-        self.worker_index, self.vector_index = worker_index, vector_index  # as RLlib's EnvContext
-
-    def __getitem__(self, key: str) -> Any:
-        self.unread.discard(key)
-        return super().__getitem__(key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
-
-    def __iter__(self) -> Any:
-        self.unread.clear()
-        return super().__iter__()
-
-    def items(self) -> Any:
-        self.unread.clear()
-        return super().items()
 
 
 @dataclass(frozen=True)
@@ -49,6 +33,11 @@ class Made:
     env: Any
     step_limit: int | None
     config: EnvConfig | None  # where the constructor took one dict
+
+    @property
+    def own_step_limit(self) -> int | None:
+        """That of a wrapper which the environment came in."""
+        return getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
 
 
 @dataclass(frozen=True)
@@ -61,12 +50,27 @@ class Recipe:
     root: Path | None = None
     # A runner never ran the launcher that registered the id, so the registration travels along.
     spec: EnvSpec | None = None
+    wrappers: Sequence[str | Mapping[str, Any]] = ()
+    info_metrics: Mapping[str, str] = field(default_factory=dict)
+
+    def changed(self, config: Mapping[str, Any]) -> Self:
+        return replace(self, config=merged(self.config, config))
+
+    def with_registration(self) -> Self:
+        """Names its class where it can, so that holding it imports none of the user's code."""
+        spec = self.find_spec()
+        maker = spec and spec.entry_point
+        module, name = getattr(maker, "__module__", "__main__"), getattr(maker, "__name__", "")
+        if spec and module != "__main__" and getattr(sys.modules.get(module), name, None) is maker:
+            spec = copy.copy(spec)
+            spec.entry_point = f"{module}:{name}"
+        return replace(self, spec=spec)
 
     def find_spec(self) -> EnvSpec | None:
         """None for `module:callable`."""
         use_code_folders(self.code_folders)
         module_name, _, name = self.id.rpartition(":")
-        if module_name and _attribute(import_user_module(module_name), name) is not None:
+        if module_name and callable_in(import_user_module(module_name), name) is not None:
             return None
         if self.spec is not None:
             return self.spec
@@ -75,7 +79,7 @@ class Recipe:
             raise BadInput(self._unknown(module_name, name))
         return max(versions, key=lambda spec: spec.version or 0)
 
-    def make(self, worker_index: int = 0, vector_index: int = 0, *, render: bool = False) -> Made:
+    def make(self, position: Position, *, render: bool = False) -> Made:
         spec = self.find_spec()
         values = self._with_local_paths(copy.deepcopy(self.config))
         try:
@@ -84,16 +88,16 @@ class Recipe:
             config, keywords = None, values
             if name := _config_parameter(parameters, values):
                 registered = spec.kwargs.get(name) if spec else None
-                config = EnvConfig((registered or {}) | values, worker_index, vector_index)
+                config = EnvConfig.of((registered or {}) | values, position)
                 keywords = {name: config}
             else:
                 keywords = _as_keywords(values, parameters)
             if render and "render_mode" in parameters:
                 keywords["render_mode"] = "rgb_array"
-            env = _construct(creator, spec, keywords)
+            env = with_own_rewards(wrapped(_construct(creator, spec, keywords), self.wrappers))
         except BadInput:
             raise
-        except (Exception, SystemExit) as error:
+        except USER_ERRORS as error:
             raise BadInput(f"making it raised {what_raised(error)}") from None
         return Made(
             env, self.max_episode_steps or (spec.max_episode_steps if spec else None), config
@@ -110,7 +114,8 @@ class Recipe:
 
     def _unknown(self, module_name: str, name: str) -> str:
         if module_name:
-            offered = [*dir(sys.modules[module_name]), *gym.registry]
+            defined = vars(sys.modules[module_name])
+            offered = [*(own for own in defined if callable(defined[own])), *gym.registry]
             return (
                 f"{module_name} neither defines nor registers {name}.{did_you_mean(name, offered)}"
             )
@@ -123,33 +128,14 @@ class Recipe:
         )
 
 
-def use_code_folders(folders: Sequence[Path]) -> None:
-    sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
-
-
-def import_user_module(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except (Exception, SystemExit) as error:
-        hint = ""
-        if isinstance(error, ModuleNotFoundError) and error.name == "gym":
-            hint = ". The old gym is not installed; use `import gymnasium as gym`"
-        raise BadInput(f"importing {shortened(name)} raised {what_raised(error)}{hint}") from None
-
-
-def import_user_callable(reference: str) -> Callable[..., Any]:
-    module_name, _, name = reference.partition(":")
-    module = import_user_module(module_name)
-    found = _attribute(module, name)
-    if found is None:
-        raise BadInput(f"{module_name} has no function {name}.{did_you_mean(name, dir(module))}")
-    return found
-
-
-def _attribute(owner: Any, dotted: str) -> Callable[..., Any] | None:
-    for name in dotted.split("."):
-        owner = getattr(owner, name, None)
-    return owner if callable(owner) else None
+def merged(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Mappings inside it are merged too."""
+    return dict(config) | {
+        key: merged(config[key], value)
+        if isinstance(value, dict) and isinstance(config.get(key), dict)
+        else value
+        for key, value in changes.items()
+    }
 
 
 def _creator(env_id: str, spec: EnvSpec | None) -> Callable[..., Any]:

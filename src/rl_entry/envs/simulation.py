@@ -1,13 +1,21 @@
 """A user's environment, stepped by decisions: repeated actions, a time limit and checks."""
 
+import copy
+import inspect
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from rl_entry.core.errors import shortened
-from rl_entry.envs.faults import EnvironmentCrash, EnvironmentFault, what_raised, where_defined
-from rl_entry.envs.layout import Array, BadObservation, ObservationLayout
+from rl_entry.core.tracebacks import what_raised
+from rl_entry.envs.episode import Episode, InfoMetrics, Ledger, finite_number
+from rl_entry.envs.faults import EnvironmentCrash, EnvironmentFault, where_defined
+from rl_entry.envs.masks import read_mask
+from rl_entry.envs.slots import FIRST, MIDDLE, TERMINATED, TRUNCATED, Slot
+from rl_entry.platform.user_code import USER_ERRORS
 
 SOLE_AGENT = "agent"
 
@@ -18,106 +26,202 @@ _OLD_API = (
 
 
 @dataclass(frozen=True)
-class Episode:
-    returns: Mapping[str, float]  # by agent, in the environment's own rewards
-    simulator_steps: int
+class Stepping:
+    action_repeat: int = 1
+    step_limit: float = math.inf  # simulator steps in an episode
+    info_metrics: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass
-class Ledger:
-    finished: list[Episode] = field(default_factory=list)
-    decisions: int = 0
-    simulator_steps: int = 0
+class Simulation:
+    """One copy of an environment, of any kind. Its agents observe and act through their slots."""
 
-
-class BaseSimulation:
-    def __init__(self, env: Any, step_limit: int | None, action_repeat: int) -> None:
-        self.env = env
-        self.step_limit = step_limit or math.inf
-        self.action_repeat = action_repeat
+    def __init__(self, env: Any, stepping: Stepping) -> None:
+        self.env, self.stepping = env, stepping
         self.ledger = Ledger()
-        self.next_seed: int | None = None
-        self.last_info: Any = None
-        self._steps = 0
+        self.is_running = False
+        self.steps = 0  # of the simulator, in this episode
+        self.last_info: Any = {}
+        self.slots: list[Slot] = []
 
-    def inputs(self, layout: ObservationLayout, observations: Sequence[Any]) -> dict[str, Array]:
-        try:
-            return layout.inputs(observations)
-        except BadObservation as error:
-            raise EnvironmentFault(
-                f"{error}, which does not fit its observation space. See "
-                f"{self._where('reset' if self._steps == 0 else 'step')}"
-            ) from None
+    def spaces(self) -> dict[str, tuple[Any, Any]]:
+        """The observation space and the action space, by agent."""
+        raise NotImplementedError
+
+    def agents(self) -> list[str]:
+        """The agent in each of its slots."""
+        return list(self.spaces())
+
+    def seat(self, slots: Sequence[Slot]) -> None:
+        self.slots = list(slots)
+
+    def reset(self, seed: int | None = None) -> None:
+        raise NotImplementedError
+
+    def step(self) -> None:
+        """Takes one decision of each agent that is due."""
+        raise NotImplementedError
+
+    def episode(self) -> Episode:
+        """As it stands."""
+        return Episode(dict(self._returns), self.steps, self._info.result())
+
+    def render(self) -> Any:
+        return self.env.render() if hasattr(self.env, "render") else None
 
     def close(self) -> None:
         getattr(self.env, "close", lambda: None)()
 
-    def _reset_env(self) -> Any:
-        seed, self.next_seed, self._steps = self.next_seed, None, 0
+    def where(self, method: str) -> str:
+        return where_defined(self.env, method)
+
+    def _reset_env(self, seed: int | None) -> Any:
+        self.is_running, self.steps = True, 0
+        self._returns: dict[str, float] = {}
+        self._info = InfoMetrics(self.stepping.info_metrics)
+        if not hasattr(self, "_reset_arguments"):
+            self._reset_arguments = {"options": None} if _needs_options(self.env) else {}
         try:
-            result = self.env.reset(seed=seed)
-        except (Exception, SystemExit) as error:
+            result = self.env.reset(seed=seed, **self._reset_arguments)
+        except USER_ERRORS as error:
             if isinstance(error, TypeError) and "argument 'seed'" in str(error):
-                raise EnvironmentFault(
-                    f"{self._where('reset')} takes no seed. {_OLD_API}"
-                ) from None
+                raise EnvironmentFault(f"{self.where('reset')} takes no seed. {_OLD_API}") from None
             raise self._crash("reset", error) from None
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise EnvironmentFault(f"{self._where('reset')} returned no info dict. {_OLD_API}")
-        self.last_info = result[1]
+        is_pair = isinstance(result, tuple) and len(result) == 2
+        if not (is_pair and isinstance(result[1], Mapping | None)):
+            raise EnvironmentFault(f"{self.where('reset')} returned no info dict. {_OLD_API}")
+        self.last_info = result[1] or {}
         return result[0]
+
+    def _step_env(self, action: Any) -> Any:
+        try:
+            result = self.env.step(action)
+        except USER_ERRORS as error:
+            raise self._crash("step", error) from None
+        if not isinstance(result, tuple | list) or len(result) != 5:
+            raise EnvironmentFault(f"{self.where('step')} did not return 5 values. {_OLD_API}")
+        return result
+
+    def _reward(self, reward: Any) -> float:
+        if (number := finite_number(reward)) is None:
+            shown = "NaN" if isinstance(reward, float) and math.isnan(reward) else shortened(reward)
+            raise EnvironmentFault(
+                f"{self.where('step')} returned the reward {shown} at step {self.steps + 1} of an "
+                "episode; it must be one finite number"
+            )
+        return number
+
+    def _finish(self) -> None:
+        self.is_running = False
+        self.ledger.finished.append(self.episode())
 
     def _crash(self, method: str, error: BaseException) -> EnvironmentFault:
         if isinstance(error, EnvironmentFault):
             return error
         return EnvironmentCrash(f"{method}() raised {what_raised(error)}")
 
-    def _bad_step(self, result: Any, reward: Any = None) -> EnvironmentFault:
-        if not isinstance(result, tuple | list) or len(result) != 5:
-            return EnvironmentFault(f"{self._where('step')} did not return 5 values. {_OLD_API}")
-        shown = "NaN" if isinstance(reward, float) and math.isnan(reward) else shortened(reward)
-        return EnvironmentFault(
-            f"{self._where('step')} returned the reward {shown} at step {self._steps + 1} of an "
-            "episode; it must be one finite number"
-        )
 
-    def _where(self, method: str) -> str:
-        return where_defined(self.env, method)
-
-
-class Simulation(BaseSimulation):
+class SingleAgent(Simulation):
     """A Gymnasium environment."""
 
-    def reset(self) -> Any:
-        self._return = 0.0
-        return self._reset_env()
+    def spaces(self) -> dict[str, tuple[Any, Any]]:
+        return {SOLE_AGENT: (self.env.observation_space, self.env.action_space)}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool]:
-        """The hottest loop in the product, so the checks cost nothing until one fails."""
-        total, steps_before = 0.0, self._steps
-        for _ in range(self.action_repeat):
-            try:
-                result = self.env.step(action)
-            except (Exception, SystemExit) as error:
-                raise self._crash("step", error) from None
-            reward = None
-            try:
-                observation, reward, terminated, truncated, _ = result
-                reward = float(reward if not getattr(reward, "shape", ()) else reward.item())
-            except (TypeError, ValueError):
-                raise self._bad_step(result, reward) from None
-            if not math.isfinite(reward):
-                raise self._bad_step(result, reward)
-            total += reward
-            self._steps += 1
-            truncated = truncated or self._steps >= self.step_limit
-            if terminated or truncated:
+    def reset(self, seed: int | None = None) -> None:
+        observation, slot = self._reset_env(seed), self.slots[0]
+        self._returns[slot.agent] = 0.0
+        slot.observe(observation, 0.0, FIRST, read_mask(slot.mask_source, self.env, self.last_info))
+
+    def step(self) -> None:
+        """The hottest loop in the product."""
+        slot, stepping, ledger = self.slots[0], self.stepping, self.ledger
+        action, total, steps_before = slot.action, 0.0, self.steps
+        for steps_left in range(stepping.action_repeat - 1, -1, -1):
+            # The environment may change an action in place, so all steps but the last get a copy.
+            given = copied(action) if steps_left else action
+            observation, reward, terminated, truncated, info = self._step_env(given)
+            total += (
+                reward if type(reward) is float and reward - reward == 0 else self._reward(reward)
+            )
+            self.steps += 1
+            if stepping.info_metrics:
+                self._info.add([info])
+            if is_over := terminated or truncated or self.steps >= stepping.step_limit:
                 break
-        self._return += total
-        ledger = self.ledger
+        self._returns[slot.agent] += total
         ledger.decisions += 1
-        ledger.simulator_steps += self._steps - steps_before
-        if terminated or truncated:
-            ledger.finished.append(Episode({SOLE_AGENT: self._return}, self._steps))
-            return observation, total, bool(terminated), not terminated
-        return observation, total, False, False
+        ledger.simulator_steps += self.steps - steps_before
+        mask = None
+        if slot.mask_source and not terminated:
+            mask = read_mask(slot.mask_source, self.env, info)
+        if is_over:  # the reset may overwrite the observation
+            slot.observe(copied(observation), total, TERMINATED if terminated else TRUNCATED, mask)
+            self._finish()
+        else:
+            slot.observe(observation, total, MIDDLE, mask)
+
+
+class Copies(Simulation):
+    """Independent copies of a Gymnasium environment. The episode ends with the last of them."""
+
+    def __init__(self, envs: Sequence[Any], stepping: Stepping) -> None:
+        super().__init__(envs[0], stepping)
+        self._copies = [SingleAgent(env, stepping) for env in envs]
+
+    def spaces(self) -> dict[str, tuple[Any, Any]]:
+        return {str(i): own.spaces()[SOLE_AGENT] for i, own in enumerate(self._copies)}
+
+    def seat(self, slots: Sequence[Slot]) -> None:
+        for own, slot in zip(self._copies, slots, strict=True):
+            own.seat([slot])
+
+    def reset(self, seed: int | None = None) -> None:
+        seeds: list[Any] = [None] * len(self._copies)
+        if seed is not None:
+            # Only the low bits change, so each copy's seed stays in the range of its purpose.
+            seeds = (np.random.default_rng(seed).choice(2**24, len(seeds), False) ^ seed).tolist()
+        for own, own_seed in zip(self._copies, seeds, strict=True):
+            own.ledger = Ledger()
+            own.reset(own_seed)
+        self._running, self.is_running, self.steps = list(self._copies), True, 0
+        self.last_info = self._copies[0].last_info
+
+    def step(self) -> None:
+        steps_before = self.steps
+        for own in self._running:
+            own.step()
+            self.steps = max(self.steps, own.steps)
+        self._running = [own for own in self._running if own.is_running]
+        self.ledger.decisions += 1
+        self.ledger.simulator_steps += self.steps - steps_before
+        if not self._running:
+            self._finish()
+
+    def episode(self) -> Episode:
+        parts, info = (
+            [own.episode() for own in self._copies],
+            InfoMetrics(self.stepping.info_metrics),
+        )
+        info.add(part.info for part in parts)
+        returns = {agent: value for part in parts for agent, value in part.returns.items()}
+        return replace(parts[0], returns=returns, simulator_steps=self.steps, info=info.result())
+
+    def render(self) -> Any:
+        frames = [own.render() for own in self._copies[:4]]
+        return None if frames[0] is None else np.hstack(frames)
+
+    def close(self) -> None:
+        for own in self._copies:
+            own.close()
+
+
+def copied(value: Any) -> Any:
+    if type(value) is np.ndarray:
+        return value.copy()
+    return value if type(value) is int else copy.deepcopy(value)
+
+
+def _needs_options(env: Any) -> bool:
+    """RLlib's guide writes `reset(self, seed, options)`, with no defaults."""
+    is_python = inspect.isfunction(getattr(env.reset, "__func__", None))
+    parameter = inspect.signature(env.reset).parameters.get("options") if is_python else None
+    return parameter is not None and parameter.default is parameter.empty

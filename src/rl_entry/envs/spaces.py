@@ -1,5 +1,6 @@
 """From Gymnasium's spaces to layouts, refusing those that cannot be trained or exported."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,48 +8,57 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_entry.core.errors import BadInput, shortened
-from rl_entry.envs.layout import ActionLayout, Leaf, ObservationLayout, Spaces
+from rl_entry.envs.actions import ActionLayout, ActionLeaf
+from rl_entry.envs.layout import Leaf, ObservationLayout, Spaces
 
 # Environments write "no bound" as the largest float32, too.
 _UNBOUNDED = 1e30
-_MASK_KEYS = ("action_mask", "action_masks", "actions_mask", "avail_actions", "valid_actions")
+# An integer Box with more values than this is a quantity, which is learned faster as a number.
+MOST_CHOICES_IN_A_BOX = 16
+
+Path = tuple[str | int, ...]
 
 
 def describe(observation: Any, action: Any) -> Spaces:
     for space in (observation, action):
         if type(space).__module__.startswith("gym."):
             raise BadInput("its spaces come from the old `gym`; use `import gymnasium as gym`")
-    layout = ObservationLayout(tuple(_leaves(observation, ())))
-    if layout.width == 0:
-        raise BadInput("its observation space is empty")
-    return Spaces(layout, _action(action))
+    seen = tuple(_observation_leaf(*part) for part in _parts(observation, ()))
+    acted = tuple(_action_leaf(*part) for part in _parts(action, (), text_keys=True))
+    for what, leaves in (("observation", seen), ("action", acted)):
+        if not sum(leaf.width for leaf in leaves):
+            raise BadInput(f"its {what} space is empty")
+        for name, count in Counter(leaf.name for leaf in leaves).items():
+            if count > 1 or not name.isprintable():
+                fault = "two parts would share the name" if count > 1 else "it has a part called"
+                raise BadInput(f"its {what} cannot be exported: {fault} {name}. Rename a key")
+    return Spaces(ObservationLayout(seen), ActionLayout(acted))
 
 
-def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[Leaf]:
+def _parts(space: Any, path: Path, *, text_keys: bool = False) -> Iterator[tuple[Any, Path]]:
+    if isinstance(space, spaces.Dict):
+        for key, inner in space.items():
+            if not isinstance(key, str if text_keys else str | int):
+                raise BadInput(f"its Dict space has the key {shortened(repr(key))}; use text")
+            yield from _parts(inner, (*path, key), text_keys=text_keys)
+    elif isinstance(space, spaces.Tuple):
+        for position, inner in enumerate(space):
+            yield from _parts(inner, (*path, position), text_keys=text_keys)
+    else:
+        yield space, path
+
+
+def _observation_leaf(space: Any, path: Path) -> Leaf:
     match space:
-        case spaces.Dict():
-            for key, inner in space.items():
-                if str(key).lower() in _MASK_KEYS:
-                    raise BadInput(
-                        f"its observation holds an action mask ({key}), and masks are not "
-                        "supported. Remove the key, and have the environment replace or penalise "
-                        "an invalid action"
-                    )
-                yield from _leaves(inner, (*path, key))
-        case spaces.Tuple():
-            for position, inner in enumerate(space):
-                yield from _leaves(inner, (*path, position))
         case spaces.Box():
-            yield Leaf(path, "box", space.shape)
+            is_narrow = space.low.dtype.kind in "iub" and space.low.itemsize < 4
+            dtype, high = str(space.dtype) if is_narrow else None, float(space.high.max(initial=0))
+            return Leaf(path, "box", space.shape, dtype=dtype, high=high)
         case spaces.MultiBinary():
-            yield Leaf(path, "binary", space.shape)
+            return Leaf(path, "binary", space.shape, dtype="int8")
         case spaces.Discrete() | spaces.MultiDiscrete():
-            yield Leaf(path, "discrete", space.shape or (), *_choices(space))
-        case _:
-            raise BadInput(
-                f"its observation space {shortened(space)} is not supported; use Box, Discrete, "
-                "MultiDiscrete or MultiBinary, alone or in a Dict or Tuple"
-            )
+            return Leaf(path, "discrete", space.shape or (), *_choices(space))
+    raise _unsupported("observation", space)
 
 
 def _choices(space: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -56,16 +66,39 @@ def _choices(space: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return tuple(np.ravel(sizes).tolist()), tuple(np.ravel(space.start).tolist())
 
 
-def _action(space: Any) -> ActionLayout:
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return ActionLayout("discrete", space.shape or (), *_choices(space), dtype=str(space.dtype))
-    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        low, high = (
-            tuple(x if abs(x) < _UNBOUNDED else None for x in bound.ravel().tolist())
-            for bound in (space.low, space.high)
+def _action_leaf(space: Any, path: Path) -> ActionLeaf:
+    match space:
+        case spaces.Discrete() | spaces.MultiDiscrete():
+            sizes, starts = _choices(space)
+        case spaces.MultiBinary():
+            count = int(np.prod(space.shape))
+            sizes, starts = (2,) * count, (0,) * count
+        case spaces.Box():
+            low, high = (bound.ravel().tolist() for bound in (space.low, space.high))
+            sizes = tuple(b - a + 1 for a, b in zip(low, high, strict=True))
+            starts = tuple(map(int, low)) if space.low.dtype.kind != "f" else ()
+            if not starts or max(sizes) > MOST_CHOICES_IN_A_BOX:
+                return _box(space, path)
+        case _:
+            raise _unsupported("action", space)
+    return ActionLeaf(
+        "discrete", space.shape or (), sizes, starts, dtype=str(space.dtype), path=path
+    )
+
+
+def _box(space: Any, path: Path) -> ActionLeaf:
+    low, high = (
+        tuple(
+            x if is_bounded and abs(x) < _UNBOUNDED else None
+            for x, is_bounded in zip(bound.ravel().tolist(), np.ravel(bounded), strict=True)
         )
-        return ActionLayout("box", space.shape, low=low, high=high, dtype=str(space.dtype))
-    raise BadInput(
-        f"its action space {shortened(space)} is not supported; use a Box of floats, "
-        "Discrete or MultiDiscrete"
+        for bound, bounded in ((space.low, space.bounded_below), (space.high, space.bounded_above))
+    )
+    return ActionLeaf("box", space.shape, low=low, high=high, dtype=str(space.dtype), path=path)
+
+
+def _unsupported(what: str, space: Any) -> BadInput:
+    return BadInput(
+        f"its {what} space {shortened(space)} is not supported; use Box, Discrete, "
+        "MultiDiscrete or MultiBinary, alone or in a Dict or Tuple"
     )

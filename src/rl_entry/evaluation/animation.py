@@ -1,29 +1,28 @@
 """Film one episode of a model as a GIF.
 
-In a process of its own: renderers crash and hang in native code, print, and open windows, and
+In a worker of its own: renderers crash and hang in native code, print, and open windows, and
 none of that may reach the job.
 """
 
 import contextlib
 import io
 import math
-import multiprocessing
 import os
-import signal
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from rl_entry.core.errors import JobFailure
-from rl_entry.envs.faults import what_raised
-from rl_entry.envs.task import Task, draw_seed
-from rl_entry.evaluation.episodes import Player, Score
-from rl_entry.policy.loading import Model
+from rl_entry.core.tracebacks import what_raised
+from rl_entry.envs.faults import EnvironmentCrash
+from rl_entry.envs.simulation import Simulation
+from rl_entry.envs.worker import PENDING, Worker
+from rl_entry.evaluation.episodes import EvaluationSetup, Player
+from rl_entry.evaluation.score import Score
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -51,19 +50,17 @@ FULL = Limits(frames=200, pixels=640, seconds=120.0)
 
 @dataclass(frozen=True)
 class Scene:
-    model: Model
-    task: Task
-    action_repeat: int
-    seed: int
+    """The first episode of a final score."""
+
+    graphs: Mapping[str, bytes]
+    setup: EvaluationSetup
     simulator_steps: int  # known from playing it before, so that the frames can span all of it
 
     @classmethod
     def first_of(
-        cls, score: Score, model: Model, seed: int, action_repeat: int | None = None
-    ) -> Self:
-        repeat = action_repeat or model.manifest.action_repeat
-        steps = score.episodes[0].simulator_steps
-        return cls(model, score.task, repeat, draw_seed("final", seed, 0), steps)
+        cls, score: Score, graphs: Mapping[str, bytes], setup: EvaluationSetup
+    ) -> Self | None:
+        return cls(graphs, setup, score.episodes[0].simulator_steps) if score.episodes else None
 
 
 @dataclass(frozen=True)
@@ -76,78 +73,68 @@ class Animation:
 
 def record(scene: Scene, limits: Limits, is_unwanted: Callable[[], object] = bool) -> Animation:
     """Raises NoAnimation, with the cause, whatever goes wrong."""
-    context = multiprocessing.get_context("fork")  # keeps what a launcher has registered
-    receiver, sender = context.Pipe(duplex=False)
-    seconds = limits.seconds + GRACE_SECONDS
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches, receiver:
-        child = context.Process(target=_in_child, args=(scene, limits, caches, sender))
-        child.start()
-        sender.close()
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches,
+        Worker(lambda: _Camera(scene, caches)) as worker,
+    ):
+        worker.send("film", limits, limit=limits.seconds + GRACE_SECONDS, doing="drawing")
         try:
-            deadline = time.monotonic() + seconds
-            while not receiver.poll(0.05):
+            while (film := worker.poll()) is PENDING:
                 if is_unwanted():
                     raise NoAnimation(STOPPED)
-                if time.monotonic() > deadline:
-                    raise NoAnimation(f"drawing took longer than {seconds:g} s")
-            result = receiver.recv()
-            child.join(1.0)  # lets the environment close its simulator
-        except EOFError:
-            raise NoAnimation(STOPPED if is_unwanted() else "drawing crashed its process") from None
-        finally:
-            child.kill()
-            child.join()
-    if isinstance(result, Animation):
-        return result
-    raise NoAnimation(result)
-
-
-def _in_child(scene: Scene, limits: Limits, caches: str, sender: Connection) -> None:
-    try:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, signal.SIG_DFL)  # there is nothing to save here
-        nowhere = os.open(os.devnull, os.O_WRONLY)
-        os.dup2(nowhere, 1)
-        os.dup2(nowhere, 2)
-        os.environ.update(_HEADLESS, MPLCONFIGDIR=caches, XDG_CACHE_HOME=caches)
-        timeout_s = limits.seconds + 2 * GRACE_SECONDS
-        with Player(scene.task, scene.action_repeat, timeout_s, render=True) as player:
-            sender.send(_film(player, scene, limits))
-    except JobFailure as error:
-        sender.send(str(error))
-    except BaseException as error:
-        sender.send(f"drawing raised {what_raised(error)}")
-    finally:
-        os._exit(0)
+        except EnvironmentCrash as crash:
+            raise NoAnimation(f"drawing crashed: {crash}") from None
+        except JobFailure as failure:
+            raise NoAnimation(str(failure)) from None
+    return film  # type: ignore[no-any-return]
 
 
 class _Enough(Exception):
     pass
 
 
-def _film(player: Player, scene: Scene, limits: Limits) -> Animation:
-    env, ledger = player.simulation.env, player.simulation.ledger
-    # Copies of an environment stand side by side, in a frame that is wider and costs more.
-    widening = min(scene.task.recipe.agent_count or 1, 2)
-    most_frames, pixels = limits.frames // widening, limits.pixels * widening
-    stride = math.ceil(scene.simulator_steps / scene.action_repeat / (most_frames - 1))
-    frames: list[Image] = []
-    deadline = time.monotonic() + limits.seconds
+class _Camera(Player):
+    def __init__(self, scene: Scene, caches: str) -> None:
+        super().__init__(scene.setup, render=True)
+        self._scene = scene
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, 1)
+        os.dup2(nowhere, 2)
+        os.environ.update(_HEADLESS, MPLCONFIGDIR=caches, XDG_CACHE_HOME=caches)
 
-    def after_step() -> None:
-        if (ledger.decisions - 1) % stride == 0 or ledger.finished:
-            frames.append(_frame(env, pixels))
+    def film(self, limits: Limits) -> Animation:
+        try:
+            return _film(self, self._scene, limits)
+        except JobFailure:
+            raise
+        except Exception as error:
+            raise NoAnimation(f"drawing raised {what_raised(error)}") from None
+
+
+def _film(player: Player, scene: Scene, limits: Limits) -> Animation:
+    # Copies of an environment stand side by side, in a frame that is wider and costs more.
+    widening, repeat = min(scene.setup.task.recipe.agent_count or 1, 2), scene.setup.action_repeat
+    most_frames, pixels = limits.frames // widening, limits.pixels * widening
+    stride = math.ceil(scene.simulator_steps / repeat / (most_frames - 1))
+    frames: list[Image] = []
+    deadline, decisions, rate = time.monotonic() + limits.seconds, 0, 30
+
+    def after_step(simulation: Simulation) -> None:
+        nonlocal decisions, rate
+        if decisions % stride == 0 or not simulation.is_running:
+            frames.append(_frame(simulation, pixels))
+            env = getattr(simulation.env, "unwrapped", simulation.env)
+            rate = (getattr(env, "metadata", None) or {}).get("render_fps") or rate
+        decisions += 1
         is_late = time.monotonic() > deadline or time.process_time() > limits.cpu_seconds
-        if not ledger.finished and (is_late or len(frames) >= most_frames):
+        if simulation.is_running and (is_late or len(frames) >= most_frames):
             raise _Enough
 
     episode_return = None
     with contextlib.suppress(_Enough):
-        episode = player.play(scene.model.actors, scene.seed, after_step=after_step)
-        episode_return = sum(episode.returns.values())
-    rate = getattr(getattr(env, "unwrapped", env), "metadata", {}).get("render_fps") or 30
+        episode_return = player.play(player.choosers(scene.graphs), 0, after_step).total
     # Browsers slow down frames of under 20 ms, and long ones look like a slide show.
-    milliseconds = min(max(round(1000 * stride * scene.action_repeat / rate), 20), 200)
+    milliseconds = min(max(round(1000 * stride * repeat / rate), 20), 200)
     gif = io.BytesIO()
     frames[0].save(
         gif,
@@ -158,14 +145,14 @@ def _film(player: Player, scene: Scene, limits: Limits) -> Animation:
         loop=0,
         optimize=False,
     )
-    return Animation(gif.getvalue(), ledger.decisions, stride, episode_return)
+    return Animation(gif.getvalue(), decisions, stride, episode_return)
 
 
-def _frame(env: Any, pixels: int) -> "Image":
+def _frame(simulation: Simulation, pixels: int) -> "Image":
     from PIL import Image
 
     try:
-        picture = env.render() if hasattr(env, "render") else None
+        picture = simulation.render()
     except NotImplementedError:
         picture = None
     if not (isinstance(picture, np.ndarray) and picture.ndim in (2, 3)):

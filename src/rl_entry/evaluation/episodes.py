@@ -1,116 +1,140 @@
-"""Play episodes with exported graphs, on the environment's own rewards."""
+"""Play episodes, on the environment's own rewards."""
 
 import math
-import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from rl_entry.config.schema import Settings
-from rl_entry.envs.faults import TooSlow, time_limit
-from rl_entry.envs.multi_agent import MultiSimulation
-from rl_entry.envs.simulation import SOLE_AGENT, Episode
-from rl_entry.envs.task import EVALUATION_STEP_LIMIT, Task, naming, start_simulation
-from rl_entry.policy.loading import Actor
+from rl_entry.core.errors import BadInput
+from rl_entry.envs.context import Position
+from rl_entry.envs.env_batch import EnvBatch, Simulations, seed_global_generators
+from rl_entry.envs.episode import Episode
+from rl_entry.envs.simulation import Simulation
+from rl_entry.envs.spaces import describe
+from rl_entry.envs.task import Task, draw_seed
+from rl_entry.envs.vector import Vectorized
+from rl_entry.evaluation.contenders import Agents, Contender
+from rl_entry.policy.actor import Actor
+
+# An environment with no limit of its own plays on to the first of these. If an episode has not
+# ended by then, it is taken to have no end, and this one and all later ones count up to the second.
+LONGEST_EPISODE, ENDLESS_EPISODE = 200_000, 10_000
 
 
-def statistics_of(returns: Sequence[float]) -> dict[str, float | None]:
-    if not returns:
-        return dict.fromkeys(("return_mean", "return_std", "return_min", "return_max"))
-    return {
-        "return_mean": statistics.fmean(returns),
-        "return_std": statistics.pstdev(returns),
-        "return_min": min(returns),
-        "return_max": max(returns),
-    }
-
-
-@dataclass
-class Score:
+@dataclass(frozen=True)
+class EvaluationSetup:
     task: Task
-    episodes: list[Episode] = field(default_factory=list)
-
-    @property
-    def returns(self) -> list[float]:
-        return [sum(episode.returns.values()) for episode in self.episodes]
-
-    @property
-    def return_mean(self) -> float | None:
-        return statistics_of(self.returns)["return_mean"]
-
-    def overall(self) -> dict[str, Any]:
-        return {**statistics_of(self.returns), "episodes": len(self.episodes)}
-
-    def by_policy(self) -> dict[str, dict[str, Any]]:
-        rows = [self.task.returns_by_policy(episode) for episode in self.episodes]
-        return {p: statistics_of([row[p] for row in rows if p in row]) for p in self.task.spaces}
-
-
-class Player:
-    """Keeps one environment for all the episodes that it plays."""
-
-    def __init__(self, task: Task, action_repeat: int, timeout_s: float, *, render: bool = False):
-        self.task, self.timeout_s = task, timeout_s
-        with naming(task.recipe), time_limit(timeout_s, "making it"):
-            self.simulation, made = start_simulation(task.recipe, action_repeat, render=render)
-        own_limit = getattr(getattr(made.env, "spec", None), "max_episode_steps", None)
-        self.simulation.step_limit = made.step_limit or own_limit or EVALUATION_STEP_LIMIT
+    purpose: Literal["selection", "final"]
+    seed: int
+    action_repeat: int
+    timeout_s: float  # for each episode
+    opponent: str | None = None
+    worker_index: int = 1  # one that no training copy has
 
     @classmethod
-    def of(cls, task: Task, settings: Settings, timeout_s: float | None = None) -> Self:
-        repeat = settings.evaluation.action_repeat or settings.env.action_repeat
-        return cls(task, repeat, timeout_s or settings.algorithm.sample_timeout_s)
+    def of(
+        cls,
+        task: Task,
+        settings: Settings,
+        purpose: Literal["selection", "final"],
+        first_worker_index: int = 0,
+    ) -> Self:
+        evaluation, runners = settings.evaluation, settings.resources.env_runners
+        return cls(
+            replace(task, recipe=task.recipe.changed(evaluation.env_config)),
+            purpose,
+            settings.seed,
+            evaluation.action_repeat or settings.env.action_repeat,
+            settings.algorithm.sample_timeout_s,
+            None if evaluation.opponent == "self" else evaluation.opponent,
+            first_worker_index + 1 + (runners if isinstance(runners, int) else 0),
+        )
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.simulation.close()
+class Player(Simulations):
+    """Lives in a worker, and keeps one environment for all the episodes that it plays."""
 
-    def score(
-        self,
-        actors: Mapping[str, Actor],
-        seeds: Iterable[int],
-        seconds: float = math.inf,
-        into: Score | None = None,
-    ) -> Score:
-        """Where `seconds` runs out, the score is of the episodes that had finished."""
-        score, deadline = into or Score(self.task), time.monotonic() + seconds
-        for seed in seeds:
-            remaining = deadline - time.monotonic()
-            try:
-                score.episodes.append(self.play(actors, seed, max(remaining, 0.001)))
-            except TooSlow:
-                if remaining >= self.timeout_s:
-                    raise
-                break
-        return score
+    def __init__(self, setup: EvaluationSetup, *, render: bool = False) -> None:
+        super().__init__()
+        self._setup, self._render = setup, render
+        self._envs: EnvBatch | None = None
+        self._is_endless = False
+
+    def play_each(self, contender: Contender, numbers: Sequence[int]) -> Iterator[Episode]:
+        choosers = self.choosers(contender)
+        for number in numbers:
+            yield self.play(choosers, number)
+
+    def choosers(self, contender: Contender) -> dict[str, Actor | str]:
+        return {
+            policy: contender if isinstance(contender, str) else Actor(contender[policy], spaces)
+            for policy, spaces in self._setup.task.spaces.items()
+        }
 
     def play(
         self,
-        actors: Mapping[str, Actor],
-        seed: int,
-        seconds: float = math.inf,
-        after_step: Callable[[], None] = lambda: None,
+        choosers: Mapping[str, Actor | str],
+        number: int,
+        after_step: Callable[[Simulation], None] = lambda _: None,
     ) -> Episode:
-        simulation, policy_of = self.simulation, self.task.policy_of
+        """An episode's number gives its seed and, against an opponent, the contender's seat."""
+        setup, task, envs = self._setup, self._setup.task, self._envs or self._open()
+        seed, (simulation,) = draw_seed(setup.purpose, setup.seed, number), envs.simulations
+        seat = list(task.policy_of)[number % len(task.policy_of)] if setup.opponent else None
+        agents = {}
+        for index, (name, group) in enumerate(envs.groups.items()):
+            policy = task.policy_of[name] if seat else name
+            chooser = setup.opponent if setup.opponent and name != seat else choosers[policy]
+            agents[name] = Agents(chooser, task.spaces[policy], group.size, [seed, index])
+        seed_global_generators(seed)
+        envs.new_ledger()
+        steps, started, cut = envs.reset([seed]), time.monotonic(), None
+        while simulation.is_running:
+            steps = envs.step(
+                {n: agents[n].actions(step) for n, step in steps.items()}, restart=False
+            )
+            after_step(simulation)
+            if simulation.steps >= self._cut_at and simulation.is_running:
+                cut = cut or replace(simulation.episode(), is_cut=True)
+                is_late = time.monotonic() - started > setup.timeout_s / 2
+                if self._is_endless or is_late or simulation.steps >= LONGEST_EPISODE:
+                    self._is_endless = True
+                    break
+        episode = cut if cut and simulation.is_running else envs.ledger.finished[0]
+        return replace(episode, returns={seat: episode.returns.get(seat, 0.0)}) if seat else episode
 
-        def act(agent: str, observation: Any) -> Any:
-            actor = actors[policy_of[agent]]
-            actions = actor.run(simulation.inputs(actor.spaces.observation, [observation]))
-            return actor.spaces.action.one_by_one(actions)[0]
+    def _open(self) -> EnvBatch:
+        setup, task = self._setup, self._setup.task
+        seed_global_generators(draw_seed(setup.purpose, setup.seed))
+        position = Position(setup.worker_index, 0, setup.worker_index)
+        simulation, made = self.start(
+            task.recipe, setup.action_repeat, position, render=self._render
+        )
+        _check_fit(simulation, task)
+        if isinstance(simulation, Vectorized):
+            simulation.follows_first = True
+        self._cut_at = math.inf if made.step_limit or made.own_step_limit else ENDLESS_EPISODE
+        group_of, spaces = task.policy_of, task.spaces
+        if setup.opponent:  # each agent by itself, as the seats change hands
+            group_of = {agent: agent for agent in task.policy_of}
+            spaces = {agent: task.spaces[policy] for agent, policy in task.policy_of.items()}
+        self._envs = EnvBatch([simulation], group_of, spaces)
+        return self._envs
 
-        finished = simulation.ledger.finished
-        limit = time_limit(min(seconds, self.timeout_s), "an evaluation episode")
-        with naming(self.task.recipe), limit:
-            simulation.next_seed = seed
-            finished.clear()
-            observation = simulation.reset()
-            while not finished:
-                if isinstance(simulation, MultiSimulation):
-                    simulation.step({a: act(a, seen) for a, seen in simulation.waiting.items()})
-                else:
-                    observation = simulation.step(act(SOLE_AGENT, observation))[0]
-                after_step()
-        return finished[0]
+
+def _check_fit(simulation: Simulation, task: Task) -> None:
+    """The environment's code, or its arguments, may have changed since training."""
+    found = simulation.spaces()
+    if unknown := found.keys() - task.policy_of.keys():
+        raise BadInput(
+            f"the model has no policy for its agent {min(unknown)}; it was trained for "
+            f"{', '.join(task.policy_of)}"
+        )
+    for agent, (observation, action) in found.items():
+        now, trained = describe(observation, action), task.spaces[task.policy_of[agent]]
+        if now.observation != trained.observation:
+            raise BadInput(f"its observation space {observation} is not the model's")
+        if now.action != trained.action:
+            raise BadInput(f"its action space {action} is not the model's")

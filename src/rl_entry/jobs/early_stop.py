@@ -1,14 +1,17 @@
 """For a job that is stopped before it knows its settings, such as while its packages install."""
 
+from rl_entry.core.events import Callbacks
 from rl_entry.core.files import write_json
 from rl_entry.envs.preflight import recipe_for
 from rl_entry.envs.task import Task
-from rl_entry.evaluation.episodes import Score
+from rl_entry.evaluation.score import Score
 from rl_entry.jobs.outputs import Outputs
 from rl_entry.platform.inputs import Inputs
+from rl_entry.reporting.console import Console
 from rl_entry.reporting.summary import bare_summary, conclude, summary_of
 from rl_entry.training.checkpoints import FEWEST_KEPT, Checkpoints
-from rl_entry.training.state import STATE_FILE, TrainingState
+from rl_entry.training.state import TrainingState
+from rl_entry.training.state_files import STATE_FILE, read_state, state_files
 
 
 def wind_up_early(inputs: Inputs) -> None:
@@ -18,14 +21,14 @@ def wind_up_early(inputs: Inputs) -> None:
         return
     checkpoints = Checkpoints(root.checkpoints)
     if checkpoints.newest is None:
-        checkpoints.save(state.files(), FEWEST_KEPT)
+        checkpoints.save(state_files(state), FEWEST_KEPT)
     elif (checkpoints.newest / STATE_FILE).exists():
-        state = TrainingState.read(checkpoints.newest)
+        state = read_state(checkpoints.newest, with_replay=False)
     if not state.latest:
         write_json(root.data / "summary.json", bare_summary(None, state.counters))
         return
-    plan = state.stored_plan()
+    plan, callbacks = state.stored_plan(), Callbacks([Console(root)])
     task = Task(recipe_for(plan, root.path), state.policy_of, state.spaces)
     write_json(root.data / "plan.json", state.plan)
-    Outputs(root, plan, task, state, reporters=()).export()
-    conclude(root, summary_of(state, Score(task), None, state.counters.env_steps))
+    Outputs(root, plan, task, state, callbacks).export()
+    conclude(root, summary_of(state, Score(task), None, state.counters.env_steps), callbacks)

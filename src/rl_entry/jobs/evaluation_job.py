@@ -1,47 +1,136 @@
 """A SageMaker job that scores the model in its input channel, and trains nothing."""
 
 import contextlib
+import math
 import tempfile
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rl_entry.config import paths
+from rl_entry.config.decoding import unquote, with_infinities
+from rl_entry.config.names import PRESET_KEYS
 from rl_entry.config.plan import Entry, Plan
 from rl_entry.config.request import Request
+from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput
+from rl_entry.core.events import Callbacks, JobEnded, JobStarted
 from rl_entry.core.files import write_json
-from rl_entry.envs.preflight import inspect_environment, recipe_for
+from rl_entry.envs.preflight import probed, recipe_for
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.animation import Scene
-from rl_entry.evaluation.episodes import Score
-from rl_entry.evaluation.model_score import evaluate, score_table, task_of
-from rl_entry.jobs.evaluation_plan import (
-    ENV_STEPS,
-    EPISODES,
-    REPEAT,
-    TIMEOUT,
-    evaluation_plan,
-    recorded_settings,
-)
-from rl_entry.models.export import export
+from rl_entry.evaluation.episodes import EvaluationSetup
+from rl_entry.evaluation.evaluator import Evaluator
+from rl_entry.evaluation.model_score import recorded_recipe, task_of
+from rl_entry.evaluation.score import Score
 from rl_entry.platform import stopping
 from rl_entry.platform.inputs import Inputs
 from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import Model, load_model
-from rl_entry.reporting.metric_lines import final_line
-from rl_entry.reporting.old_metric_lines import OldMetrics
+from rl_entry.policy.manifest import FILE_NAME
+from rl_entry.policy.writing import write_model
 from rl_entry.reporting.plan_view import plan_in_brief
 from rl_entry.reporting.summary import bare_summary, conclude
+from rl_entry.training.budget import Counters
 from rl_entry.training.resume import stored_state
-from rl_entry.training.schedules import Counters
+from rl_entry.training.state import new_job_id
+
+EPISODES, ENV_STEPS = "evaluation.final_episodes", "evaluate_steps"
+# What the old evaluate-ray.py and evaluate-coach.py took.
+_OLD_KEYS = {"evaluate_episodes": EPISODES, ENV_STEPS: EPISODES, "env": "env.id"}
+_INSTEAD = {
+    "env.action_repeat": "rl.evaluation.action_repeat",
+    "evaluation.episodes": "evaluate_episodes",
+}
+
+
+def is_evaluation(request: Request) -> bool:
+    """A launcher that declares one of these names has a use of its own for it."""
+    names = {override.name for override in request.overrides} - request.aliases.keys()
+    return bool(names & {"evaluate_episodes", ENV_STEPS})
+
+
+def evaluation_plan(request: Request, recorded: Mapping[str, Any]) -> Plan:
+    """The model's own settings, and the job's changes. A key that cannot act draws a notice."""
+    algorithm, overrides, notices = recorded["algorithm.name"], [], []
+    for given in request.overrides:
+        if given.name in PRESET_KEYS:
+            notices.append(f"{given} has no effect: the model names its own environment.")
+        elif given.name != "algorithm":
+            overrides.append(given)
+        elif unquote(str(given.value)).upper() != algorithm:  # it may be one of the old release's
+            notices.append(f"{given} has no effect: the model's algorithm.name is {algorithm}.")
+    # A preset has no say in what is evaluated, but it may declare the names that the job uses.
+    declared = [preset.aliases for preset in resolve_what_is_valid(request)[0].request.presets]
+    aliases = _OLD_KEYS | {
+        name: to for own in (*declared, request.aliases) for name, to in own.items()
+    }
+    inherited = {path: Entry(value, "link", FILE_NAME) for path, value in recorded.items()}
+    plan, problems = resolve_what_is_valid(
+        replace(
+            request,
+            overrides=overrides,
+            launcher_preset=None,
+            aliases=aliases,
+            inherited=inherited,
+            trains=False,
+        )
+    )
+    if {"evaluate_episodes", ENV_STEPS} <= {given.name for given in overrides}:
+        problems.append(f"evaluate_episodes and {ENV_STEPS} both say how long; keep one")
+    problems.raise_any()
+    for path, entry in plan.entries.items():
+        is_changed = path not in recorded or entry.value != recorded[path]
+        if plan.set_by_job(path) and is_changed and not plan.facts(path).evaluates:
+            hint = f" Use {_INSTEAD[path]}." if path in _INSTEAD else ""
+            notices.append(f"{entry.origin} has no effect on {path}: the job only evaluates.{hint}")
+    acting = {p: entry for p, entry in plan.entries.items() if plan.facts(p).evaluates}
+    defaults = {path: Entry(value, "default") for path, value in paths.defaults(algorithm).items()}
+    return replace(plan, preset="none", entries=defaults | inherited | acting).with_notices(
+        *notices
+    )
+
+
+def recorded_settings(model: Model) -> dict[str, Any]:
+    recipe, manifest = recorded_recipe(model, (), None), model.manifest
+    masks = [actor.spaces.mask for actor in model.actors.values() if actor.spaces.mask]
+    held_out = with_infinities(manifest.evaluation.env_config)
+    return {
+        "algorithm.name": manifest.algorithm,
+        "env.id": recipe.id,
+        **{f"env.config.{key}": value for key, value in recipe.config.items()},
+        "env.max_episode_steps": recipe.max_episode_steps,
+        "env.wrappers": recipe.wrappers,
+        "env.info_metrics": recipe.info_metrics,
+        "env.action_mask": (masks[0].key or "auto") if masks else "none",
+        "agents.count": recipe.agent_count,
+        "evaluation.action_repeat": manifest.action_repeat,
+        **{f"evaluation.env_config.{key}": value for key, value in held_out.items()},
+        "evaluation.baselines": manifest.evaluation.baselines,
+        "evaluation.opponent": manifest.evaluation.opponent,
+    }
+
+
+def scoring_setup(
+    model: Model, plan: Plan, code_folders: Sequence[Path], root: Path | None
+) -> tuple[Plan, EvaluationSetup]:
+    """Checks the environment that the plan names. What the job sets wins over a held-out config."""
+    for path in [path for path in plan.entries if paths.is_under(path, "env.config")]:
+        held_out = path.replace("env.config", "evaluation.env_config", 1)
+        if plan.set_by_job(path) and held_out in plan.entries and not plan.set_by_job(held_out):
+            plan = replace(plan, entries={p: e for p, e in plan.entries.items() if p != held_out})
+    recipe = recipe_for(plan, root, like=recorded_recipe(model, code_folders, root))
+    plan, recipe = probed(plan, recipe)
+    return plan, EvaluationSetup.of(task_of(model, recipe), plan.settings, "final")
 
 
 class EvaluationJob:
     """Making one reads and checks everything, and writes nothing."""
 
     def __init__(self, request: Request, inputs: Inputs) -> None:
-        self._inputs, root = inputs, inputs.root
+        self._root = root = inputs.root
         if (channel := root.model_channel) is None:
             raise BadInput(
                 "evaluate_episodes and evaluate_steps score an earlier job's model, but the job "
@@ -57,58 +146,51 @@ class EvaluationJob:
             plan = plan.with_notices("The `model` channel is not used: `checkpoint` wins.")
         if inputs.fresh:
             plan = plan.with_notices("--fresh has no effect: the job only evaluates.")
-        whole = _with_defaults(plan)
-        self._whole, task = inspect_environment(whole, recipe_for(whole, root.path))
-        self._task = task_of(self._model, task.recipe)
-        self.plan = plan.with_notices(*self._whole.notices)
+        self.plan, self._setup = scoring_setup(self._model, plan, inputs.code_folders, root.path)
 
-    def run(self, idle_hosts: int) -> None:
-        root, plan, values = self._inputs.root, self.plan, self.plan.values
+    def run(self, callbacks: Callbacks, idle_hosts: int) -> None:
+        root, plan, score = self._root, self.plan, Score(self._setup.task)
         if idle_hosts:
             plan = plan.with_notices(f"Evaluation uses one host, so {idle_hosts} more stay idle.")
         (root.data / "summary.json").unlink(missing_ok=True)
         write_json(root.data / "plan.json", plan.to_json())
-        print(plan_in_brief(replace(self._whole, notices=plan.notices), root), flush=True)
-        score, started, stop_reason = Score(self._task), time.perf_counter(), None
-        with contextlib.suppress(KeyboardInterrupt), stopping.interruptible():
-            evaluate(
-                self._model,
-                score,
-                values["seed"],
-                values[TIMEOUT],
-                action_repeat=values[REPEAT],
-                episodes=values.get(EPISODES, 0),
-                env_steps=values.get(ENV_STEPS, 0),
-            )
-            stop_reason = ENV_STEPS if ENV_STEPS in values else "evaluate_episodes"
+        print(plan_in_brief(plan, root), flush=True)
+        callbacks.emit(
+            JobStarted("evaluate", new_job_id(), plan.to_json(), list(self._model.actors))
+        )
+        started, stop_reason = time.perf_counter(), None
+        try:
+            with contextlib.suppress(KeyboardInterrupt), stopping.interruptible():
+                stop_reason = self._play(score)
+        except Exception:
+            callbacks.emit(JobEnded(None))
+            raise
         summary = bare_summary(stop_reason, Counters()) | {
             "evaluation": score.overall(),
             "policies": score.by_policy(),
             "seconds_spent": {"evaluation": round(time.perf_counter() - started, 3)},
         }
-        scene = None
         if score.episodes:
-            self._print(score)
-            scene = Scene.first_of(score, self._model, values["seed"], values[REPEAT])
-        conclude(root, summary, scene)
+            for name in ("Mean", "Max", "Min"):
+                print(f"{name} Reward: {summary['evaluation'][f'return_{name.lower()}']:.8g}")
+            print(score.table())
+        callbacks.emit(score.event(is_final=True))
+        if score.cut_notice:
+            callbacks.notice(score.cut_notice)
+        conclude(root, summary, callbacks, Scene.first_of(score, self._model.graphs, self._setup))
         if stop_reason is None:
             raise KeyboardInterrupt
 
-    def _print(self, score: Score) -> None:
-        OldMetrics(is_tuned=bool(self._inputs.text("_tuning_objective_metric"))).scored(score)
-        overall = score.overall()
-        for name in ("Mean", "Max", "Min"):
-            print(f"{name} Reward: {overall[f'return_{name.lower()}']:.8g}")
-        print(score_table(score))
-        print(final_line(score), flush=True)
-
-
-def _with_defaults(plan: Plan) -> Plan:
-    """Inspection reads training's settings too."""
-    defaults = paths.defaults(plan.values["algorithm.name"])
-    entries = {path: Entry(value, "default") for path, value in defaults.items()}
-    entries |= {path: entry for path, entry in plan.entries.items() if path != ENV_STEPS}
-    return replace(plan, entries=entries)
+    def _play(self, score: Score) -> str:
+        """Returns the key that said how long."""
+        wanted, repeat = self.plan.entries[EPISODES], self._setup.action_repeat
+        with Evaluator(self._setup) as evaluator:
+            if wanted.origin != ENV_STEPS:
+                evaluator.play(self._model.graphs, score, wanted.value)
+                return "evaluate_episodes"
+            while sum(math.ceil(e.simulator_steps / repeat) for e in score.episodes) < wanted.value:
+                evaluator.play(self._model.graphs, score, len(score.episodes) + 1)
+        return ENV_STEPS
 
 
 def _model_in(channel: Path) -> Model:
@@ -120,5 +202,5 @@ def _model_in(channel: Path) -> Model:
     plan = state.stored_plan()
     with tempfile.TemporaryDirectory() as scratch:
         task = Task(recipe_for(plan, None), state.policy_of, state.spaces)
-        export(state.selected(), task, plan.settings, Path(scratch))
+        write_model(state.selected(), task, plan, Path(scratch))
         return load_model(Path(scratch))

@@ -1,21 +1,20 @@
 """The one way through: resolve, inspect, fit, restore, train or search, export, report."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
-from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput, Problems
+from rl_entry.core.events import Callbacks
 from rl_entry.envs.preflight import inspect_environment, inspect_name, recipe_for
 from rl_entry.envs.task import Task
 from rl_entry.jobs.base_job import Job
 from rl_entry.jobs.early_stop import wind_up_early
-from rl_entry.jobs.evaluation_job import EvaluationJob
-from rl_entry.jobs.evaluation_plan import is_evaluation
-from rl_entry.jobs.sizing import fit
+from rl_entry.jobs.evaluation_job import EvaluationJob, is_evaluation
+from rl_entry.jobs.sizing import check_disk, fit
+from rl_entry.jobs.stored_work import StoredWork
 from rl_entry.jobs.train_job import TrainJob
-from rl_entry.launcher import Launcher
 from rl_entry.platform import stopping
 from rl_entry.platform.hosts import Hosts
 from rl_entry.platform.inputs import Inputs
@@ -23,36 +22,42 @@ from rl_entry.platform.machine import this_machine
 from rl_entry.platform.program import run_program
 from rl_entry.platform.rendezvous import Rendezvous
 from rl_entry.platform.script_mode import code_at_hand, user_code
-from rl_entry.reporting.old_metric_lines import old_reporters
+from rl_entry.reporting.console import Console
+from rl_entry.reporting.metrics_file import MetricsFile
+from rl_entry.reporting.old_metric_lines import OldMetrics, is_old_job
+from rl_entry.reporting.tensorboard import TensorBoard
 from rl_entry.rllib.cluster import Cluster
 from rl_entry.rllib.passthrough import inspect_passthrough
 from rl_entry.search.space import inspect_search
 
+if TYPE_CHECKING:
+    from rl_entry.launcher import Launcher
+
 T = TypeVar("T")
 
 
-def train(inputs: Inputs, launcher: Launcher | None = None) -> None:
-    """With no launcher, the job's program brings one, or the plain one serves."""
+def train(inputs: Inputs, launcher: "Launcher", *, is_running: bool) -> None:
+    """Unless the launcher `is_running` as a script, the job's program may bring another."""
     rendezvous = Rendezvous(Hosts.read(inputs.root))
     with rendezvous.held():
         try:
-            if launcher is not None:
+            if is_running:
                 _train(launcher, inputs, rendezvous)
             else:
-                _train_with_user_code(inputs, rendezvous)
+                _train_with_user_code(inputs, launcher, rendezvous)
         except KeyboardInterrupt:
             if rendezvous.hosts.is_head and not stopping.failure():
                 wind_up_early(inputs)
             raise
 
 
-def _train_with_user_code(given: Inputs, rendezvous: Rendezvous) -> None:
+def _train_with_user_code(given: Inputs, plain: "Launcher", rendezvous: Rendezvous) -> None:
     with user_code(given) as (inputs, arguments):
         if inputs.program is None:
-            _train(Launcher(), inputs, rendezvous)
+            _train(plain, inputs, rendezvous)
             return
 
-        def train_with(launcher: Launcher) -> None:
+        def train_with(launcher: "Launcher") -> None:
             with stopping.deferred():
                 _train(launcher, inputs, rendezvous)
 
@@ -61,16 +66,19 @@ def _train_with_user_code(given: Inputs, rendezvous: Rendezvous) -> None:
                 print(f"notice: {inputs.program.name} ended without calling train_main().")
 
 
-def _train(launcher: Launcher, inputs: Inputs, rendezvous: Rendezvous) -> None:
+def _train(launcher: "Launcher", inputs: Inputs, rendezvous: Rendezvous) -> None:
+    stopping.listen()  # the program, or a simulator that it imported, may have taken the signals
     request = launcher._request(inputs)
     if is_evaluation(request):
         if rendezvous.hosts.is_head:
             with stopping.interruptible():
                 evaluation = EvaluationJob(request, inputs)
-            evaluation.run(idle_hosts=len(rendezvous.hosts.workers))
+            callbacks = _callbacks(evaluation.plan, inputs, prints_old_metrics=True)
+            evaluation.run(callbacks, idle_hosts=len(rendezvous.hosts.workers))
         return
 
-    plan, problems = resolve_what_is_valid(request)
+    stored = StoredWork(inputs.root, fresh=inputs.fresh)
+    plan, problems = stored.resolve(request)
     cluster = Cluster(rendezvous, plan)
     if not rendezvous.hosts.is_head:
         with stopping.interruptible():
@@ -78,11 +86,13 @@ def _train(launcher: Launcher, inputs: Inputs, rendezvous: Rendezvous) -> None:
             cluster.lend_this_host()
         return
 
-    reporters = old_reporters(plan.request, inputs, is_old_launcher=launcher._prints_old_metrics)
-    job = _kind_of_job(plan)(inputs.root, reporters)
+    callbacks, is_old = Callbacks(), launcher._prints_old_metrics or is_old_job(request, inputs)
+    with problems.gathered():
+        callbacks += _callbacks(plan, inputs, prints_old_metrics=is_old)
+    job = _kind_of_job(plan)(stored, callbacks)
     if not problems:
         with problems.gathered():
-            plan = job.restore(plan, fresh=inputs.fresh)
+            plan = job.restore(plan)
     with job.saved_whatever_happens(), stopping.interruptible():
         plan, task = _inspect(plan, problems, inputs)
         plan = job.check(plan, task)
@@ -90,26 +100,44 @@ def _train(launcher: Launcher, inputs: Inputs, rendezvous: Rendezvous) -> None:
         job.run(plan, cluster)
 
 
-def plan_only(given: Inputs, launcher: Launcher | None = None) -> Plan:
+def _callbacks(plan: Plan, inputs: Inputs, *, prints_old_metrics: bool) -> Callbacks:
+    """The console comes last, so that a line in the log means that the files have it too."""
+    callbacks, tracking = (
+        Callbacks([MetricsFile(inputs.root), TensorBoard(inputs.root)]),
+        plan.settings.tracking,
+    )
+    if tracking.mlflow_uri:
+        from rl_entry.reporting.mlflow_tracking import MlflowTracking
+
+        callbacks.append(MlflowTracking(tracking.mlflow_uri, tracking.experiment))
+    if prints_old_metrics:
+        callbacks.append(OldMetrics(is_tuned=bool(inputs.text("_tuning_objective_metric"))))
+    callbacks.append(Console(inputs.root))
+    return callbacks
+
+
+def plan_only(given: Inputs, launcher: "Launcher", *, is_running: bool) -> Plan:
     """The Plan for this machine. Starts no cluster and writes nothing."""
-    if launcher is not None:
+    if is_running:
         return _plan(launcher._request(given), given)
     with code_at_hand(given) as (inputs, arguments, notices):
-        plan = with_request(inputs, lambda request: _plan(request, inputs), arguments)
+        plan = with_request(inputs, launcher, lambda request: _plan(request, inputs), arguments)
     return plan.with_notices(*notices)
 
 
 def _plan(request: Request, inputs: Inputs) -> Plan:
     if is_evaluation(request):
         return EvaluationJob(request, inputs).plan
-    plan, task = _inspect(*resolve_what_is_valid(request), inputs)
+    plan, task = _inspect(*StoredWork(inputs.root, fresh=inputs.fresh).resolve(request), inputs)
     return fit(plan, task, this_machine(), [])
 
 
-def with_request(inputs: Inputs, use: Callable[[Request], T], arguments: Sequence[str] = ()) -> T:
+def with_request(
+    inputs: Inputs, plain: "Launcher", use: Callable[[Request], T], arguments: Sequence[str] = ()
+) -> T:
     """Reads the inputs through the job's own launcher, if it has one, without training."""
     if (program := inputs.program) is None:
-        return use(Launcher()._request(inputs))
+        return use(plain._request(inputs))
     used: list[T] = []
     run_program(program, lambda own: used.append(use(own._request(inputs))), arguments=arguments)
     if not used:
@@ -126,6 +154,8 @@ def _inspect(plan: Plan, problems: Problems, inputs: Inputs) -> tuple[Plan, Task
                 inspect_name(plan)
             else:
                 plan, task = inspect_environment(plan, recipe_for(plan, inputs.root.path))
+                if not plan.settings.search.trials:
+                    check_disk(plan, task, inputs.root.checkpoints)
     with problems.gathered():
         plan = inspect_passthrough(plan, task)
     with problems.gathered():

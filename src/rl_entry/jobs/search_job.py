@@ -3,24 +3,27 @@
 import json
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_entry.config.decoding import jsonable
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import JobFailure, one_line
+from rl_entry.core.events import Callbacks, JobStarted, TrialEnded
 from rl_entry.envs.preflight import recipe_for
 from rl_entry.envs.task import Task
-from rl_entry.jobs.base_job import SEARCH_FILE, Job
+from rl_entry.jobs.base_job import Job
 from rl_entry.jobs.outputs import Outputs
+from rl_entry.jobs.stored_work import SEARCH_FILE, StoredWork
 from rl_entry.platform import stopping
-from rl_entry.platform.folders import Root, scratch_folder
+from rl_entry.platform.folders import scratch_folder
 from rl_entry.platform.imports import heavy_imports
 from rl_entry.reporting.metric_lines import metric_line
-from rl_entry.reporting.reporter import Reporter
+from rl_entry.reporting.progress import columns
 from rl_entry.reporting.summary import bare_summary, conclude
-from rl_entry.reporting.tensorboard import SearchEvents
 from rl_entry.rllib.cluster import Cluster
+from rl_entry.rllib.logs import quieten_ray
 from rl_entry.search.importance import importance_of
 from rl_entry.search.records import (
     JOURNAL_FILE,
@@ -30,18 +33,23 @@ from rl_entry.search.records import (
     new_study,
     read_records,
 )
+from rl_entry.search.reports import FAILURE, PARCEL
 from rl_entry.search.results import write_best_preset, write_results
 from rl_entry.search.space import Space
-from rl_entry.training.schedules import Counters
-from rl_entry.training.state import STATE_FILE, TrainingState
+from rl_entry.training.budget import Counters
+from rl_entry.training.checkpoints import StoredFile
+from rl_entry.training.state import TrainingState, new_job_id
+from rl_entry.training.state_files import STATE_FILE, read_state, state_files
 
 if TYPE_CHECKING:
     from rl_entry.search.tuning import Report
 
 
 class SearchJob(Job):
-    def __init__(self, root: Root, reporters: Sequence[Reporter]) -> None:
-        super().__init__(root, reporters)
+    def __init__(self, stored: StoredWork, callbacks: Callbacks) -> None:
+        super().__init__(stored, callbacks)
+        self._job_id = new_job_id()
+        self._heard_at: dict[int, float] = {}  # by running trial
         self.finished: list[Record] = []
         self.running: dict[int, Record] = {}
         self.states: dict[int, TrainingState] = {}  # of the best trial, and of those that run
@@ -53,22 +61,25 @@ class SearchJob(Job):
     def read(self, plan: Plan, folder: Path) -> Plan:
         self.finished = read_records(folder / JOURNAL_FILE, scratch_folder())
         stored = json.loads((folder / SEARCH_FILE).read_bytes())
-        self._seconds_before = stored["seconds"]
+        self._seconds_before, self._job_id = stored["seconds"], stored.get("job_id", self._job_id)
         self._resumed_from = sum(record.env_steps for record in self.finished)
         if (folder / STATE_FILE).exists():
-            self.states[stored["best"]] = TrainingState.read(folder)
+            self.states[stored["best"]] = read_state(folder, with_replay=False)
         return plan.with_notices(
             f"The search continues from {folder.name}, with {len(self.finished)} trials finished."
         )
 
-    def needs_a_start(self) -> bool:
-        return True
+    def started(self, plan: Plan) -> JobStarted:
+        policies, trials = list(self.task.spaces) if self.task else [], self.finished
+        return JobStarted(
+            "search", self._job_id, plan.to_json(), policies, trials=[r.to_json() for r in trials]
+        )
 
     def train(self, plan: Plan, cluster: Cluster) -> None:
         search = plan.settings.search
         seconds = search.seconds and search.seconds - self._seconds_before
         if len(self.finished) < search.trials and (seconds is None or seconds > 0):
-            cluster.start(int(search.max_concurrent))
+            cluster.start(int(search.max_concurrent), on_gpus=bool(plan.settings.resources.gpus))
             self._run_trials(plan, seconds)
         if self._best(plan) is None:
             write_results(self.root, plan, self.finished)
@@ -101,34 +112,37 @@ class SearchJob(Job):
             outputs.conclude(reason, self._resumed_from, summary)
         else:
             print(metric_line({"best_value": best and best.value}))
-            conclude(self.root, bare_summary(reason, Counters(seconds=self._seconds())) | summary)
+            summary |= bare_summary(reason, Counters(seconds=self._seconds()))
+            conclude(self.root, summary, self.callbacks)
 
     def _run_trials(self, plan: Plan, seconds: float | None) -> None:
         with heavy_imports():
-            from rl_entry.jobs.trial import Brief
-            from rl_entry.rllib.logs import quieten_ray
+            from ray import tune
+
+            from rl_entry.jobs.trial import Brief, TrainingTrial
             from rl_entry.search import tuning
 
-        quieten_ray(plan.settings.rllib.get("log_level"))
-        self._events = SearchEvents(self.root, plan.settings.search.mode, self.finished)
-        space, self._started = Space(plan), time.monotonic()
-        rungs, task = tuning.rungs(plan.settings), self.task
-        brief = Brief(space, task, rungs, self.start_from) if task else None
-        for event in tuning.search(space, brief, self.finished, seconds):
+        quieten_ray(plan.settings.passthrough.log_level)
+        space, training, self._started = Space(plan), None, time.monotonic()
+        if self.task:
+            brief = Brief(space, self.task, tuning.rungs(plan.settings), self.start_from)
+            trainable = tune.with_parameters(TrainingTrial, brief=brief)
+            training = tuning.Training(trainable, columns(list(self.task.spaces)))
+        for event in tuning.search(space, training, self.finished, seconds):
             with stopping.deferred():
                 if isinstance(event, Record):
                     self.running[event.number] = event
                 else:
                     self._hear(plan, event)
+                self._heard_at[event.number] = time.monotonic()
         with stopping.deferred():
             for record in [r for r in self.running.values() if r.value is not None]:
                 record.status = "timed out"
                 self._close(plan, record)
             self._save(plan)
-            self._events.close()
 
     def _hear(self, plan: Plan, report: "Report") -> None:
-        from rl_entry.jobs.trial import FAILURE, PARCEL
+        from rl_entry.search.objective import longest_silence
         from rl_entry.search.tuning import as_number, ranking_keys
 
         record, result = self.running[report.number], report.result
@@ -148,8 +162,14 @@ class SearchJob(Job):
         if not report.is_last:
             return
         metric, stop = plan.settings.search.metric, plan.settings.stop
+        limit = longest_silence(plan.settings, record.seconds)
         if not result:
             record.error = "its process died"
+            if not self.task and time.monotonic() - self._heard_at[record.number] > limit:
+                record.error += (
+                    f", or was ended after {limit:g} s without a report (rl.stop.seconds, "
+                    "rl.algorithm.sample_timeout_s)"
+                )
         elif FAILURE in result:
             record.error = one_line(result[FAILURE])
         elif record.value is None:
@@ -167,18 +187,11 @@ class SearchJob(Job):
         record.value = None if record.error else record.value
         record.ended_at_seconds = round(self._seconds(), 3)
         self.finished.append(self.running.pop(record.number))
-        self._events.add(record)
-        best = self._best(plan)
+        best, state = self._best(plan), self.states.get(record.number)
         kept = {*self.running, best.number if best else None}
-        self.states = {number: state for number, state in self.states.items() if number in kept}
-        if record.error:
-            print(f"notice: trial {record.number} failed: {record.error}")
-        values = {
-            "trial": record.number,
-            "trial_value": record.value,
-            "best_value": best and best.value,
-        }
-        print(metric_line(values), flush=True)
+        self.states = {number: own for number, own in self.states.items() if number in kept}
+        history = state.history if state else []
+        self.callbacks.emit(TrialEnded(record.to_json(), best.value if best else None, history))
 
     def _best(self, plan: Plan, records: Sequence[Record] | None = None) -> Record | None:
         best = None
@@ -194,9 +207,9 @@ class SearchJob(Job):
         return self._seconds_before + (time.monotonic() - self._started if self._started else 0)
 
     def _save(self, plan: Plan) -> None:
-        self.checkpoints.save(self._files(plan), plan.settings.checkpoint.keep)
+        self.save(self._files(plan), plan)
 
-    def _files(self, plan: Plan) -> Iterator[tuple[str, bytes]]:
+    def _files(self, plan: Plan) -> Iterator[StoredFile]:
         journal, best = scratch_folder() / JOURNAL_FILE, self._best(plan)
         if self._journal is None:
             self._journal, self._journalled = (
@@ -206,16 +219,19 @@ class SearchJob(Job):
         self._journal.add_trials(record.frozen() for record in self.finished[self._journalled :])
         self._journalled = len(self.finished)
         stored = {"plan": plan.to_json(), "seconds": self._seconds(), "best": best and best.number}
-        yield SEARCH_FILE, json.dumps(stored).encode()
-        yield JOURNAL_FILE, journal.read_bytes()
-        if best and best.number in self.states:
-            yield from self.states[best.number].files()
+        yield StoredFile(SEARCH_FILE, json.dumps(stored | {"job_id": self._job_id}).encode)
+        yield StoredFile(JOURNAL_FILE, journal.read_bytes)
+        if best and best.number in self.states:  # another trial's files have the same names
+            yield from (
+                replace(file, is_final=False) for file in state_files(self.states[best.number])
+            )
 
     def _outputs(self, plan: Plan, best: Record) -> Outputs:
         state, own = self.states[best.number], Space(plan).plan_for(best.params)
+        own = own.with_value("evaluation.opponent", state.stored("evaluation.opponent"))
         recipe = recipe_for(own, self.root.path, like=self.task.recipe if self.task else None)
         return Outputs(
-            self.root, own, Task(recipe, state.policy_of, state.spaces), state, self.reporters
+            self.root, own, Task(recipe, state.policy_of, state.spaces), state, self.callbacks
         )
 
     def _summary(self, plan: Plan, best: Record | None) -> Any:

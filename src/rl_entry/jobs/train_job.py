@@ -1,58 +1,53 @@
 """A job that trains once."""
 
-import contextlib
 import time
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import psutil
 
 from rl_entry.config.plan import Plan
+from rl_entry.config.schema import Checkpoint
+from rl_entry.core.events import Callbacks, JobStarted
 from rl_entry.envs.preflight import recipe_for
 from rl_entry.envs.task import Task
-from rl_entry.jobs.base_job import Job, seconds_since_start
+from rl_entry.jobs.base_job import Job
 from rl_entry.jobs.outputs import Outputs
-from rl_entry.jobs.sizing import is_large, runners_of
+from rl_entry.jobs.sizing import is_large, needs_ray
+from rl_entry.jobs.stored_work import StoredWork
 from rl_entry.platform import stopping
-from rl_entry.platform.folders import Root
-from rl_entry.platform.imports import heavy_imports
 from rl_entry.platform.machine import this_machine
-from rl_entry.reporting.progress import progress_reporter
-from rl_entry.reporting.reporter import MetricsFile, Reporter
-from rl_entry.reporting.tensorboard import TrainingEvents
 from rl_entry.rllib.cluster import Cluster
+from rl_entry.training.budget import stop_reason
 from rl_entry.training.resume import check_same_task
-from rl_entry.training.schedules import share_done, stop_reason
 from rl_entry.training.state import TrainingState
-
-if TYPE_CHECKING:
-    from rl_entry.training.trainer import Run
-
-_JUDGING_PATHS = ("evaluation.episodes", "evaluation.action_repeat")
+from rl_entry.training.state_files import read_state, state_files
+from rl_entry.training.trainer import Placement, Trainer
 
 
 class TrainJob(Job):
-    def __init__(self, root: Root, reporters: Sequence[Reporter]) -> None:
-        super().__init__(root, reporters)
+    def __init__(self, stored: StoredWork, callbacks: Callbacks) -> None:
+        super().__init__(stored, callbacks)
         self.state = TrainingState(plan={})
         self._resumed_from = 0
-        self._run: Run | None = None
-        self._saved: tuple[int, object] | None = None  # the iteration and settings on disk
+        self._trainer: Trainer | None = None
+        self._outputs: Outputs | None = None
+        self._saved: object = None  # the version of the state that is on disk
 
     def read(self, plan: Plan, folder: Path) -> Plan:
-        state = self.state = TrainingState.read(folder)
-        self._resumed_from = state.counters.env_steps
-        self._saved = state.counters.iterations, state.plan["settings"]
-        if any(state.stored(path) != plan.entries[path].value for path in _JUDGING_PATHS):
-            state.best_return = None
+        state = self.state = read_state(folder)
+        self._resumed_from, self._saved = state.counters.env_steps, self._version()
+        before = state.stored_plan()
+        scoring = {*plan.paths_where("evaluates"), *before.paths_where("evaluates")}
+        changed = {path for path in scoring if before.values.get(path) != plan.values.get(path)}
+        if any(path.startswith("evaluation.") and "final_episodes" not in path for path in changed):
+            state.best_returns = []
         if plan.settings.evaluation.episodes == 0:
-            state.best = None  # nothing could ever replace it
+            state.best = state.candidate = None  # nothing could ever replace it
+            state.awaits_evaluation = False
         at = f"{folder.name}, at {state.counters.env_steps} env steps"
         if stop_reason(plan.settings, state.counters, state.return_mean):
             return plan.with_notices(f"The job had finished in {at}, so it trains no further.")
         return plan.with_notices(f"The job continues from {at}.")
-
-    def needs_a_start(self) -> bool:
-        return not self.state.latest
 
     def check(self, plan: Plan, task: Task | None) -> Plan:
         assert task is not None
@@ -61,65 +56,68 @@ class TrainJob(Job):
         self.state.policy_of, self.state.spaces = task.policy_of, task.spaces
         return super().check(plan, task)
 
+    def started(self, plan: Plan) -> JobStarted:
+        state = self.state
+        return JobStarted("train", state.job_id, plan.to_json(), list(state.spaces), state.history)
+
     def train(self, plan: Plan, cluster: Cluster) -> None:
         settings, state, task = plan.settings, self.state, self.task
         assert task is not None
         state.plan = plan.to_json()
-        if stop_reason(settings, state.counters, state.return_mean):
+        self._outputs = Outputs(self.root, plan, task, state, self.callbacks)
+        if stop_reason(settings, state.counters, state.return_mean) and state.is_scored:
             return
-        cluster.start(runners_of(settings))
-        with heavy_imports():
-            from rl_entry.training.trainer import Run
-        threads = this_machine().cpus if is_large(settings, task) else 1
-        run = self._run = Run(settings, task, state, self.start_from, threads)
-        state.spend("start-up", seconds_since_start())
+        if on_ray := needs_ray(plan):
+            cluster.start(int(settings.resources.env_runners))
+        placement = Placement(on_ray, this_machine().cpus if is_large(plan, task) else 1)
+        trainer = self._trainer = Trainer(
+            plan, task, state, self.callbacks, self.start_from, placement
+        )
+        state.spend("start-up", max(time.time() - psutil.Process().create_time(), 0.0))
         state.restarts += [self._resumed_from] if self._resumed_from else []
-        period, saved_at = settings.checkpoint, time.monotonic()
-        with contextlib.ExitStack() as stack:
-            reporters = [
-                MetricsFile(self.root, state.history),
-                TrainingEvents(self.root, state.history),
-                progress_reporter(list(task.spaces)),
-                *self.reporters,
-            ]
-            for reporter in reporters:
-                stack.callback(reporter.close)
-            while not run.stop_reason:
-                result = run.advance()
-                with stopping.deferred():
-                    is_time = (
-                        period.every_seconds and time.monotonic() - saved_at >= period.every_seconds
-                    )
-                    is_turn = (
-                        period.every_iterations
-                        and state.counters.iterations % period.every_iterations == 0
-                    )
-                    if is_time or is_turn:
-                        self._save(plan)
-                        saved_at = time.monotonic()
-                    for reporter in reporters:
-                        reporter.iteration(result, share_done(settings, state.counters))
+        self._saved_at = time.monotonic()
+        trainer.finish_evaluation()  # one that the last run left unfinished
+        while not trainer.stop_reason:
+            trainer.advance()
+            with stopping.deferred():
+                if self._is_checkpoint_due(settings.checkpoint):
+                    self._save(plan)
+                trainer.emit()
+        trainer.finish_evaluation()
 
     def finish(self, plan: Plan, status: str | None) -> None:
         state = self.state
         state.plan = plan.to_json()
         task = self.task or Task(recipe_for(plan, self.root.path), state.policy_of, state.spaces)
-        outputs = Outputs(self.root, plan, task, state, self.reporters)
+        outputs = self._outputs or Outputs(self.root, plan, task, state, self.callbacks)
         try:
             if state.latest or status:
                 self._save(plan)
         finally:
+            if self._trainer:
+                self._trainer.emit(even_unscored=True)
             outputs.export()  # its disk may have room where the checkpoints' has none
-        if status is None:
-            return
-        reason = stop_reason(plan.settings, state.counters, state.return_mean)
-        if self._run and status == "completed":
-            self._run.close()
-        outputs.conclude(reason if status == "completed" else None, self._resumed_from)
+        if self._trainer:
+            self._trainer.close()
+        if status is not None:
+            reason = stop_reason(plan.settings, state.counters, state.return_mean)
+            outputs.conclude(reason if status == "completed" else None, self._resumed_from)
+
+    def _is_checkpoint_due(self, period: Checkpoint) -> bool:
+        if (
+            period.every_iterations
+            and self.state.counters.iterations % period.every_iterations == 0
+        ):
+            return True
+        return time.monotonic() - self._saved_at >= (period.every_seconds or float("inf"))
+
+    def _version(self) -> object:
+        state = self.state
+        return state.counters.iterations, state.is_scored, state.plan["settings"]
 
     def _save(self, plan: Plan) -> None:
-        state, started = self.state, time.perf_counter()
-        if self._saved != (version := (state.counters.iterations, state.plan["settings"])):
-            self.checkpoints.save(state.files(), plan.settings.checkpoint.keep)
-            self._saved = version
-            state.spend("checkpoints", time.perf_counter() - started)
+        started = time.perf_counter()
+        if self._saved != self._version():
+            self.save(state_files(self.state), plan)
+            self._saved, self._saved_at = self._version(), time.monotonic()
+            self.state.spend("checkpoints", time.perf_counter() - started)

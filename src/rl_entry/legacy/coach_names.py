@@ -57,8 +57,8 @@ COACH_PATHS: dict[str, Rule] = {
         "heatup_steps",
         "algorithm.num_steps_sampled_before_learning_starts",
         episodes=by_algorithm(
-            ppo=no_effect("PPO needs no heat-up"),
-            others=refused("heat-up is counted in steps; use rl.heatup_steps:EnvironmentSteps"),
+            on_policy=no_effect("PPO needs no heat-up"),
+            replaying=refused("heat-up is counted in steps; use rl.heatup_steps:EnvironmentSteps"),
         ),
     ),
     "env_params.level": "env.id",
@@ -77,12 +77,12 @@ COACH_PATHS: dict[str, Rule] = {
         _TARGET_COPY,
         "schedule.target_sync_env_steps",
         episodes=by_algorithm(
-            ppo=_PPO_SYNCS, others=refused("set rl.schedule.target_sync_env_steps")
+            on_policy=_PPO_SYNCS, replaying=refused("set rl.schedule.target_sync_env_steps")
         ),
     ),
     f"{_TARGET_COPY}:TrainingSteps": by_algorithm(
-        ppo=_PPO_SYNCS,
-        others=refused(
+        on_policy=_PPO_SYNCS,
+        replaying=refused(
             "this counted gradient updates. Multiply it by the env steps for each update (4 in "
             "Coach) and set rl.schedule.target_sync_env_steps"
         ),

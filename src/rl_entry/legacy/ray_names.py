@@ -13,8 +13,8 @@ _TENSORFLOW = refused(
 )
 _FOLDERS = no_effect("results go to the job's own folders")
 _FRAGMENT = by_algorithm(
-    ppo=no_effect("each environment takes an equal part of a rollout"),
-    others="schedule.train_every_env_steps",
+    on_policy=no_effect("each environment takes an equal part of a rollout"),
+    replaying="schedule.train_every_env_steps",
 )
 _REPLACEMENTS = {"A2C": "PPO", "A3C": "PPO", "PG": "PPO", "IMPALA": "PPO", "APPO": "PPO"}
 _REPLACEMENTS |= {"APEX": "DQN", "APEX_DDPG": "SAC", "DDPG": "SAC", "TD3": "SAC"}
@@ -30,13 +30,14 @@ _CONFIG: dict[str, Rule] = {
     **{
         path.removeprefix("algorithm."): path for path in all_paths() if is_under(path, "algorithm")
     },
+    "updates_per_stage": "algorithm.updates_per_rollout",
     "num_workers": "resources.env_runners",
     "num_envs_per_worker": "algorithm.num_envs_per_env_runner",
     "num_gpus": _whole_gpus,
     "num_sgd_iter": "algorithm.num_epochs",
     "sgd_minibatch_size": "algorithm.minibatch_size",
     "train_batch_size": by_algorithm(
-        ppo="schedule.train_every_env_steps", others="algorithm.minibatch_size"
+        on_policy="schedule.train_every_env_steps", replaying="algorithm.minibatch_size"
     ),
     "sample_batch_size": _FRAGMENT,
     "rollout_fragment_length": _FRAGMENT,

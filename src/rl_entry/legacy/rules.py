@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.decoding import decode
 from rl_entry.config.request import Translation
 from rl_entry.core.errors import BadInput
@@ -30,8 +31,11 @@ def refused(what_to_do: str) -> Rule:
     return refuse
 
 
-def by_algorithm(*, ppo: Rule, others: Rule) -> Rule:
-    return lambda value, algorithm: applied(ppo if algorithm == "PPO" else others, value, algorithm)
+def by_algorithm(*, on_policy: Rule, replaying: Rule) -> Rule:
+    def choose(value: Any, algorithm: str) -> Translation:
+        return applied(replaying if ALGORITHMS[algorithm].replays else on_policy, value, algorithm)
+
+    return choose
 
 
 def by_value(rules: Mapping[Any, Rule], otherwise: Rule) -> Rule:

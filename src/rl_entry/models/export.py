@@ -1,116 +1,101 @@
-"""Write model/: the graphs, checked against the trained policy, and their manifest."""
+"""Export a policy's graph through torch, once, with its weights as inputs."""
 
-import hashlib
-import re
+import contextlib
+import io
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
-from importlib import metadata
-from pathlib import Path
-from types import FunctionType
-from typing import Any
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+import onnx
+import torch
+from torch import Tensor, nn
 
-from rl_entry.config.decoding import jsonable
-from rl_entry.config.paths import plain_data
-from rl_entry.config.schema import Settings
-from rl_entry.core.errors import BadInput, JobFailure
-from rl_entry.core.files import write_atomically
-from rl_entry.envs.recipe import Recipe
-from rl_entry.envs.task import Task
-from rl_entry.policy.graph import build_graph
-from rl_entry.policy.loading import Actor
-from rl_entry.policy.manifest import FILE_NAME, EnvironmentRecord, Manifest, PolicyRecord
-from rl_entry.policy.weights import CHECK, Arrays, under
+from rl_entry.core.tracebacks import is_users
+from rl_entry.envs.actions import Array
+from rl_entry.models.policy_module import PolicyModule
+from rl_entry.policy.graph import DISTRIBUTION, MASK, NEXT_STATE, STATE
+from rl_entry.policy.weights import Arrays
 
-_PACKAGES = ("rl-entry", "ray", "torch", "gymnasium", "onnx", "onnxruntime")
+OPSET = 17  # old enough for any runtime that is still in use
+_TRACED_ROWS = 3  # not the check's number, so that a frozen batch size shows there
 
 
-@dataclass(frozen=True)
-class Trained:
-    """Every policy's arrays at one moment of training."""
+class NamedPolicy(nn.Module):
+    """A policy with the inputs and outputs of its graph."""
 
-    policies: Mapping[str, Arrays]
-    iteration: int
-    env_steps: int
+    def __init__(self, policy: PolicyModule) -> None:
+        super().__init__()
+        self.policy, spaces = policy, policy.spaces
+        self.inputs = [leaf.name for leaf in spaces.observation.leaves]
+        self.inputs += [STATE] * bool(policy.state_size) + [MASK] * spaces.has_mask_input
+        self.outputs = [leaf.name for leaf in spaces.action.leaves]
+        self.outputs += [DISTRIBUTION] + [NEXT_STATE] * bool(policy.state_size)
 
-    def actors(self, task: Task, settings: Settings) -> dict[str, Actor]:
-        return {
-            policy: Actor(build_graph(self.policies[policy], spaces, settings), spaces)
-            for policy, spaces in task.spaces.items()
-        }
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        named = dict(zip(self.inputs, inputs, strict=True))
+        actions, state, distribution = self.policy(named, named.get(STATE), named.get(MASK))
+        return (*actions, distribution, *([] if state is None else [state]))
+
+    def tensors(self, arrays: Mapping[str, Array], rows: slice = slice(None)) -> tuple[Tensor, ...]:
+        device = next(self.parameters()).device
+        return tuple(torch.tensor(arrays[name][rows], device=device) for name in self.inputs)
+
+    @torch.no_grad()
+    def run(self, arrays: Mapping[str, Array]) -> Arrays:
+        outputs = zip(self.outputs, self(*self.tensors(arrays)), strict=True)
+        return {name: tensor.numpy(force=True) for name, tensor in outputs}
+
+    def varied_inputs(self, observations: Mapping[str, Array]) -> Arrays:
+        """Those observations, with masks and with states from the start of an episode and later."""
+        inputs, rows = dict(observations), len(next(iter(observations.values())))
+        if MASK in self.inputs:
+            options = self.policy.spaces.action.options
+            inputs[MASK] = np.random.default_rng(0).random((rows, options)) < 0.7
+        if STATE in self.inputs:
+            inputs[STATE] = np.zeros((rows, self.policy.state_size), np.float32)
+            inputs[STATE][1::2] = self.run(inputs)[NEXT_STATE][::-1][1::2]
+        return inputs
 
 
-def export(trained: Trained, task: Task, settings: Settings, folder: Path) -> None:
-    graphs, records = {}, {}
-    for policy, spaces in task.spaces.items():
-        graph = build_graph(trained.policies[policy], spaces, settings)
-        _check(policy, Actor(graph, spaces), under(CHECK, trained.policies[policy]))
-        file = f"{policy if len(task.spaces) > 1 else 'policy'}.onnx"
-        agents = [agent for agent, its_policy in task.policy_of.items() if its_policy == policy]
-        graphs[file] = graph
-        records[policy] = PolicyRecord(
-            file=file, sha256=hashlib.sha256(graph).hexdigest(), agents=agents
+def export_graph(policy: NamedPolicy, inputs: Mapping[str, Array]) -> tuple[bytes, list[str]]:
+    """Also returns where it saw a tensor become a Python value, which a graph cannot follow."""
+    file, batched = io.BytesIO(), policy.inputs + policy.outputs
+    # The exporter warns that it is the older one, and of each constant. The newer takes 10 s.
+    with warnings.catch_warnings(record=True) as heard, contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("always")
+        torch.onnx.export(
+            policy,
+            policy.tensors(inputs, slice(_TRACED_ROWS)),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            export_params=False,
+            do_constant_folding=False,
+            opset_version=OPSET,
+            input_names=policy.inputs,
+            output_names=policy.outputs,
+            dynamic_axes={name: {0: "batch"} for name in batched},
         )
-    manifest = Manifest(
-        algorithm=settings.algorithm.name,
-        environment=_environment(task.recipe),
-        action_repeat=settings.evaluation.action_repeat or settings.env.action_repeat,
-        spaces={policy: spaces.to_json() for policy, spaces in task.spaces.items()},
-        policies=records,
-        iteration=trained.iteration,
-        env_steps=trained.env_steps,
-        versions=package_versions(),
-    )
-    for file, graph in graphs.items():
-        write_atomically(folder / file, graph)
-    write_atomically(folder / FILE_NAME, manifest.model_dump_json(indent=2).encode())
+    model = onnx.load_from_string(file.getvalue())
+    model.producer_name = "rl-entry"
+    names = {key: array_name(key.removeprefix("policy.")) for key in policy.state_dict()}
+    for port in model.graph.input:
+        port.name = names.get(port.name, port.name)
+    for node in model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.doc_string = ""
+    shapes = {name: x.shape[1:] for name, x in policy.run(inputs).items()}
+    for port in model.graph.output:  # the exporter leaves some of their sizes unknown
+        element = port.type.tensor_type.elem_type
+        shape = ["batch", *shapes[port.name]]
+        port.CopyFrom(onnx.helper.make_tensor_value_info(port.name, element, shape))
+    frozen = [
+        f"{warning.filename}:{warning.lineno}: {str(warning.message).partition('. ')[0]}"
+        for warning in heard
+        if warning.category.__name__ == "TracerWarning" and is_users(warning.filename)
+    ]
+    return bytes(model.SerializeToString()), frozen
 
 
-def package_versions() -> dict[str, str]:
-    return {package: metadata.version(package) for package in _PACKAGES}
-
-
-def _environment(recipe: Recipe) -> EnvironmentRecord:
-    spec = recipe.spec
-    return EnvironmentRecord(
-        id=recipe.id,
-        config=jsonable(recipe.config),
-        max_episode_steps=recipe.max_episode_steps or (spec.max_episode_steps if spec else None),
-        agent_count=recipe.agent_count,
-        **_registration(spec),
-    )
-
-
-def _registration(spec: EnvSpec | None) -> dict[str, Any]:
-    """Nothing for Gymnasium's own ids, or where plain data cannot tell how to make it."""
-    if spec is None or spec.additional_wrappers:
-        return {}
-    maker: Any = spec.entry_point
-    if isinstance(maker, type | FunctionType):
-        maker = f"{maker.__module__}:{maker.__qualname__}"
-    is_importable = isinstance(maker, str) and re.fullmatch(r"[\w.]+:\w+", maker)
-    if not is_importable or maker.startswith(("gymnasium.", "__main__")):
-        return {}
-    try:
-        return {"entry_point": maker, "registered_config": jsonable(plain_data(spec.kwargs))}
-    except BadInput:
-        return {}
-
-
-def _check(policy: str, actor: Actor, check: Arrays) -> None:
-    expected = check.pop("action")
-    actions, layout = actor.run(check), actor.spaces.action
-    if layout.kind == "discrete":
-        # Rounding may settle a near tie between two actions the other way, but hardly twice.
-        agrees = (actions != expected).reshape(len(actions), -1).any(axis=1).sum() <= 1
-    else:
-        radius = layout.centre_and_radius[1].reshape(layout.shape)
-        agrees = np.allclose(actions, expected, rtol=1e-3, atol=1e-3 * radius)
-    if not agrees:
-        raise JobFailure(
-            f"the export of {policy} does not act as the trained policy does, so it was not "
-            f"written. The checkpoints are intact. Exported: {actions[:4].tolist()}, "
-            f"trained: {expected[:4].tolist()}"
-        )
+def array_name(key: str) -> str:
+    """From a key of a PolicyModule's state_dict to its name among a policy's arrays."""
+    return key.replace(".", "/", 1)

@@ -1,13 +1,28 @@
 """The CPUs, memory and GPUs that this container really has, which may be less than its host's."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import psutil
 
 CGROUP = Path("/sys/fs/cgroup")
+GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg")
+GPU_SECONDS = 120
+_COUNT_GPUS = """
+import sys, torch
+if torch.version.cuda is None:
+    sys.exit(f"torch {torch.__version__} is built without CUDA; see docs/container.md")
+try:
+    torch.ones(1, device="cuda").sum().item()
+except Exception as error:
+    sys.exit(str(error).splitlines()[0])
+print(torch.cuda.device_count())
+"""
 
 
 @dataclass(frozen=True)
@@ -15,13 +30,14 @@ class Machine:
     cpus: int
     memory: int  # bytes
     gpus: int = 0
+    unusable_gpu: str | None = None  # why, if there is one that torch cannot use
 
 
 def this_machine(cgroup: Path = CGROUP) -> Machine:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cpus = min([allowed or 1, *_cpu_quotas(cgroup)])
     memory = min([psutil.virtual_memory().total, *_memory_limits(cgroup)])
-    return Machine(max(int(cpus), 1), memory, _gpus())
+    return Machine(max(int(cpus), 1), memory, *_gpus())
 
 
 def _numbers(file: Path) -> list[int]:
@@ -43,10 +59,17 @@ def _memory_limits(cgroup: Path) -> list[int]:
     return _numbers(cgroup / "memory.max") + _numbers(cgroup / "memory/memory.limit_in_bytes")
 
 
-def _gpus() -> int:
+@cache
+def _gpus() -> tuple[int, str | None]:
+    """Asked in another process: CUDA cannot be used in a fork of one that has started it."""
     # Importing torch takes seconds, which `plan` should not spend where there is no driver.
-    if not any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg")):
-        return 0
-    import torch
-
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not any(Path(device).exists() for device in GPU_DEVICES):
+        return 0, None
+    try:
+        command = [sys.executable, "-W", "ignore", "-c", _COUNT_GPUS]
+        asked = subprocess.run(command, capture_output=True, text=True, timeout=GPU_SECONDS)
+    except subprocess.TimeoutExpired:
+        return 0, f"CUDA gave no answer within {GPU_SECONDS} s"
+    if asked.returncode:
+        return 0, (asked.stderr.strip().splitlines() or ["CUDA crashed"])[-1].rstrip(".")
+    return int(asked.stdout.split()[-1]), None

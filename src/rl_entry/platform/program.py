@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rl_entry.core.errors import BadInput, JobFailure, one_line
-from rl_entry.envs.faults import what_raised
+from rl_entry.core.tracebacks import what_raised
 from rl_entry.platform.supervisor import note_completed
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rl_entry.core.errors import BadInput, one_line, shortened
+from rl_entry.core.files import is_stray
 from rl_entry.platform import stopping, toolkit
 from rl_entry.platform.folders import SAGEMAKER_ROOT, scratch_folder
 from rl_entry.platform.inputs import Inputs
@@ -87,7 +88,7 @@ def _place_of_code(inputs: Inputs) -> Path | str | None:
     if not os.access(place, os.R_OK):
         raise BadInput(f"{label}: there is no such S3 location, folder or file to read")
     if place.is_dir():
-        entries = list(place.iterdir())
+        entries = [entry for entry in place.iterdir() if not is_stray(entry.name)]
         if len(entries) != 1 or not entries[0].name.endswith(".tar.gz"):
             return place
         place = entries[0]  # a channel brings an archive as it is

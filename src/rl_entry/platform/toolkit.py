@@ -9,7 +9,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from rl_entry.config.decoding import read_json_object
 from rl_entry.config.names import is_platform_key
@@ -130,8 +129,8 @@ def uploading_intermediate(inputs: Inputs, location: str) -> Iterator[None]:
     end_mark.unlink(missing_ok=True)
     endpoint = os.environ.get("S3_ENDPOINT_URL")
     # It hands open files to its process, so it must fork whatever Python's default is.
-    with patch.object(uploading, "multiprocessing", multiprocessing.get_context("fork")):
-        uploader = uploading.start_sync(location, _region(inputs), endpoint)
+    uploading.multiprocessing = multiprocessing.get_context("fork")
+    uploader = uploading.start_sync(location, _region(inputs), endpoint)
     if uploader is None:
         if location.startswith("s3://"):
             print("notice: output/intermediate was there before the job, so it is not uploaded.")

@@ -9,15 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rl_entry.core.errors import BadInput, shortened
+from rl_entry.core.files import is_stray
 
 MAX_UNPACKED_BYTES = 32 * 2**30
 MAX_MEMBERS = 10_000
-_STRAYS = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
-
-
-def is_stray(name: str) -> bool:
-    """Whether a file manager or an editor left it, as macOS leaves `._model` and `.DS_Store`."""
-    return name in _STRAYS or (name.startswith(".") and name not in (".", ".."))
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from rl_entry.core.errors import BadInput, shortened
 
-FORMAT = 1
+FORMAT = 2  # a model with no mask, memory, wrapper or new kind of action is written as format 1
 FILE_NAME = "manifest.json"
 
 
@@ -20,6 +20,21 @@ class EnvironmentRecord(BaseModel):
     # How the user's code registered the id, for a process that does not run that code.
     entry_point: str | None = None
     registered_config: dict[str, Any] = {}
+    wrappers: list[Any] = []
+    info_metrics: dict[str, str] = {}
+
+
+class EvaluationRecord(BaseModel):
+    """How the job scored it."""
+
+    env_config: dict[str, Any] = {}
+    baselines: dict[str, str] = {}
+    opponent: str | None = None
+
+
+class ExplorationRecord(BaseModel):
+    kind: str
+    epsilon: float = Field(0.0, ge=0, le=1)
 
 
 class PolicyRecord(BaseModel):
@@ -29,7 +44,7 @@ class PolicyRecord(BaseModel):
 
 
 class Manifest(BaseModel):
-    format: int = FORMAT
+    format: int
     algorithm: str
     environment: EnvironmentRecord
     action_repeat: int = Field(ge=1)
@@ -38,6 +53,8 @@ class Manifest(BaseModel):
     iteration: int
     env_steps: int
     versions: dict[str, str]
+    evaluation: EvaluationRecord = EvaluationRecord()
+    exploration: ExplorationRecord | None = None
 
 
 def read_manifest(folder: Path, location: Path) -> Manifest:
@@ -51,10 +68,10 @@ def read_manifest(folder: Path, location: Path) -> Manifest:
         content = json.loads(path.read_bytes())
         if "sha256" in content:
             raise BadInput(f"{location} is a checkpoint, not a job's model folder")
-        if content["format"] != FORMAT:
+        if content["format"] not in range(1, FORMAT + 1):
             raise BadInput(
                 f"the model in {location} has format {shortened(content['format'])}; "
-                f"this release reads {FORMAT}"
+                f"this release reads up to {FORMAT}"
             )
         return Manifest.model_validate(content)
     except ValidationError as error:

@@ -1,10 +1,10 @@
 """The lines that CloudWatch and SageMaker's tuner read, and the regexes that read them."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from statistics import fmean
+from typing import Any
 
-if TYPE_CHECKING:
-    from rl_entry.evaluation.episodes import Score
+from rl_entry.core.events import PolicyScored
 
 _PER_ITERATION = ("iteration", "env_steps", "seconds", "return_mean", "evaluation_return_mean")
 METRICS = (*_PER_ITERATION, "final_return_mean")
@@ -25,11 +25,12 @@ def iteration_line(row: Mapping[str, Any]) -> str:
     values = {name: row.get(name) for name in _PER_ITERATION}
     if len(row["policies"]) > 1:
         values |= {f"return_mean/{p}": own["return_mean"] for p, own in row["policies"].items()}
+    for section in ("info", "evaluation_info"):
+        values |= {f"{section}.{key}": value for key, value in row.get(section, {}).items()}
     return metric_line(values)
 
 
-def final_line(score: "Score") -> str:
+def final_line(score: PolicyScored) -> str:
     """The tuner ranks a job by its objective's last value, so this one is the saved model's."""
-    return metric_line(
-        dict.fromkeys(("evaluation_return_mean", "final_return_mean"), score.return_mean)
-    )
+    returns = dict.fromkeys(("evaluation_return_mean", "final_return_mean"), fmean(score.returns))
+    return metric_line(returns | {f"evaluation_info.{key}": x for key, x in score.info.items()})

@@ -1,16 +1,13 @@
 """The log lines that the old SDK's stock metric definitions match."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from statistics import fmean
+from typing import Any
 
 from rl_entry.config.request import Request
+from rl_entry.core.events import Callback, IterationEnded, PolicyScored, TrialEnded
 from rl_entry.legacy.translation import is_old_name
 from rl_entry.platform.inputs import Inputs
-from rl_entry.reporting.reporter import Reporter
-
-if TYPE_CHECKING:
-    from rl_entry.evaluation.episodes import Score
-    from rl_entry.training.trainer import Result
 
 # Coach printed every episode, but one iteration here can end thousands.
 EPISODES_SHOWN = 20
@@ -29,38 +26,44 @@ _RAY_NAMES = {
 }
 
 
-def old_reporters(request: Request, inputs: Inputs, *, is_old_launcher: bool) -> list[Reporter]:
-    is_old = (
-        is_old_launcher
-        or inputs.text("sagemaker_estimator") == "RLEstimator"
-        or any(is_old_name(override.name) for override in request.overrides)
-    )
-    return [OldMetrics(is_tuned=bool(inputs.text("_tuning_objective_metric")))] if is_old else []
+def is_old_job(request: Request, inputs: Inputs) -> bool:
+    has_old_name = any(is_old_name(override.name) for override in request.overrides)
+    return has_old_name or inputs.text("sagemaker_estimator") == "RLEstimator"
 
 
-class OldMetrics(Reporter):
+class OldMetrics(Callback):
     def __init__(self, *, is_tuned: bool) -> None:
         self._is_tuned = is_tuned
         self._row: Mapping[str, Any] = {"episodes": 0, "env_steps": 0, "iteration": 0}
 
-    def iteration(self, result: "Result", share_done: float) -> None:
-        row = self._row = result.row
-        shown = result.episodes[-EPISODES_SHOWN:]
-        for number, episode in enumerate(shown, start=row["episodes"] - len(shown) + 1):
-            self._print_coach_line("Training", number, sum(episode.returns.values()))
-        for value in result.evaluation.returns if result.evaluation else ():
-            self._print_coach_line("Testing", row["episodes"], value)
+    def on_iteration(self, event: IterationEnded) -> None:
+        row = self._row = event.row
+        shown = event.returns[-EPISODES_SHOWN:]
+        for number, value in enumerate(shown, start=row["episodes"] - len(shown) + 1):
+            self._print_coach_line("Training", number, value)
         _print_ray_line(row)
 
-    def scored(self, score: "Score") -> None:
-        for value in score.returns:
+    def on_trial(self, event: TrialEnded) -> None:
+        if event.history:
+            row = self._row = event.history[-1]
+            if row["return_mean"] is not None:
+                name = f"trial_{event.trial['number']}/mean"
+                self._print_coach_line("Training", row["episodes"], row["return_mean"], name)
+            _print_ray_line(row)
+
+    def on_evaluation(self, event: PolicyScored) -> None:
+        for value in event.returns:
             self._print_coach_line("Testing", self._row["episodes"], value)
         # The tuner ranks a job by its objective's last value, so that one is the saved model's.
-        if self._is_tuned and score.return_mean is not None:
-            self._print_coach_line(
-                "Testing", self._row["episodes"], score.return_mean, "model/mean"
+        if self._is_tuned and event.is_final and (returns := event.returns):
+            self._print_coach_line("Testing", self._row["episodes"], fmean(returns), "model/mean")
+            _print_ray_line(
+                {
+                    "return_mean": fmean(returns),
+                    "return_max": max(returns),
+                    "return_min": min(returns),
+                }
             )
-            _print_ray_line(score.overall() | {"episodes": None})
 
     def _print_coach_line(
         self, phase: str, episode: int, reward: float, name: str = "main_level/agent"

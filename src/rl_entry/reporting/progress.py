@@ -5,13 +5,9 @@ import sys
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rl_entry.reporting.metric_lines import iteration_line
-from rl_entry.reporting.reporter import Reporter
-
-if TYPE_CHECKING:
-    from rl_entry.training.trainer import Result
 
 LOG_ROW_SECONDS = 10.0
 LIVE_ROWS = 10
@@ -19,42 +15,44 @@ COLUMNS = {
     "iteration": "iter",
     "seconds": "total time (s)",
     "env_steps": "ts",
-    "return_mean": "combined return",
 }
 
 
 def policy_columns(policies: Sequence[str]) -> dict[str, str]:
-    return {f"policies/{policy}/return_mean": f"return {policy}" for policy in policies}
+    """None for a single policy, whose return is the combined one."""
+    return {f"policies/{p}/return_mean": f"return {p}" for p in policies if len(policies) > 1}
 
 
-def headings(policies: Sequence[str]) -> list[str]:
-    return [*COLUMNS.values(), *policy_columns(policies).values(), "evaluation"]
+def columns(policies: Sequence[str]) -> dict[str, str]:
+    """By key of a flattened row."""
+    combined = {"return_mean": "combined return" if len(policies) > 1 else "return"}
+    return COLUMNS | combined | policy_columns(policies) | {"evaluation_return_mean": "evaluation"}
 
 
 def cells(row: Mapping[str, Any]) -> list[str]:
     returns = [
         row["return_mean"],
-        *(own["return_mean"] for own in row["policies"].values()),
+        *(own["return_mean"] for own in row["policies"].values() if len(row["policies"]) > 1),
         row.get("evaluation_return_mean"),
     ]
     counters = [str(row["iteration"]), f"{row['seconds']:.1f}", str(row["env_steps"])]
     return [*counters, *("-" if value is None else f"{value:.2f}" for value in returns)]
 
 
-def progress_reporter(policies: Sequence[str]) -> Reporter:
+def new_progress(policies: Sequence[str]) -> "LiveProgress | LogProgress":
     is_watched = sys.stdout.isatty() and "TRAINING_JOB_NAME" not in os.environ
     return LiveProgress(policies) if is_watched else LogProgress(policies)
 
 
-class LogProgress(Reporter):
+class LogProgress:
     def __init__(self, policies: Sequence[str]) -> None:
-        self._headings = headings(policies)
+        self._headings = list(columns(policies).values())
         self._printed_at: float | None = None
         self._unprinted: list[str] | None = None
 
-    def iteration(self, result: "Result", share_done: float) -> None:
-        print(iteration_line(result.row), flush=True)
-        self._unprinted = cells(result.row)
+    def add(self, row: Mapping[str, Any], share_done: float) -> None:
+        print(iteration_line(row), flush=True)
+        self._unprinted = cells(row)
         if self._printed_at is None or time.monotonic() - self._printed_at > LOG_ROW_SECONDS:
             self.close()
 
@@ -69,20 +67,20 @@ class LogProgress(Reporter):
             self._printed_at, self._unprinted = time.monotonic(), None
 
 
-class LiveProgress(Reporter):
+class LiveProgress:
     def __init__(self, policies: Sequence[str]) -> None:
         from rich.live import Live
         from rich.progress import Progress
 
-        self._headings = headings(policies)
+        self._headings = list(columns(policies).values())
         self._rows: deque[list[str]] = deque(maxlen=LIVE_ROWS)
         self._bar = Progress()
         self._task = self._bar.add_task("training", total=1)
         self._live = Live(get_renderable=self._drawn, refresh_per_second=2)
         self._live.start()
 
-    def iteration(self, result: "Result", share_done: float) -> None:
-        self._rows.append(cells(result.row))
+    def add(self, row: Mapping[str, Any], share_done: float) -> None:
+        self._rows.append(cells(row))
         self._bar.update(self._task, completed=share_done)
 
     def close(self) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 
 import jinja2
 
+from rl_entry.core.events import Row
 from rl_entry.core.files import write_atomically
 from rl_entry.evaluation.animation import BRIEF, STOPPED, Animation, NoAnimation, Scene, record
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.reporting.report_charts import Chart, Point, Series, chart
 from rl_entry.reporting.report_verdict import number, verdict_of
-from rl_entry.training.state import Row
 
 MOST_POLICY_CHARTS = 12
 MOST_TRIAL_ROWS = 50
@@ -39,7 +39,7 @@ def write_report(root: Root, summary: Mapping[str, Any], scene: Scene | None) ->
         ],
         values=values,
         summary=summary,
-        verdict=verdict_of(summary, rows, scene.task.recipe if scene else None),
+        verdict=verdict_of(summary, rows, scene.setup.task.recipe if scene else None),
         curve=_curve(summary, rows, None),
         policies=policies,
         policy_curves=[_curve(summary, rows, policy) for policy in policies[:MOST_POLICY_CHARTS]],

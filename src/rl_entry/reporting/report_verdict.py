@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from rl_entry.core.events import Row
 from rl_entry.envs.recipe import Recipe
-from rl_entry.training.state import Row
 
 FEWEST_EPISODES = 10  # behind a score, and at each end of the curve
 STANDARD_ERRORS = 3.0

@@ -1,18 +1,13 @@
 """A few scalars for TensorBoard, written as the job runs."""
 
 import time
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 from rl_entry.core.errors import one_line
+from rl_entry.core.events import Callback, IterationEnded, JobEnded, JobStarted, Row, TrialEnded
 from rl_entry.platform.folders import Root
 from rl_entry.platform.imports import heavy_imports
-from rl_entry.reporting.reporter import Reporter
-from rl_entry.training.state import Row
-
-if TYPE_CHECKING:
-    from rl_entry.search.records import Record
-    from rl_entry.training.trainer import Result
 
 _SUFFIX = ".rl-entry"
 _TAGS = {
@@ -22,7 +17,10 @@ _TAGS = {
     "lr": "schedule/learning_rate",
     "epsilon": "schedule/epsilon",
     "log_std": "schedule/log_std",
-    "entropy": "learner/entropy",
+    **{name: f"schedule/{name}" for name in ("clip_param", "entropy_coeff")},
+    **{
+        name: f"learner/{name}" for name in ("entropy", "kl", "clip_fraction", "explained_variance")
+    },
 }
 
 
@@ -70,24 +68,41 @@ class _EventFile:
         print(one_line(f"notice: the job goes on without TensorBoard events. {cause}."))
 
 
-class TrainingEvents(Reporter):
-    """By env step."""
+class TensorBoard(Callback):
+    """Training goes by env step. Trials go by how many have ended, as steps must only rise."""
 
-    def __init__(self, root: Root, history: Sequence[Row]) -> None:
-        self._file = _EventFile(root)
+    def __init__(self, root: Root) -> None:
+        self._root = root
         self._before: Row = {"env_steps": 0, "seconds": 0.0}
-        for row in history:
-            self._add(row, history[-1]["seconds"] - row["seconds"])
+        self._values: list[float | None] = []  # of the trials
+        self._file: _EventFile
 
-    def iteration(self, result: "Result", share_done: float) -> None:
-        self._add(result.row)
+    def on_start(self, event: JobStarted) -> None:
+        self._kind = event.kind
+        if event.kind == "evaluate":
+            return
+        self._file = _EventFile(self._root)
+        self._better = max if event.plan["settings"]["search.mode"]["value"] == "max" else min
+        for row in event.history:
+            self._add(row, event.history[-1]["seconds"] - row["seconds"])
+        for trial in event.trials:
+            self._add_trial(trial, event.trials[-1]["ended_at_seconds"] - trial["ended_at_seconds"])
 
-    def close(self) -> None:
-        self._file.close()
+    def on_iteration(self, event: IterationEnded) -> None:
+        self._add(event.row)
+
+    def on_trial(self, event: TrialEnded) -> None:
+        self._add_trial(event.trial)
+
+    def on_end(self, event: JobEnded) -> None:
+        if self._kind != "evaluate":
+            self._file.close()
 
     def _add(self, row: Row, seconds_ago: float = 0.0) -> None:
         scalars = {tag: row.get(name) for name, tag in _TAGS.items()}
         scalars |= {f"learner/{name}": x for name, x in row.items() if name.endswith("loss")}
+        for section in ("info", "evaluation_info"):
+            scalars |= {f"{section}/{key}": x for key, x in row.get(section, {}).items()}
         if (seconds := row["seconds"] - self._before["seconds"]) > 0:
             steps = row["env_steps"] - self._before["env_steps"]
             scalars["speed/env_steps_per_second"] = steps / seconds
@@ -96,23 +111,8 @@ class TrainingEvents(Reporter):
         self._file.add(row["env_steps"], scalars, seconds_ago)
         self._before = row
 
-
-class SearchEvents:
-    """By the count of finished trials: they end in any order, and steps must only rise."""
-
-    def __init__(self, root: Root, mode: str, finished: Sequence["Record"]) -> None:
-        self._file, self._better = _EventFile(root), max if mode == "max" else min
-        self._count = 0
-        self._best: float | None = None
-        for record in finished:
-            self.add(record, finished[-1].ended_at_seconds - record.ended_at_seconds)
-
-    def add(self, record: "Record", seconds_ago: float = 0.0) -> None:
-        self._count += 1
-        known = [value for value in (self._best, record.value) if value is not None]
-        self._best = self._better(known, default=None)
-        scalars = {"search/trial_value": record.value, "search/best_value": self._best}
-        self._file.add(self._count, scalars, seconds_ago)
-
-    def close(self) -> None:
-        self._file.close()
+    def _add_trial(self, trial: Mapping[str, Any], seconds_ago: float = 0.0) -> None:
+        self._values.append(trial["value"])
+        best = self._better((value for value in self._values if value is not None), default=None)
+        scalars = {"search/trial_value": trial["value"], "search/best_value": best}
+        self._file.add(len(self._values), scalars, seconds_ago)

@@ -13,7 +13,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from unittest.mock import patch
 
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, JobFailure, one_line
@@ -66,8 +65,8 @@ class Cluster:
         self._workers = self._rendezvous.machines(self._resources.host_wait_seconds)
         return list(self._workers.values())
 
-    def start(self, processes: int, cpus_each: int = 1) -> None:
-        """Makes room for that many runners or trials, spread evenly over the hosts."""
+    def start(self, processes: int, *, on_gpus: bool = False) -> None:
+        """Makes room for that many runners or trials, spread evenly over the hosts or GPUs."""
         if processes == 0 or self._resources.server_address:
             return
         with stopping.deferred():
@@ -77,12 +76,13 @@ class Cluster:
             from rl_entry.rllib import compat
 
             machine = this_machine()
-            room = _spread(processes, cpus_each, {**self._workers, self._hosts.head: machine})
+            room = spread(processes, {**self._workers, self._hosts.head: machine}, on_gpus=on_gpus)
             if not self._workers:
                 compat.stay_on_loopback()
             token = self._hosts.token if self._workers else secrets.token_hex(32)
             os.environ.update(RAY_AUTH_MODE="token", **{TOKEN_VARIABLE: token})
-            with self._ray_environment(), compat.keeping_signal_handlers():
+            compat.keep_signal_handlers()
+            with self._ray_environment():
                 context = ray.init(
                     address="local",
                     num_cpus=room[self._hosts.head],
@@ -141,15 +141,19 @@ class Cluster:
         home = scratch_folder()
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         paths = [*map(str, self._code_folders), *filter(None, [os.environ.get("PYTHONPATH")])]
-        with patch.dict(
-            os.environ,
-            {_HOME_VARIABLE: os.environ.get("HOME", "")},
+        own = dict(os.environ)
+        os.environ.update(
+            {_HOME_VARIABLE: own.get("HOME", "")},
             HOME=str(home),
             RAY_TMPDIR=str(home),
             PYTHONUSERBASE=site.getuserbase(),
             PYTHONPATH=os.pathsep.join(paths),
-        ):
+        )
+        try:
             yield
+        finally:
+            os.environ.clear()
+            os.environ.update(own)
 
     def _common_arguments(self) -> dict[str, Any]:
         return {"logging_level": self._log_level or logging.CRITICAL}
@@ -163,13 +167,11 @@ class Cluster:
 
         os.environ.update(_VARIABLES)
         shipped = {"working_dir": str(code_to_ship(self._code_folders)), "env_vars": _VARIABLES}
+        compat.keep_signal_handlers()
         try:
-            with compat.keeping_signal_handlers():
-                _retry_client(
-                    lambda: ray.init(
-                        address=address, runtime_env=shipped, **self._common_arguments()
-                    )
-                )
+            _retry_client(
+                lambda: ray.init(address=address, runtime_env=shipped, **self._common_arguments())
+            )
         except Exception as error:  # Ray raises many kinds, and none of them is our bug
             raise JobFailure(
                 one_line(f"cannot use the Ray cluster at {address}: {error}")
@@ -215,11 +217,12 @@ def _retry_client(connect: Callable[[], object]) -> None:
             print("notice: Ray Client's server did not start. Trying again.", flush=True)
 
 
-def _spread(processes: int, cpus_each: int, machines: Mapping[str, Machine]) -> dict[str, int]:
+def spread(processes: int, machines: Mapping[str, Machine], *, on_gpus: bool) -> dict[str, int]:
     """CPUs to offer, by host. Ray fills one node before the next, so each offers just its share."""
-    turns = itertools.zip_longest(*([host] * (m.cpus // cpus_each) for host, m in machines.items()))
+    room = {host: min(m.cpus, m.gpus) if on_gpus else m.cpus for host, m in machines.items()}
+    turns = itertools.zip_longest(*([host] * count for host, count in room.items()))
     taken = Counter([host for turn in turns for host in turn if host][:processes])
-    return {host: taken[host] * cpus_each for host in machines}
+    return {host: taken[host] for host in machines}
 
 
 def _store_bytes(machine: Machine) -> int:

@@ -1,15 +1,11 @@
 """Every use of Ray's private API. test_compat.py fails when Ray changes one of them."""
 
-import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import auto_init_hook, ray_constants
-
-from rl_entry.platform.folders import scratch_folder
+from ray._private import auto_init_hook, ray_constants, utils
 
 
 def _require_ray() -> None:
@@ -21,43 +17,16 @@ def _require_ray() -> None:
 auto_init_hook.auto_init_ray = _require_ray
 
 
-def without_asking_for_gpus() -> contextlib.AbstractContextManager[Any]:
-    """A learner would ask Ray which GPUs it was given. With no answer it takes the first."""
-    return patch("ray.air._internal.torch_utils.get_devices", list)
-
-
 def stay_on_loopback() -> None:
     """Otherwise Ray finds its address by routing towards a public one, and listens there."""
     os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
     ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which the user's code may have done
 
 
-@contextlib.contextmanager
-def without_needless_puts(*, has_remote_runners: bool) -> Iterator[None]:
-    """With no remote runners, only `ray.put` makes RLlib start a cluster while it is built.
-
-    With some, a config in the object store makes Ray warn that their restarts may fail.
-    """
-    from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-
-    real_put = ray.put
-
-    def put(value: Any) -> Any:
-        is_needed = has_remote_runners and not isinstance(value, AlgorithmConfig)
-        return real_put(value) if is_needed else value
-
-    with patch.object(ray, "put", put):
-        yield
-
-
-@contextlib.contextmanager
-def keeping_signal_handlers() -> Iterator[None]:
+def keep_signal_handlers() -> None:
     """`ray.init` would replace the SIGTERM handler with one that exits without saving."""
-    with (
-        patch("ray._private.utils.set_sigterm_handler"),
-        patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
-    ):
-        yield
+    utils.set_sigterm_handler = lambda sigterm_handler: None
+    ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
 
 
 def listening_on(address: str | None) -> dict[str, Any]:
@@ -65,8 +34,42 @@ def listening_on(address: str | None) -> dict[str, Any]:
     return {"_node_ip_address": address} if address else {}
 
 
-class WithoutResultsFolder:
-    """For an Algorithm, which would otherwise make a folder under ~/ray_results."""
+def env_runner_group(config: Any, env_creator: Callable[..., Any], runners: int) -> Any:
+    """With no local runner. A config in the object store makes Ray warn that restarts may fail."""
+    from ray.rllib.env.env_runner_group import EnvRunnerGroup
 
-    def _setup_logdir(self) -> None:
-        self._logdir = str(scratch_folder())
+    group: Any = EnvRunnerGroup(env_creator=env_creator, config=config, _setup=False)
+    group._remote_config_obj_ref, group._ds_shards, group._local_env_runner = config, None, None
+    group.add_workers(runners)
+    return group
+
+
+def learner_without_optimizers(config: Any, module_spec: Any, device: Any) -> Any:
+    """RLlib would ask Ray for the device, and torch's optimisers take a second to import."""
+
+    class Learner(config.get_default_learner_class()):  # type: ignore[misc]
+        def _make_module(self) -> Any:
+            self._device = device
+            return super()._make_module()
+
+        def configure_optimizers(self) -> None:
+            pass
+
+    learner = Learner(config=config, module_spec=module_spec.as_multi_rl_module_spec())
+    learner.build()
+    return learner
+
+
+def with_encoder(catalog: type, encoder_config: Any) -> type:
+    """A catalog that builds this encoder for observations, also in front of an LSTM."""
+
+    class Catalog(catalog):  # type: ignore[misc]
+        @classmethod
+        def _get_encoder_config(
+            cls, observation_space: Any, model_config_dict: Any, **rest: Any
+        ) -> Any:
+            if model_config_dict["use_lstm"]:
+                return super()._get_encoder_config(observation_space, model_config_dict, **rest)
+            return encoder_config
+
+    return Catalog

@@ -1,70 +1,56 @@
-"""Get one rollout's steps from every runner, with a bounded number of restarts after crashes."""
+"""The runners of a job: forks of its process, or RLlib's EnvRunnerGroup on a Ray cluster."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Protocol
 
-from rl_entry.config.schema import Settings
 from rl_entry.core.errors import JobFailure
-from rl_entry.envs.faults import NATIVE_HANG_SECONDS, EnvironmentCrash, TooSlow
-from rl_entry.training.station import Harvest, Order
+from rl_entry.data.batch import Batch
+from rl_entry.data.runners import Inference, LocalRunners
+from rl_entry.data.sampler import Rollout, SampleRequest, SamplerSetup
+from rl_entry.envs.episode import Ledger
+from rl_entry.envs.faults import Restarts
+from rl_entry.platform.imports import heavy_imports
 
-REVIVAL_SECONDS = 120.0
+
+class Runners(Protocol):
+    def ask(
+        self, numbers: Sequence[int], request: SampleRequest, infer: Inference | None = None
+    ) -> dict[int, Rollout | JobFailure]: ...
+
+    def close(self) -> None: ...
 
 
 class RunnerPool:
-    def __init__(self, runner_group: Any, settings: Settings) -> None:
-        self._group, self._settings = runner_group, settings
-        self._remote = set(range(1, int(settings.resources.env_runners) + 1))
-        self.restarts = 0
+    def __init__(self, setup: SamplerSetup, restarts: Restarts, *, on_ray: bool) -> None:
+        self._numbers, self._restarts = range(max(setup.runners, 1)), restarts
+        self._runners: Runners
+        if on_ray:
+            with heavy_imports():
+                from rl_entry.rllib.remote_runners import RemoteRunners
 
-    def gather(self, order: Order) -> list[Harvest]:
-        harvests: dict[int, Harvest] = {}
-        while missing := (self._remote or {0}) - harvests.keys():
-            replies = self._ask(missing, replace(order, entropy=(*order.entropy, self.restarts)))
-            harvests |= {reply.runner: reply for reply in replies if isinstance(reply, Harvest)}
-            faults = [reply for reply in replies if isinstance(reply, JobFailure)]
-            if len(replies) < len(missing):
-                name = self._settings.env.id
-                faults.append(EnvironmentCrash(f"the process of a runner of {name} died"))
-            if faults:
-                self.recover(faults)
-        return [harvests[runner] for runner in sorted(harvests)]
+            self._runners = RemoteRunners(setup)
+        else:
+            self._runners = LocalRunners(setup, self._numbers)
 
-    def _ask(self, runners: set[int], order: Order) -> list[Harvest | JobFailure]:
-        if not self._remote:
-            return [self._group.local_env_runner.collect(order)]
-        limit, started = self._settings.algorithm.sample_timeout_s, time.monotonic()
-        replies: list[Harvest | JobFailure] = self._group.foreach_env_runner(
-            "collect",
-            kwargs={"order": order},
-            local_env_runner=False,
-            remote_worker_ids=sorted(runners),
-            timeout_seconds=limit + 2 * NATIVE_HANG_SECONDS,
+    def collect(self, request: SampleRequest, infer: Inference | None = None) -> Rollout:
+        """One rollout of all runners. One whose environment crashes starts its share again."""
+        rollouts: dict[int, Rollout] = {}
+        while missing := [number for number in self._numbers if number not in rollouts]:
+            attempt = replace(request, entropy=(*request.entropy, self._restarts.used))
+            replies = self._runners.ask(missing, attempt, infer)
+            rollouts |= {n: reply for n, reply in replies.items() if isinstance(reply, Rollout)}
+            if faults := [reply for reply in replies.values() if isinstance(reply, JobFailure)]:
+                self._restarts.spend(*faults)
+        parts = [rollouts[number] for number in self._numbers]
+        return Rollout(
+            {p: Batch.side_by_side([part.batches[p] for part in parts]) for p in request.graphs},
+            Ledger(
+                [episode for part in parts for episode in part.ledger.finished],
+                sum(part.ledger.decisions for part in parts),
+                sum(part.ledger.simulator_steps for part in parts),
+            ),
         )
-        if len(replies) < len(runners) and time.monotonic() - started > limit:
-            raise TooSlow(
-                f"environment {self._settings.env.id}: a runner gave no answer within {limit:g} s "
-                "(rl.algorithm.sample_timeout_s)"
-            )
-        return replies
 
-    def recover(self, faults: Sequence[JobFailure]) -> None:
-        for fault in faults:
-            if not isinstance(fault, EnvironmentCrash):
-                raise fault
-        allowed = self._settings.algorithm.max_num_env_runner_restarts
-        if self.restarts == allowed:
-            raise JobFailure(
-                f"{faults[0]}. That is after {allowed} restarts "
-                "(rl.algorithm.max_num_env_runner_restarts)"
-            )
-        self.restarts += 1
-        print(f"notice: {faults[0]}. Restart {self.restarts} of {allowed}.", flush=True)
-        deadline = time.monotonic() + REVIVAL_SECONDS
-        while self._group.num_healthy_remote_workers() < len(self._remote):
-            if time.monotonic() > deadline:
-                raise JobFailure(f"{faults[0]}, and it was not back in {REVIVAL_SECONDS:g} s")
-            time.sleep(0.2)
-            self._group.probe_unhealthy_env_runners(timeout_seconds=5)
+    def close(self) -> None:
+        self._runners.close()

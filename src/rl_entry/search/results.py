@@ -8,14 +8,13 @@ import shutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rl_entry.config.paths import is_under
+from rl_entry.config import paths
+from rl_entry.config.names import holds_for_whole_search
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import one_line, shortened
 from rl_entry.core.files import write_atomically
 from rl_entry.platform.folders import Root, scratch_folder
 from rl_entry.search.records import Record, new_study
-
-_OF_THIS_JOB = ("search", "resources", "checkpoint")
 
 
 def write_results(root: Root, plan: Plan, records: Sequence[Record]) -> None:
@@ -48,11 +47,12 @@ def write_best_preset(
         values["search.trials"] = 1
         values |= {f"search.space.{name}": {"choices": [x]} for name, x in best.params.items()}
     else:
+        defaults = paths.defaults(trial_settings["algorithm.name"]["value"])
         values = {
             path: entry["value"]
             for path, entry in trial_settings.items()
-            if (entry["source"] not in ("default", "machine") or path == "algorithm.name")
-            and not (is_under(path, *_OF_THIS_JOB) or path == "smoke_test")
+            if (_is_chosen(path, entry, defaults) or path == "algorithm.name")
+            and not holds_for_whole_search(path)
         }
     verdict = f"trial {best.number}, with {search.metric} {best.value:.6g}"
     lines = [
@@ -63,6 +63,12 @@ def write_best_preset(
     print(one_line(f"The best is {verdict}. {file} holds its settings."))
     for name, value in best.params.items():
         print(one_line(f"  {name}={json.dumps(value)}"))
+
+
+def _is_chosen(path: str, entry: Mapping[str, Any], defaults: Mapping[str, Any]) -> bool:
+    """A default that a continued search has kept may no longer be today's."""
+    is_default = entry["source"] == "default" and entry["value"] == defaults.get(path)
+    return not (is_default or entry["source"] == "machine" or paths.current_name(path) != path)
 
 
 def _yaml(values: Mapping[str, Any]) -> list[str]:

@@ -17,8 +17,13 @@ from rl_entry.config.plan import Plan
 from rl_entry.config.request import Override, Rank
 from rl_entry.config.resolve import resolve
 from rl_entry.core.errors import BadInput, Problems
-from rl_entry.envs.faults import what_raised
-from rl_entry.envs.recipe import import_user_callable, use_code_folders
+from rl_entry.core.tracebacks import what_raised
+from rl_entry.platform.user_code import (
+    USER_ERRORS,
+    import_user_callable,
+    time_limit,
+    use_code_folders,
+)
 from rl_entry.search.dimensions import Dimension, declarations, in_order, read_dimension
 
 _SPACE = "search.space"
@@ -58,7 +63,7 @@ class Space:
         define = import_user_callable(self.search.define)
         try:
             constants = define(trial)
-        except Exception as error:
+        except USER_ERRORS as error:
             raise BadInput(f"{self.search.define} raised {what_raised(error)}") from None
         if not isinstance(constants, dict | None):
             raise BadInput(f"{self.search.define} must return a dict of constants, or nothing")
@@ -180,10 +185,13 @@ def inspect_search(plan: Plan, policies: list[str]) -> Plan:
     search = plan.settings.search
     if not search.trials:
         return plan
-    problems = Problems(_metric_problems(plan, policies))
+    problems, limit = (
+        Problems(_metric_problems(plan, policies)),
+        plan.settings.algorithm.sample_timeout_s,
+    )
     if search.objective:
         use_code_folders(plan.request.code_folders)
-        with problems.gathered(f"{plan.described('search.objective')}: "):
+        with problems.gathered(f"{plan.described('search.objective')}: "), time_limit(limit):
             import_user_callable(search.objective)
         idle = [p for p in plan.entries if plan.set_by_job(p) and not _reaches_an_objective(p)]
         plan = plan.with_notices(
@@ -196,14 +204,16 @@ def inspect_search(plan: Plan, policies: list[str]) -> Plan:
         space = Space(plan)
         plan = plan.with_notices(*space.notices)
         if search.define:
-            space.check_define()
+            with time_limit(limit):
+                space.check_define()
     problems.raise_any()
     return plan
 
 
 def _reaches_an_objective(path: str) -> bool:
     own = ("seed", "smoke_test", "stop.iterations", "stop.seconds", "checkpoint.keep")
-    return path in own or paths.is_under(path, "search", "resources")
+    is_limit = path == "algorithm.sample_timeout_s"
+    return is_limit or path in own or paths.is_under(path, "search", "resources", "tracking")
 
 
 def _metric_problems(plan: Plan, policies: list[str]) -> list[str]:
@@ -212,11 +222,16 @@ def _metric_problems(plan: Plan, policies: list[str]) -> list[str]:
         is_named = plan.entries["search.metric"].source != "default"
         return [] if is_named else ["rl.search.metric must name what the objective reports"]
     known = [*_METRICS, *(f"policies/{p}/{name}" for p in policies for name in _METRICS[:2])]
+    known += [
+        f"{own}.{key}"
+        for own in ("info", "evaluation_info")
+        for key in plan.settings.env.info_metrics
+    ]
     if search.metric not in known and (policies or "/" not in search.metric):
         evaluates = plan.settings.evaluation.episodes > 0
         accepted = [name for name in known if evaluates or not name.endswith(_METRICS[0])]
         hint = metric_hint(search.metric, accepted) or f" There are {', '.join(accepted)}"
         return [f"{metric}: no such metric.{hint}"]
-    if search.metric.endswith(_METRICS[0]) and not plan.settings.evaluation.episodes:
+    if "evaluation_" in search.metric and not plan.settings.evaluation.episodes:
         return [f"{metric} needs evaluation, but {plan.described('evaluation.episodes')}"]
     return []

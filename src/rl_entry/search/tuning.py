@@ -9,7 +9,7 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -24,20 +24,11 @@ from ray.util.queue import Queue
 from rl_entry.config.cadence import Cadence
 from rl_entry.config.schema import Settings
 from rl_entry.core.errors import BadInput, JobFailure, one_line
-from rl_entry.envs.task import Task
-from rl_entry.jobs.trial import (
-    FAILURE,
-    PARCEL,
-    VALUE,
-    Brief,
-    Parcel,
-    TrainingTrial,
-    run_objective,
-)
 from rl_entry.platform.folders import scratch_folder
-from rl_entry.reporting.progress import COLUMNS, policy_columns
 from rl_entry.rllib.cluster import CLIENT_SCHEME
+from rl_entry.search.objective import run_objective
 from rl_entry.search.records import STUDY_NAME, Record, new_study
+from rl_entry.search.reports import FAILURE, PARCEL, VALUE, Parcel
 from rl_entry.search.space import Space
 
 NO_LIMIT = 10**16  # ASHA's own default would end every trial at 100
@@ -54,6 +45,7 @@ class Report:
 Event = Record | Report
 
 _events_here: "queue.SimpleQueue[Event | BaseException | None]" = queue.SimpleQueue()
+_defining_since: list[float] = []  # while Tune's thread is in the user's `search.define`
 
 
 def ranking_keys(settings: Settings) -> tuple[str, str]:
@@ -125,10 +117,12 @@ class Searcher(OptunaSearch):
     def _define(self, trial: Any) -> None:
         number = next(n for n in itertools.count() if n not in self.taken)
         self.taken.add(number)
+        _defining_since.append(time.monotonic())
         try:
             sampled = self.space.sample(trial)
         except BadInput as error:
             sampled = {FAILURE: str(error)}
+        _defining_since.clear()
         self._record = Record(
             number, sampled, suggested=trial.params, distributions=trial.distributions
         )
@@ -175,15 +169,11 @@ class Scheduler(AsyncHyperBandScheduler):
 class Table(tune.CLIReporter):
     """Tune asks it about every trial all the time, so it also notices when none can start."""
 
-    def __init__(self, settings: Settings, task: Task | None) -> None:
-        columns = (
-            COLUMNS | policy_columns(list(task.spaces))
-            if task
-            else {"training_iteration": "iter", "time_total_s": "total time (s)"}
-        )
-        metric = "evaluation_return_mean" if task else settings.search.metric
+    def __init__(self, settings: Settings, columns: Mapping[str, str] | None) -> None:
+        metric = settings.search.metric
+        own = {"training_iteration": "iter", "time_total_s": "total time (s)", metric: metric}
         super().__init__(
-            metric_columns=columns | {metric: "evaluation" if task else metric},
+            metric_columns=dict(columns or own),
             max_report_frequency=TABLE_SECONDS,
             max_column_length=24,
             print_intermediate_tables=True,
@@ -210,15 +200,23 @@ def as_number(value: Any) -> float | None:
     return number if math.isfinite(number) else None
 
 
+@dataclass(frozen=True)
+class Training:
+    """What a trial runs, where that is not a function of the user's."""
+
+    trainable: Any
+    columns: Mapping[str, str]  # of the table
+
+
 def search(
-    space: Space, brief: Brief | None, finished: Sequence[Record], seconds: float | None
+    space: Space, training: Training | None, finished: Sequence[Record], seconds: float | None
 ) -> Iterator[Event]:
-    """Runs the trials that are still owed. `brief` is None for an objective of the user's."""
+    """Runs the trials that are still owed."""
     settings = space.plan.settings
     is_client = (settings.resources.server_address or "").startswith(CLIENT_SCHEME)
     outbox = Queue(actor_options={"num_cpus": 0}) if is_client else None
     inbox: Any = _events_here if outbox is None else outbox
-    tuner = _tuner(space, brief, Searcher(space, finished, outbox), finished, seconds)
+    tuner = _tuner(space, training, Searcher(space, finished, outbox), finished, seconds)
 
     def fit() -> None:
         try:
@@ -232,6 +230,13 @@ def search(
         try:
             event = (inbox if _events_here.empty() else _events_here).get(timeout=0.5)
         except queue.Empty:
+            if any(
+                time.monotonic() - at > settings.algorithm.sample_timeout_s
+                for at in _defining_since
+            ):
+                raise JobFailure(
+                    f"{settings.search.define} took longer than rl.algorithm.sample_timeout_s"
+                ) from None
             continue
         if event is None:
             return
@@ -242,13 +247,13 @@ def search(
 
 def _tuner(
     space: Space,
-    brief: Brief | None,
+    training: Training | None,
     searcher: Searcher,
     finished: Sequence[Record],
     seconds: float | None,
 ) -> tune.Tuner:
     settings, stop = space.plan.settings, None
-    if brief is None:
+    if training is None:
         trainable: Any = tune.with_parameters(run_objective, plan=space.plan)
         bounds = {
             "training_iteration": settings.stop.iterations,
@@ -256,7 +261,7 @@ def _tuner(
         }
         stop = {key: bound for key, bound in bounds.items() if bound}
     else:
-        trainable = tune.with_parameters(TrainingTrial, brief=brief)
+        trainable = training.trainable
     return tune.Tuner(
         tune.with_resources(trainable, {"cpu": 1, "gpu": int(settings.resources.gpus)}),
         tune_config=tune.TuneConfig(
@@ -272,7 +277,7 @@ def _tuner(
             name="search",
             storage_path=str(scratch_folder() / "tune"),
             stop=stop or None,
-            progress_reporter=Table(settings, brief.task if brief else None),
+            progress_reporter=Table(settings, training.columns if training else None),
             verbose=1,
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         ),

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rl_entry.policy.loading import Actor, Model
+from rl_entry.policy.actor import Actor
+from rl_entry.policy.loading import Model
 from rl_entry.serving import json_lines, npy
 from rl_entry.serving.csv_table import CsvTable
 from rl_entry.serving.rows import Row, ToInputs, decide, flat_action, flat_inputs, nested_inputs
@@ -20,8 +21,8 @@ NPY = "application/x-npy"
 
 
 @dataclass(frozen=True)
-class _Answer:
-    actions: list[Any]
+class _Reply:
+    columns: dict[str, list[Any]]  # `actions`, and to a request perhaps more
     to_a_request: bool = False  # and not to bare rows
     is_single: bool = False  # the observation came with no batch axis
 
@@ -41,66 +42,73 @@ def _text(body: bytes) -> str:
     return text
 
 
-def _actions(actor: Actor, rows: Iterable[Row], to_inputs: ToInputs) -> list[Any]:
-    return [action for _, action in decide(actor, rows, to_inputs)]
+def _actions(actor: Actor, rows: Iterable[Row], to_inputs: ToInputs) -> dict[str, list[Any]]:
+    return {"actions": [answer.action for _, answer in decide(actor, rows, to_inputs)]}
 
 
-def _answer_json(model: Model, body: bytes, policy: str | None) -> list[_Answer]:
+def _answer_json(model: Model, body: bytes, policy: str | None) -> list[_Reply]:
     request = json_lines.parsed(_text(body), "the body")
-    return [_Answer(json_lines.actions_for_request(model, request, policy), to_a_request=True)]
+    return [_Reply(json_lines.answer_request(model, request, policy), to_a_request=True)]
 
 
-def _answer_json_lines(model: Model, body: bytes, policy: str | None) -> list[_Answer]:
+def _answer_json_lines(model: Model, body: bytes, policy: str | None) -> list[_Reply]:
     rest = json_lines.parsed_lines(_text(body).split("\n"))
     lines = chain([first := next(rest)], rest)
     if not json_lines.is_request(model, first.observation):
-        return [_Answer(_actions(model.actor(policy), lines, nested_inputs))]
+        return [_Reply(_actions(model.actor(policy), lines, nested_inputs))]
     return [
-        _Answer(json_lines.actions_for_line(model, line, policy), to_a_request=True)
-        for line in lines
+        _Reply(json_lines.answer_line(model, line, policy), to_a_request=True) for line in lines
     ]
 
 
-def _answer_csv(model: Model, body: bytes, policy: str | None) -> list[_Answer]:
+def _answer_csv(model: Model, body: bytes, policy: str | None) -> list[_Reply]:
     actor = model.actor(policy)
     table = CsvTable(io.StringIO(_text(body), newline=""), actor)
-    return [_Answer(_actions(actor, table.rows(), flat_inputs))]
+    return [_Reply(_actions(actor, table.rows(), flat_inputs))]
 
 
-def _answer_npy(model: Model, body: bytes, policy: str | None) -> list[_Answer]:
+def _answer_npy(model: Model, body: bytes, policy: str | None) -> list[_Reply]:
     actor = model.actor(policy)
     table, is_single = npy.as_flat_rows(actor, npy.read_array(body))
     rows = (Row(*numbered) for numbered in enumerate(table, start=1))
-    return [_Answer(_actions(actor, rows, flat_inputs), is_single=is_single)]
+    return [_Reply(_actions(actor, rows, flat_inputs), is_single=is_single)]
 
 
-def _all_actions(answers: Sequence[_Answer]) -> list[Any]:
-    return [action for own in answers for action in own.actions]
+def _all_actions(answers: Sequence[_Reply]) -> list[Any]:
+    """For a format that holds nothing else."""
+    if more := {key for own in answers for key in own.columns} - {"actions"}:
+        raise ValueError(f"the answer has {min(more)}, so it needs JSON or JSON Lines")
+    return [action for own in answers for action in own.columns["actions"]]
 
 
-def _as_json(answers: Sequence[_Answer]) -> bytes:
-    return json.dumps({"actions": _all_actions(answers)}).encode()
+def _as_json(answers: Sequence[_Reply]) -> bytes:
+    joined: dict[str, list[Any]] = {key: [] for own in answers for key in own.columns}
+    for own in answers:
+        for key, values in joined.items():
+            values += own.columns.get(key, [None] * len(own.columns["actions"]))
+    return json.dumps(joined).encode()
 
 
-def _as_json_lines(answers: Sequence[_Answer]) -> bytes:
+def _as_json_lines(answers: Sequence[_Reply]) -> bytes:
     """A line for each line that came, so that a batch job can join the two."""
     lines = (
         line
         for own in answers
-        for line in ([{"actions": own.actions}] if own.to_a_request else own.actions)
+        for line in ([own.columns] if own.to_a_request else own.columns["actions"])
     )
     return "".join(f"{json.dumps(line)}\n" for line in lines).encode()
 
 
-def _as_csv(answers: Sequence[_Answer]) -> bytes:
+def _as_csv(answers: Sequence[_Reply]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(flat_action, _all_actions(answers)))
     return text.getvalue().encode()
 
 
-def _as_npy(answers: Sequence[_Answer]) -> bytes:
+def _as_npy(answers: Sequence[_Reply]) -> bytes:
     """In the graph's own types: float32 for a Box, and otherwise int64."""
-    actions = np.array(_all_actions(answers))
+    rows = _all_actions(answers)
+    actions = np.array(list(map(flat_action, rows)) if isinstance(rows[0], dict | tuple) else rows)
     actions = actions.astype(np.float32) if actions.dtype.kind == "f" else actions
     return npy.array_bytes(actions[0] if answers[0].is_single else actions)
 

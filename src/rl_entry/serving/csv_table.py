@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from rl_entry.core.errors import did_you_mean, shortened
-from rl_entry.policy.loading import Actor
-from rl_entry.serving.rows import Row, flat_widths
+from rl_entry.policy.actor import Actor
+from rl_entry.serving.rows import Row, flat_leaves, flat_widths
 
 _WORDS = {"true": 1.0, "false": 0.0}
 _TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
@@ -21,7 +21,7 @@ class CsvTable:
 
     def __init__(self, lines: Iterable[str], actor: Actor, id_column: str | None = None) -> None:
         self._names = _column_names(actor)
-        leaves = actor.spaces.observation.leaves
+        leaves = flat_leaves(actor)
         # A Dict's order is Gymnasium's, usually alphabetical, and a header need not follow it.
         self._needs_names = len(leaves) > 1 and any(
             isinstance(key, str) for leaf in leaves for key in leaf.path
@@ -221,7 +221,7 @@ def _split(lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[tuple
 
 
 def _column_names(actor: Actor) -> list[str]:
-    leaves = actor.spaces.observation.leaves
+    leaves = flat_leaves(actor)
     return [
         (f"{leaf.name}.{index}" if width > 1 else leaf.name).removeprefix(
             "observation." if leaf.path else ""

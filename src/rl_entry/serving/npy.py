@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from rl_entry.core.errors import shortened
-from rl_entry.envs.layout import Array
-from rl_entry.policy.loading import Actor
-from rl_entry.serving.rows import flat_widths
+from rl_entry.envs.actions import Array
+from rl_entry.policy.actor import Actor
+from rl_entry.serving.rows import flat_leaves, flat_widths
 
 
 def read_array(body: bytes) -> Array:
@@ -41,7 +41,7 @@ def read_array(body: bytes) -> Array:
 
 def as_flat_rows(actor: Actor, array: Array) -> tuple[Array, bool]:
     """The observations as `[rows, values]`, and whether it was one, with no batch axis."""
-    leaves, width = actor.spaces.observation.leaves, sum(flat_widths(actor))
+    leaves, width = flat_leaves(actor), sum(flat_widths(actor))
     shape = leaves[0].shape if len(leaves) == 1 else (width,)
     if array.shape != shape and (array.ndim == 0 or array.shape[1:] not in (shape, (width,))):
         raise ValueError(

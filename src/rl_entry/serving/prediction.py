@@ -8,7 +8,8 @@ from itertools import chain
 from typing import Any, TextIO
 
 from rl_entry.core.errors import one_line, shortened
-from rl_entry.policy.loading import Actor, Model
+from rl_entry.policy.actor import Actor
+from rl_entry.policy.loading import Model
 from rl_entry.serving import json_lines
 from rl_entry.serving.csv_table import CsvTable
 from rl_entry.serving.rows import Row, decide, flat_action, flat_inputs, nested_inputs
@@ -23,8 +24,8 @@ def predict_csv(
     if table.notice:
         print(one_line(f"notice: {table.notice}"), file=sys.stderr)
     writer, has_id = csv.writer(output, lineterminator="\n"), table.id_name is not None
-    for count, (row, action) in enumerate(decide(actor, table.rows(), flat_inputs)):
-        cells = flat_action(action)
+    for count, (row, answer) in enumerate(decide(actor, table.rows(), flat_inputs)):
+        cells = flat_action(answer.action)
         if count == 0:
             names = [f"action.{i}" for i in range(len(cells))] if len(cells) > 1 else ["action"]
             writer.writerow([table.id_name, *names] if has_id else names)
@@ -43,13 +44,11 @@ def predict_json_lines(
     answers: Iterator[tuple[Row, dict[str, Any]]]
     if json_lines.is_request(model, first.observation):
         requests = (_without_key(row, id_key) for row in rows)
-        answers = (
-            (row, {"actions": json_lines.actions_for_line(model, row, policy)}) for row in requests
-        )
+        answers = ((row, json_lines.answer_line(model, row, policy)) for row in requests)
     else:
         actor = model.actor(policy)
         decided = decide(actor, _unwrapped(rows, actor), nested_inputs)
-        answers = ((row, {"action": action}) for row, action in decided)
+        answers = ((row, {"action": own.action}) for row, own in decided)
     for row, answer in answers:
         output.write(json.dumps(answer if row.id is None else {id_key: row.id} | answer) + "\n")
 
@@ -76,6 +75,8 @@ def _unwrapped(rows: Iterable[Row], actor: Actor) -> Iterator[Row]:
     is_dict = any(isinstance(key, str) for key in actor.spaces.observation.leaves[0].path[:1])
     for row in rows:
         is_object = isinstance(row.observation, dict)
+        if is_object and actor.spaces.has_mask_input:
+            row = row._replace(mask=row.observation.pop("mask", None))
         if is_object and "observation" in row.observation and not is_own_key:
             yield row._replace(observation=row.observation["observation"])
         elif is_object and not is_dict:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_entry.envs.layout import Array, BadObservation
-from rl_entry.policy.loading import Actor
+from rl_entry.envs.actions import Array
+from rl_entry.envs.layout import BadObservation, Leaf
+from rl_entry.policy.actor import Actor
 
 # Together they bound the memory of one step, however many rows there are and however wide.
 ROWS_AT_ONCE = 4096
@@ -19,31 +20,84 @@ class Row(NamedTuple):
     number: int  # as the user counts: in a file, its line
     observation: Any
     id: Any = None
+    mask: Any = None
+    state: Any = None  # of a model with memory: NEW_EPISODE, or what the last answer gave
+
+
+class Answer(NamedTuple):
+    """As plain data."""
+
+    action: Any
+    state: list[float] | None
+    log_probability: float | None
+
+
+NEW_EPISODE = object()
+_MASK_COLUMNS = ("action_mask",)
 
 
 # Turns the observations of some rows into the graph's inputs. Raises BadObservation.
 ToInputs = Callable[[Actor, Sequence[Any]], dict[str, Array]]
 
 
-def decide(actor: Actor, rows: Iterable[Row], to_inputs: ToInputs) -> Iterator[tuple[Row, Any]]:
-    """Each row with its action, as plain data. Raises ValueError, naming the first bad row."""
-    remaining = iter(rows)
-    at_once = min(ROWS_AT_ONCE, VALUES_AT_ONCE // actor.spaces.observation.width + 1)
-    while chunk := list(islice(remaining, at_once)):
+def decide(
+    actor: Actor, rows: Iterable[Row], to_inputs: ToInputs, *, explore: bool = False
+) -> Iterator[tuple[Row, Answer]]:
+    """Raises ValueError, naming the first bad row."""
+    remaining, random = iter(rows), np.random.default_rng() if explore else None
+    width = actor.spaces.observation.width + actor.spaces.action.options + actor.state_size
+    while chunk := list(islice(remaining, min(ROWS_AT_ONCE, VALUES_AT_ONCE // width + 1))):
         try:
-            actions = _actions(actor, chunk, to_inputs)
+            answers = _answers(actor, chunk, to_inputs, random)
         except BadObservation:
             for row in chunk:
                 try:
-                    _actions(actor, [row], to_inputs)
+                    _answers(actor, [row], to_inputs, random)
                 except BadObservation as error:
                     raise ValueError(f"row {row.number}: {error}") from None
             raise
-        yield from zip(chunk, actions, strict=True)
+        yield from zip(chunk, answers, strict=True)
 
 
-def _actions(actor: Actor, rows: Sequence[Row], to_inputs: ToInputs) -> list[Any]:
-    return list(actor.act(to_inputs(actor, [row.observation for row in rows])).tolist())
+def _answers(
+    actor: Actor, rows: Sequence[Row], to_inputs: ToInputs, random: np.random.Generator | None
+) -> list[Answer]:
+    inputs, masks = to_inputs(actor, [row.observation for row in rows]), None
+    if any(row.mask is not None for row in rows):
+        masks = [row.mask for row in rows]
+        if _holds_text(masks):
+            raise BadObservation("the action mask holds something other than numbers")
+    elif actor.spaces.has_mask_input:
+        masks = inputs.pop(flat_leaves(actor)[-1].name, None)  # type: ignore[assignment]
+    decision = actor.act(inputs, _states(actor, rows), masks, random)
+    actions = [array.tolist() for array in decision.actions]
+    states, drawn = (
+        [None] * len(rows) if array is None else array.tolist()
+        for array in (decision.state, decision.log_probabilities)
+    )
+    if actor.spaces.action.leaves[0].path:
+        actions = [list(map(actor.spaces.action.nested, zip(*actions, strict=True)))]
+    return list(map(Answer, actions[0], states, drawn))
+
+
+def _states(actor: Actor, rows: Sequence[Row]) -> Array | None:
+    if not actor.state_size:
+        if any(row.state not in (None, NEW_EPISODE) for row in rows):
+            raise BadObservation("the model has no memory, so it takes no state")
+        return None
+    if any(row.state is None for row in rows):
+        raise ValueError(
+            'the model has memory, so it needs JSON: {"observations": [...], "states": [null, ...]}'
+            ', with null at an episode\'s start and after that the "states" of the last answer'
+        )
+    states = np.zeros((len(rows), actor.state_size), np.float32)
+    for state, row in zip(states, rows, strict=True):
+        if row.state is not NEW_EPISODE:
+            is_numbers = isinstance(row.state, list) and set(map(type, row.state)) <= {int, float}
+            if not is_numbers or len(row.state) != actor.state_size:
+                raise BadObservation(f"its state must be null, or {actor.state_size} numbers")
+            state[:] = row.state
+    return states
 
 
 def nested_inputs(actor: Actor, observations: Sequence[Any]) -> dict[str, Array]:
@@ -61,15 +115,21 @@ def _holds_text(level: Sequence[Any]) -> bool:
     return str in kinds
 
 
+def flat_leaves(actor: Actor) -> list[Leaf]:
+    """What a flat row holds: the observation's arrays, and then a mask that is not among them."""
+    mask = Leaf(_MASK_COLUMNS, "binary", (actor.spaces.action.options,))
+    return [*actor.spaces.observation.leaves, *[mask] * actor.spaces.has_mask_input]
+
+
 def flat_widths(actor: Actor) -> list[int]:
     """The columns that each of the observation's arrays takes in a flat row."""
-    return [math.prod(leaf.shape) for leaf in actor.spaces.observation.leaves]
+    return [math.prod(leaf.shape) for leaf in flat_leaves(actor)]
 
 
 def flat_inputs(actor: Actor, observations: Sequence[Any]) -> dict[str, Array]:
     """For rows of numbers that hold the observation's arrays one after the other."""
     table, start, inputs = np.asarray(observations), 0, {}
-    for leaf, width in zip(actor.spaces.observation.leaves, flat_widths(actor), strict=True):
+    for leaf, width in zip(flat_leaves(actor), flat_widths(actor), strict=True):
         inputs[leaf.name] = leaf.batch(table[:, start : start + width].reshape(-1, *leaf.shape))
         start += width
     return inputs
@@ -77,6 +137,7 @@ def flat_inputs(actor: Actor, observations: Sequence[Any]) -> dict[str, Array]:
 
 def flat_action(action: Any) -> list[Any]:
     """An action as the cells of a CSV row."""
-    if not isinstance(action, list):
+    if not isinstance(action, list | tuple | dict):
         return [action]
-    return [cell for part in action for cell in flat_action(part)]
+    parts = action.values() if isinstance(action, dict) else action
+    return [cell for part in parts for cell in flat_action(part)]

@@ -3,100 +3,208 @@
 SageMaker copies them to S3 file by file, in no promised order, and may stop at any point.
 """
 
+import contextlib
 import hashlib
 import json
 import re
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.core.files import write_atomically, write_json
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 FEWEST_KEPT = 2  # deleting reaches S3 at once, and the newest may not have yet
+SHARED = "shared"  # the folder of files that never change, which several checkpoints list
 _NAME = re.compile(r"checkpoint-(\d+)")
+_FRESH_START = "starts-at-"  # then a number: checkpoints below it are of a discarded job
+_SHARED_NAME = re.compile(rf"\.\./{SHARED}/[0-9a-f]{{16}}-([\w.-]+)")
 
 
-def write_checkpoint(folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
+@dataclass(frozen=True)
+class StoredFile:
+    name: str
+    content: Callable[[], bytes]  # made only when it is written, so that one is held at a time
+    is_final: bool = False  # a file of this name will never hold anything else
+
+
+def write_checkpoint(
+    folder: Path, files: Iterable[StoredFile], shared: dict[str, tuple[str, str]] | None = None
+) -> None:
+    """`shared` gives the path and checksum of final files that are on disk, and learns of new."""
     checksums = {}
-    for name, content in files:
-        write_atomically(folder / name, content)
-        checksums[name] = hashlib.sha256(content).hexdigest()
+    for file in files:
+        if shared is None or not file.is_final or file.name not in shared:
+            content, path = file.content(), file.name
+            checksum = hashlib.sha256(content).hexdigest()
+            if shared is not None and file.is_final:
+                path = f"../{SHARED}/{checksum[:16]}-{file.name}"
+                shared[file.name] = path, checksum
+            write_atomically(_place(folder, path), content)
+        else:
+            path, checksum = shared[file.name]
+        checksums[path] = checksum
     write_json(folder / MANIFEST, {"format": FORMAT, "sha256": checksums})
 
 
-def damage(folder: Path) -> str | None:
-    """What is wrong with a checkpoint, or None if it is whole."""
+def damage(folder: Path, *, own_files_only: bool = False) -> str | None:
+    """What is wrong with a checkpoint, or None if it is intact."""
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["format"] > FORMAT:
-            raise BadInput(
-                f"{folder} has format {manifest['format']}, and this release reads up to {FORMAT}. "
-                "Use the release that wrote it, or --fresh"
-            )
-        for name, checksum in manifest["sha256"].items():
-            with (folder / name).open("rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
-                    return f"{name} does not match its checksum"
+        listed = _listed(folder)
     except OSError as error:
-        return f"{Path(error.filename or '').name}: {error.strerror}"
+        return f"{MANIFEST}: {error.strerror}"
     except (ValueError, LookupError, TypeError, AttributeError):
         return f"{MANIFEST} cannot be read"
-    return None if manifest["sha256"] else f"{MANIFEST} lists no file"
+    for path, checksum in listed.items():
+        if own_files_only and _SHARED_NAME.fullmatch(path):
+            continue
+        if fault := _fault(_place(folder, path), checksum):
+            return fault
+    return None if listed else f"{MANIFEST} lists no file"
+
+
+def intact_files(folder: Path) -> dict[str, Path]:
+    """By the names that they were stored under."""
+    return {name: _place(folder, path) for name, (path, _) in _intact(folder).items()}
 
 
 class Checkpoints:
-    """The numbered checkpoints in one folder. It never deletes one that is not whole."""
+    """The numbered checkpoints in one folder. It never deletes one that is damaged."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.damaged = {path: why for path in self._numbered() if (why := damage(path))}
-        self.whole = [path for path in self._numbered() if path not in self.damaged]
-
-    @property
-    def newest(self) -> Path | None:
-        return self.whole[-1] if self.whole else None
+        marks = (re.fullmatch(rf"{_FRESH_START}(\d+)", path.name) for path in folder.glob("*"))
+        self._first = max((int(mark[1]) for mark in marks if mark), default=1)
+        own = [path for path in _numbered(folder) if _number(path) >= self._first]
+        self.damaged = {path: why for path in own if (why := damage(path))}
+        self.whole = [path for path in own if path not in self.damaged]
+        # One lost chunk of replay or history is in every checkpoint, and must not cost them all.
+        usable = self.whole or [path for path in own if not damage(path, own_files_only=True)]
+        self.newest = usable[-1] if usable else None
+        listed = _intact(self.newest) if self.newest else {}
+        self._shared = {name: own for name, own in listed.items() if _SHARED_NAME.fullmatch(own[0])}
 
     @property
     def notices(self) -> list[str]:
         newer = [p for p in self.damaged if not self.newest or _number(p) > _number(self.newest)]
-        notices = [f"{p.name} is not whole and is passed over: {self.damaged[p]}." for p in newer]
-        if self.damaged and not self.whole:
+        notices = [f"{p.name} is damaged and is passed over: {self.damaged[p]}." for p in newer]
+        if self.newest in self.damaged:
             notices.append(
-                f"WARNING: NO CHECKPOINT IN {self.folder} IS WHOLE, so the job starts from the "
+                f"{self.newest.name} lacks part of its replay buffer or metric history, and the "
+                f"job goes on without that: {self.damaged[self.newest]}."
+            )
+        elif self.damaged and not self.whole:
+            notices.append(
+                f"WARNING: NO CHECKPOINT IN {self.folder} IS INTACT, so the job starts from the "
                 "beginning. None of them is deleted."
             )
         return notices
 
-    def save(self, files: Iterable[tuple[str, bytes]], keep: int) -> None:
-        number = max(map(_number, self._numbered()), default=0) + 1
-        folder = self.folder / f"checkpoint-{number:06d}"
+    def save(self, files: Iterable[StoredFile], keep: int) -> Path:
+        number = max([self._first - 1, *map(_number, _numbered(self.folder))]) + 1
+        folder, shared = self.folder / f"checkpoint-{number:06d}", dict(self._shared)
         try:
-            write_checkpoint(folder, files)
+            write_checkpoint(folder, files, shared)
         except OSError as error:
             shutil.rmtree(folder, ignore_errors=True)
             intact = f"; {self.newest} is intact" if self.newest else ""
             raise JobFailure(f"cannot write {folder}: {error.strerror}{intact}") from None
         self.whole.append(folder)
-        while len(self.whole) > max(keep, FEWEST_KEPT):
-            shutil.rmtree(self.whole.pop(0), ignore_errors=True)
+        self.newest, self._shared = folder, shared
+        for old in self.whole[: -max(keep, FEWEST_KEPT)]:
+            if not any(map(_is_uploading, old.glob("*"))):
+                shutil.rmtree(old, ignore_errors=True)
+                self.whole.remove(old)
+        self._remove_unlisted()
+        return folder
 
-    def _numbered(self) -> list[Path]:
-        return sorted((p for p in self.folder.glob("*") if _NAME.fullmatch(p.name)), key=_number)
+    def _remove_unlisted(self) -> None:
+        listed: set[str] = set()
+        for folder in _numbered(self.folder):
+            with contextlib.suppress(OSError, ValueError, LookupError, TypeError, BadInput):
+                listed |= {Path(path).name for path in _listed(folder)}
+        for file in (self.folder / SHARED).glob("*"):
+            is_ours = _SHARED_NAME.fullmatch(f"../{SHARED}/{file.name}")
+            owner = file.name.removesuffix(".sagemaker-uploaded").removesuffix(
+                ".sagemaker-uploading"
+            )
+            if is_ours and owner not in listed and not _is_uploading(file.with_name(owner)):
+                file.unlink(missing_ok=True)
 
 
 def set_aside(checkpoints: Path, outputs: Iterable[Path]) -> Path | None:
-    """Into the checkpoints folder, since whatever leaves that folder is deleted from S3."""
+    """Into the checkpoints folder, since whatever leaves that folder is deleted from S3.
+
+    The old checkpoints may still come back from there, so a mark says where the new ones start.
+    """
     target = checkpoints / f"set-aside-{time.strftime('%Y%m%d-%H%M%S')}"
-    moves = {path: target / path.name for path in checkpoints.glob("checkpoint-*")}
+    while target.exists():
+        target = target.with_name(f"{target.name}-again")
+    if numbered := _numbered(checkpoints):
+        write_atomically(checkpoints / f"{_FRESH_START}{_number(numbered[-1]) + 1:06d}", b"\n")
+    moves = {path: target / path.name for path in (*numbered, *checkpoints.glob(SHARED))}
     moves |= {path: target / f.name / path.name for f in outputs for path in f.glob("*")}
     for source, destination in moves.items():
         destination.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(source, destination)
     return target if moves else None
+
+
+def _listed(folder: Path) -> Mapping[str, str]:
+    manifest = json.loads((folder / MANIFEST).read_bytes())
+    if manifest["format"] > FORMAT:
+        raise BadInput(
+            f"{folder} has format {manifest['format']}, and this release reads up to {FORMAT}. "
+            "Use the release that wrote it, or --fresh"
+        )
+    return dict(manifest["sha256"].items())
+
+
+def _intact(folder: Path) -> dict[str, tuple[str, str]]:
+    return {
+        (match[1] if (match := _SHARED_NAME.fullmatch(path)) else path): (path, checksum)
+        for path, checksum in _listed(folder).items()
+        if not _fault(_place(folder, path), checksum)
+    }
+
+
+def _place(folder: Path, path: str) -> Path:
+    return (
+        folder.parent / SHARED / Path(path).name if _SHARED_NAME.fullmatch(path) else folder / path
+    )
+
+
+def _fault(file: Path, checksum: str) -> str | None:
+    try:
+        status = file.stat()
+        digest = _digest(file, status.st_size, status.st_ctime_ns)
+    except OSError as error:
+        return f"{file.name}: {error.strerror}"
+    return None if digest == checksum else f"{file.name} does not match its checksum"
+
+
+@lru_cache(maxsize=4096)
+def _digest(file: Path, _size: int, _changed_at: int) -> str:
+    """Remembered, as every checkpoint lists the same gigabytes of replay."""
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _is_uploading(file: Path) -> bool:
+    """SageMaker's sync agent marks a file when it starts on it, and again when it is done."""
+    started, done = (
+        file.with_name(f"{file.name}.sagemaker-{m}") for m in ("uploading", "uploaded")
+    )
+    return started.exists() and not done.exists()
+
+
+def _numbered(folder: Path) -> list[Path]:
+    return sorted((p for p in folder.glob("*") if _NAME.fullmatch(p.name)), key=_number)
 
 
 def _number(folder: Path) -> int:

@@ -5,43 +5,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rl_entry.config.paths import is_open, is_under
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, shortened
 from rl_entry.envs.layout import Spaces
 from rl_entry.envs.task import Task
-from rl_entry.policy.archive import opened
-from rl_entry.policy.weights import NETWORK, NORMALIZER, Arrays
+from rl_entry.policy.weights import NETWORK, NORMALIZER, RETURNS, Arrays
 from rl_entry.training.checkpoints import Checkpoints, damage
-from rl_entry.training.state import STATE_FILE, TrainingState
+from rl_entry.training.state import TrainingState
+from rl_entry.training.state_files import STATE_FILE, read_state
 
-# Budget, resources and reporting. Nothing here changes what the stored arrays mean.
-_FREE_SECTIONS = ("stop", "resources", "checkpoint", "evaluation", "export")
-_FREE_PATHS = (
-    *("fast_path", "schedule.evaluate_every_env_steps"),
-    *("algorithm.sample_timeout_s", "algorithm.max_num_env_runner_restarts"),
-    *("rllib.log_level", "rllib.metrics_num_episodes_for_smoothing"),
-    *("search.trials", "search.seconds", "search.max_concurrent"),
-)
-# What gives a network its shape, and its weights their meaning.
-_NETWORK_PATHS = (
-    *("algorithm.name", "algorithm.dueling", "algorithm.twin_q"),
-    *("model.fcnet_hiddens", "model.fcnet_activation", "model.conv_filters"),
-    *("model.vf_share_layers", "model.free_log_std"),
-    *("env.observation_offset", "env.observation_scale", "env.normalize_observations"),
-)
 _WAYS_OUT = (
     "Undo that to continue, or use --fresh or another checkpoint location to start over. "
     "The checkpoint is untouched"
 )
 
 
-def continued(plan: Plan, stored: Mapping[str, Any], where: Path) -> Plan:
+def continued(plan: Plan, stored: Plan, where: Path) -> Plan:
     """The Plan that continues a checkpoint. Refuses one that would be another job."""
     if plan.entries["seed"].source == "machine":
-        plan = plan.with_value("seed", stored["settings"]["seed"]["value"])
+        plan = plan.with_value("seed", stored.values["seed"])
     changes = dict(_changes(plan, stored))
-    if refused := [text for path, text in changes.items() if not _is_free(path)]:
+    if refused := [text for path, text in changes.items() if not plan.facts(path).free]:
         raise BadInput(f"the job differs from {where}: {'; '.join(refused)}. {_WAYS_OUT}")
     if changes:
         return plan.with_notices(f"Changed since the checkpoint: {'; '.join(changes.values())}.")
@@ -55,27 +39,19 @@ def check_same_task(task: Task, state: TrainingState) -> None:
         )
 
 
-def _is_free(path: str) -> bool:
-    return path in _FREE_PATHS or is_under(path, *_FREE_SECTIONS)
-
-
-def _changes(plan: Plan, stored: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    now, before = plan.to_json()["settings"], stored["settings"]
-    for path in {**before, **now}:
-        new, old = now.get(path), before.get(path)
+def _changes(plan: Plan, stored: Plan) -> Iterator[tuple[str, str]]:
+    for path in {**stored.entries, **plan.entries}:
+        new, old = plan.entries.get(path), stored.entries.get(path)
         if new is None:
-            if is_open(path):
-                yield path, f"rl.{path} is not set, and was {shortened(old['value'])}"
+            if old and plan.settings.algorithm.name == stored.values["algorithm.name"]:
+                yield path, f"rl.{path} is not set, and was {shortened(old.value)}"
         elif old is None:
-            # A setting that a later release added has the old behaviour as its default.
-            if new["source"] != "default":
+            if new.source != "default":
                 yield path, f"{plan.described(path)} was not set"
-        elif new["value"] != old["value"] and (path == "seed" or not _is_fitted(new, old)):
-            yield path, f"{plan.described(path)} was {shortened(old['value'])}"
-
-
-def _is_fitted(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
-    return "machine" in (new["source"], old["source"])
+        elif new.published != old.published and (
+            path == "seed" or "machine" not in (new.source, old.source)
+        ):
+            yield path, f"{plan.described(path)} was {shortened(old.value)}"
 
 
 @dataclass(frozen=True)
@@ -84,66 +60,65 @@ class WarmStart:
     notice: str
 
 
-def warm_start(channel: Path, plan: Plan, task: Task) -> WarmStart:
+def warm_start(model: TrainingState, channel: Path, plan: Plan, task: Task) -> WarmStart:
     """The policy that an earlier job exported. Its optimiser, counters and buffer stay behind."""
-    with opened(channel) as folder:
-        state = stored_state(folder, channel)
-    now = plan.to_json()["settings"]
+    earlier = model.stored_plan()
     misfits = [
-        f"{plan.described(path)} was {shortened(state.stored(path))}"
-        for path in _NETWORK_PATHS
-        if path in now
-        and path in state.plan["settings"]
-        and now[path]["value"] != state.stored(path)
+        f"{plan.described(path)} was {shortened(earlier.values.get(path))}"
+        for path in network_differences(plan, earlier)
     ]
     # One policy can start them all: that is how a job goes from one agent to many.
-    sole = next(iter(state.spaces)) if len(state.spaces) == 1 else None
+    sole = next(iter(model.spaces)) if len(model.spaces) == 1 else None
     sources = {policy: sole or policy for policy in task.spaces}
     for policy, source in sources.items():
-        if source not in state.spaces:
-            misfits.append(f"it has no policy {policy}, only {', '.join(state.spaces)}")
-        elif _shapes(state.spaces[source]) != _shapes(task.spaces[policy]):
+        if source not in model.spaces:
+            misfits.append(f"it has no policy {policy}, only {', '.join(model.spaces)}")
+        elif _shapes(model.spaces[source]) != _shapes(task.spaces[policy]):
             misfits.append(f"the spaces of {policy} differ")
     if misfits:
         raise BadInput(f"the model in {channel} does not fit this job: {'; '.join(misfits)}")
-    trained = state.selected()
+    selected = model.selected()
     policies = {
-        policy: {n: x for n, x in trained.policies[source].items() if _is_kept(n, plan)}
+        policy: {n: x for n, x in selected.policies[source].items() if _is_kept(n, plan)}
         for policy, source in sources.items()
     }
     notice = (
-        f"Training starts from the model in {channel}, which had {trained.env_steps} env steps."
+        f"Training starts from the model in {channel}, which had {selected.env_steps} env steps. "
+        "Its environment and settings hold wherever this job sets nothing else."
     )
     return WarmStart(policies, notice)
 
 
-def check_same_network(trial: Plan, search: Plan) -> None:
-    for path in _NETWORK_PATHS:
-        if trial.values.get(path) != search.values.get(path):
-            raise BadInput(f"the sampled {path} does not fit the model that the search starts from")
+def network_differences(plan: Plan, other: Plan) -> list[str]:
+    """The settings that keep one's weights from fitting the other."""
+    if plan.values["algorithm.name"] != other.values["algorithm.name"]:
+        return ["algorithm.name"]
+    shaping = plan.paths_where("shapes_network")
+    return [path for path in shaping if plan.values[path] != other.values.get(path)]
 
 
 def _is_kept(name: str, plan: Plan) -> bool:
     if name == f"{NETWORK}pi.log_std" and plan.set_by_job("model.log_std_init"):
         return False
-    return name.startswith((NETWORK, NORMALIZER))
+    return name.startswith((NETWORK, NORMALIZER, RETURNS))
 
 
 def _shapes(spaces: Spaces) -> Any:
-    return spaces.observation, spaces.action.kind, spaces.action.shape, spaces.action.sizes
+    return spaces.features, spaces.action.sizes, spaces.action.values
 
 
 def stored_state(folder: Path, channel: Path) -> TrainingState:
+    """From the opened content of an input channel."""
     found = next((f for f in (folder / "checkpoint", folder) if (f / STATE_FILE).exists()), None)
     found = found or Checkpoints(folder).newest
     if found is None or not (found / STATE_FILE).exists():
         raise BadInput(
-            f"{channel} holds no whole checkpoint. Give it an earlier job's model.tar.gz, model "
+            f"{channel} holds no intact checkpoint. Give it an earlier job's model.tar.gz, model "
             "folder or checkpoints folder. Those of Coach and of RLlib itself cannot be read"
         )
-    if why := damage(found):
+    if why := damage(found, own_files_only=True):
         raise BadInput(f"the checkpoint in {channel} is damaged: {why}")
-    state = TrainingState.read(found)
+    state = read_state(found, with_replay=False)
     if not state.latest:
         raise BadInput(f"the job that left {channel} had not trained yet")
     return state

@@ -1,162 +1,209 @@
-"""Train iteration by iteration, and keep a TrainingState that is whole at every moment."""
+"""Train iteration by iteration, and keep a TrainingState that can be saved at any moment."""
 
-import contextlib
 import math
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
-from typing import Any
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from rl_entry.config import smoke_test
-from rl_entry.config.schema import Settings
+from rl_entry.config.cadence import Cadence
+from rl_entry.config.plan import Plan
 from rl_entry.core.errors import JobFailure
-from rl_entry.envs.faults import EnvironmentFault, time_limit
-from rl_entry.envs.simulation import Episode
-from rl_entry.envs.task import Task, draw_seed
-from rl_entry.evaluation.episodes import Player, Score
-from rl_entry.models.export import Trained
+from rl_entry.core.events import Callbacks, IterationEnded
+from rl_entry.data.sampler import Rollout, SampleRequest, SamplerSetup
+from rl_entry.envs.faults import Restarts
+from rl_entry.envs.task import Task
+from rl_entry.evaluation.episodes import EvaluationSetup
+from rl_entry.evaluation.evaluator import Evaluator
 from rl_entry.platform import stopping
-from rl_entry.policy.weights import Arrays
-from rl_entry.training.algorithms import Iteration
-from rl_entry.training.building import build_algorithm
-from rl_entry.training.processes import prepare_process, seed_process
-from rl_entry.training.schedules import stop_reason
-from rl_entry.training.state import Row, TrainingState
-
-RECENT_EPISODES = 100
-CLOSING_SECONDS = 10.0
+from rl_entry.platform.imports import heavy_imports
+from rl_entry.policy.graph import checked_graph
+from rl_entry.policy.weights import Arrays, Snapshot
+from rl_entry.rllib.runner_pool import RunnerPool
+from rl_entry.training.budget import schedule_share, share_done, stop_reason
+from rl_entry.training.iteration import Iteration
+from rl_entry.training.selection import Selection
+from rl_entry.training.state import TrainingState
 
 
 @dataclass(frozen=True)
-class Result:
-    row: Row
-    episodes: Sequence[Episode]  # those that ended in this iteration's training
-    evaluation: Score | None
+class Placement:
+    """Where a trainer's work runs."""
+
+    on_ray: bool = False  # its runners
+    threads: int = 1  # of its learner
+    first_worker_index: int = 0  # of its environments, as trials run side by side
 
 
-class Run:
-    def __init__(
-        self,
-        settings: Settings,
-        task: Task,
-        state: TrainingState,
-        start_from: Mapping[str, Arrays] | None = None,
-        threads: int = 1,
-    ) -> None:
-        self.settings, self.task, self.state = settings, task, state
-        prepare_process(settings.rllib.get("log_level"), threads)
-        seed_process(settings.seed, state.counters.env_steps)
-        self.algorithm = build_algorithm(settings, task)
-        self.algorithm.load_arrays(state.latest or start_from or {})
-        self._player: Player | None = None
+@dataclass
+class Trainer:
+    plan: Plan
+    task: Task
+    state: TrainingState
+    callbacks: Callbacks = field(default_factory=Callbacks)
+    start_from: Mapping[str, Arrays] | None = None
+    placement: Placement = Placement()
+
+    def __post_init__(self) -> None:
+        settings, state, task = self.plan.settings, self.state, self.task
+        self.settings, self._cadence = settings, Cadence.of(settings)
+        self._unreported: deque[IterationEnded] = deque()
+        self._has_told_of_cuts = self._is_export_checked = False
+        # The workers are forked first, while this process is small and has not touched a GPU.
+        self.restarts = Restarts(
+            settings.algorithm.max_num_env_runner_restarts, self.callbacks.notice
+        )
+        setup = EvaluationSetup.of(task, settings, "selection", self.placement.first_worker_index)
+        self._selection = Selection(settings, state, Evaluator(setup, self.restarts))
+        self._runners = RunnerPool(
+            self._sampler_setup(), self.restarts, on_ray=self.placement.on_ray
+        )
+        with heavy_imports():
+            from rl_entry.algorithms.policies import Policies
+        entropy = settings.seed, state.counters.env_steps
+        try:
+            self.policies = Policies(self.plan, task, entropy, self.placement.threads)
+        except BaseException:
+            self.close()
+            raise
+        self.policies.load(state.latest or self.start_from or {})
+        for policy, algorithm in self.policies.algorithms.items():
+            if algorithm.replay:
+                algorithm.replay = state.replay.setdefault(policy, algorithm.replay)
+        if self.start_from and not state.latest and settings.evaluation.episodes:
+            state.best = Snapshot(self.policies.arrays(), 0, 0)  # so that it is never made worse
+
+    def advance(self, evaluate_from_env_steps: float = math.inf) -> None:
+        """One iteration: collect, update, and begin to evaluate if that is due."""
+        iteration = Iteration(replace(self.state.counters))
+        for _ in range(self._cadence.rollouts_per_iteration):
+            with iteration.timing("sampling"):
+                rollout = self._collect(iteration)
+            with iteration.timing("learning"):
+                self._update(rollout, iteration)
+            if stop_reason(self.settings, iteration.counters, None):
+                break
+        self._commit(iteration, evaluate_from_env_steps)
+        if self.state.awaits_evaluation:
+            self._evaluate(wait=True)  # the candidate before this one
+            self.state.nominate_latest()
+        self._evaluate(wait=False)
+
+    def finish_evaluation(self) -> None:
+        self._evaluate(wait=True)
+        if self.state.awaits_evaluation:  # it was stopped while it waited for the one before
+            self.state.nominate_latest()
+            self._evaluate(wait=True)
+
+    def emit(self, *, even_unscored: bool = False) -> None:
+        """Tells of the iterations in order, each once its evaluation has ended."""
+        waiting = None if even_unscored else self.state.candidate
+        while self._unreported:
+            if waiting and self._unreported[0].row["iteration"] >= waiting.iteration:
+                return
+            event = self._unreported.popleft()
+            self.callbacks.emit(event)
+            if score := self._selection.scores.pop(event.row["iteration"], None):
+                self.callbacks.emit(score.event(is_final=False))
+                if score.cut_notice and not self._has_told_of_cuts:
+                    self.callbacks.notice(score.cut_notice)
+                    self._has_told_of_cuts = True
 
     @property
     def stop_reason(self) -> str | None:
         return stop_reason(self.settings, self.state.counters, self.state.return_mean)
 
-    def advance(self, evaluate_from_env_steps: float = math.inf) -> Result:
+    def close(self) -> None:
+        self._runners.close()
+        self._selection.close()
+
+    def _sampler_setup(self) -> SamplerSetup:
+        settings, passthrough = self.settings, self.settings.passthrough
+        return SamplerSetup(
+            self.task,
+            runners=int(settings.resources.env_runners),
+            envs_per_runner=settings.algorithm.num_envs_per_env_runner,
+            steps_per_env=self._cadence.steps_per_env,
+            action_repeat=settings.env.action_repeat,
+            frame_stack=settings.env.frame_stack,
+            exploration=self.plan.algorithm.exploration,
+            explores=passthrough.explore,
+            ends_episodes=passthrough.batch_mode == "complete_episodes"
+            and not self.plan.algorithm.replays,
+            timeout_s=settings.algorithm.sample_timeout_s,
+            first_worker_index=self.placement.first_worker_index,
+        )
+
+    def _collect(self, iteration: Iteration) -> Rollout:
+        settings, policies, counters = self.settings, self.policies, iteration.counters
+        iteration.schedules = self.plan.algorithm.schedules(
+            settings, schedule_share(settings, counters)
+        )
+        for algorithm in policies.algorithms.values():
+            algorithm.follow(iteration.schedules)
+        is_on_gpu = settings.resources.gpus and not self.placement.on_ray
+        request = SampleRequest(
+            policies.sampling_graphs,
+            None if is_on_gpu else policies.weights(),
+            iteration.schedules.get("epsilon", 0.0),
+            entropy=(settings.seed, counters.env_steps),
+        )
+        rollout = self._runners.collect(request, policies.infer)
+        iteration.count(rollout.ledger)
+        return rollout
+
+    def _update(self, rollout: Rollout, iteration: Iteration) -> None:
+        for policy in self.settings.passthrough.policies_to_train or rollout.batches:
+            if (batch := rollout.batches[policy])["is_step"].any():
+                algorithm = self.policies.algorithms[policy]
+                iteration.figures[policy] = algorithm.learn(batch, iteration.counters.env_steps)
+
+    def _evaluate(self, *, wait: bool) -> None:
+        """Evaluation runs beside training, so only the waiting for it counts as time."""
         state, started = self.state, time.perf_counter()
-        seconds_before = state.counters.seconds
-        iteration = Iteration(replace(state.counters), state.replay)
-        self.algorithm.iterate(iteration)
-        latest, counters = self.algorithm.arrays(), iteration.counters
-        _check_finite(latest, iteration)
-        window = self.settings.rllib.get("metrics_num_episodes_for_smoothing", RECENT_EPISODES)
+        self._selection.poll(
+            wait=wait, is_last=bool(self.stop_reason) and not state.awaits_evaluation
+        )
+        state.counters.seconds += (seconds := time.perf_counter() - started)
+        state.spend("evaluation", seconds)
+
+    def _commit(self, iteration: Iteration, evaluate_from_env_steps: float) -> None:
+        state, counters = self.state, iteration.counters
+        counters.iterations += 1
+        with iteration.timing("learning"):
+            self._check_finite(iteration)
+            latest = self.policies.arrays()
+        window = self.settings.passthrough.metrics_num_episodes_for_smoothing
         recent = [*state.recent_episodes, *iteration.episodes][-window:]
+        row = iteration.row(recent, self.task)
         with stopping.deferred():
-            counters.seconds = seconds_before + time.perf_counter() - started
-            row = _row(iteration, recent, self.task)
             state.counters, state.latest, state.recent_episodes = counters, latest, recent
             state.history.append(row)
             for activity, seconds in iteration.seconds_spent.items():
                 state.spend(activity, seconds)
-        is_due = self._is_evaluation_due() or counters.env_steps >= evaluate_from_env_steps
-        evaluation = self._evaluate(row) if is_due and self.settings.evaluation.episodes else None
-        return Result(row, iteration.episodes, evaluation)
+            returns = [episode.total for episode in iteration.episodes]
+            self._unreported.append(
+                IterationEnded(row, returns, share_done(self.settings, counters))
+            )
+            state.awaits_evaluation = self._is_evaluation_due(evaluate_from_env_steps)
+        if not self._is_export_checked:
+            self._is_export_checked = all(checked_graph(*pair) for pair in latest.items())
 
-    def close(self) -> None:
-        """Lets environments end their simulators, if they can do it promptly."""
-        with contextlib.suppress(Exception), time_limit(CLOSING_SECONDS, "closing"):
-            self.algorithm.stop()  # type: ignore[no-untyped-call]
-            if self._player:
-                self._player.simulation.close()
+    def _check_finite(self, iteration: Iteration) -> None:
+        figures = [value for own in iteration.figures.values() for value in own.values()]
+        optimizers = (own.optimizer for own in self.policies.algorithms.values())
+        if not (all(map(math.isfinite, figures)) and all(own.is_finite for own in optimizers)):
+            raise JobFailure(
+                f"training diverged in iteration {iteration.counters.iterations}: the weights or "
+                "the loss are NaN or infinite. Lower rl.algorithm.lr or rl.env.reward_scale"
+            )
 
-    def _is_evaluation_due(self) -> bool:
-        period = self.algorithm.cadence.iterations_per_evaluation
+    def _is_evaluation_due(self, from_env_steps: float) -> bool:
+        settings, counters = self.settings, self.state.counters
         # The last policy gets its chance to be the best.
-        competes = self.settings.export.select == "best" or self.settings.search.trials > 0
-        return self.state.counters.iterations % period == 0 or bool(competes and self.stop_reason)
-
-    def _evaluate(self, row: Row) -> Score | None:
-        state, started = self.state, time.perf_counter()
-        if state.best and state.best_return is None:  # evaluation's settings have changed
-            state.best_return = self._score(state.best).return_mean
-        score = self._score(state.last())
-        seconds = time.perf_counter() - started
-        with stopping.deferred():
-            state.spend("evaluation", seconds)
-            state.counters.seconds += seconds
-            if score.return_mean is None:
-                return None
-            row["evaluation_return_mean"] = score.return_mean
-            for policy, own in score.by_policy().items():
-                row["policies"][policy]["evaluation_return_mean"] = own["return_mean"]
-            if state.best_return is None or score.return_mean >= state.best_return:
-                state.best, state.best_return = state.last(), score.return_mean
-        return score
-
-    def _score(self, trained: Trained) -> Score:
-        """Always on the same seeds, so that two policies differ by skill and not by luck."""
-        settings, gatherer = self.settings, self.algorithm.gatherer
-        seeds = [
-            draw_seed("selection", settings.seed, i) for i in range(settings.evaluation.episodes)
-        ]
-        seconds = smoke_test.EVALUATION_SECONDS if settings.smoke_test else math.inf
-        while True:
-            self._player = self._player or Player.of(self.task, settings)
-            try:
-                return self._player.score(trained.actors(self.task, settings), seeds, seconds)
-            except EnvironmentFault as fault:
-                self._player = None
-                gatherer.recover([fault])
-
-
-def _check_finite(policies: Mapping[str, Arrays], iteration: Iteration) -> None:
-    arrays = [array for own in policies.values() for array in own.values()]
-    losses = [value for own in iteration.losses.values() for value in own.values()]
-    if not all(np.isfinite(values).all() for values in (*arrays, np.array(losses))):
-        raise JobFailure(
-            f"training diverged in iteration {iteration.counters.iterations}: the weights or the "
-            "loss are NaN or infinite. Lower rl.algorithm.lr or rl.env.reward_scale"
+        competes = settings.export.select == "best" or settings.search.trials > 0
+        return bool(settings.evaluation.episodes) and (
+            counters.iterations % self._cadence.iterations_per_evaluation == 0
+            or counters.env_steps >= from_env_steps
+            or bool(competes and self.stop_reason)
         )
-
-
-def _mean(values: Sequence[float]) -> float | None:
-    return fmean(values) if values else None
-
-
-def _row(iteration: Iteration, recent: Sequence[Episode], task: Task) -> Row:
-    counters, losses = iteration.counters, list(iteration.losses.values())
-    returns = [sum(episode.returns.values()) for episode in recent]
-    own_returns = [task.returns_by_policy(episode) for episode in recent]
-    values: dict[str, Any] = vars(iteration.scheduled)
-    return {
-        "iteration": counters.iterations,
-        "env_steps": counters.env_steps,
-        "simulator_steps": counters.simulator_steps,
-        "episodes": counters.episodes,
-        "seconds": round(counters.seconds, 3),
-        "return_mean": _mean(returns),
-        "return_min": min(returns, default=None),
-        "return_max": max(returns, default=None),
-        "episode_len_mean": _mean([episode.simulator_steps for episode in recent]),
-        **{name: value for name, value in values.items() if value is not None},
-        **{name: fmean(own[name] for own in losses) for name in (losses[0] if losses else ())},
-        "policies": {
-            policy: {"return_mean": _mean([own[policy] for own in own_returns if policy in own])}
-            for policy in task.spaces
-        },
-    }

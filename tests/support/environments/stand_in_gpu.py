@@ -62,7 +62,7 @@ if __name__ == "__main__":
     from rl_entry import Launcher
     from rl_entry.platform import machine
 
-    machine._gpus = lambda: 1
-    torch.cuda.device_count = lambda: 1
+    machine._gpus = lambda: (1, None)
+    torch.cuda.device_count = lambda: (1, None)
     with StandIn():
         Launcher.train_main()

@@ -5,10 +5,10 @@ import copy
 import numpy as np
 import pytest
 import torch
-
-from rl_entry.policy.weights import NETWORK, OPTIMIZER
 from rl_entry.training.fast_ppo.rollouts import Rollout
 from rl_entry.training.station import Order
+
+from rl_entry.policy.weights import NETWORK, OPTIMIZER
 from support.plans import running
 
 pytestmark = pytest.mark.slow

@@ -1,0 +1,1 @@
+"""What trains each algorithm. Its settings are in `rl_entry.config.algorithms`."""

@@ -1,0 +1,105 @@
+"""Every policy of a job: their algorithms, their graphs and their arrays."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+import torch
+from threadpoolctl import threadpool_limits
+
+from rl_entry.algorithms.accelerators import accelerate, choose_accelerator
+from rl_entry.algorithms.base import Algorithm, algorithm_class
+from rl_entry.config.plan import Plan
+from rl_entry.core.errors import BadInput, JobFailure
+from rl_entry.core.tracebacks import what_raised
+from rl_entry.envs.actions import Array
+from rl_entry.envs.layout import Spaces
+from rl_entry.envs.task import Task
+from rl_entry.models.export import export_graph
+from rl_entry.platform.user_code import USER_ERRORS, time_limit, use_code_folders
+from rl_entry.policy.graph import DISTRIBUTION, NEXT_STATE, checked_graph, is_weight
+from rl_entry.policy.weights import CHECK, GRAPH, Arrays, prefixed
+from rl_entry.rllib.logs import quieten_ray
+
+
+class Policies:
+    """Building them exports and checks each one, so a model that cannot be costs seconds."""
+
+    def __init__(self, plan: Plan, task: Task, entropy: Sequence[int], threads: int = 1) -> None:
+        settings = plan.settings
+        # A small network's arithmetic is slower on several threads than on one.
+        torch.set_num_threads(threads)
+        threadpool_limits(threads)
+        quieten_ray(settings.passthrough.log_level)
+        torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))  # CUDA's too
+        self.device = torch.device("cuda:0" if settings.resources.gpus else "cpu")
+        self.algorithms: dict[str, Algorithm] = {}
+        self.sampling_graphs: dict[str, bytes] = {}  # without the decoding of actions
+        self._inputs: dict[str, Arrays] = {}
+        self._graphs: dict[Spaces, tuple[Array, bytes, list[str]]] = {}
+        self._frozen_lines: list[str] = []
+        if settings.model.encoder:
+            self._build_with_users_encoder(plan, task)
+        else:
+            self._build(plan, task)
+        if accelerator := choose_accelerator(plan, task):
+            for algorithm in self.algorithms.values():
+                accelerate(algorithm, accelerator)
+
+    def weights(self) -> dict[str, Arrays]:
+        """What the sampling graphs take."""
+        return {
+            policy: {
+                name: own.tensors[name].numpy(force=True) for name in self._graphs[own.spaces][2]
+            }
+            for policy, own in self.algorithms.items()
+        }
+
+    def infer(self, policy: str, inputs: Mapping[str, Array]) -> list[Array]:
+        """The outputs of a sampling graph, from torch on the learner's device."""
+        outputs = self.algorithms[policy].policy.run(inputs)
+        return [outputs[name] for name in (DISTRIBUTION, NEXT_STATE) if name in outputs]
+
+    def arrays(self) -> dict[str, Arrays]:
+        return {
+            policy: own.arrays()
+            | prefixed(CHECK, self._inputs[policy] | own.policy.run(self._inputs[policy]))
+            | {GRAPH: self._graphs[own.spaces][0]}
+            for policy, own in self.algorithms.items()
+        }
+
+    def load(self, policies: Mapping[str, Arrays]) -> None:
+        for policy, arrays in policies.items():
+            self.algorithms[policy].load(arrays)
+
+    def _build(self, plan: Plan, task: Task) -> None:
+        for policy, spaces in task.spaces.items():
+            own = algorithm_class(plan.settings)(plan.settings, task, policy, self.device)
+            inputs = self._inputs[policy] = own.policy.varied_inputs(task.samples[policy])
+            if spaces not in self._graphs:  # it holds no weights, so like policies share it
+                graph, self._frozen_lines = export_graph(own.policy, inputs)
+                self._graphs[spaces] = _with_sampling_part(graph)
+            self.algorithms[policy], self.sampling_graphs[policy] = own, self._graphs[spaces][1]
+
+    def _build_with_users_encoder(self, plan: Plan, task: Task) -> None:
+        label, limit = plan.described("model.encoder"), plan.settings.algorithm.sample_timeout_s
+        use_code_folders(plan.request.code_folders)
+        try:
+            with time_limit(limit):
+                self._build(plan, task)
+                for policy, arrays in self.arrays().items():
+                    checked_graph(policy, arrays)
+        except JobFailure as failure:
+            place = "".join(f". See {line}" for line in self._frozen_lines[:1])
+            raise BadInput(f"{label}: {failure}{place}") from None
+        except USER_ERRORS as error:
+            raise BadInput(f"{label}: it raised {what_raised(error)}") from None
+
+
+def _with_sampling_part(graph: bytes) -> tuple[Array, bytes, list[str]]:
+    """The graph as an array, the part of it that samples, and the weights that this takes."""
+    model = onnx.load_from_string(graph)
+    inputs = [port.name for port in model.graph.input]
+    outputs = [port.name for port in model.graph.output if port.name in (DISTRIBUTION, NEXT_STATE)]
+    part = onnx.utils.Extractor(model).extract_model(inputs, outputs)
+    return np.frombuffer(graph, np.uint8), part.SerializeToString(), list(filter(is_weight, inputs))

@@ -1,0 +1,13 @@
+"""The registry of algorithms. What trains each one is in `rl_entry.algorithms`, under its name."""
+
+from rl_entry.config.algorithms.dqn_settings import DQNSpec
+from rl_entry.config.algorithms.ppo_settings import PPOSpec
+from rl_entry.config.algorithms.sac_settings import SACSpec
+from rl_entry.config.algorithms.spec import AlgorithmSpec
+
+ALGORITHMS: dict[str, AlgorithmSpec] = {
+    "PPO": PPOSpec(),
+    "DQN": DQNSpec(),
+    "SAC": SACSpec(),
+}
+DEFAULT_ALGORITHM = "PPO"

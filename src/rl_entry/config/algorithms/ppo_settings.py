@@ -1,0 +1,129 @@
+"""PPO's settings."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from rl_entry.config.algorithms.spec import MINIBATCH, ROLLOUT, AlgorithmSpec, Conflict, between
+from rl_entry.config.facts import section, setting
+from rl_entry.config.schema import AlgorithmSection, ModelSection, Settings
+from rl_entry.config.value_types import (
+    Count,
+    Fraction,
+    NonNegative,
+    Number,
+    Positive,
+    PositiveOrInfinite,
+)
+
+if TYPE_CHECKING:
+    from rl_entry.config.plan import Plan
+
+LogStd = Annotated[Number, Field(ge=-20, le=5)]
+
+
+class PPOSection(AlgorithmSection):
+    lambda_: Fraction = setting(0.95, "GAE's trade between bias and variance", rllib="lambda")
+    num_epochs: Count = setting(10, "Passes over each rollout", smoke=2, rllib="num_sgd_iter")
+    clip_param: Positive = setting(0.2, "How far the probability ratio may move from 1")
+    clip_param_final: Positive | None = setting(None, "Move `clip_param` here over the budget")
+    entropy_coeff: NonNegative = setting(0.0, "Weight of the entropy bonus")
+    entropy_coeff_final: NonNegative | None = setting(
+        None, "Move `entropy_coeff` here over the budget", rllib="entropy_coeff_schedule"
+    )
+    vf_loss_coeff: NonNegative = setting(0.5, "Weight of the value loss")
+    vf_clip_param: PositiveOrInfinite | None = setting(
+        None, "Cap on a row's squared value error; `None` for no cap"
+    )
+    separate_grad_clip: bool = setting(
+        False, "Apply `grad_clip` to the actor and to the critic, each by itself"
+    )
+    target_kl: Positive | None = setting(
+        None, "Skip a rollout's remaining passes once the KL divergence is above 1.5 times this"
+    )
+    use_kl_loss: bool = setting(False, "Add an adaptive KL penalty")
+    kl_coeff: NonNegative = setting(0.2, "First weight of the KL penalty")
+    kl_target: Positive = setting(0.01, "The KL divergence that the weight adapts towards")
+
+
+class PPOModel(ModelSection):
+    vf_share_layers: bool = setting(False, "Policy and value share their hidden layers")
+    orthogonal_init: bool = setting(
+        False,
+        "Start from orthogonal weights, and a policy that is near uniform",
+        shapes_network=False,
+    )
+    free_log_std: bool = setting(
+        True, "Box actions: the noise does not depend on the observation", continuous_only=True
+    )
+    log_std_init: LogStd = setting(
+        0.0,
+        "Box actions: log of the noise's first standard deviation",
+        continuous_only=True,
+        shapes_network=False,
+    )
+    log_std_final: LogStd | None = setting(
+        None,
+        "Box actions: move that log here over the budget instead of learning it",
+        continuous_only=True,
+        shapes_network=False,
+    )
+
+
+class PPOSettings(Settings):
+    algorithm: PPOSection = section(PPOSection)
+    model: PPOModel = section(PPOModel, shapes_network=True)
+
+
+class PPOSpec(AlgorithmSpec):
+    settings = PPOSettings
+    actions = "any action space"
+    exploration = "stochastic"
+    is_recurrent = True
+
+    def accepts(self, choices: Sequence[int], values: int, *, is_bounded: bool) -> bool:
+        return True
+
+    def schedules(self, settings: PPOSettings, share: float) -> dict[str, float]:
+        algorithm, model = settings.algorithm, settings.model
+        ends = {
+            "log_std": (model.log_std_init, model.log_std_final),
+            "clip_param": (algorithm.clip_param, algorithm.clip_param_final),
+            "entropy_coeff": (algorithm.entropy_coeff, algorithm.entropy_coeff_final),
+        }
+        return super().schedules(settings, share) | {
+            name: between(first, last, share)
+            for name, (first, last) in ends.items()
+            if last is not None
+        }
+
+    def adjusted(self, plan: "Plan") -> "Plan":
+        """A job that only shortens the rollout should not fail on a size that it never chose."""
+        rollout = plan.entries[ROLLOUT].value
+        chose_rollout_only = plan.set_by_job(ROLLOUT) and not plan.set_by_job(MINIBATCH)
+        if not (chose_rollout_only and plan.entries[MINIBATCH].value > rollout):
+            return plan
+        notice = f"{plan.described(MINIBATCH)} is lowered to the batch, {plan.described(ROLLOUT)}."
+        return plan.with_value(MINIBATCH, rollout, "link", ROLLOUT).with_notices(notice)
+
+    def conflicts(self, plan: "Plan") -> Iterator[Conflict]:
+        values, described = plan.values, plan.described
+        if values[MINIBATCH] > values[ROLLOUT]:
+            batch = f"the batch that it is cut from, {described(ROLLOUT)}"
+            yield (ROLLOUT, MINIBATCH), f"{described(MINIBATCH)} is above {batch}"
+        for path, unset in (("model.log_std_init", 0), ("model.log_std_final", None)):
+            if not values["model.free_log_std"] and values[path] != unset:
+                yield (path,), f"{described(path)} needs rl.model.free_log_std=true"
+
+    def idle_settings(self, plan: "Plan") -> dict[str, str]:
+        values: dict[str, Any] = plan.values
+        idle, sync = {}, "schedule.target_sync_env_steps"
+        if values[sync] not in (None, values[ROLLOUT]):
+            idle[sync] = "PPO renews its reference policy once a rollout"
+        if not values["algorithm.use_kl_loss"]:
+            why = "the KL term is off; set rl.algorithm.use_kl_loss=true"
+            idle |= {"algorithm.kl_coeff": why, "algorithm.kl_target": why}
+        if values["algorithm.grad_clip"] is None:
+            idle["algorithm.separate_grad_clip"] = "rl.algorithm.grad_clip is not set"
+        return idle

@@ -1,0 +1,59 @@
+"""The settings of every algorithm that learns from a replay buffer."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from rl_entry.config.algorithms.spec import MINIBATCH, AlgorithmSpec, Conflict
+from rl_entry.config.facts import Section, section, setting
+from rl_entry.config.schema import AlgorithmSection
+from rl_entry.config.value_types import Count, Fraction, Whole
+
+if TYPE_CHECKING:
+    from rl_entry.config.plan import Plan
+
+WARM_UP = "algorithm.num_steps_sampled_before_learning_starts"
+CAPACITY = "algorithm.replay_buffer_config.capacity"
+
+
+class ReplaySection(Section):
+    capacity: Count = setting(
+        100_000,
+        "Observations kept for each policy, from which steps are sampled uniformly",
+        rllib="replay_buffer_config",
+    )
+
+
+class OffPolicySection(AlgorithmSection):
+    replay_buffer_config: ReplaySection = section(ReplaySection)
+    num_steps_sampled_before_learning_starts: Whole = setting(
+        1000, "Env steps collected before the first update", smoke=64
+    )
+    updates_per_rollout: Count = setting(
+        1,
+        "Gradient steps after each rollout. Also called `updates_per_stage`",
+        smoke=1,
+        rllib="training_intensity",
+        formerly="algorithm.updates_per_stage",
+    )
+    n_step: Annotated[Count, Field(le=10_000)] = setting(1, "Rewards summed before bootstrapping")
+    tau: Annotated[Fraction, Field(gt=0)] = setting(
+        1.0, "How far each sync moves the target networks; 1 copies"
+    )
+
+
+class OffPolicySpec(AlgorithmSpec):
+    replays = True
+
+    def conflicts(self, plan: "Plan") -> Iterator[Conflict]:
+        values, described, budget = plan.values, plan.described, "stop.env_steps"
+        if values[budget] is not None and values[WARM_UP] > values[budget]:
+            problem = f"{described(budget)} ends before learning starts, {described(WARM_UP)}"
+            yield (WARM_UP, budget), problem
+        if values[MINIBATCH] > values[CAPACITY]:
+            yield (CAPACITY, MINIBATCH), f"{described(MINIBATCH)} is above {described(CAPACITY)}"
+
+    def idle_settings(self, plan: "Plan") -> dict[str, str]:
+        names = ("batch_mode", "shuffle_batch_per_epoch", "use_critic")
+        return {f"rllib.{name}": "the algorithm learns from a replay buffer" for name in names}

@@ -1,0 +1,44 @@
+"""SAC's settings."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from rl_entry.config.algorithms.replay_settings import OffPolicySection, OffPolicySpec
+from rl_entry.config.algorithms.spec import ROLLOUT
+from rl_entry.config.facts import section, setting
+from rl_entry.config.schema import Settings
+from rl_entry.config.value_types import Auto, Number, Positive
+
+
+class SoftSection(OffPolicySection):
+    """What SAC shares with its descendants."""
+
+    initial_alpha: Positive = setting(1.0, "First weight of the entropy term")
+    target_entropy: Auto | Number = setting(
+        "auto", "The entropy that the weight adapts towards; `auto` is minus the action's size"
+    )
+    joint_critic: bool = setting(
+        False,
+        "A critic takes a flat observation and the action in one layer, and not in two streams "
+        "that RLlib then fuses",
+        shapes_network=True,
+    )
+
+
+class SACSection(SoftSection):
+    twin_q: bool = setting(True, "Use the lower of two critics", shapes_network=True)
+
+
+class SACSettings(Settings):
+    algorithm: SACSection = section(SACSection)
+
+
+class SACSpec(OffPolicySpec):
+    settings: ClassVar[type[Settings]] = SACSettings
+    defaults: ClassVar = {ROLLOUT: 1, "algorithm.tau": 0.005}
+    actions = "a bounded Box action space"
+    exploration = "squashed"
+    networks = 5
+
+    def accepts(self, choices: Sequence[int], values: int, *, is_bounded: bool) -> bool:
+        return is_bounded and not choices

@@ -1,0 +1,34 @@
+"""Point at the user's line behind an exception."""
+
+import sysconfig
+import traceback
+from pathlib import Path
+
+from rl_entry.core.errors import one_line
+
+_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_OWN_FOLDER = str(Path(__file__).parents[1])
+
+
+def is_users(filename: str) -> bool:
+    return not filename.startswith((*_LIBRARY_FOLDERS, _OWN_FOLDER, "<frozen"))
+
+
+def where_raised(error: BaseException) -> str:
+    """The deepest line in the user's own files, or failing that in a library's."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f" at {error.filename}:{error.lineno}"
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((_OWN_FOLDER, "<frozen"))
+    ]
+    own = [frame for frame in frames if is_users(frame.filename)]
+    if not frames:
+        return ""
+    frame = (own or frames)[-1]
+    return f" at {frame.filename}:{frame.lineno}, in {frame.name}: `{frame.line}`"
+
+
+def what_raised(error: BaseException) -> str:
+    return one_line(f"{type(error).__name__}: {str(error)[:500]}{where_raised(error)}")

@@ -1,0 +1,78 @@
+"""Running statistics of observations and of rewards."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from rl_entry.data.batch import Batch
+from rl_entry.envs.actions import Array
+
+_VARIANCE_FLOOR = 1e-8
+
+
+@dataclass(frozen=True)
+class Moments:
+    count: float
+    mean: Array
+    squares: Array  # of the distances from the mean
+
+    @classmethod
+    def empty(cls, width: int) -> Self:
+        return cls(0.0, np.zeros(width), np.zeros(width))
+
+    @classmethod
+    def of(cls, rows: Array) -> Self:
+        mean = rows.sum(axis=0, dtype=np.float64) / max(len(rows), 1)
+        return cls(len(rows), mean, np.square(rows - mean).sum(axis=0))
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        return cls(arrays["count"].item(), arrays["mean"].ravel(), arrays["squares"].ravel())
+
+    def arrays(self) -> dict[str, Array]:
+        return {"count": np.array([self.count], float), "mean": self.mean, "squares": self.squares}
+
+    def __add__(self, other: "Moments") -> "Moments":
+        """Chan's formula, which stays exact where the mean is far larger than the spread."""
+        count = self.count + other.count
+        share, shift = other.count / max(count, 1), other.mean - self.mean
+        squares = self.squares + other.squares + np.square(shift) * (self.count * share)
+        return Moments(count, self.mean + shift * share, squares)
+
+    def mean_and_gain(self) -> tuple[Array, Array]:
+        variance = self.squares / self.count if self.count > 1 else np.ones_like(self.squares)
+        gain = 1 / np.sqrt(variance + _VARIANCE_FLOOR)
+        return self.mean.astype(np.float32), gain.astype(np.float32)
+
+
+class RewardScaler:
+    """Turns the environment's rewards into those that are learned from."""
+
+    def __init__(self, scale: float, clip: bool | float | None, gamma: float | None) -> None:
+        """With a `gamma`, it divides by the standard deviation of the return discounted by it."""
+        self._scale, self._clip, self._gamma = scale, clip, gamma
+        self.moments = Moments.empty(1)
+        self._returns: Array | float = 0.0  # of each slot's episode so far
+
+    def observe(self, batch: Batch) -> None:
+        if self._gamma is None:
+            return
+        returns = self._clipped(batch["reward"]).astype(float)
+        decays = np.where(batch["is_first"], 0, np.where(batch["is_step"], self._gamma, 1))
+        for own, decay in zip(returns, decays, strict=True):
+            own += decay * self._returns
+            self._returns = own
+        self.moments += Moments.of(returns[batch["is_step"]][:, None])
+
+    def __call__(self, rewards: Array) -> Array:
+        # No constant is added to the divisor: the result must not depend on the rewards' unit.
+        deviation = np.sqrt(self.moments.squares.item() / max(self.moments.count, 1))
+        divisor = max(deviation, 0.01 * abs(self.moments.mean.item())) or 1.0
+        return (self._clipped(rewards) * (self._scale / divisor)).astype(np.float32)
+
+    def _clipped(self, rewards: Array) -> Array:
+        if self._clip is True:
+            return np.sign(rewards)
+        return np.clip(rewards, -self._clip, self._clip) if self._clip else rewards

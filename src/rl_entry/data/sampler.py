@@ -1,0 +1,196 @@
+"""Step a runner's environments with the latest policies. Every algorithm samples through this."""
+
+import time
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from rl_entry.data.batch import Batch
+from rl_entry.data.recorder import Recorder
+from rl_entry.envs.actions import Array
+from rl_entry.envs.context import Position
+from rl_entry.envs.env_batch import EnvBatch, Simulations, TimeStep, seed_global_generators
+from rl_entry.envs.episode import Ledger
+from rl_entry.envs.faults import TooSlow
+from rl_entry.envs.slots import FIRST
+from rl_entry.envs.task import Task, draw_seed
+from rl_entry.envs.worker import Question
+from rl_entry.policy.distributions import Explorer
+from rl_entry.policy.graph import DISTRIBUTION, MASK, NEXT_STATE, STATE, open_session, state_size
+from rl_entry.policy.memory import StateLayout
+from rl_entry.policy.weights import Arrays
+
+PACE_CHECK_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class SamplerSetup:
+    """What stays the same over a job."""
+
+    task: Task
+    runners: int  # 0: one, which counts as the learner's own
+    envs_per_runner: int
+    steps_per_env: int  # in a rollout
+    action_repeat: int
+    frame_stack: int
+    exploration: str
+    explores: bool
+    ends_episodes: bool  # a rollout goes on until each environment's episode is over
+    timeout_s: float
+    first_worker_index: int = 0
+
+    @property
+    def rollout(self) -> str:
+        steps = self.steps_per_env * self.envs_per_runner
+        return f"collecting a rollout of {steps} steps (rl.algorithm.sample_timeout_s)"
+
+
+@dataclass(frozen=True)
+class SampleRequest:
+    """All that changes, so a runner that was restarted cannot be out of date."""
+
+    graphs: Mapping[str, bytes]  # by policy: ONNX, with the weights as inputs
+    weights: Mapping[str, Arrays] | None  # None: ask the learner, whose GPU runs the networks
+    epsilon: float
+    entropy: tuple[int, ...]  # seeds the noise, and environments that have to be made
+
+
+@dataclass(frozen=True)
+class Rollout:
+    batches: dict[str, Batch]  # by policy
+    ledger: Ledger
+
+
+class Sampler(Simulations):
+    """Lives in a worker.
+
+    Seeds and noise go by an environment's number in the whole job, so it does not matter to what
+    is learned how many runners share the environments.
+    """
+
+    def __init__(self, setup: SamplerSetup, runner: int) -> None:
+        super().__init__()
+        self._setup, self._runner = setup, runner  # from 0
+        self._envs: EnvBatch | None = None
+        self._steps: Any = None  # where the environments stand between rollouts
+        threadpool_limits(1)
+
+    def collect(self, request: SampleRequest) -> Generator[Question | Rollout, Any, None]:
+        setup, started = self._setup, time.monotonic()
+        envs = self._envs or self._open(request)
+        envs.new_ledger()
+        steps = self._steps if envs.is_running else envs.reset()
+        random = np.random.default_rng(request.entropy)
+        wanted = setup.steps_per_env * setup.envs_per_runner
+        while True:
+            is_full = envs.ledger.decisions >= wanted
+            is_done = is_full and not (setup.ends_episodes and envs.is_running)
+            actions = {}
+            for policy, own in self._agents.items():
+                noise = own.explorer.noise(random, own.all_slots) if setup.explores else None
+                if (step := steps.get(policy)) is None:
+                    continue
+                feed = own.feed(step)
+                if request.weights is None:
+                    outputs = yield Question(policy, feed)
+                else:
+                    outputs = own.session.run(own.outputs, feed | request.weights[policy])
+                actions[policy] = own.decide(step, outputs, noise, request.epsilon, is_done)
+            if is_done:
+                break
+            is_ending = (
+                setup.ends_episodes and envs.ledger.decisions + len(envs.simulations) >= wanted
+            )
+            steps = envs.step(actions, restart=not is_ending)
+            self._check_pace(time.monotonic() - started, envs.ledger.decisions / wanted)
+        self._steps = steps
+        yield Rollout(
+            {
+                policy: own.recorder.batch(len(steps[policy].slots) if policy in steps else 0)
+                for policy, own in self._agents.items()
+            },
+            envs.ledger,
+        )
+
+    def _open(self, request: SampleRequest) -> EnvBatch:
+        setup, task = self._setup, self._setup.task
+        count = 1 if task.vector_size else setup.envs_per_runner
+        worker_index = setup.first_worker_index + self._runner + (setup.runners > 0)
+        position = Position(
+            worker_index, 0, setup.runners, recreated_worker=request.entropy[-1] > 0
+        )
+        seeds = [
+            draw_seed("training", *request.entropy, self._runner * setup.envs_per_runner + index)
+            for index in range(count)
+        ]
+        seed_global_generators(seeds[0])
+        simulations = [
+            self.start(task.recipe, setup.action_repeat, replace(position, vector_index=index))[0]
+            for index in range(count)
+        ]
+        envs = self._envs = EnvBatch(simulations, task.policy_of, task.spaces)
+        sessions = {graph: open_session(graph) for graph in set(request.graphs.values())}
+        self._agents = {
+            policy: _Agents(setup, policy, sessions[graph], envs.groups[policy].size, self._runner)
+            for policy, graph in request.graphs.items()
+        }
+        self._steps = envs.reset(seeds)
+        return envs
+
+    def _check_pace(self, seconds: float, share_done: float) -> None:
+        if seconds > PACE_CHECK_SECONDS and seconds > 2 * self._setup.timeout_s * share_done > 0:
+            raise TooSlow(
+                f"{self._setup.rollout} would take about {seconds / share_done:.0f} s, and the "
+                f"limit is {self._setup.timeout_s:g} s"
+            )
+
+
+class _Agents:
+    """The agents of one policy on this runner: their memory, and what they have done."""
+
+    def __init__(
+        self, setup: SamplerSetup, policy: str, session: Any, slots: int, runner: int
+    ) -> None:
+        self._spaces = spaces = setup.task.spaces[policy]
+        self.session, self.recorder = session, Recorder(spaces, slots)
+        self.explorer = Explorer(spaces.action, setup.exploration)
+        self.all_slots, self._first_slot = slots * max(setup.runners, 1), slots * runner
+        self._layout = StateLayout(spaces.features.leaves, setup.frame_stack)
+        self._states = np.zeros((slots, state_size(session)), np.float32)
+        self.outputs = [DISTRIBUTION, NEXT_STATE] if self._states.size else [DISTRIBUTION]
+
+    def feed(self, step: TimeStep) -> dict[str, Any]:
+        feed: dict[str, Any] = dict(step.observation)
+        if self._spaces.has_mask_input:
+            feed[MASK] = step.mask
+        if self._states.size:
+            goes_on = np.array(step.phases)[:, None] != FIRST
+            feed[STATE] = self._state = self._states[list(step.slots)] * goes_on
+        return feed
+
+    def decide(
+        self, step: TimeStep, outputs: list[Array], noise: Any, epsilon: float, is_tentative: bool
+    ) -> list[Any]:
+        """A rollout's last rows are `tentative`: the next decides them again, with new weights."""
+        if epsilon != self.explorer.epsilon:
+            self.explorer = replace(self.explorer, epsilon=epsilon)
+        slots, layout, observation = np.array(step.slots), self._layout, step.observation
+        actions = self.explorer.draw(outputs[0], noise and noise.of(slots + self._first_slot))
+        columns = {"action": actions, "distribution": outputs[0]}
+        if step.mask is not None:
+            columns["mask"] = step.mask
+        if self._states.size:
+            if layout.stack_size < self._states.shape[1]:
+                columns["state"] = self._state[:, layout.stack_size :].copy()
+            if layout.stack_size:
+                stacks = layout.stacks(outputs[1])
+                observation = {
+                    name: x.astype(observation[name].dtype) for name, x in stacks.items()
+                }
+            if not is_tentative:
+                self._states[slots] = outputs[1]
+        self.recorder.add(step, observation, columns)
+        return self._spaces.action.one_by_one(self._spaces.action.decoded(actions))

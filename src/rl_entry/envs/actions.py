@@ -1,0 +1,163 @@
+"""An action space as plain data, and the way from a network's action to the environment's.
+
+A network's action is one row of floats: the index of each discrete choice, then each continuous
+value, where -1 to 1 spans its bounds.
+"""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class ActionLeaf:
+    """One array of an action, and so one output of the exported graph."""
+
+    kind: Literal["box", "discrete"]
+    shape: tuple[int, ...]
+    sizes: tuple[int, ...] = ()  # discrete: the number of choices of each value
+    starts: tuple[int, ...] = ()
+    low: tuple[float | None, ...] = ()  # None: unbounded
+    high: tuple[float | None, ...] = ()
+    dtype: str = "int64"
+    path: tuple[str | int, ...] = ()  # through Dict keys and Tuple positions
+
+    @cached_property
+    def name(self) -> str:
+        return ".".join(["action", *map(str, self.path)])
+
+    @cached_property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether its values are whole numbers."""
+        return np.dtype(self.dtype).kind != "f"
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        """In float32, rounded inwards, so that an action at a bound is inside a float64 space."""
+        low = np.array([-np.inf if x is None else x for x in self.low])
+        high = np.array([np.inf if x is None else x for x in self.high])
+        low32, high32 = low.astype(np.float32), high.astype(np.float32)
+        return (
+            np.where(low32 < low, np.nextafter(low32, high32), low32),
+            np.where(high32 > high, np.nextafter(high32, low32), high32),
+        )
+
+    @cached_property
+    def centre_and_radius(self) -> tuple[Array, Array]:
+        """A network's -1 to 1 spans a bounded dimension, and is taken as it is in another."""
+        bounded = np.isfinite(self.bounds[0]) & np.isfinite(self.bounds[1])
+        low, high = np.where(bounded, self.bounds[0], -1), np.where(bounded, self.bounds[1], 1)
+        return (high + low) / 2, (high - low) / 2
+
+    def decoded(self, columns: Array) -> Array:
+        """[rows, width] of a network's action, in the environment's units, bounds and shape."""
+        if self.kind == "discrete":
+            values = columns.astype(np.int64) + self.starts
+        else:
+            (centre, radius), (low, high) = self.centre_and_radius, self.bounds
+            values = np.minimum(np.maximum(columns * radius + centre, low), high)
+            values = np.rint(values) if self.is_whole else values
+        return values.reshape(len(values), *self.shape)
+
+    def one_by_one(self, actions: Array) -> list[Any]:
+        """Environments expect a plain int for Discrete, and an array for anything else."""
+        if self.kind == "discrete" and not self.shape:
+            return list(actions.tolist())
+        actions = actions.astype(self.dtype, copy=False)
+        return list(actions) if self.shape else [np.asarray(action) for action in actions]
+
+
+@dataclass(frozen=True)
+class ActionLayout:
+    leaves: tuple[ActionLeaf, ...]
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of options of each discrete choice."""
+        return tuple(size for leaf in self.leaves for size in leaf.sizes)
+
+    @cached_property
+    def blocks(self) -> list[slice]:
+        """Where each choice's options lie, in a mask and in a network's outputs."""
+        edges = (0, *itertools.accumulate(self.sizes))
+        return [slice(start, end) for start, end in itertools.pairwise(edges)]
+
+    @cached_property
+    def options(self) -> int:
+        return sum(self.sizes)
+
+    @cached_property
+    def values(self) -> int:
+        """The number of continuous values."""
+        return sum(leaf.width for leaf in self.leaves if leaf.kind == "box")
+
+    @property
+    def is_bounded(self) -> bool:
+        return not any(None in leaf.low + leaf.high for leaf in self.leaves)
+
+    @cached_property
+    def columns(self) -> list[slice]:
+        """Where each leaf lies in a network's action."""
+        ends, columns = {"discrete": 0, "box": len(self.sizes)}, []
+        for leaf in self.leaves:
+            columns.append(slice(ends[leaf.kind], ends[leaf.kind] + leaf.width))
+            ends[leaf.kind] += leaf.width
+        return columns
+
+    def decoded(self, actions: Array) -> list[Array]:
+        """A batch of a network's actions, as an array for each leaf."""
+        pairs = zip(self.leaves, self.columns, strict=True)
+        return [leaf.decoded(actions[:, columns]) for leaf, columns in pairs]
+
+    def one_by_one(self, arrays: Sequence[Array]) -> list[Any]:
+        """Each row of those arrays as an action that the environment takes."""
+        if not self.leaves[0].path:
+            return self.leaves[0].one_by_one(arrays[0])
+        parts = [leaf.one_by_one(array) for leaf, array in zip(self.leaves, arrays, strict=True)]
+        return [self.nested(row) for row in zip(*parts, strict=True)]
+
+    def nested(self, parts: Sequence[Any]) -> Any:
+        """The Dict or Tuple that holds a value for each leaf."""
+        return _nested([(leaf.path, part) for leaf, part in zip(self.leaves, parts, strict=True)])
+
+    def has_a_choice(self, masks: Array) -> Array:
+        """For each row of [rows, options]: whether every choice has a legal option."""
+        starts = [block.start for block in self.blocks]
+        return np.asarray(np.logical_or.reduceat(masks, starts, axis=1).all(axis=1))
+
+    def to_json(self) -> dict[str, Any]:
+        leaves = [asdict(leaf) for leaf in self.leaves]
+        if self.leaves[0].path:
+            return {"kind": "nested", "leaves": leaves}
+        return {key: value for key, value in leaves[0].items() if key != "path"}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(tuple(ActionLeaf(**frozen(leaf)) for leaf in data.get("leaves", [data])))
+
+
+def frozen(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON's lists as tuples again."""
+    return {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
+
+
+def _nested(pairs: Sequence[tuple[tuple[str | int, ...], Any]]) -> Any:
+    if not pairs[0][0]:
+        return pairs[0][1]
+    branches = {
+        key: _nested([(path[1:], part) for path, part in group])
+        for key, group in itertools.groupby(pairs, lambda pair: pair[0][0])
+    }
+    return tuple(branches.values()) if isinstance(pairs[0][0][0], int) else branches

@@ -1,0 +1,88 @@
+"""Action masks: where an environment keeps them, and whether they make sense."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rl_entry.core.errors import BadInput, did_you_mean
+from rl_entry.core.tracebacks import what_raised
+from rl_entry.envs.actions import ActionLayout, Array
+from rl_entry.envs.faults import EnvironmentCrash
+from rl_entry.envs.layout import BadObservation, MaskSource, Spaces
+from rl_entry.envs.wrappers import layers
+from rl_entry.platform.user_code import USER_ERRORS
+
+KEY, METHOD = "action_mask", "action_masks"
+_OTHER_KEYS = ("action_masks", "actions_mask", "avail_actions", "valid_actions", "legal_actions")
+
+
+def find_mask(setting: str, spaces: Spaces, env: Any, info: Any) -> MaskSource | None:
+    """Follows `env.action_mask`. `info` is one agent's, from the start of an episode."""
+    keys = [str(leaf.path[0]) for leaf in spaces.observation.leaves if leaf.path]
+    if setting == "none":
+        return None
+    if setting != "auto":
+        if setting not in keys:
+            hint = did_you_mean(setting, keys)
+            raise BadInput(f"rl.env.action_mask={setting} is no key of its observation.{hint}")
+        return MaskSource("observation", setting)
+    if KEY in keys:
+        return MaskSource("observation", KEY)
+    if isinstance(info, Mapping) and KEY in info:
+        return MaskSource("info")
+    if _method(env):
+        return MaskSource("method")
+    if other := next((key for key in keys if key.lower() in _OTHER_KEYS), None):
+        raise BadInput(
+            f"its observation's {other} looks like an action mask. Set rl.env.action_mask={other} "
+            "if it is one, and rl.env.action_mask=none if not"
+        )
+    return None
+
+
+def read_mask(source: str | None, env: Any, info: Any, *agent: Any) -> Any:
+    """The mask as the environment gives it, where that is not in the observation."""
+    if source == "info":
+        return _flat(info.get(KEY)) if isinstance(info, Mapping) else None
+    if source != "method":
+        return None
+    try:
+        mask = _method(env)()
+    except USER_ERRORS as error:
+        raise EnvironmentCrash(f"{METHOD}() raised {what_raised(error)}") from None
+    return _flat(mask.get(*agent) if agent and isinstance(mask, Mapping) else mask)
+
+
+def mask_rows(masks: Sequence[Any], action: ActionLayout) -> Array:
+    """[rows, options] of bool. Raises BadObservation for a wrong shape or value."""
+    try:
+        rows = np.asarray(masks)
+    except ValueError:
+        rows = np.asarray([_flat(mask) for mask in masks], object)
+        rows = rows.astype(float) if rows.ndim == 2 else rows
+    if rows.dtype.kind not in "biuf" or rows.size != len(masks) * action.options:
+        sizes = {np.size(_flat(mask)) for mask in masks} - {action.options}
+        found = f"{min(sizes)} values" if sizes else "something other than numbers"
+        raise BadObservation(
+            f"the action mask holds {found}; it needs {action.options}, a 0 or 1 for each option"
+        )
+    rows = rows.reshape(len(masks), action.options)
+    if rows.dtype.kind != "b" and (rows != (rows := rows == 1)).any():
+        raise BadObservation("the action mask holds a value other than 0 and 1")
+    return rows
+
+
+def _flat(mask: Any) -> Any:
+    """A MultiDiscrete's mask may be a tuple of arrays. It is copied, as it may change."""
+    if isinstance(mask, tuple | list) and mask and isinstance(mask[0], tuple | list | np.ndarray):
+        return np.concatenate([np.ravel(part) for part in mask])
+    return None if mask is None else np.array(mask).ravel()
+
+
+def _method(env: Any) -> Any:
+    """Gymnasium's wrappers do not pass attributes on."""
+    for layer in layers(env):
+        if callable(method := getattr(layer, METHOD, None)):
+            return method
+    return None

@@ -1,0 +1,56 @@
+"""Whoever chooses the actions in an evaluation: an exported policy, chance, or the user's rule."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rl_entry.core.errors import JobFailure
+from rl_entry.core.tracebacks import what_raised
+from rl_entry.envs.env_batch import TimeStep
+from rl_entry.envs.layout import Spaces
+from rl_entry.envs.probe import random_actions
+from rl_entry.envs.slots import FIRST, TERMINATED
+from rl_entry.platform.user_code import USER_ERRORS, import_user_callable
+from rl_entry.policy.actor import Actor
+
+RANDOM = "random"
+
+# The exported graph of each policy, or `random`, or a `module:function`.
+Contender = Mapping[str, bytes] | str
+
+
+class Agents:
+    """A contender in some slots, for one episode."""
+
+    def __init__(self, chooser: Actor | str, spaces: Spaces, slots: int, seed: list[int]) -> None:
+        self._chooser, self._spaces = chooser, spaces
+        self._random = np.random.default_rng(seed)
+        size = chooser.state_size if isinstance(chooser, Actor) else 0
+        self._states = np.zeros((slots, size), np.float32)
+
+    def actions(self, step: TimeStep) -> list[Any]:
+        if isinstance(self._chooser, Actor):
+            return self._of_policy(self._chooser, step)
+        if self._chooser == RANDOM:
+            return random_actions(self._spaces.action, step, self._random)
+        return self._of_function(self._chooser, step)
+
+    def _of_policy(self, actor: Actor, step: TimeStep) -> list[Any]:
+        slots, state = list(step.slots), None
+        if actor.state_size:
+            state = self._states[slots] * (np.array(step.phases)[:, None] != FIRST)
+        decision = actor.run(step.observation, state, step.mask)
+        if decision.state is not None:
+            self._states[slots] = decision.state
+        return self._spaces.action.one_by_one(decision.actions)
+
+    def _of_function(self, reference: str, step: TimeStep) -> list[Any]:
+        function, filler = import_user_callable(reference), None
+        if max(step.phases) >= TERMINATED:  # a VectorEnv takes an action for a last row too
+            filler = random_actions(self._spaces.action, step, self._random)[0]
+        try:
+            pairs = zip(step.raw, step.phases, strict=True)
+            return [function(seen) if phase < TERMINATED else filler for seen, phase in pairs]
+        except USER_ERRORS as error:
+            raise JobFailure(f"{reference} raised {what_raised(error)}") from None

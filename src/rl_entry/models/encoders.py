@@ -1,0 +1,126 @@
+"""Encoders that RLlib's catalog lacks: for pictures beside numbers, and the user's own."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import torch
+from ray.rllib.core.models.base import ENCODER_OUT
+from ray.rllib.core.models.configs import CNNEncoderConfig, ModelConfig
+from torch import Tensor, nn
+
+from rl_entry.core.errors import BadInput, shortened
+from rl_entry.envs.features import FeatureLayout
+from rl_entry.envs.layout import Leaf
+from rl_entry.models.preprocessing import as_picture
+from rl_entry.platform.user_code import import_user_callable
+
+
+@dataclass
+class EncoderConfig(ModelConfig):
+    """What RLlib's catalog builds an encoder of ours from."""
+
+    make: Callable[[], nn.Module] = nn.Identity
+    width: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        with torch.no_grad():
+            batch = {"obs": torch.zeros(2, *self.input_dims)}
+            self.width = self.make().eval()(batch)[ENCODER_OUT].shape[1]
+
+    @property
+    def output_dims(self) -> tuple[int]:
+        return (self.width,)
+
+    def build(self, framework: str) -> Any:
+        return self.make()
+
+
+class _PartsEncoder(nn.Module):
+    def __init__(self, layout: FeatureLayout) -> None:
+        super().__init__()
+        self._layout = layout
+
+    def parts(self, batch: Mapping[str, Tensor]) -> list[tuple[Leaf, Tensor]]:
+        """Each leaf's share of the flat features, as [rows, frames, width]."""
+        layout = self._layout
+        frames = batch["obs"].reshape(-1, layout.frames, layout.width)
+        parts = frames.split([leaf.width for leaf in layout.leaves], 2)
+        return list(zip(layout.leaves, parts, strict=True))
+
+
+class PicturesEncoder(_PartsEncoder):
+    """RLlib's convolutions for each picture. The other leaves go past them."""
+
+    def __init__(self, layout: FeatureLayout, activation: str) -> None:
+        super().__init__(layout)
+        self.convolutions = nn.ModuleList(
+            CNNEncoderConfig(
+                input_dims=own.shape, cnn_filter_specifiers=own.filters, cnn_activation=activation
+            ).build("torch")
+            for own in layout.pictures.values()
+        )
+
+    def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        layout, convolutions, encoded = self._layout, iter(self.convolutions), []
+        for leaf, part in self.parts(batch):
+            if picture := layout.pictures.get(leaf.name):
+                part = next(convolutions)({"obs": as_picture(part, leaf, picture, layout.frames)})
+                part = part[ENCODER_OUT]
+            encoded.append(part.flatten(1))
+        return {ENCODER_OUT: torch.cat(encoded, 1)}
+
+
+class UsersEncoder(_PartsEncoder):
+    """Gives the user's module float tensors in the form of its space, discrete ones one-hot."""
+
+    def __init__(
+        self, layout: FeatureLayout, reference: str, space: Any, arguments: Mapping[str, Any]
+    ) -> None:
+        super().__init__(layout)
+        if layout.frames > 1:
+            space = gym.vector.utils.batch_space(space, layout.frames)
+        self._space = space
+        self.own = import_user_callable(reference)(space, **arguments)
+        if not isinstance(self.own, nn.Module):
+            raise BadInput(f"it returned a {type(self.own).__name__}, which is no torch module")
+
+    def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        frames, leaves = self._layout.frames, {}
+        for leaf, part in self.parts(batch):
+            shape = (leaf.width,) if leaf.kind == "discrete" else leaf.shape
+            leaves[leaf.path] = part.reshape(-1, *([frames] if frames > 1 else []), *shape)
+        features = self.own(_in_the_form_of(self._space, leaves, ()))
+        if not (isinstance(features, Tensor) and features.dim() == 2):
+            found = list(features.shape) if isinstance(features, Tensor) else shortened(features)
+            raise BadInput(f"its forward() must return [batch, features], and returned {found}")
+        return {ENCODER_OUT: features}
+
+
+class JointEncoder(nn.Module):
+    """A critic's: the observation, encoded if need be, and the action side by side."""
+
+    def __init__(self, before: nn.Module | None, after: nn.Module | None) -> None:
+        super().__init__()
+        self.before, self.after = before, after
+
+    def forward(self, batch: Mapping[str, Tensor]) -> Any:
+        seen = self.before(batch)[ENCODER_OUT] if self.before else batch["obs"]
+        joined = torch.cat([seen, batch["actions"]], 1)
+        return self.after({"obs": joined}) if self.after else {ENCODER_OUT: joined}
+
+
+def without_key(space: Any, key: str | None) -> Any:
+    """An observation space without its action mask."""
+    if key is None:
+        return space
+    return gym.spaces.Dict([(name, part) for name, part in space.items() if name != key])
+
+
+def _in_the_form_of(space: Any, leaves: Mapping[Any, Tensor], path: tuple[Any, ...]) -> Any:
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _in_the_form_of(part, leaves, (*path, key)) for key, part in space.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(_in_the_form_of(part, leaves, (*path, i)) for i, part in enumerate(space))
+    return leaves[path]

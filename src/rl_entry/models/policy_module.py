@@ -1,0 +1,115 @@
+"""A whole policy as one torch module: (observation, state, mask) -> (action, state)."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+import tree
+from torch import Tensor, nn
+
+from rl_entry.envs.actions import ActionLeaf
+from rl_entry.envs.layout import Spaces
+from rl_entry.models.preprocessing import Preprocessing
+from rl_entry.policy.graph import MASKED
+from rl_entry.policy.memory import StateLayout
+
+# Takes RLlib's batch. Returns the `action_dist_inputs`, and the `state_out` of an LSTM.
+Inference = Callable[[dict[str, Any]], Mapping[str, Any]]
+
+
+class PolicyOutputs(NamedTuple):
+    actions: list[Tensor]  # for each leaf: the most likely, in the environment's own units
+    state: Tensor | None
+    distribution: Tensor
+
+
+class PolicyModule(nn.Module):
+    """Preprocessing, RLlib's module and the decoding of actions. Its export is what runners run."""
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        preprocessing: Preprocessing,
+        network: Any,
+        infer: Inference,
+        *,
+        squashes: bool,
+    ) -> None:
+        super().__init__()
+        self.spaces, self.preprocessing, self.network = spaces, preprocessing, network
+        self._infer, self._squashes = infer, squashes
+        self._memory = StateLayout(spaces.features.leaves, preprocessing.layout.frames)
+        self._lstm_state = network.get_initial_state()
+        lstm_size = sum(part.numel() for part in tree.flatten(self._lstm_state))
+        self.state_size = self._memory.stack_size + lstm_size
+
+    def forward(
+        self, observation: Mapping[str, Tensor], state: Tensor | None, mask: Tensor | None
+    ) -> PolicyOutputs:
+        if self.spaces.mask_leaves:
+            parts = [observation[leaf.name] for leaf in self.spaces.mask_leaves]
+            mask = torch.cat([part.reshape(part.size(0), -1) != 0 for part in parts], 1)
+        remembered: list[Tensor] = []
+        if state is not None and self._memory.stack_size:
+            observation = self._stacked(observation, state)
+            remembered += [torch.ones_like(state[:, :1])]
+            remembered += [stack.flatten(1) for stack in observation.values()]
+        batch: dict[str, Any] = {"obs": self.preprocessing(observation)}
+        if state is not None and self._lstm_state:
+            batch = {
+                "obs": batch["obs"].unsqueeze(1),  # a sequence of one step
+                "state_in": self.lstm_state(state[:, self._memory.stack_size :]),
+            }
+        outputs = self._infer(batch)
+        distribution = outputs["action_dist_inputs"]
+        if self._lstm_state:
+            distribution = distribution[:, 0]
+            remembered += [part.flatten(1) for part in tree.flatten(outputs["state_out"])]
+        distribution = masked(distribution, mask)
+        next_state = torch.cat(remembered, 1) if remembered else None
+        return PolicyOutputs(self._most_likely(distribution), next_state, distribution)
+
+    def lstm_state(self, flat: Tensor) -> Any:
+        """As RLlib's module takes it: nested, with each part [rows, 1, cells]."""
+        cells = tree.flatten(self._lstm_state)[0].numel()
+        return tree.unflatten_as(self._lstm_state, flat.unsqueeze(1).split(cells, 2))
+
+    def _stacked(self, observation: Mapping[str, Tensor], state: Tensor) -> dict[str, Tensor]:
+        """An episode's first observation stands for all the frames before it."""
+        stacks = {}
+        for name, earlier in self._memory.stacks(state).items():
+            frame = observation[name].float().unsqueeze(1)
+            has_begun = state[:, 0].reshape(-1, *[1] * (frame.dim() - 1)) != 0
+            stacks[name] = torch.cat([torch.where(has_begun, earlier[:, 1:], frame), frame], 1)
+        return stacks
+
+    def _most_likely(self, distribution: Tensor) -> list[Tensor]:
+        layout, actions = self.spaces.action, []
+        for leaf, columns in zip(layout.leaves, layout.columns, strict=True):
+            if leaf.kind == "discrete":
+                best = [distribution[:, block].argmax(1) for block in layout.blocks[columns]]
+                values = torch.stack(best, 1) + distribution.new_tensor(
+                    leaf.starts, dtype=torch.int64
+                )
+            else:
+                start = layout.options + columns.start - len(layout.sizes)
+                values = self._in_bounds(distribution[:, start : start + leaf.width], leaf)
+            actions.append(values.reshape(-1, *leaf.shape))
+        return actions
+
+    def _in_bounds(self, means: Tensor, leaf: ActionLeaf) -> Tensor:
+        centre, radius, low, high = map(means.new_tensor, (*leaf.centre_and_radius, *leaf.bounds))
+        means = means.tanh() if self._squashes else means
+        values = torch.minimum(torch.maximum(means * radius + centre, low), high)
+        return values.round().long() if leaf.is_whole else values
+
+
+def masked(distribution: Tensor, mask: Tensor | None) -> Tensor:
+    """The mask covers the first columns, which are those of the discrete options."""
+    if mask is None:
+        return distribution
+    options = int(mask.shape[-1])
+    if options == distribution.shape[-1]:
+        return torch.where(mask, distribution, MASKED)
+    logits = torch.where(mask, distribution[..., :options], MASKED)
+    return torch.cat([logits, distribution[..., options:]], -1)

@@ -1,0 +1,88 @@
+"""From raw observations to what a network takes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rl_entry.envs.features import FeatureLayout, Picture
+from rl_entry.envs.layout import Leaf
+
+CLIP = 10.0
+
+
+class Preprocessing(nn.Module):
+    mean: Tensor
+    gain: Tensor
+    offset: Tensor
+    scale: Tensor
+
+    def __init__(self, layout: FeatureLayout, *, as_picture: bool) -> None:
+        """`as_picture` gives [rows, height, width, channels], and otherwise rows are flat."""
+        super().__init__()
+        self.layout, self._as_picture = layout, as_picture
+        self.shape = (layout.frames * layout.width,)
+        if as_picture:
+            (self.shape,) = (picture.shape for picture in layout.pictures.values())  # type: ignore[assignment]
+        self._one_hots = nn.ModuleList(_OneHot(leaf) for leaf in layout.leaves)
+        self.register_buffer("offset", torch.tensor(layout.offset), persistent=False)
+        self.register_buffer("scale", torch.tensor(layout.scale), persistent=False)
+        self._is_offset, self._is_scaled = layout.offset.any(), (layout.scale != 1).any()
+        widths = [leaf.width for leaf in layout.leaves]
+        self._is_pixel = np.repeat([leaf.name in layout.pixels for leaf in layout.leaves], widths)
+        if layout.normalizes:
+            self.register_buffer("mean", torch.zeros(layout.width))
+            self.register_buffer("gain", torch.ones(layout.width))
+
+    def scaled(self, observation: Mapping[str, Tensor]) -> Tensor:
+        """[rows * frames, width], before it is standardised."""
+        pairs = zip(self._one_hots, self.layout.leaves, strict=True)
+        parts = [one_hot(observation[leaf.name]) for one_hot, leaf in pairs]
+        x = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        x = x - self.offset if self._is_offset else x
+        return x * self.scale if self._is_scaled else x
+
+    def forward(self, observation: Mapping[str, Tensor]) -> Tensor:
+        """Each leaf is [rows, ...], or [rows, frames, ...] with a frame stack."""
+        x, layout = self.scaled(observation), self.layout
+        if layout.normalizes:
+            x = ((x - self.mean) * self.gain).clamp(-CLIP, CLIP)
+        if self._as_picture:
+            return as_picture(
+                x, layout.leaves[0], layout.pictures[layout.leaves[0].name], layout.frames
+            )
+        return x.reshape(-1, *self.shape) if layout.frames > 1 else x
+
+    def standardize_by(self, mean: np.ndarray, gain: np.ndarray) -> None:
+        self.mean.copy_(torch.from_numpy(np.where(self._is_pixel, 0, mean)))
+        self.gain.copy_(torch.from_numpy(np.where(self._is_pixel, 1, gain)))
+
+
+def as_picture(x: Tensor, leaf: Leaf, picture: Picture, frames: int) -> Tensor:
+    """[rows, height, width, channels], as RLlib's convolutions take it. Frames are channels."""
+    x, (height, width) = x.reshape(-1, frames, *leaf.shape), (2 + axis for axis in picture.axes)
+    channels = [axis for axis in range(1, x.dim()) if axis not in (height, width)]
+    return x.permute(0, height, width, *channels).reshape(-1, *picture.shape)
+
+
+class _OneHot(nn.Module):
+    """Flattens a leaf. Column j of a discrete one compares the value that it belongs to."""
+
+    owners: Tensor
+    choices: Tensor
+
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__()
+        self._size, self._is_discrete = int(np.prod(leaf.shape)), leaf.kind == "discrete"
+        if self._is_discrete:
+            owners = np.repeat(np.arange(len(leaf.sizes)), leaf.sizes)
+            pairs = zip(leaf.starts, leaf.sizes, strict=True)
+            choices = np.concatenate([start + np.arange(size) for start, size in pairs])
+            self.register_buffer("owners", torch.tensor(owners), persistent=False)
+            self.register_buffer("choices", torch.tensor(choices), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.reshape(-1, self._size)
+        x = x.index_select(1, self.owners) == self.choices if self._is_discrete else x
+        return x if x.dtype == torch.float32 else x.float()

@@ -1,0 +1,126 @@
+"""One exported policy, ready to run: (observation, state, mask) -> (action, state)."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rl_entry.envs.actions import Array
+from rl_entry.envs.layout import BadObservation, Leaf, Spaces
+from rl_entry.envs.masks import mask_rows
+from rl_entry.policy.distributions import Explorer
+from rl_entry.policy.graph import (
+    DISTRIBUTION,
+    MASK,
+    NEXT_STATE,
+    STATE,
+    open_session,
+    state_size,
+    with_distribution,
+)
+
+
+@dataclass(frozen=True)
+class Decision:
+    actions: list[Array]  # [rows, ...] for each leaf of the action
+    state: Array | None = None
+    log_probabilities: Array | None = None
+
+
+class Actor:
+    def __init__(self, graph: bytes, spaces: Spaces, explorer: Explorer | None = None) -> None:
+        self.graph, self._session, self._explorer = graph, open_session(graph), explorer
+        self.spaces, self.state_size = spaces, state_size(self._session)
+        self._next_state = [NEXT_STATE] if self.state_size else []
+        self._outputs = [leaf.name for leaf in spaces.action.leaves] + self._next_state
+        self._containers = _containers(spaces.observation.leaves)
+
+    def inputs(self, observations: Sequence[Any]) -> dict[str, Array]:
+        """Raw observations as the graph takes them. Raises BadObservation if one does not fit."""
+        inputs = self.spaces.observation.inputs(observations)
+        for container, length in self._containers.items():
+            for part in map(container.pick, observations):
+                # Keys say which value is which, but a surplus position means another layout.
+                if not isinstance(part, Mapping) and len(part) != length:
+                    raise BadObservation(
+                        f"{container.name} has shape [{len(part)}], not [{length}]"
+                    )
+        return inputs
+
+    def run(
+        self, observation: Mapping[str, Array], state: Array | None, mask: Array | None
+    ) -> Decision:
+        """For inputs that are known to fit."""
+        outputs = self._session.run(self._outputs, self._feed(observation, state, mask))
+        return Decision(outputs[:-1], outputs[-1]) if self.state_size else Decision(outputs)
+
+    def act(
+        self,
+        observation: Mapping[str, Array],
+        state: Array | None = None,
+        masks: Sequence[Any] | None = None,
+        random: np.random.Generator | None = None,
+    ) -> Decision:
+        """For inputs from outside. With `random`, the actions are drawn as in training."""
+        mask = self._checked_mask(observation, masks)
+        if random is None:
+            decision = self.run(observation, state, mask)
+        else:
+            decision = self._drawn(self._feed(observation, state, mask), random)
+        if not all(
+            np.isfinite(x).all() for x in (*decision.actions, decision.state) if x is not None
+        ):
+            raise BadObservation("the observation is so large that its action is NaN or infinite")
+        return decision
+
+    def _feed(
+        self, observation: Mapping[str, Array], state: Array | None, mask: Array | None
+    ) -> Mapping[str, Any]:
+        extra = {STATE: state} if self.state_size else {}
+        return {**observation, **extra, **({MASK: mask} if self.spaces.has_mask_input else {})}
+
+    def _checked_mask(
+        self, observation: Mapping[str, Array], masks: Sequence[Any] | None
+    ) -> Array | None:
+        spaces = self.spaces
+        if masks is not None and not spaces.has_mask_input:
+            held = f"its mask is {spaces.mask}" if spaces.mask else "it was trained without one"
+            raise BadObservation(f"the model takes no separate action mask: {held}")
+        if spaces.mask is None:
+            return None
+        if masks is None and spaces.has_mask_input:
+            raise BadObservation(
+                f"the model needs the action mask that the environment gives in {spaces.mask}"
+            )
+        mask = mask_rows(spaces.mask_in(observation) if masks is None else masks, spaces.action)
+        if len(mask) != (rows := len(next(iter(observation.values())))):
+            raise BadObservation(f"there are {rows} observations, and {len(mask)} action masks")
+        if not spaces.action.has_a_choice(mask).all():
+            raise BadObservation("the action mask allows no action")
+        return mask
+
+    def _drawn(self, feed: Mapping[str, Any], random: np.random.Generator) -> Decision:
+        if (explorer := self._explorer) is None:
+            raise ValueError(
+                "this model cannot draw actions, as an earlier release exported it. To export it "
+                "anew, run its job again on its checkpoints"
+            )
+        outputs, *state = self._drawing_session.run([DISTRIBUTION, *self._next_state], feed)
+        drawn = explorer.draw(outputs, explorer.noise(random, len(outputs)))
+        arrays = self.spaces.action.decoded(drawn)
+        pairs = zip(self.spaces.action.leaves, arrays, strict=True)
+        actions = [array.astype(np.int64) if leaf.is_whole else array for leaf, array in pairs]
+        return Decision(actions, next(iter(state), None), explorer.log_probability(outputs, drawn))
+
+    @cached_property
+    def _drawing_session(self) -> Any:
+        return open_session(with_distribution(self.graph))
+
+
+def _containers(leaves: Sequence[Leaf]) -> dict[Leaf, int]:
+    """Each Dict or Tuple of an observation, and how many parts it has."""
+    parts = {leaf.path[: depth + 1] for leaf in leaves for depth in range(len(leaf.path))}
+    return Counter(Leaf(path[:-1], "box", ()) for path in parts)

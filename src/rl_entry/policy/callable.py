@@ -1,0 +1,112 @@
+"""`load_policy`, and the callable that it returns."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_entry.core.errors import BadInput
+from rl_entry.envs.actions import Array
+from rl_entry.envs.layout import BadObservation, Leaf
+from rl_entry.policy.actor import Actor
+from rl_entry.policy.loading import Model, load_model
+
+
+class Policy:
+    """Call it with one raw observation for one action, or with a batch for a batch."""
+
+    def __init__(self, model: Model, *, remembers: bool = False) -> None:
+        self._model, self._random = model, np.random.default_rng()
+        self._states: dict[Actor, Array | None] | None = {} if remembers else None
+
+    @property
+    def policies(self) -> list[str]:
+        return list(self._model.actors)
+
+    @property
+    def action_repeat(self) -> int:
+        """The simulator steps that each action is meant to be held for."""
+        return self._model.manifest.action_repeat
+
+    def episode(self) -> "Policy":
+        """A callable of the same form that keeps the memory of one episode, or of one batch."""
+        return Policy(self._model, remembers=True)
+
+    def __call__(self, observation: Any, policy: str | None = None, *, mask: Any = None) -> Any:
+        """A batch is a list of observations, or one observation with a leading axis throughout.
+
+        Raises ValueError for an unknown policy, or an observation or mask that does not fit.
+        """
+        return self._decide(observation, policy, mask, None)[0]
+
+    def sample(
+        self, observation: Any, policy: str | None = None, *, mask: Any = None, seed: Any = None
+    ) -> tuple[Any, Any]:
+        """An action drawn as in training, and the log of its probability."""
+        random = self._random if seed is None else np.random.default_rng(seed)
+        return self._decide(observation, policy, mask, random)
+
+    def _decide(
+        self, observation: Any, policy: str | None, mask: Any, random: np.random.Generator | None
+    ) -> tuple[Any, Any]:
+        actor = self._model.actor(policy)
+        is_single = _is_single(actor.spaces.observation.leaves[0], observation)
+        inputs = actor.inputs([observation]) if is_single else _batch(actor, observation)
+        masks = [mask] if is_single and mask is not None else mask
+        state = self._state(actor, rows=len(next(iter(inputs.values()))))
+        decision, layout = actor.act(inputs, state, masks, random), actor.spaces.action
+        if self._states is not None:
+            self._states[actor] = decision.state
+        if is_single:
+            drawn = decision.log_probabilities
+            return layout.one_by_one(decision.actions)[0], None if drawn is None else float(
+                drawn[0]
+            )
+        pairs = zip(layout.leaves, decision.actions, strict=True)
+        actions = layout.nested([x.astype(leaf.dtype, copy=False) for leaf, x in pairs])
+        return actions, decision.log_probabilities
+
+    def _state(self, actor: Actor, rows: int) -> Array | None:
+        if not actor.state_size:
+            return None
+        if self._states is None:
+            raise ValueError(
+                "the model has memory, so it must know where an episode starts. For each episode "
+                "of each agent, call `act = policy.episode()`, and then `act(observation)`"
+            )
+        if (state := self._states.get(actor)) is None:
+            return np.zeros((rows, actor.state_size), np.float32)
+        if len(state) != rows:
+            raise ValueError(
+                f"this episode began with {len(state)} observations a call, not {rows}"
+            )
+        return state
+
+
+def _batch(actor: Actor, observations: Any) -> dict[str, Array]:
+    if isinstance(observations, list | np.ndarray):
+        if len(observations) == 0:
+            raise BadObservation("the batch is empty")
+        return actor.inputs(observations)  # type: ignore[arg-type]
+    leaves = actor.spaces.observation.leaves
+    inputs = {leaf.name: leaf.batch(leaf.pick(observations)) for leaf in leaves}
+    if len({len(rows) for rows in inputs.values()}) > 1:
+        raise BadObservation("the parts of the batch differ in length")
+    return inputs
+
+
+def _is_single(leaf: Leaf, observation: Any) -> bool:
+    """By rank alone, so that a faulty batch is told of its own fault."""
+    try:
+        return np.ndim(leaf.pick(observation)) <= len(leaf.shape)
+    except ValueError:
+        return False
+
+
+def load_policy(model_dir: str | os.PathLike[str]) -> Policy:
+    """Load a job's `model` folder or `model.tar.gz`. Raises ValueError if it is damaged."""
+    try:
+        return Policy(load_model(Path(model_dir)))
+    except BadInput as error:
+        raise ValueError(str(error)) from None

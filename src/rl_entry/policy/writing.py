@@ -1,0 +1,107 @@
+"""Write model/: the graphs, checked against the trained policy, and their manifest."""
+
+import hashlib
+import re
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+
+from rl_entry.config.decoding import jsonable
+from rl_entry.config.paths import plain_data
+from rl_entry.config.plan import Plan
+from rl_entry.core.errors import BadInput, JobFailure
+from rl_entry.core.files import write_atomically
+from rl_entry.envs.recipe import Recipe
+from rl_entry.envs.task import Task
+from rl_entry.policy.graph import STATE, checked_graph
+from rl_entry.policy.manifest import (
+    FILE_NAME,
+    FORMAT,
+    EnvironmentRecord,
+    EvaluationRecord,
+    ExplorationRecord,
+    Manifest,
+    PolicyRecord,
+)
+from rl_entry.policy.weights import CHECK, Snapshot
+
+_PACKAGES = ("rl-entry", "ray", "torch", "gymnasium", "onnx", "onnxruntime")
+
+
+def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> None:
+    settings, evaluation, graphs, records = plan.settings, plan.settings.evaluation, {}, {}
+    for policy in task.spaces:
+        try:
+            graph = checked_graph(policy, snapshot.policies[policy])
+        except JobFailure as failure:
+            raise JobFailure(f"{failure}. It was not written; the checkpoints are intact") from None
+        file = f"{policy if len(task.spaces) > 1 else 'policy'}.onnx"
+        graphs[file], checksum = graph, hashlib.sha256(graph).hexdigest()
+        records[policy] = PolicyRecord(file=file, sha256=checksum, agents=task.agents_of(policy))
+    manifest = Manifest(
+        format=1 if _is_of_format_1(snapshot, task) else FORMAT,
+        algorithm=settings.algorithm.name,
+        environment=_environment(task.recipe),
+        action_repeat=evaluation.action_repeat or settings.env.action_repeat,
+        spaces={policy: spaces.to_json() for policy, spaces in task.spaces.items()},
+        policies=records,
+        iteration=snapshot.iteration,
+        env_steps=snapshot.env_steps,
+        versions=package_versions(),
+        evaluation=EvaluationRecord(
+            env_config=jsonable(evaluation.env_config),
+            baselines=evaluation.baselines,
+            opponent=evaluation.opponent,
+        ),
+        exploration=ExplorationRecord(
+            kind=plan.algorithm.exploration,
+            epsilon=plan.algorithm.schedules(settings, 1.0).get("epsilon", 0.0),
+        ),
+    )
+    for file, graph in graphs.items():
+        write_atomically(folder / file, graph)
+    write_atomically(folder / FILE_NAME, manifest.model_dump_json(indent=2).encode())
+
+
+def _is_of_format_1(snapshot: Snapshot, task: Task) -> bool:
+    """Whether a release that reads only that would run it rightly."""
+    has_memory = any(CHECK + STATE in arrays for arrays in snapshot.policies.values())
+    leaves = [leaf for spaces in task.spaces.values() for leaf in spaces.action.leaves]
+    has_new_action = any(leaf.path or (leaf.kind == "box" and leaf.is_whole) for leaf in leaves)
+    has_mask = any(spaces.mask for spaces in task.spaces.values())
+    return not (has_memory or has_new_action or has_mask or task.recipe.wrappers)
+
+
+@cache
+def package_versions() -> dict[str, str]:
+    return {package: metadata.version(package) for package in _PACKAGES}
+
+
+def _environment(recipe: Recipe) -> EnvironmentRecord:
+    spec = recipe.spec
+    return EnvironmentRecord(
+        id=recipe.id,
+        config=jsonable(recipe.config),
+        max_episode_steps=recipe.max_episode_steps or (spec.max_episode_steps if spec else None),
+        agent_count=recipe.agent_count,
+        wrappers=jsonable(list(recipe.wrappers)),
+        info_metrics=dict(recipe.info_metrics),
+        **_registration(spec),
+    )
+
+
+def _registration(spec: EnvSpec | None) -> dict[str, Any]:
+    """Nothing for Gymnasium's own ids, or where plain data cannot tell how to make it."""
+    if spec is None or spec.additional_wrappers:
+        return {}
+    maker = spec.entry_point
+    is_importable = isinstance(maker, str) and re.fullmatch(r"[\w.]+:\w+", maker)
+    if not is_importable or str(maker).startswith(("gymnasium.", "__main__")):
+        return {}
+    try:
+        return {"entry_point": maker, "registered_config": jsonable(plain_data(spec.kwargs))}
+    except BadInput:
+        return {}

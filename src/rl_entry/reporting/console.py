@@ -1,0 +1,87 @@
+"""What a job prints as it runs, and its last words."""
+
+import shlex
+import shutil
+from collections.abc import Mapping
+from typing import Any
+
+from rl_entry.core import events
+from rl_entry.core.errors import one_line
+from rl_entry.platform.folders import Root
+from rl_entry.reporting.metric_lines import final_line, metric_line
+from rl_entry.reporting.progress import LiveProgress, LogProgress, new_progress
+
+
+class Console(events.Callback):
+    def __init__(self, root: Root) -> None:
+        self._root = root
+        self._progress: LiveProgress | LogProgress | None = None
+
+    def on_iteration(self, event: events.IterationEnded) -> None:
+        self._progress = self._progress or new_progress(list(event.row["policies"]))
+        self._progress.add(event.row, event.share_done)
+
+    def on_evaluation(self, event: events.PolicyScored) -> None:
+        if event.is_final:
+            self._close_progress()
+            if event.returns:
+                print(final_line(event), flush=True)
+
+    def on_trial(self, event: events.TrialEnded) -> None:
+        number, value = event.trial["number"], event.trial["value"]
+        if error := event.trial["error"]:
+            print(one_line(f"notice: trial {number} failed: {error}"))
+        values = {"trial": number, "trial_value": value, "best_value": event.best_value}
+        print(metric_line(values), flush=True)
+
+    def on_notice(self, event: events.NoticeGiven) -> None:
+        print(one_line(f"notice: {event.text}"), flush=True)
+
+    def on_end(self, event: events.JobEnded) -> None:
+        self._close_progress()
+        if (summary := event.summary) is not None:
+            root = self._root
+            lines = ["", *_outcome(summary), *_places(root, summary), *_next_steps(root, summary)]
+            print("\n".join(map(one_line, lines)), flush=True)
+
+    def _close_progress(self) -> None:
+        if self._progress:
+            self._progress.close()
+        self._progress = None
+
+
+def _outcome(summary: Mapping[str, Any]) -> list[str]:
+    ending = "completed" if summary["status"] == "completed" else "was interrupted"
+    work = ""
+    if search := summary.get("search"):
+        work = f" after {len(search['trials'])} trials and {search['seconds']:.1f} s"
+    elif summary["iterations"]:
+        work = f" after {summary['env_steps']} env steps and {summary['seconds']:.1f} s of training"
+    lines = [f"The job {ending} ({summary['stop_reason']}){work}."]
+    if (evaluation := summary["evaluation"])["episodes"]:
+        lines.append(
+            f"The exported model scores {evaluation['return_mean']:.2f} "
+            f"(standard deviation {evaluation['return_std']:.2f}, "
+            f"{evaluation['episodes']} episodes)."
+        )
+    return lines
+
+
+def _places(root: Root, summary: Mapping[str, Any]) -> list[str]:
+    places = {"report": root.data / "report.html"}
+    places |= {"model": root.model} if summary.get("exported") else {}
+    places |= {"results": root.data}
+    return [f"  {name:8} {place}" for name, place in places.items() if place.exists()]
+
+
+def _next_steps(root: Root, summary: Mapping[str, Any]) -> list[str]:
+    model, job, events = map(shlex.quote, map(str, (root.model, root.path, root.tensorboard)))
+    lines, commands = [], []
+    if summary["status"] == "interrupted" and (summary["iterations"] or "search" in summary):
+        lines.append(f"To continue, run the same command with --root {job}")
+    if summary.get("exported"):
+        commands += [f"rl-entry evaluate {model} --gif policy.gif", f"rl-entry serve --root {job}"]
+    if any(root.tensorboard.glob("events.*")):
+        needs = "" if shutil.which("tensorboard") else "  # after: pip install tensorboard"
+        commands.append(f"tensorboard --logdir {events}{needs}")
+    return lines + (["Next:", *(f"  {command}" for command in commands)] if commands else [])

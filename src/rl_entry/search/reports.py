@@ -1,0 +1,19 @@
+"""What a trial tells the head, beside its metrics. A trial that fails reports why."""
+
+from dataclasses import dataclass
+
+from rl_entry.training.state import TrainingState
+
+FAILURE = "_failure"  # in a config, sampling it failed; in a result, the trial did
+VALUE = "_value"
+PARCEL = "_parcel"
+
+
+@dataclass
+class Parcel:
+    """A trial's model on its way to the head, with which the trial may share no disk.
+
+    Tune keeps each trial's last result for good, so whoever takes the state empties the parcel.
+    """
+
+    state: TrainingState | None

@@ -1,0 +1,41 @@
+"""How far a job has come: its counters and its stop rules."""
+
+from dataclasses import dataclass
+
+from rl_entry.config.schema import Settings
+
+
+@dataclass
+class Counters:
+    """Named as the `stop.*` settings that bound them."""
+
+    iterations: int = 0
+    env_steps: int = 0
+    simulator_steps: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+
+
+_BOUNDS = ("env_steps", "iterations", "episodes", "seconds")
+
+
+def _shares(settings: Settings, counters: Counters) -> dict[str, float]:
+    limits = {bound: getattr(settings.stop, bound) for bound in _BOUNDS}
+    return {bound: getattr(counters, bound) / limit for bound, limit in limits.items() if limit}
+
+
+def stop_reason(settings: Settings, counters: Counters, return_mean: float | None) -> str | None:
+    goal = settings.stop.return_mean
+    if goal is not None and return_mean is not None and return_mean >= goal:
+        return "return_mean"
+    return next((bound for bound, share in _shares(settings, counters).items() if share >= 1), None)
+
+
+def share_done(settings: Settings, counters: Counters) -> float:
+    """Of whichever bound is nearest."""
+    return min(max(_shares(settings, counters).values()), 1.0)
+
+
+def schedule_share(settings: Settings, counters: Counters) -> float:
+    """Schedules follow from the counters, so a restart has nothing to lose."""
+    return min(_shares(settings, counters).get("env_steps", share_done(settings, counters)), 1.0)

@@ -1,0 +1,65 @@
+"""What one iteration advances, and the row of metrics that it leaves."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from rl_entry.core.events import Row
+from rl_entry.envs.episode import Episode, Ledger, mean_info
+from rl_entry.envs.task import Task
+from rl_entry.training.budget import Counters
+
+
+@dataclass
+class Iteration:
+    counters: Counters
+    episodes: list[Episode] = field(default_factory=list)
+    schedules: dict[str, float] = field(default_factory=dict)  # of its last rollout
+    figures: dict[str, dict[str, float]] = field(default_factory=dict)  # by policy: its losses
+    seconds_spent: Counter[str] = field(default_factory=Counter)
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        seconds = time.perf_counter() - started
+        self.seconds_spent[activity] += seconds  # type: ignore[assignment]
+        self.counters.seconds += seconds
+
+    def count(self, ledger: Ledger) -> None:
+        self.counters.env_steps += ledger.decisions
+        self.counters.simulator_steps += ledger.simulator_steps
+        self.counters.episodes += len(ledger.finished)
+        self.episodes += ledger.finished
+
+    def row(self, recent: Sequence[Episode], task: Task) -> Row:
+        counters, figures = self.counters, list(filter(None, self.figures.values()))
+        returns = [episode.total for episode in recent]
+        own_returns = [task.returns_by_policy(episode) for episode in recent]
+        return {
+            "iteration": counters.iterations,
+            "env_steps": counters.env_steps,
+            "simulator_steps": counters.simulator_steps,
+            "episodes": counters.episodes,
+            "seconds": round(counters.seconds, 3),
+            "return_mean": _mean(returns),
+            "return_min": min(returns, default=None),
+            "return_max": max(returns, default=None),
+            "episode_len_mean": _mean([episode.simulator_steps for episode in recent]),
+            **self.schedules,
+            **{name: fmean(own[name] for own in figures) for name in (figures or [{}])[0]},
+            **({"info": mean_info(recent)} if task.recipe.info_metrics else {}),
+            "policies": {
+                policy: {
+                    "return_mean": _mean([own[policy] for own in own_returns if policy in own])
+                }
+                for policy in task.spaces
+            },
+        }
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None

@@ -1,0 +1,150 @@
+"""The files of a checkpoint that hold a TrainingState. docs/checkpoints.md describes them."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import numpy as safetensors
+
+from rl_entry.config.algorithms.replay_settings import CAPACITY
+from rl_entry.core.events import Row, metrics_line
+from rl_entry.data.replay import ReplayBuffer
+from rl_entry.envs.episode import Episode
+from rl_entry.envs.layout import Spaces
+from rl_entry.policy.weights import GRAPH, Arrays, Snapshot, prefixed, under
+from rl_entry.policy.writing import package_versions
+from rl_entry.training.budget import Counters
+from rl_entry.training.checkpoints import StoredFile, intact_files
+from rl_entry.training.state import TrainingState, new_job_id
+
+STATE_FILE = "state.json"
+ROWS_IN_A_FILE = 128
+_LATEST_ROWS = "metrics.jsonl"
+_FORMAT_1_REPLAY = "replay.safetensors"
+
+
+def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[StoredFile]:
+    snapshots = {"best": state.best, "candidate": state.candidate}
+    described: dict[str, Any] = {
+        "plan": state.plan,
+        "job_id": state.job_id,
+        "policy_of": dict(state.policy_of),
+        "spaces": {policy: spaces.to_json() for policy, spaces in state.spaces.items()},
+        "counters": asdict(state.counters),
+        **{
+            name: own and {"iteration": own.iteration, "env_steps": own.env_steps}
+            for name, own in snapshots.items()
+        },
+        "awaits_evaluation": state.awaits_evaluation,
+        "recent_episodes": [vars(episode) for episode in state.recent_episodes],
+        "restarts": state.restarts,
+        "seconds_spent": state.seconds_spent,
+        "versions": package_versions(),
+    }
+    if state.best:
+        described["best"] |= {"return_mean": state.best_return, "returns": state.best_returns}
+    yield StoredFile(STATE_FILE, json.dumps(described).encode)
+    yield from _history_files(state)
+    for name, snapshot in {"latest": state.last(), **snapshots}.items():
+        if snapshot:
+            yield StoredFile(f"{name}.safetensors", partial(_packed, snapshot.policies))
+    for policy, buffer in state.replay.items() if with_replay else ():
+        yield from _replay_files(policy, buffer)
+
+
+def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
+    """Of any format."""
+    files = intact_files(folder)
+    stored = json.loads(files[STATE_FILE].read_bytes())
+    histories = [*_in_order(files, r"metrics-(\d+)\.jsonl"), files[_LATEST_ROWS]]
+    state = TrainingState(
+        plan=stored["plan"],
+        policy_of=stored["policy_of"],
+        spaces={policy: Spaces.from_json(data) for policy, data in stored["spaces"].items()},
+        job_id=stored.get("job_id") or new_job_id(),
+        counters=Counters(**stored["counters"]),
+        latest=_unpacked(files["latest.safetensors"]),
+        history=[json.loads(line) for file in histories for line in file.read_bytes().splitlines()],
+        recent_episodes=[Episode(**episode) for episode in stored["recent_episodes"]],
+        awaits_evaluation=stored.get("awaits_evaluation", False),
+        restarts=stored["restarts"],
+        seconds_spent=stored["seconds_spent"],
+    )
+    for name in ("best", "candidate"):
+        if own := stored.get(name):
+            policies = _unpacked(files[f"{name}.safetensors"])
+            setattr(state, name, Snapshot(policies, own["iteration"], own["env_steps"]))
+    if best := stored["best"]:
+        state.best_return, state.best_returns = best["return_mean"], best.get("returns", [])
+    if with_replay and state.stored(CAPACITY):
+        state.replay = _read_replay(files, state.spaces, state.stored(CAPACITY))
+    if any(GRAPH not in arrays for arrays in state.latest.values()):
+        from rl_entry.training.format_1 import add_graphs  # it needs torch
+
+        add_graphs(state)
+    return state
+
+
+def _history_files(state: TrainingState) -> Iterator[StoredFile]:
+    # The candidate's row still gets its score.
+    settled = (state.candidate.iteration if state.candidate else state.counters.iterations) - 1
+    latest_rows: list[Row] = []
+    for number, group in itertools.groupby(
+        state.history, lambda row: (row["iteration"] - 1) // ROWS_IN_A_FILE + 1
+    ):
+        if (last := number * ROWS_IN_A_FILE) <= settled:
+            yield StoredFile(f"metrics-{last}.jsonl", partial(_lines, list(group)), is_final=True)
+        else:
+            latest_rows += group
+    yield StoredFile(_LATEST_ROWS, partial(_lines, latest_rows))
+
+
+def _replay_files(policy: str, buffer: ReplayBuffer) -> Iterator[StoredFile]:
+    for end, is_full, rows in buffer.chunks():
+        name = f"replay-{policy}-{end}.safetensors"
+        yield StoredFile(name, lambda rows=rows: safetensors.save(rows()), is_full)  # type: ignore[misc]
+    if inherited := buffer.remaining_inherited():
+        content = partial(_packed, {policy: inherited})
+        yield StoredFile(f"inherited-{policy}.safetensors", content, is_final=True)
+
+
+def _read_replay(
+    files: Mapping[str, Path], policies: Iterable[str], capacity: int
+) -> dict[str, ReplayBuffer]:
+    buffers = {policy: ReplayBuffer(capacity) for policy in policies}
+    for policy, buffer in buffers.items():
+        for file in _in_order(files, rf"replay-{re.escape(policy)}-(\d+)\.safetensors"):
+            rows = safetensors.load_file(file)
+            buffer.write(rows.pop("first").item(), rows)
+    for name, file in files.items():
+        if name == _FORMAT_1_REPLAY or name.startswith("inherited-"):
+            for policy, rows in _unpacked(file).items():
+                buffers[policy].inherited = rows
+    return buffers
+
+
+def _in_order(files: Mapping[str, Path], pattern: str) -> list[Path]:
+    """Those whose names match, by the number in them."""
+    matches = filter(None, (re.fullmatch(pattern, name) for name in files))
+    return [files[match[0]] for match in sorted(matches, key=lambda match: int(match[1]))]
+
+
+def _lines(rows: Iterable[Row]) -> bytes:
+    return b"".join(map(metrics_line, rows))
+
+
+def _packed(policies: Mapping[str, Arrays]) -> bytes:
+    named = {n: x for p, arrays in policies.items() for n, x in prefixed(f"{p}/", arrays).items()}
+    return safetensors.save({name: np.ascontiguousarray(array) for name, array in named.items()})
+
+
+def _unpacked(file: Path) -> dict[str, Arrays]:
+    arrays = safetensors.load_file(file)
+    policies = sorted({name.partition("/")[0] for name in arrays})
+    return {policy: under(f"{policy}/", arrays) for policy in policies}
