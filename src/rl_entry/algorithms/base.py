@@ -207,15 +207,15 @@ class Algorithm:
 
     @contextlib.contextmanager
     def _training(self) -> Iterator[None]:
-        """Only the user's own encoder has modes, and switching walks every layer."""
-        parts = [x for name, x in self.network.named_children() if "target" not in name]
-        for part in parts if self.settings.model.encoder else ():
-            part.train()
+        """Switching walks every layer. Only the user's encoder and cuDNN's LSTM need it."""
+        has_modes = self.settings.model.encoder or self.settings.model.use_lstm
+        children = self.network.named_children() if has_modes else ()
+        parts = [part.train() for name, part in children if "target" not in name]
         try:
             yield
         finally:
-            if self.settings.model.encoder:
-                self.network.eval()
+            for part in parts:
+                part.eval()
 
 
 def algorithm_class(settings: Settings) -> type[Algorithm]:

@@ -187,10 +187,14 @@ class PPO(Algorithm):
         else:
             state = self.policy.policy.lstm_state(batch.pop("state_in"))
             outputs = self.network.forward_train({"obs": batch.pop("obs"), "state_in": state})
-            outputs = {
-                name: outputs[name][is_real] for name in ("action_dist_inputs", "embeddings")
-            }
-            batch = {name: column[is_real] for name, column in batch.items()}
+            real = is_real.ravel().nonzero()[:, 0]
+            batch, outputs = (
+                {name: x.flatten(0, 1).index_select(0, real) for name, x in columns.items()}
+                for columns in (
+                    batch,
+                    {n: outputs[n] for n in ("action_dist_inputs", "embeddings")},
+                )
+            )
         outputs["action_dist_inputs"] = masked(outputs["action_dist_inputs"], batch.get("mask"))
         return batch | {"actions": in_action_space(batch["actions"], self.spaces.action)}, outputs
 

@@ -69,6 +69,7 @@ def export_graph(policy: NamedPolicy, inputs: Mapping[str, Array]) -> tuple[byte
             file,  # type: ignore[arg-type]
             dynamo=False,
             export_params=False,
+            keep_initializers_as_inputs=True,  # or weights that are equal now become one
             do_constant_folding=False,
             opset_version=OPSET,
             input_names=policy.inputs,

@@ -1,6 +1,6 @@
-"""A whole policy as one torch module: (observation, state, mask) -> (action, state)."""
+"""A policy as one torch module: (observation, state, mask) -> (action, state)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -40,8 +40,8 @@ class PolicyModule(nn.Module):
         self._infer, self._squashes = infer, squashes
         self._memory = StateLayout(spaces.features.leaves, preprocessing.layout.frames)
         self._lstm_state = network.get_initial_state()
-        lstm_size = sum(part.numel() for part in tree.flatten(self._lstm_state))
-        self.state_size = self._memory.stack_size + lstm_size
+        self._cells = [part.numel() for part in tree.flatten(self._lstm_state)]
+        self.state_size = self._memory.stack_size + sum(self._cells)
 
     def forward(
         self, observation: Mapping[str, Tensor], state: Tensor | None, mask: Tensor | None
@@ -71,8 +71,7 @@ class PolicyModule(nn.Module):
 
     def lstm_state(self, flat: Tensor) -> Any:
         """As RLlib's module takes it: nested, with each part [rows, 1, cells]."""
-        cells = tree.flatten(self._lstm_state)[0].numel()
-        return tree.unflatten_as(self._lstm_state, flat.unsqueeze(1).split(cells, 2))
+        return _filled(self._lstm_state, iter(flat.unsqueeze(1).split(self._cells, 2)))
 
     def _stacked(self, observation: Mapping[str, Tensor], state: Tensor) -> dict[str, Tensor]:
         """An episode's first observation stands for all the frames before it."""
@@ -102,6 +101,13 @@ class PolicyModule(nn.Module):
         means = means.tanh() if self._squashes else means
         values = torch.minimum(torch.maximum(means * radius + centre, low), high)
         return values.round().long() if leaf.is_whole else values
+
+
+def _filled(form: Any, parts: Iterator[Tensor]) -> Any:
+    """Undoes `tree.flatten` for nested dicts, far faster than `tree` does."""
+    if isinstance(form, dict):
+        return {key: _filled(form[key], parts) for key in sorted(form)}
+    return next(parts)
 
 
 def masked(distribution: Tensor, mask: Tensor | None) -> Tensor:

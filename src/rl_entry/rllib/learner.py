@@ -28,6 +28,10 @@ class PolicyLearner:
         self.rllib = compat.learner_without_optimizers(config, module_spec, device)
         self.rllib.metrics = _LatestMetrics()
         self.config, self.module = self.rllib.config, self.rllib.module[DEFAULT_MODULE_ID]
+        # RLlib would set every layer's mode in each forward pass. That is slow, and it would train
+        # the BatchNorm of target networks, and of passes that only measure.
+        self.module.eval()
+        self.module.train = lambda mode=True: self.module
 
     def loss(self, batch: Mapping[str, Any], outputs: Mapping[str, Any]) -> torch.Tensor:
         """`outputs` are what the module's `forward_train` made of the batch."""
