@@ -19,7 +19,7 @@ from rl_entry.core import events
 from rl_entry.core.errors import BadInput
 from rl_entry.reporting import mlflow_tracking
 from rl_entry.reporting.mlflow_tracking import MlflowTracking
-from support.jobs import wait_until
+from support.jobs import RATES, wait_until
 
 pytestmark = pytest.mark.slow
 ARN = "arn:aws:sagemaker:us-west-2:123456789012:mlflow-tracking-server/team"
@@ -74,6 +74,7 @@ class Tracker:
         self.answers.set()
         self.gate = make_server("127.0.0.1", 0, Request.application(self._pass), threaded=True)
         self.url = f"http://127.0.0.1:{self.gate.port}"
+        self.words = [f"rl.tracking.mlflow_uri={self.url}", f"rl.tracking.experiment={experiment}"]
 
     def _pass(self, request):
         self.requests.append((request.path, dict(request.headers)))
@@ -212,6 +213,31 @@ def test_trials_are_child_runs_and_an_arn_is_signed_for(tracker, monkeypatch):
     }
     allowed = re.findall(r"sagemaker-mlflow:(\w+)", POLICY.read_text())
     assert {named[action] for action in actions} <= set(allowed)
+
+
+def test_a_real_job_that_is_continued(tracker, job):
+    job.train(*tracker.words, "discount=0.5")
+    assert "MLflow" not in job.train(*tracker.words, "discount=0.5", "rl.stop.env_steps=512")
+    (run,) = tracker.runs()
+    assert (run["status"], run["params"]["algorithm.gamma"]) == ("FINISHED", "0.5")
+    assert tracker.curve(run, "return_mean") == [
+        (r["env_steps"], r["return_mean"]) for r in job.rows
+    ]
+    score = job.summary["evaluation"]["return_mean"]
+    assert tracker.curve(run, "final.evaluation.return_mean")[-1] == (512, score)
+    assert tracker.file(run, "model/policy.onnx") == (job.model / "policy.onnx").read_bytes()
+    assert tracker.file(run, "report.html") == (job.data / "report.html").read_bytes()
+
+
+def test_a_real_search(tracker, job):
+    job.train(*tracker.words, RATES, "rl.search.trials=2", "rl.search.max_concurrent=1")
+    search, *trials = tracker.runs()
+    assert [run["tags"]["mlflow.parentRunId"] for run in trials] == [search["run_id"]] * 2
+    for run, trial in zip(trials, job.summary["search"]["trials"], strict=True):
+        assert run["params"] == {name: str(value) for name, value in trial["params"].items()}
+        assert run["metrics"]["trial_value"] == trial["value"]
+        assert run["metrics"]["env_steps"] == trial["env_steps"]
+    assert tracker.file(search, "model/policy.onnx") == (job.model / "policy.onnx").read_bytes()
 
 
 def test_what_a_tracker_missed_while_it_was_down_arrives_later(tracker, capfd):
