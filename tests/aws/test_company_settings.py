@@ -131,12 +131,15 @@ def test_the_volume_follows_the_plan(dry_run):
     def resources(*words):
         return json.loads(dry_run(*words).stdout)["ResourceConfig"]
 
-    pictures = ["preset=cartpole-dqn", "rl.model.conv_filters=[[8, 3, 2]]"]
+    pictures = ["preset=cartpole-dqn", "rl.env.id=CarRacing-v3"]
     pictures += ["rl.algorithm.replay_buffer_config.capacity=1000000"]
     long = [*pictures, "rl.stop.env_steps=5000000"]
     assert resources()["VolumeSizeInGB"] == 30
     assert resources(*long)["VolumeSizeInGB"] == 20 + 120 + 1
     assert resources(*pictures, "rl.stop.env_steps=500000")["VolumeSizeInGB"] == 20 + 60 + 1
+    assert (
+        resources(*long[:1], *long[2:])["VolumeSizeInGB"] < 35
+    )  # CartPole's are known to be small
     own_disk = resources(*long, "--instance-type", "ml.g4dn.xlarge", "--kms-key", "key")
     assert (own_disk["VolumeSizeInGB"], own_disk.get("VolumeKmsKeyId")) == (30, None)
 
@@ -199,3 +202,11 @@ def test_from_python(aws, laptop):
     assert request["Tags"] == [{"Key": "n", "Value": "1"}]
     assert request["EnableManagedSpotTraining"] is True
     assert sys.path == path
+
+
+def test_a_tracker_that_the_job_cannot_use_is_told(dry_run):
+    key = "rl.tracking.mlflow_uri"
+    assert "the job's own short-lived host" in dry_run(f"{key}=http://localhost:5000").stderr
+    assert dry_run(f"{key}=https://tracker").stderr == ""
+    refused = dry_run(f"{key}=https://tracker", "--network-isolation", status=2)
+    assert "reaches no tracker" in refused.stderr

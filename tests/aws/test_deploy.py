@@ -99,6 +99,15 @@ def test_a_local_model_is_uploaded_and_removed(source, aws, deploy, command):
     assert what_is_there(aws) == [0] * 5
 
 
+@pytest.mark.slow
+def test_a_model_with_a_mask_and_memory_is_checked_with_both(aws, deploy, job):
+    job.train("rl.env.id=Taxi-v3", "rl.model.use_lstm=true")
+    said = deploy(job.root).stderr
+    observation, info = gymnasium.make("Taxi-v3").reset(seed=0)
+    mask = info["action_mask"].tolist()
+    assert json.dumps({"observations": [observation], "masks": [mask], "states": [None]}) in said
+
+
 def test_a_model_in_s3(aws, deploy, finished, command):
     location = f"{OUTPUT}/{finished()}/output/model.tar.gz"
     assert "there is no model at" in deploy(f"{location}.absent", status=2).stderr

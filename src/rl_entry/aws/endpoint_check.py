@@ -4,7 +4,7 @@ import contextlib
 import json
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +13,7 @@ import numpy as np
 from rl_entry.aws.account import Account, tell
 from rl_entry.core.errors import JobFailure, one_line, shortened
 from rl_entry.envs.layout import Leaf
+from rl_entry.envs.masks import KEY
 from rl_entry.policy.loading import Model
 from rl_entry.serving.bodies import JSON, answer
 
@@ -21,23 +22,28 @@ def sample_request(model: Model) -> tuple[str, Any]:
     """A request with one observation, and the local model's answer to it."""
     policy, actor = next(iter(model.actors.items()))
 
-    def asked(observation: Any) -> tuple[str, Any]:
-        request = {"observations": [observation]}
-        named = {"policy": policy} if len(model.actors) > 1 else {}
-        body = json.dumps(request | named, default=lambda array: array.tolist())
+    def asked(observation: Any, info: Mapping[str, Any]) -> tuple[str, Any]:
+        request: dict[str, Any] = {"observations": [observation]}
+        if actor.spaces.has_mask_input:
+            request["masks"] = [info.get(KEY, [1] * actor.spaces.action.options)]
+        if actor.state_size:
+            request["states"] = [None]
+        if len(model.actors) > 1:
+            request["policy"] = policy
+        body = json.dumps(request, default=lambda array: array.tolist())
         return body, json.loads(answer(model, body.encode(), JSON, JSON, None))
 
     record = model.manifest.environment
     # Only Gymnasium's own: any other would run code that the model names.
-    if record.id in gym.registry:
+    if record.id in gym.registry and not record.wrappers:
         with (
-            contextlib.suppress(Exception),  # it may need packages or wrappers that are not here
+            contextlib.suppress(Exception),  # it may need packages or files that are not here
             contextlib.redirect_stdout(sys.stderr),
             gym.make(record.id, **record.config) as env,
         ):
-            return asked(env.reset(seed=0)[0])
+            return asked(*env.reset(seed=0))
     tell(f"notice: {shortened(record.id)} is not run here, so the check makes up an observation.")
-    return asked(_made_up(actor.spaces.observation.leaves))
+    return asked(_made_up(actor.spaces.observation.leaves), {})
 
 
 def check_endpoint(account: Account, name: str, body: str, expected: Any) -> None:
@@ -62,8 +68,7 @@ def check_endpoint(account: Account, name: str, body: str, expected: Any) -> Non
 def _made_up(leaves: Sequence[Leaf], depth: int = 0) -> Any:
     leaf = leaves[0]
     if len(leaf.path) == depth:
-        if leaf.kind == "box":
-            return np.random.default_rng(0).random(leaf.shape).round(2)
+        # Ones fit every type of array, and as a mask they allow every action.
         return np.reshape(leaf.starts, leaf.shape) if leaf.starts else np.ones(leaf.shape, int)
     keys = dict.fromkeys(leaf.path[depth] for leaf in leaves)
     parts = {key: _made_up([x for x in leaves if x.path[depth] == key], depth + 1) for key in keys}

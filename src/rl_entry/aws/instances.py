@@ -4,6 +4,9 @@ import itertools
 import math
 import re
 
+import gymnasium as gym
+
+from rl_entry.config.algorithms.replay_settings import CAPACITY
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput
 from rl_entry.jobs.sizing import LARGE_NETWORK_WEIGHTS
@@ -15,6 +18,7 @@ SPARE_GB = 20  # for the code, its packages, inputs and outputs
 PICTURE_BYTES, VECTOR_BYTES = 100_000, 8_000
 REPLAY_COPIES = 1.2  # checkpoints share their chunks of the buffer
 BYTES_PER_WEIGHT = 64  # up to four networks, each with a best copy and Adam's two moments
+_VECTOR_FAMILIES = r"gymnasium\.envs\.(classic_control|toy_text|mujoco|box2d\.(lunar|bipedal))"
 
 
 def has_gpu(instance_type: str) -> bool:
@@ -30,9 +34,9 @@ def volume_gb(plan: Plan | None, instance_type: str) -> int:
     if plan is None or has_own_disk(instance_type):
         return LEAST_VOLUME_GB
     values = plan.values
-    observation = PICTURE_BYTES if _sees_pictures(plan) else VECTOR_BYTES
+    observation = VECTOR_BYTES if _is_known_vector(plan) else PICTURE_BYTES
     agents = values["agents.count"] or 1
-    capacity = values.get("algorithm.replay_buffer_config.capacity", 0)
+    capacity = values.get(CAPACITY, 0)
     replay = REPLAY_COPIES * min(capacity, values["stop.env_steps"] or capacity) * observation
     # Convolutions leave about as many features as a long vector has values.
     weights = VECTOR_BYTES // 4 * values["model.fcnet_hiddens"][0] + _hidden_weights(plan)
@@ -58,19 +62,25 @@ def idle_hardware(plan: Plan | None, instance_type: str, count: int) -> str | No
         return None
     if gpus == 0:
         return f"{idle}, because of {plan.described('resources.gpus')}."
-    is_small = not _sees_pictures(plan) and _hidden_weights(plan) < LARGE_NETWORK_WEIGHTS
+    is_small = not _has_encoder(plan) and _hidden_weights(plan) < LARGE_NETWORK_WEIGHTS
     if gpus == "auto" and is_small:
         return (
-            f"{idle} unless the observation is very large: a network this small trains faster on "
-            "the CPU. Choose a CPU instance, or give rl.resources.gpus=1."
+            f"{idle} unless the observation is a picture or very large: a network this small "
+            "trains faster on the CPU. Choose a CPU instance, or give rl.resources.gpus=1."
         )
     if count > 1 and not plan.values["search.trials"]:
         return f"one learner uses one GPU, so those of the other {count - 1} hosts will be idle."
     return None
 
 
-def _sees_pictures(plan: Plan) -> bool:
-    return bool(plan.values["model.conv_filters"] or plan.values.get("model.encoder"))
+def _has_encoder(plan: Plan) -> bool:
+    return bool(plan.values["model.conv_filters"] or plan.values["model.encoder"])
+
+
+def _is_known_vector(plan: Plan) -> bool:
+    spec = gym.registry.get(plan.values["env.id"])
+    is_plain = not (plan.values["env.wrappers"] or _has_encoder(plan))
+    return bool(is_plain and spec and re.match(_VECTOR_FAMILIES, str(spec.entry_point)))
 
 
 def _hidden_weights(plan: Plan) -> int:
