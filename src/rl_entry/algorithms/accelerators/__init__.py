@@ -50,18 +50,19 @@ def _numpy_obstacles(plan: Plan, task: Task) -> Iterator[str]:
         ):
             yield plan.described(path)
     for spaces in task.spaces.values():
-        if FeatureLayout.of(spaces, plan.settings).pictures:
-            yield "pictures"
         if spaces.action.sizes and spaces.action.values:
             yield "discrete and continuous actions together"
     yield from _tracing_obstacles(plan, task)
 
 
-def _tracing_obstacles(plan: Plan, _task: Task) -> Iterator[str]:
+def _tracing_obstacles(plan: Plan, task: Task) -> Iterator[str]:
     """A trace records whatever a setting does to the loss. It needs fixed shapes and no modes."""
     for path in ("model.use_lstm", "model.encoder", "resources.gpus"):
         if plan.values[path]:
             yield plan.described(path)
+    # TorchScript cannot record a convolution's gradient.
+    if any(FeatureLayout.of(spaces, plan.settings).pictures for spaces in task.spaces.values()):
+        yield "pictures"
 
 
 @dataclass(frozen=True)
