@@ -10,7 +10,7 @@ from optuna.distributions import FloatDistribution
 
 from rl_entry.envs.recipe import Recipe
 from rl_entry.reporting.report_charts import MOST_POINTS, Series, chart
-from rl_entry.reporting.report_verdict import verdict_of
+from rl_entry.reporting.verdict import verdict_of
 from rl_entry.search.importance import importance_of
 from rl_entry.search.records import Record
 

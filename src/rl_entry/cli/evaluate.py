@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,9 +41,12 @@ def evaluate(
 ) -> None:
     """Score a job's model folder or model.tar.gz. KEY=VALUE changes its environment."""
     from rl_entry.evaluation.animation import Scene
+    from rl_entry.evaluation.baselines import Baselines
     from rl_entry.evaluation.evaluator import Evaluator
     from rl_entry.evaluation.score import Score
     from rl_entry.policy.loading import load_model
+    from rl_entry.reporting.score_table import score_table
+    from rl_entry.reporting.verdict import verdict_of
 
     sys.dont_write_bytecode = True
     model = load_model(model_dir)
@@ -51,17 +55,22 @@ def evaluate(
         given = {"seed": seed, "rl.evaluation.final_episodes": episodes}
         plan, setup = _prepared(model, model_dir, given, words)
         score, episodes = Score(setup.task), plan.settings.evaluation.final_episodes
+        baselines, started = Baselines(score, setup, plan.settings), time.monotonic()
         with Evaluator(setup) as evaluator:
             evaluator.play(model.graphs, score, episodes)
-        for notice in filter(None, (*plan.notices, score.cut_notice)):
+        baselines.play(time.monotonic() - started)
+        for notice in filter(None, (*plan.notices, score.cut_notice, *baselines.notices())):
             click.echo(one_line(f"notice: {notice}"), err=True)
-    name = setup.task.recipe.id
+    name, overall = setup.task.recipe.id, score.overall()
+    parts = {"policies": score.by_policy(), "baselines": baselines.results}
+    verdict = str(verdict_of({"evaluation": overall, **parts}, (), setup.task.recipe))
     if as_json:
-        result = {"environment": name, "seed": setup.seed, **score.overall()}
-        click.echo(json.dumps(result | {"policies": score.by_policy()}, indent=2))
+        result = {"environment": name, "seed": setup.seed, **overall, **parts, "verdict": verdict}
+        click.echo(json.dumps(result, indent=2))
     else:
         click.echo(one_line(f"{name}: {episodes} episodes, seed {setup.seed}"))
-        click.echo(score.table())
+        click.echo(score_table(score, baselines.results))
+        click.echo(one_line(f"Verdict: {verdict}"))
     if gif and (scene := Scene.first_of(score, model.graphs, setup)):
         _save_animation(scene, gif)
 

@@ -198,6 +198,12 @@ class Evaluation(Section):
         of_the_environment=True,
         evaluates=True,
     )
+    baseline_seconds: Positive | None = setting(
+        None,
+        "Time for each baseline's episodes. `None` is 10 s for `random` and 30 s for yours, or "
+        "twice the model's time if that is more",
+        evaluates=True,
+    )
     opponent: Opponent | None = setting(
         None,
         "Who plays the other seats of a game: `self`, `random` or `module:function`. `None` is "

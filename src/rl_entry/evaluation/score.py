@@ -1,31 +1,26 @@
 """The episodes that a policy has played, and their statistics."""
 
-import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rl_entry.core.errors import one_line
 from rl_entry.core.events import PolicyScored
 from rl_entry.envs.episode import Episode, mean_info
 from rl_entry.envs.task import Task
+from rl_entry.evaluation.intervals import standard_error
 
 
 def statistics_of(returns: Sequence[float]) -> dict[str, float | None]:
     if not returns:
-        return dict.fromkeys(("return_mean", "return_std", "return_min", "return_max"))
+        return dict.fromkeys(f"return_{name}" for name in ("mean", "std", "min", "max", "stderr"))
     return {
         "return_mean": statistics.fmean(returns),
         "return_std": statistics.pstdev(returns),
         "return_min": min(returns),
         "return_max": max(returns),
+        "return_stderr": standard_error(returns),
     }
-
-
-def standard_error(values: Sequence[float]) -> float | None:
-    """Of their mean. None for fewer than two."""
-    return statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
 
 
 @dataclass
@@ -53,7 +48,6 @@ class Score:
     def overall(self) -> dict[str, Any]:
         return {
             **statistics_of(self.returns),
-            "return_stderr": standard_error(self.returns),
             "episodes": len(self.episodes),
             "episodes_cut": sum(episode.is_cut for episode in self.episodes),
             "returns": self.returns,
@@ -66,16 +60,3 @@ class Score:
 
     def event(self, *, is_final: bool) -> PolicyScored:
         return PolicyScored(self.returns, is_final, mean_info(self.episodes))
-
-    def table(self) -> str:
-        rows = list(self.by_policy().items())
-        if self.task.is_multi_agent:
-            rows.append(("all agents", self.overall()))
-        width = max(len(name) for name, _ in [*rows, ("return", None)])
-        columns = ("mean", "std", "min", "max")
-        lines = [f"{'return':{width}}" + "".join(f" {column:>12}" for column in columns)]
-        for name, own in rows:
-            values = (own[f"return_{column}"] for column in columns)
-            cells = ("-" if value is None else f"{value:.2f}" for value in values)
-            lines.append(one_line(f"{name:{width}}" + "".join(f" {cell:>12}" for cell in cells)))
-        return "\n".join(lines)

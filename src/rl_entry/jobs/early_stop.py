@@ -9,6 +9,7 @@ from rl_entry.jobs.outputs import Outputs
 from rl_entry.platform.inputs import Inputs
 from rl_entry.reporting.console import Console
 from rl_entry.reporting.summary import bare_summary, conclude, summary_of
+from rl_entry.reporting.verdict import verdict_of
 from rl_entry.training.checkpoints import FEWEST_KEPT, Checkpoints
 from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import STATE_FILE, read_state, state_files
@@ -25,10 +26,13 @@ def wind_up_early(inputs: Inputs) -> None:
     elif (checkpoints.newest / STATE_FILE).exists():
         state = read_state(checkpoints.newest, with_replay=False)
     if not state.latest:
-        write_json(root.data / "summary.json", bare_summary(None, state.counters))
+        summary = bare_summary(None, state.counters)
+        summary["verdict"] = str(verdict_of(summary, (), None))
+        write_json(root.data / "summary.json", summary)
         return
     plan, callbacks = state.stored_plan(), Callbacks([Console(root)])
     task = Task(recipe_for(plan, root.path), state.policy_of, state.spaces)
     write_json(root.data / "plan.json", state.plan)
     Outputs(root, plan, task, state, callbacks).export()
-    conclude(root, summary_of(state, Score(task), None, state.counters.env_steps), callbacks)
+    summary = summary_of(state, Score(task), None, state.counters.env_steps)
+    conclude(root, summary, callbacks, state=state)

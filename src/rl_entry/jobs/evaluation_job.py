@@ -21,6 +21,7 @@ from rl_entry.core.files import write_json
 from rl_entry.envs.preflight import probed, recipe_for
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.animation import Scene
+from rl_entry.evaluation.baselines import Baselines
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.evaluator import Evaluator
 from rl_entry.evaluation.model_score import recorded_recipe, task_of
@@ -32,12 +33,14 @@ from rl_entry.policy.loading import Model, load_model
 from rl_entry.policy.manifest import FILE_NAME
 from rl_entry.policy.writing import write_model
 from rl_entry.reporting.plan_view import plan_in_brief
+from rl_entry.reporting.score_table import score_table
 from rl_entry.reporting.summary import bare_summary, conclude
 from rl_entry.training.budget import Counters
 from rl_entry.training.resume import stored_state
 from rl_entry.training.state import new_job_id
 
 EPISODES, ENV_STEPS = "evaluation.final_episodes", "evaluate_steps"
+BASELINES = "evaluation.baselines"
 # What the old evaluate-ray.py and evaluate-coach.py took.
 _OLD_KEYS = {"evaluate_episodes": EPISODES, ENV_STEPS: EPISODES, "env": "env.id"}
 _INSTEAD = {
@@ -108,7 +111,7 @@ def recorded_settings(model: Model) -> dict[str, Any]:
         "agents.count": recipe.agent_count,
         "evaluation.action_repeat": manifest.action_repeat,
         **{f"evaluation.env_config.{key}": value for key, value in held_out.items()},
-        "evaluation.baselines": manifest.evaluation.baselines,
+        BASELINES: manifest.evaluation.baselines,
         "evaluation.opponent": manifest.evaluation.opponent,
     }
 
@@ -122,7 +125,11 @@ def scoring_setup(
         if plan.set_by_job(path) and held_out in plan.entries and not plan.set_by_job(held_out):
             plan = replace(plan, entries={p: e for p, e in plan.entries.items() if p != held_out})
     recipe = recipe_for(plan, root, like=recorded_recipe(model, code_folders, root))
-    plan, recipe = probed(plan, recipe)
+    # A baseline that the model only remembers may be missing here, which costs only its score.
+    baselines = plan.entries[BASELINES]
+    checked = plan if plan.set_by_job(BASELINES) else plan.with_value(BASELINES, {})
+    plan, recipe = probed(checked, recipe)
+    plan = replace(plan, entries={**plan.entries, BASELINES: baselines})
     return plan, EvaluationSetup.of(task_of(model, recipe), plan.settings, "final")
 
 
@@ -159,24 +166,28 @@ class EvaluationJob:
             JobStarted("evaluate", new_job_id(), plan.to_json(), list(self._model.actors))
         )
         started, stop_reason = time.perf_counter(), None
+        baselines = Baselines(score, self._setup, plan.settings)
         try:
             with contextlib.suppress(KeyboardInterrupt), stopping.interruptible():
-                stop_reason = self._play(score)
+                how_long = self._play(score)
+                baselines.play(time.perf_counter() - started)
+                stop_reason = how_long
         except Exception:
             callbacks.emit(JobEnded(None))
             raise
         summary = bare_summary(stop_reason, Counters()) | {
             "evaluation": score.overall(),
             "policies": score.by_policy(),
+            "baselines": baselines.results,
             "seconds_spent": {"evaluation": round(time.perf_counter() - started, 3)},
         }
         if score.episodes:
             for name in ("Mean", "Max", "Min"):
                 print(f"{name} Reward: {summary['evaluation'][f'return_{name.lower()}']:.8g}")
-            print(score.table())
+            print(score_table(score, baselines.results))
         callbacks.emit(score.event(is_final=True))
-        if score.cut_notice:
-            callbacks.notice(score.cut_notice)
+        for notice in filter(None, (score.cut_notice, *baselines.notices())):
+            callbacks.notice(notice)
         conclude(root, summary, callbacks, Scene.first_of(score, self._model.graphs, self._setup))
         if stop_reason is None:
             raise KeyboardInterrupt

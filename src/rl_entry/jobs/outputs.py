@@ -14,6 +14,7 @@ from rl_entry.core.files import write_atomically
 from rl_entry.envs.faults import Restarts
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.animation import Scene
+from rl_entry.evaluation.baselines import Baselines
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.evaluator import Evaluator
 from rl_entry.evaluation.score import Score
@@ -58,18 +59,25 @@ class Outputs:
             Score(setup.task),
             load_model(self.root.model).graphs if self.state.latest else {},
         )
-        with self._evaluator:
-            try:
+        baselines = Baselines(score, setup, self.plan.settings)
+        try:
+            with self._evaluator:
                 if graphs:
                     self._score(graphs, score)
-            except KeyboardInterrupt as error:
-                stop_reason, interruption = None, error
+                model_seconds = time.perf_counter() - started
+            if not stopping.requested():
+                with stopping.interruptible():
+                    baselines.play(model_seconds)
+        except KeyboardInterrupt as error:
+            stop_reason, interruption = None, error
         self.state.spend("final evaluation", time.perf_counter() - started)
         self._callbacks.emit(score.event(is_final=True))
-        if score.cut_notice:
-            self._callbacks.notice(score.cut_notice)
+        for notice in filter(None, (score.cut_notice, *baselines.notices())):
+            self._callbacks.notice(notice)
         summary = summary_of(self.state, score, stop_reason, resumed_from) | dict(more or {})
-        conclude(self.root, summary, self._callbacks, Scene.first_of(score, graphs, setup))
+        summary["baselines"] = baselines.results
+        scene = Scene.first_of(score, graphs, setup)
+        conclude(self.root, summary, self._callbacks, scene, self.state)
         if interruption:
             raise interruption
 

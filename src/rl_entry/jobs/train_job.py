@@ -23,6 +23,8 @@ from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import read_state, state_files
 from rl_entry.training.trainer import Placement, Trainer
 
+_FINAL_ONLY = {"evaluation.final_episodes", "evaluation.baselines", "evaluation.baseline_seconds"}
+
 
 class TrainJob(Job):
     def __init__(self, stored: StoredWork, callbacks: Callbacks) -> None:
@@ -39,7 +41,8 @@ class TrainJob(Job):
         before = state.stored_plan()
         scoring = {*plan.paths_where("evaluates"), *before.paths_where("evaluates")}
         changed = {path for path in scoring if before.values.get(path) != plan.values.get(path)}
-        if any(path.startswith("evaluation.") and "final_episodes" not in path for path in changed):
+        changed -= _FINAL_ONLY
+        if any(path.startswith("evaluation.") for path in changed):
             state.best_returns = []
         if plan.settings.evaluation.episodes == 0:
             state.best = state.candidate = None  # nothing could ever replace it

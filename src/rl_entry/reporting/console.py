@@ -10,6 +10,7 @@ from rl_entry.core.errors import one_line
 from rl_entry.platform.folders import Root
 from rl_entry.reporting.metric_lines import final_line, metric_line
 from rl_entry.reporting.progress import LiveProgress, LogProgress, new_progress
+from rl_entry.reporting.verdict import number
 
 
 class Console(events.Callback):
@@ -28,10 +29,10 @@ class Console(events.Callback):
                 print(final_line(event), flush=True)
 
     def on_trial(self, event: events.TrialEnded) -> None:
-        number, value = event.trial["number"], event.trial["value"]
+        trial, value = event.trial["number"], event.trial["value"]
         if error := event.trial["error"]:
-            print(one_line(f"notice: trial {number} failed: {error}"))
-        values = {"trial": number, "trial_value": value, "best_value": event.best_value}
+            print(one_line(f"notice: trial {trial} failed: {error}"))
+        values = {"trial": trial, "trial_value": value, "best_value": event.best_value}
         print(metric_line(values), flush=True)
 
     def on_notice(self, event: events.NoticeGiven) -> None:
@@ -59,12 +60,12 @@ def _outcome(summary: Mapping[str, Any]) -> list[str]:
         work = f" after {summary['env_steps']} env steps and {summary['seconds']:.1f} s of training"
     lines = [f"The job {ending} ({summary['stop_reason']}){work}."]
     if (evaluation := summary["evaluation"])["episodes"]:
-        lines.append(
-            f"The exported model scores {evaluation['return_mean']:.2f} "
-            f"(standard deviation {evaluation['return_std']:.2f}, "
-            f"{evaluation['episodes']} episodes)."
-        )
-    return lines
+        error = evaluation["return_stderr"]
+        basis = "1 episode"
+        if error is not None:
+            basis = f"standard error {number(error)}, {evaluation['episodes']} episodes"
+        lines.append(f"The exported model scores {evaluation['return_mean']:.2f} ({basis}).")
+    return [*lines, f"Verdict: {summary['verdict']}"]
 
 
 def _places(root: Root, summary: Mapping[str, Any]) -> list[str]:

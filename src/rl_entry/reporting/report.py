@@ -16,18 +16,20 @@ from rl_entry.evaluation.animation import BRIEF, STOPPED, Animation, NoAnimation
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.reporting.report_charts import Chart, Point, Series, chart
-from rl_entry.reporting.report_verdict import number, verdict_of
+from rl_entry.reporting.verdict import Verdict, number
 
 MOST_POLICY_CHARTS = 12
 MOST_TRIAL_ROWS = 50
 
 
-def write_report(root: Root, summary: Mapping[str, Any], scene: Scene | None) -> None:
-    """From the plan and the metrics that the job has written."""
+def write_report(
+    root: Root,
+    summary: Mapping[str, Any],
+    verdict: Verdict,
+    rows: Sequence[Row],
+    scene: Scene | None,
+) -> None:
     plan = json.loads((root.data / "plan.json").read_bytes())
-    rows: list[Row] = []
-    if summary["iterations"]:
-        rows = list(map(json.loads, (root.data / "metrics.jsonl").read_bytes().splitlines()))
     values = {path: entry["value"] for path, entry in plan["settings"].items()}
     policies = list(summary["policies"]) if len(summary["policies"]) > 1 else []
     animation, no_animation = _animation(scene)
@@ -39,7 +41,7 @@ def write_report(root: Root, summary: Mapping[str, Any], scene: Scene | None) ->
         ],
         values=values,
         summary=summary,
-        verdict=verdict_of(summary, rows, scene.setup.task.recipe if scene else None),
+        verdict=verdict,
         curve=_curve(summary, rows, None),
         policies=policies,
         policy_curves=[_curve(summary, rows, policy) for policy in policies[:MOST_POLICY_CHARTS]],

@@ -8,6 +8,7 @@ from rl_entry.core.files import write_json
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
+from rl_entry.reporting.verdict import verdict_of
 from rl_entry.training.budget import Counters
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def bare_summary(
         "resumed_from_env_steps": resumed_from,
         "evaluation": {"return_mean": None, "episodes": 0},
         "policies": {},
+        "baselines": {},
     }
 
 
@@ -46,16 +48,23 @@ def summary_of(
 
 
 def conclude(
-    root: Root, summary: dict[str, Any], callbacks: Callbacks, scene: "Scene | None" = None
+    root: Root,
+    summary: dict[str, Any],
+    callbacks: Callbacks,
+    scene: "Scene | None" = None,
+    state: "TrainingState | None" = None,
 ) -> None:
     """The summary comes first, and a report that fails costs only the report."""
+    rows = state.history if state else []
+    verdict = verdict_of(summary, rows, scene.setup.task.recipe if scene else None)
+    summary["verdict"] = str(verdict)
     write_json(root.data / "summary.json", summary)
     callbacks.emit(ArtefactWritten("summary", root.data / "summary.json"))
     try:
         (root.data / "report.html").unlink(missing_ok=True)
         from rl_entry.reporting.report import write_report
 
-        write_report(root, summary, scene)
+        write_report(root, summary, verdict, rows, scene)
     except Exception as error:
         callbacks.notice(f"there is no report: {what_raised(error)}")
     else:

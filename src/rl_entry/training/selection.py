@@ -8,7 +8,8 @@ from rl_entry.config import smoke_test
 from rl_entry.config.schema import Settings
 from rl_entry.envs.episode import Episode, mean_info
 from rl_entry.evaluation.evaluator import Evaluator
-from rl_entry.evaluation.score import Score, standard_error
+from rl_entry.evaluation.intervals import standard_error
+from rl_entry.evaluation.score import Score
 from rl_entry.platform import stopping
 from rl_entry.policy.graph import exported_graph
 from rl_entry.policy.weights import Snapshot

@@ -1,0 +1,41 @@
+"""Scores as plain text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rl_entry.core.errors import one_line
+from rl_entry.evaluation.score import Score
+
+_COLUMNS = ("mean", "std", "min", "max", "stderr")
+
+
+def score_table(score: Score, baselines: Mapping[str, Mapping[str, Any]]) -> str:
+    """A row for each policy and baseline. The user's own figures are further columns."""
+    overall = score.overall()
+    if score.task.is_multi_agent:
+        named = [*score.by_policy().items(), ("all agents", overall)]
+    else:
+        named = [(policy, overall) for policy in score.task.spaces]
+    keys = list(score.task.recipe.info_metrics)
+    rows = [["return", *_COLUMNS, *(f"info.{key}" for key in keys)]]
+    for name, own in [*named, *baselines.items()]:
+        returns = [own[f"return_{column}"] for column in _COLUMNS]
+        figures = [own.get("info", {}).get(key) for key in keys]
+        rows.append(
+            [name, *(_cell(x, ".2f") for x in returns), *(_cell(x, ".6g") for x in figures)]
+        )
+    return aligned(rows)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """The first column to the left, and the others to the right."""
+    cells = [list(map(one_line, row)) for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join(
+        "   ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip()
+        for name, *rest in cells
+    )
+
+
+def _cell(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
