@@ -4,10 +4,12 @@ from rl_entry.config.algorithms.dqn_settings import DQNSpec
 from rl_entry.config.algorithms.ppo_settings import PPOSpec
 from rl_entry.config.algorithms.sac_settings import SACSpec
 from rl_entry.config.algorithms.spec import AlgorithmSpec
+from rl_entry.config.algorithms.tqc_settings import TQCSpec
 
 ALGORITHMS: dict[str, AlgorithmSpec] = {
     "PPO": PPOSpec(),
     "DQN": DQNSpec(),
     "SAC": SACSpec(),
+    "TQC": TQCSpec(),
 }
 DEFAULT_ALGORITHM = "PPO"
