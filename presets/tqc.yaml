@@ -8,9 +8,9 @@ algorithm:
   num_envs_per_env_runner: 4
   lr: 1e-3
   minibatch_size: 128
-  updates_per_rollout: 8
+  updates_per_rollout: 4
   n_step: 3
-  tau: 0.04
+  tau: 0.03
   initial_alpha: 0.05
   joint_critic: true
   replay_buffer_config: {capacity: 500000}
@@ -18,9 +18,9 @@ model:
   fcnet_hiddens: [128, 128]
   fcnet_activation: relu
 schedule:
-  train_every_env_steps: 16
-  target_sync_env_steps: 16  # the targets move by tau after every rollout
-  evaluate_every_env_steps: 4000
+  train_every_env_steps: 8
+  target_sync_env_steps: 8  # the targets move by tau after every rollout
+  evaluate_every_env_steps: 2000
 stop:
   env_steps: 20000
 links:  # a rollout is only a few steps long, so the period that follows it is scaled

@@ -13,9 +13,20 @@ BOUNDS = ("stop.env_steps", "stop.iterations", "stop.episodes", "stop.seconds")
 
 def check_consistency(plan: Plan, faulty: Set[str], problems: Problems) -> Plan:
     """A check on a setting that is already faulty is skipped: it would judge a stand-in value."""
-    plan = plan.algorithm.adjusted(plan)
+    plan = plan.algorithm.adjusted(_with_one_reward_scale(plan))
     problems.extend(text for involved, text in _conflicts(plan) if faulty.isdisjoint(involved))
     return plan.with_notices(*_idle_settings(plan))
+
+
+def _with_one_reward_scale(plan: Plan) -> Plan:
+    """Who scales rewards by hand replaces the normalisation of the algorithm's own preset."""
+    path, scale = "env.normalize_rewards", "env.reward_scale"
+    is_generic = plan.entries[path].origin == plan.settings.algorithm.name.lower()
+    if not is_generic or plan.values[scale] == 1:
+        return plan
+    notice = f"{plan.described(scale)} takes the place of rl.{path}; set that to true for both."
+    plan = plan.with_value(path, False, "link", scale)
+    return plan.with_notices(notice) if plan.set_by_job(scale) else plan
 
 
 def _conflicts(plan: Plan) -> Iterator[Conflict]:

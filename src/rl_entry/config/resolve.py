@@ -23,6 +23,7 @@ from rl_entry.config.smoke_test import shrink
 from rl_entry.core.errors import BadInput, Problems, shortened
 
 _NAME = "algorithm.name"
+_WHAT_IS_SEARCHED = ("search.space", "search.define", "search.objective")
 
 
 def resolve(request: Request) -> Plan:
@@ -148,11 +149,15 @@ class _Resolution:
             layers.append((preset, written_for not in (None, vocabulary.algorithm)))
         if any(foreign for _, foreign in layers):
             layers.insert(0, (presets.load(vocabulary.algorithm)[0], False))
+        particular = paths_set_by([preset for preset in chain if not _is_base(preset)])
+        has_own_search = any(paths.is_under(path, *_WHAT_IS_SEARCHED) for path in particular)
         for preset, foreign in layers:
-            is_base = preset.name.upper() == _algorithm_of(preset)
+            is_base = _is_base(preset)
             links += [] if foreign else [preset.links]
             seen = set()
             for path, value in _leaves(preset):
+                if is_base and (foreign or has_own_search) and paths.is_under(path, "search"):
+                    continue  # an algorithm's own space is only for those who give none
                 if foreign and (_is_tuning(path, vocabulary.algorithm) or _is_size(path, is_base)):
                     dropped.append(path)
                     continue
@@ -226,6 +231,11 @@ def _algorithm_of(preset: Preset) -> str | None:
     with contextlib.suppress(BadInput, KeyError):
         return str(paths.coerce(DEFAULT_ALGORITHM, _NAME, dict(_leaves(preset))[_NAME]))
     return None
+
+
+def _is_base(preset: Preset) -> bool:
+    """Whether it is an algorithm's preset for any environment."""
+    return preset.name.upper() == _algorithm_of(preset)
 
 
 def _is_tuning(path: str, algorithm: str) -> bool:

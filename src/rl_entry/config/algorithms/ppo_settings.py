@@ -113,7 +113,8 @@ class PPOSpec(AlgorithmSpec):
             batch = f"the batch that it is cut from, {described(ROLLOUT)}"
             yield (ROLLOUT, MINIBATCH), f"{described(MINIBATCH)} is above {batch}"
         for path, unset in (("model.log_std_init", 0), ("model.log_std_final", None)):
-            if not values["model.free_log_std"] and values[path] != unset:
+            is_chosen = values[path] != unset and plan.entries[path].origin != "ppo"
+            if is_chosen and not values["model.free_log_std"]:
                 yield (path,), f"{described(path)} needs rl.model.free_log_std=true"
 
     def idle_settings(self, plan: "Plan") -> dict[str, str]:
