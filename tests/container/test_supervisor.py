@@ -48,6 +48,15 @@ def test_an_exit_in_mid_job_is_a_failure(job, place, code, cause):
     assert cause in job.failure
 
 
+def test_a_simulator_that_a_launcher_forks_can_be_terminated(job):
+    fork = (
+        "import multiprocessing, signal; "
+        "p = multiprocessing.get_context('fork').Process(target=signal.pause); p.start()"
+    )
+    end = "p.terminate(); p.join(); print('it ended with', p.exitcode)"
+    assert "it ended with -15" in job.train(*launcher(job, before=fork, after=end))
+
+
 def test_a_launcher_may_end_the_process_once_its_job_has_completed(job):
     job.train(*launcher(job, after="os._exit(0)"))
     assert job.summary["status"] == "completed" and not (job.root / "output/failure").exists()

@@ -23,9 +23,9 @@ def own(name, **config):
             own("toys:Faulty", fault="hang") | {"rl.algorithm.sample_timeout_s": 0.2},
             ["time.sleep(1000)"],
         ),
-        (own("toys:Spaces", observation="masked"), ["action mask"]),
+        (own("toys:Spaces", observation="masked"), ["action mask holds 2 values; it needs 3"]),
         (own("toys:Spaces", observation="text"), ["Text", "not supported"]),
-        (own("toys:Spaces", action="dict"), ["action space", "not supported"]),
+        (SAC | own("toys:Spaces", action="discrete"), ["use PPO or DQN"]),
         (DQN | own("toys:Spaces", action="multidiscrete"), ["needs a Discrete action space"]),
         (SAC | own("toys:Spaces", action="unbounded"), ["needs a bounded Box"]),
         ({"rl.model.conv_filters": [[4, 3, 1]]}, ["[height, width]"]),
@@ -49,11 +49,6 @@ def test_a_key_that_the_environment_never_reads_draws_a_notice():
     plan, _ = fitted(own("toys:TakesConfig", length=3, lenght=4))
     assert "rl.env.config.lenght may have no effect" in notices(plan)
     assert "rl.env.config.length" not in notices(plan)
-
-
-def test_an_environment_with_no_limit_gets_a_stated_one():
-    plan, _ = fitted(own("toys:Counter") | {"rl.env.max_episode_steps": None})
-    assert "evaluation cuts an episode at 10000 steps" in notices(plan)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from rl_entry.data.batch import Batch
 from rl_entry.data.recorder import Recorder
 from rl_entry.envs.actions import Array
 from rl_entry.envs.context import Position
-from rl_entry.envs.env_batch import EnvBatch, Simulations, TimeStep, seed_global_generators
+from rl_entry.envs.env_batch import EnvBatch, Simulations, TimeStep
 from rl_entry.envs.episode import Ledger
 from rl_entry.envs.faults import TooSlow
 from rl_entry.envs.slots import FIRST
@@ -126,7 +126,7 @@ class Sampler(Simulations):
             draw_seed("training", *request.entropy, self._runner * setup.envs_per_runner + index)
             for index in range(count)
         ]
-        seed_global_generators(seeds[0])
+        self.seed(task.recipe, seeds[0])
         simulations = [
             self.start(task.recipe, setup.action_repeat, replace(position, vector_index=index))[0]
             for index in range(count)

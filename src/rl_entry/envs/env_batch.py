@@ -2,16 +2,19 @@
 
 import contextlib
 import math
+import os
 import random
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
 
 from rl_entry.core.errors import BadInput
+from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.actions import Array
 from rl_entry.envs.context import Position
 from rl_entry.envs.episode import Ledger
@@ -23,6 +26,7 @@ from rl_entry.envs.recipe import Made, Recipe
 from rl_entry.envs.simulation import Copies, Simulation, SingleAgent, Stepping
 from rl_entry.envs.slots import TERMINATED, Slot, SlotGroup
 from rl_entry.envs.vector import Vectorized
+from rl_entry.platform.user_code import USER_ERRORS
 
 
 @dataclass
@@ -111,7 +115,10 @@ def _masks(
         masks = mask_rows(spaces.mask_in(observation), spaces.action)
     else:
         if any(mask is None and not last for mask, last in zip(given, is_last, strict=True)):
-            raise BadObservation("the action mask is missing, though an earlier step had one")
+            raise BadObservation(
+                f"the action mask in {spaces.mask} is missing. Both reset() and step() must give "
+                "it wherever an agent acts next; rl.env.action_mask=none trains without it"
+            )
         anything = np.ones(spaces.action.options, bool)
         masks = mask_rows([anything if mask is None else mask for mask in given], spaces.action)
     has_a_choice = spaces.action.has_a_choice(masks)
@@ -126,7 +133,8 @@ class Simulations:
     """Makes copies of an environment, and closes all that it made."""
 
     def __init__(self) -> None:
-        self._made: list[Simulation] = []
+        self._envs_made: list[Any] = []
+        self._folder = Path.cwd()
 
     def start(
         self, recipe: Recipe, action_repeat: int, position: Position, *, render: bool = False
@@ -135,7 +143,11 @@ class Simulations:
 
         def make(copy: int) -> Made:
             index = position.vector_index * copies + copy
-            return recipe.make(replace(position, vector_index=index), render=render)
+            with contextlib.suppress(OSError):
+                os.chdir(self._folder)  # the copy before may have left it
+            made = recipe.make(replace(position, vector_index=index), render=render)
+            self._envs_made.append(made.env)
+            return made
 
         made = make(0)
         env, stepping = (
@@ -153,13 +165,24 @@ class Simulations:
             simulation = Copies([env, *(make(copy).env for copy in range(1, copies))], stepping)
         else:
             simulation = SingleAgent(env, stepping)
-        self._made.append(simulation)
         return simulation, made
 
     def close(self) -> None:
-        for simulation in self._made:
-            with contextlib.suppress(Exception):  # it may be closed because it crashed
-                simulation.close()
+        failures = []
+        for env in self._envs_made:
+            try:
+                getattr(env, "close", lambda: None)()
+            except USER_ERRORS as error:
+                failures.append(what_raised(error))
+        if failures:
+            print(f"notice: the environment's close() raised {failures[0]}")
+
+    def seed(self, recipe: Recipe, seed: int) -> None:
+        """Again after its module is imported, which may draw, reseed or bring in torch."""
+        seed_global_generators(seed)
+        recipe.import_code()
+        seed_global_generators(seed)
+        self._folder = Path.cwd()
 
 
 def seed_global_generators(seed: int) -> None:

@@ -58,6 +58,12 @@ def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
     return {key: fmean(e.info[key] for e in episodes if key in e.info) for key in keys}
 
 
+def have_one_sum(episodes: Sequence[Episode]) -> bool:
+    """Whether the agents' returns add up to the same in each, as in a zero-sum game."""
+    size = max((abs(x) for episode in episodes for x in episode.returns.values()), default=0)
+    return all(abs(episode.total - episodes[0].total) <= 1e-6 * size for episode in episodes)
+
+
 def finite_number(value: Any) -> float | None:
     """From a number or an array of one. None for anything else."""
     try:

@@ -1,9 +1,11 @@
 """Action masks: where an environment keeps them, and whether they make sense."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from rl_entry.core.errors import BadInput, did_you_mean
 from rl_entry.core.tracebacks import what_raised
@@ -18,7 +20,7 @@ _OTHER_KEYS = ("action_masks", "actions_mask", "avail_actions", "valid_actions",
 
 
 def find_mask(setting: str, spaces: Spaces, env: Any, info: Any) -> MaskSource | None:
-    """Follows `env.action_mask`. `info` is one agent's, from the start of an episode."""
+    """Follows `env.action_mask`. `info` is that of an agent that is about to act."""
     keys = [str(leaf.path[0]) for leaf in spaces.observation.leaves if leaf.path]
     if setting == "none":
         return None
@@ -31,7 +33,7 @@ def find_mask(setting: str, spaces: Spaces, env: Any, info: Any) -> MaskSource |
         return MaskSource("observation", KEY)
     if isinstance(info, Mapping) and KEY in info:
         return MaskSource("info")
-    if _method(env):
+    if _holder(env) is not None:
         return MaskSource("method")
     if other := next((key for key in keys if key.lower() in _OTHER_KEYS), None):
         raise BadInput(
@@ -41,6 +43,14 @@ def find_mask(setting: str, spaces: Spaces, env: Any, info: Any) -> MaskSource |
     return None
 
 
+def lookalike_notices(info: Mapping[Any, Any]) -> list[str]:
+    return [
+        f'Actions are NOT masked by info["{key}"]. If it is a mask, call it "{KEY}".'
+        for key in info
+        if str(key).lower() in _OTHER_KEYS
+    ]
+
+
 def read_mask(source: str | None, env: Any, info: Any, *agent: Any) -> Any:
     """The mask as the environment gives it, where that is not in the observation."""
     if source == "info":
@@ -48,7 +58,7 @@ def read_mask(source: str | None, env: Any, info: Any, *agent: Any) -> Any:
     if source != "method":
         return None
     try:
-        mask = _method(env)()
+        mask = _from_method(_holder(env), agent)
     except USER_ERRORS as error:
         raise EnvironmentCrash(f"{METHOD}() raised {what_raised(error)}") from None
     return _flat(mask.get(*agent) if agent and isinstance(mask, Mapping) else mask)
@@ -80,9 +90,18 @@ def _flat(mask: Any) -> Any:
     return None if mask is None else np.array(mask).ravel()
 
 
-def _method(env: Any) -> Any:
-    """Gymnasium's wrappers do not pass attributes on."""
+def _holder(env: Any) -> Any:
+    """The layer that has the method. Gymnasium's wrappers do not pass attributes on."""
     for layer in layers(env):
-        if callable(method := getattr(layer, METHOD, None)):
-            return method
-    return None
+        if getattr(layer, METHOD, None) is not None:
+            return layer
+    is_pool = isinstance(layer, VectorEnv) and hasattr(layer, "call")
+    return layer if is_pool and all(layer.call("has_wrapper_attr", METHOD)) else None
+
+
+def _from_method(holder: Any, agent: Sequence[Any]) -> Any:
+    if (method := getattr(holder, METHOD, None)) is None:
+        return [_flat(mask) for mask in holder.call(METHOD)]
+    if not callable(method):  # a property
+        return method
+    return method(*agent) if agent and inspect.signature(method).parameters else method()

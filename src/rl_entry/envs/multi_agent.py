@@ -7,7 +7,7 @@ from typing import Any
 from rl_entry.core.errors import BadInput
 from rl_entry.envs.faults import EnvironmentFault
 from rl_entry.envs.masks import read_mask
-from rl_entry.envs.simulation import Simulation, Stepping, copied
+from rl_entry.envs.simulation import Simulation, Stepping, copied, reset_arguments
 from rl_entry.envs.slots import FIRST, MIDDLE, TERMINATED, TRUNCATED, Slot
 
 _NOT_AGENTS = ("__all__", "__common__")
@@ -53,6 +53,8 @@ class MultiAgent(Simulation):
         self._ended: dict[str, int] = {}  # by agent whose last row is still to come: its phase
         self._done: set[str] = set()
         self._due = list(self._seen)
+        # PettingZoo's own rule for the end of an episode is that no agent is listed.
+        self._lists_agents = self._is_zoo and bool(getattr(self.env, "agents", None))
         self._show()
 
     def step(self) -> None:
@@ -73,6 +75,9 @@ class MultiAgent(Simulation):
         else:
             self._show()
 
+    def info_of(self, agent: str) -> Any:
+        return self._infos.get(self._ids[agent])
+
     def _show(self) -> None:
         for agent in self._due:
             phase = MIDDLE if agent in self._owed else FIRST
@@ -82,7 +87,7 @@ class MultiAgent(Simulation):
     def _observe(self, agent: str, reward: float, phase: int) -> None:
         slot, own_id, mask = self._slots[agent], self._ids[agent], None
         if slot.mask_source and phase != TERMINATED:
-            mask = read_mask(slot.mask_source, self.env, self._infos.get(own_id), own_id)
+            mask = read_mask(slot.mask_source, self.env, self.info_of(agent), own_id)
         observation = self._seen[agent] if phase < TERMINATED else copied(self._seen[agent])
         slot.observe(observation, reward, phase, mask)
 
@@ -105,13 +110,14 @@ class MultiAgent(Simulation):
 
         # An agent that is shown an observation, and not said to be done, has come back.
         ending = {agent for agent in self._ids if terminated.get(agent) or truncated.get(agent)}
-        listed = getattr(self.env, "agents", None) if self._is_zoo else None
+        listed = self.env.agents if self._lists_agents else None
         back = self._done & seen.keys() - ending
         self._done -= back if listed is None else back & set(map(str, listed))
         self._seen |= {agent: x for agent, x in seen.items() if agent not in self._done}
         all_terminated = bool(result[2].get("__all__"))
         is_over = all_terminated or bool(result[3].get("__all__"))
         is_over = is_over or self.steps >= self.stepping.step_limit
+        is_over = is_over or (self._lists_agents and not listed)
         for agent in [a for a in self._seen if a not in self._done and (is_over or a in ending)]:
             self._done.add(agent)
             is_terminal = terminated.get(agent) or (all_terminated and not truncated.get(agent))
@@ -146,7 +152,7 @@ class TurnByTurn:
         return getattr(self.env, name)
 
     def reset(self, seed: int | None) -> tuple[Any, Any]:
-        self.env.reset(seed=seed)
+        self.env.reset(seed=seed, **reset_arguments(self.env))
         mover = self.env.agent_selection
         return {mover: self.env.observe(mover)}, dict(self.env.infos)
 
@@ -154,14 +160,17 @@ class TurnByTurn:
         env = self.env
         env.step(*actions.values())
         rewards, infos = dict(env.rewards), dict(env.infos)
-        seen, terminated, truncated = {}, {}, {}
-        while env.agents:
-            mover = env.agent_selection
-            seen[mover] = env.observe(mover)
+        seen, terminated, truncated = dict[Any, Any](), {}, {}
+        # Not every game removes its finished agents, so none is visited twice.
+        while env.agents and (mover := env.agent_selection) not in seen:
+            seen[mover], infos[mover] = env.observe(mover), env.infos.get(mover)
             terminated[mover], truncated[mover] = env.terminations[mover], env.truncations[mover]
             if not (terminated[mover] or truncated[mover]):
                 break
             env.step(None)  # the API has each finished agent take a last, empty turn
+        else:
+            terminated = dict(env.terminations) | terminated
+            truncated = dict(env.truncations) | truncated
         return seen, rewards, terminated, truncated, infos
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ from typing import Any
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, Problems
-from rl_entry.envs.episode import Episode
+from rl_entry.envs.episode import Episode, have_one_sum
 from rl_entry.envs.faults import EnvironmentFault
 from rl_entry.envs.features import FeatureLayout
 from rl_entry.envs.layout import Spaces
@@ -20,6 +19,7 @@ from rl_entry.envs.probe import Findings, Probe
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
 from rl_entry.envs.worker import Worker
+from rl_entry.platform.user_code import time_limit, use_code_folders
 
 
 def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Recipe:
@@ -45,13 +45,11 @@ def inspect_name(plan: Plan) -> None:
 
 def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tuple[Plan, Task]:
     label, problems = plan.described("env.id"), Problems()
-    findings: Findings = pickle.loads(_ask(plan, recipe, "run", label, worker_index))
+    findings = _findings(plan, recipe, label, worker_index)
     task = findings.task
     if changes := plan.settings.evaluation.env_config:
         label = f"{label} with rl.evaluation.env_config"
-        held_out = pickle.loads(
-            _ask(plan, task.recipe.changed(changes), "run", label, worker_index)
-        )
+        held_out = _findings(plan, task.recipe.changed(changes), label, worker_index)
         if (held_out.task.policy_of, held_out.task.spaces) != (task.policy_of, task.spaces):
             problems.append(f"{label}: its agents or spaces differ from those of training")
         plan = plan.with_notices(*_unread("evaluation.env_config", changes, held_out))
@@ -68,11 +66,23 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
 def probed(plan: Plan, recipe: Recipe) -> tuple[Plan, Recipe]:
     """For a job that only evaluates: the notices, and the recipe with its registration."""
     held_out = recipe.changed(plan.settings.evaluation.env_config)
-    findings: Findings = pickle.loads(_ask(plan, held_out, "run", plan.described("env.id")))
+    findings = _findings(plan, held_out, plan.described("env.id"))
     plan = _with_opponent(
         plan.with_notices(*_notices(plan, findings)), findings.task, findings.episodes
     )
     return plan, replace(recipe, spec=findings.task.recipe.spec)
+
+
+def _findings(plan: Plan, recipe: Recipe, label: str, worker_index: int = 0) -> Findings:
+    answer = _ask(plan, recipe, "run", label, worker_index)
+    # A space or an argument of the user's own class makes this process import their module.
+    with contextlib.chdir("."), time_limit(plan.settings.algorithm.sample_timeout_s):
+        try:
+            findings: Findings = pickle.loads(answer)
+        except ModuleNotFoundError:
+            use_code_folders(recipe.code_folders)
+            findings = pickle.loads(answer)
+    return findings
 
 
 def _ask(plan: Plan, recipe: Recipe, method: str, label: str, worker_index: int = 0) -> Any:
@@ -144,7 +154,7 @@ def _notices(plan: Plan, findings: Findings) -> Iterator[str]:
         )
     yield from _unread("env.config", settings.env.config, findings)
     for key in sorted(settings.env.info_metrics.keys() - findings.info_keys):
-        when = "whole episodes" if findings.episodes else "first steps"
+        when = "first episodes" if findings.episodes else "first steps"
         yield f"rl.env.info_metrics.{key} may have no effect: the info of its {when} lacks it."
     for mask in dict.fromkeys(spaces.mask for spaces in task.spaces.values() if spaces.mask):
         yield f"Actions are masked by {mask}."
@@ -171,9 +181,7 @@ def _with_opponent(plan: Plan, task: Task, episodes: Sequence[Episode]) -> Plan:
     if plan.settings.evaluation.opponent or task.recipe.agent_count or len(task.policy_of) < 2:
         return plan
     spread = max((abs(x) for episode in episodes for x in episode.returns.values()), default=0)
-    is_constant = all(
-        math.isclose(e.total, episodes[0].total, abs_tol=1e-6 * spread) for e in episodes
-    )
+    is_constant = have_one_sum(episodes)
     varies = any(episode.returns != episodes[0].returns for episode in episodes)
     if not (spread and is_constant and (varies or abs(episodes[0].total) <= 1e-6 * spread)):
         return plan

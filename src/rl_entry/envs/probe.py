@@ -17,10 +17,10 @@ from rl_entry.core.errors import BadInput, JobFailure, Problems, did_you_mean
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.actions import ActionLayout, Array
 from rl_entry.envs.context import Position
-from rl_entry.envs.env_batch import EnvBatch, Simulations, TimeStep, seed_global_generators
-from rl_entry.envs.episode import Episode
+from rl_entry.envs.env_batch import EnvBatch, Simulations, TimeStep
+from rl_entry.envs.episode import Episode, have_one_sum
 from rl_entry.envs.layout import MaskSource, ObservationLayout, Spaces
-from rl_entry.envs.masks import find_mask
+from rl_entry.envs.masks import find_mask, lookalike_notices
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.simulation import SOLE_AGENT, Simulation
 from rl_entry.envs.spaces import describe
@@ -31,7 +31,8 @@ from rl_entry.platform.user_code import import_user_callable
 
 SAMPLE_ROWS = 8  # real ones, and as many drawn from the space
 PROBE_STEPS = 100  # the first few are slow, and would make any environment look costly
-GAME_STEPS, GAME_EPISODES = 2000, 5  # with several agents, to see whether their returns add up
+# With several agents it plays on while their returns add up to a constant.
+GAME_STEPS, GAME_EPISODES, GAME_SECONDS = 2000, 20, 3.0
 PROBE_SECONDS = 0.3
 MOST_OPTIONS = 1_000_000
 _LARGEST_DRAWN_VALUE = 100.0
@@ -40,7 +41,7 @@ _LARGEST_DRAWN_VALUE = 100.0
 @dataclass(frozen=True)
 class Findings:
     task: Task
-    notices: list[str]  # about its wrappers
+    notices: list[str]
     episodes: list[Episode]  # played at random
     info_keys: set[str]  # those of `env.info_metrics` that it showed
     unread_keys: set[str]  # of its config
@@ -53,7 +54,9 @@ class Probe(Simulations):
 
     def __init__(self, settings: Settings, recipe: Recipe, worker_index: int) -> None:
         super().__init__()
-        self._settings, self._recipe, self._position = settings, recipe, Position(worker_index)
+        self._settings, self._recipe, runners = settings, recipe, settings.resources.env_runners
+        self._position = Position(worker_index, 0, runners if isinstance(runners, int) else 0)
+        self._lookalikes: set[str] = set()
         self._unused_mask: MaskSource | None = None
         self._seed = draw_seed("training", settings.seed)
 
@@ -70,59 +73,62 @@ class Probe(Simulations):
 
     def _findings(self) -> Findings:
         settings, evaluation = self._settings, self._settings.evaluation
-        seed_global_generators(self._seed)
+        self.seed(self._recipe, self._seed)
         recipe = self._recipe.with_registration()
         for reference in (*evaluation.baselines.values(), evaluation.opponent or ""):
             if ":" in reference:
                 import_user_callable(reference)
         simulation, made = self.start(recipe, settings.env.action_repeat, self._position)
-        task = self._with_masks(_task(settings, recipe, simulation), simulation)
-        envs = EnvBatch([simulation], task.policy_of, task.spaces)
+        task = _with_declared_masks(_task(settings, recipe, simulation), settings.env.action_mask)
+        task, episodes = self._play(task, simulation), simulation.ledger.finished
         return Findings(
-            self._play(envs, task),
-            list(stateful_wrapper_notices(made.env)),
-            envs.ledger.finished,
-            {
-                key
-                for played in (*envs.ledger.finished, simulation.episode())
-                for key in played.info
-            },
+            task,
+            [*stateful_wrapper_notices(made.env), *sorted(self._lookalikes)],
+            episodes,
+            {key for played in (*episodes, simulation.episode()) for key in played.info},
             vars(made.config)["unread"] if made.config is not None else set(),
             made.own_step_limit,
             self._unused_mask,
         )
 
-    def _with_masks(self, task: Task, simulation: Simulation) -> Task:
-        """A mask in `info` shows only once an episode has begun."""
-        EnvBatch([simulation], task.policy_of, task.spaces).reset([self._seed])
-        info, spaces = simulation.last_info, {}
-        for policy, own in task.spaces.items():
-            agents = task.agents_of(policy)
-            infos = [x for agent, x in info.items() if str(agent) in agents]
-            # In a game, an agent that moves later may have no info yet.
-            first = next(iter(infos or info.values()), None)
-            own_info = first if task.is_multi_agent and isinstance(first, Mapping) else info
-            mask = find_mask(self._settings.env.action_mask, own, simulation.env, own_info)
-            if self._settings.env.action_mask == "none":
+    def _with_masks(
+        self, task: Task, simulation: Simulation, steps: Mapping[str, TimeStep]
+    ) -> Task:
+        """Returns the same task, unless a policy that is about to act turns out to have a mask."""
+        setting = self._settings.env.action_mask
+        for policy, step in steps.items():
+            own, agents = task.spaces[policy], task.agents_of(policy)
+            if own.mask:
+                continue
+            infos = [simulation.info_of(agents[slot % len(agents)]) for slot in step.slots]
+            info = {key: None for x in infos if isinstance(x, Mapping) for key in x}
+            if setting == "none" and own.action.sizes:
                 with contextlib.suppress(BadInput):
-                    self._unused_mask = find_mask("auto", own, simulation.env, own_info)
-            is_meant = own.action.sizes or (mask and mask.kind == "observation")
-            spaces[policy] = replace(own, mask=mask if is_meant else None)
-            if spaces[policy].mask and not own.action.sizes:
-                raise BadInput("it has an action mask, and no discrete action that it could mask")
-            if not spaces[policy].features.width:
-                raise BadInput("its observation holds nothing but the action mask")
-        return replace(task, spaces=spaces)
+                    found = find_mask("auto", own, simulation.env, info)
+                    self._unused_mask = found or self._unused_mask
+            mask = find_mask(setting, own, simulation.env, info)
+            if mask and (own.action.sizes or mask.kind == "observation"):
+                task = replace(task, spaces={**task.spaces, policy: _masked(own, mask)})
+            elif setting == "auto" and own.action.sizes:
+                self._lookalikes.update(lookalike_notices(info))
+        return task
 
-    def _play(self, envs: EnvBatch, task: Task) -> Task:
+    def _play(self, task: Task, simulation: Simulation) -> Task:
         """Random steps show most faults, time a step, and give inputs to check the export on."""
         random, durations = np.random.default_rng(self._seed), list[float]()
         seen: dict[str, list[dict[str, Array]]] = {policy: [] for policy in task.spaces}
+        envs = EnvBatch([simulation], task.policy_of, task.spaces)
         steps = envs.reset([self._seed])
-        while sum(durations) < PROBE_SECONDS and _wants_more(task, len(durations), envs):
+        while True:
+            # In a game, an agent's mask may first show when its turn comes.
+            if (masked := self._with_masks(task, simulation, steps)) is not task:
+                return self._play(masked, simulation)
+            if not _wants_more(task, durations, envs.ledger.finished):
+                break
             actions = {}
             for policy, step in steps.items():
-                seen[policy].append({name: rows[-1:] for name, rows in step.observation.items()})
+                if len(seen[policy]) < PROBE_STEPS:
+                    seen[policy].append({name: x[-1:] for name, x in step.observation.items()})
                 actions[policy] = random_actions(task.spaces[policy].action, step, random)
             started = time.perf_counter()
             steps = envs.step(actions)
@@ -152,10 +158,27 @@ def random_actions(layout: ActionLayout, step: TimeStep, random: np.random.Gener
     return layout.one_by_one(layout.decoded(actions.astype(np.float32)))
 
 
-def _wants_more(task: Task, steps: int, envs: EnvBatch) -> bool:
-    is_game = task.is_multi_agent and task.recipe.agent_count is None
-    is_unsure = is_game and len(envs.ledger.finished) < GAME_EPISODES
-    return steps < (GAME_STEPS if is_unsure else PROBE_STEPS)
+def _wants_more(task: Task, durations: Sequence[float], episodes: Sequence[Episode]) -> bool:
+    steps, seconds = len(durations), sum(durations)
+    is_team = len(task.policy_of) > 1 and task.recipe.agent_count is None
+    if is_team and len(episodes) < GAME_EPISODES and have_one_sum(episodes):
+        return steps < GAME_STEPS and seconds < GAME_SECONDS
+    return steps < PROBE_STEPS and seconds < PROBE_SECONDS
+
+
+def _masked(spaces: Spaces, mask: MaskSource) -> Spaces:
+    if not spaces.action.sizes:
+        raise BadInput("it has an action mask, and no discrete action that it could mask")
+    if not (spaces := replace(spaces, mask=mask)).features.width:
+        raise BadInput("its observation holds nothing but the action mask")
+    return spaces
+
+
+def _with_declared_masks(task: Task, setting: str) -> Task:
+    """Those in the observation, which an agent that sits out the first steps has too."""
+    found = {policy: find_mask(setting, own, None, None) for policy, own in task.spaces.items()}
+    masked = {policy: _masked(task.spaces[policy], x) for policy, x in found.items() if x}
+    return replace(task, spaces={**task.spaces, **masked})
 
 
 def _as_it_behaves(

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import inspect
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,7 +26,16 @@ from rl_entry.platform.user_code import (
 )
 
 _DATA_PREFIXES = ("/opt/ml/input/data/", "input/data/")
-_CONFIG_PARAMETERS = ("config", "env_config", "cfg", "env_context", "env_ctx")
+_CONFIG_PARAMETERS = (
+    "config",
+    "cfg",
+    "conf",
+    "context",
+    "ctx",
+    "env_cfg",
+    "env_context",
+    "env_ctx",
+)
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,10 @@ class Recipe:
         if not versions:
             raise BadInput(self._unknown(module_name, name))
         return max(versions, key=lambda spec: spec.version or 0)
+
+    def import_code(self) -> None:
+        with contextlib.suppress(*USER_ERRORS):  # `make` tells of it
+            _creator(self.id, self.find_spec())
 
     def make(self, position: Position, *, render: bool = False) -> Made:
         spec = self.find_spec()
@@ -174,7 +188,10 @@ def _config_parameter(
         return None
     first = named[0]
     is_config = first.name.strip("_") in ("", *_CONFIG_PARAMETERS) or first.name.endswith("config")
-    return first.name if is_config or first.annotation in (dict, "dict") else None
+    hint = str(first.annotation)
+    is_mapping = first.default is first.empty and re.match(r"([\w.]+\.)?([dD]ict|Mapping)\b", hint)
+    is_typed = first.annotation in (dict, "dict") or "EnvContext" in hint or is_mapping
+    return first.name if is_config or is_typed else None
 
 
 def _as_keywords(

@@ -1,5 +1,6 @@
 """A user's environment, stepped by decisions: repeated actions, a time limit and checks."""
 
+import contextlib
 import copy
 import inspect
 import math
@@ -7,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from rl_entry.core.errors import shortened
@@ -61,15 +63,16 @@ class Simulation:
         """Takes one decision of each agent that is due."""
         raise NotImplementedError
 
+    def info_of(self, agent: str) -> Any:
+        """What came with its latest observation."""
+        return self.last_info
+
     def episode(self) -> Episode:
         """As it stands."""
         return Episode(dict(self._returns), self.steps, self._info.result())
 
     def render(self) -> Any:
         return self.env.render() if hasattr(self.env, "render") else None
-
-    def close(self) -> None:
-        getattr(self.env, "close", lambda: None)()
 
     def where(self, method: str) -> str:
         return where_defined(self.env, method)
@@ -79,8 +82,10 @@ class Simulation:
         self._returns: dict[str, float] = {}
         self._info = InfoMetrics(self.stepping.info_metrics)
         if not hasattr(self, "_reset_arguments"):
-            self._reset_arguments = {"options": None} if _needs_options(self.env) else {}
+            self._reset_arguments = reset_arguments(self.env)
         try:
+            if seed is not None:
+                _seed_generators(self.env, seed)
             result = self.env.reset(seed=seed, **self._reset_arguments)
         except USER_ERRORS as error:
             if isinstance(error, TypeError) and "argument 'seed'" in str(error):
@@ -148,6 +153,7 @@ class SingleAgent(Simulation):
             if is_over := terminated or truncated or self.steps >= stepping.step_limit:
                 break
         self._returns[slot.agent] += total
+        self.last_info = info
         ledger.decisions += 1
         ledger.simulator_steps += self.steps - steps_before
         mask = None
@@ -183,7 +189,6 @@ class Copies(Simulation):
             own.ledger = Ledger()
             own.reset(own_seed)
         self._running, self.is_running, self.steps = list(self._copies), True, 0
-        self.last_info = self._copies[0].last_info
 
     def step(self) -> None:
         steps_before = self.steps
@@ -195,6 +200,9 @@ class Copies(Simulation):
         self.ledger.simulator_steps += self.steps - steps_before
         if not self._running:
             self._finish()
+
+    def info_of(self, agent: str) -> Any:
+        return self._copies[int(agent)].last_info
 
     def episode(self) -> Episode:
         parts, info = (
@@ -209,10 +217,6 @@ class Copies(Simulation):
         frames = [own.render() for own in self._copies[:4]]
         return None if frames[0] is None else np.hstack(frames)
 
-    def close(self) -> None:
-        for own in self._copies:
-            own.close()
-
 
 def copied(value: Any) -> Any:
     if type(value) is np.ndarray:
@@ -220,8 +224,19 @@ def copied(value: Any) -> Any:
     return value if type(value) is int else copy.deepcopy(value)
 
 
-def _needs_options(env: Any) -> bool:
+def _seed_generators(env: Any, seed: int) -> None:
+    """Those that an environment draws from, and often does not seed in its reset."""
+    inner = getattr(env, "unwrapped", env)
+    for number, name in enumerate(("observation_space", "action_space"), start=1):
+        if isinstance(space := getattr(inner, name, None), gym.Space):
+            with contextlib.suppress(NotImplementedError):
+                space.seed(seed + number)
+    if isinstance(inner, gym.Env) and inner._np_random is None:
+        inner.np_random = np.random.default_rng(seed)
+
+
+def reset_arguments(env: Any) -> dict[str, None]:
     """RLlib's guide writes `reset(self, seed, options)`, with no defaults."""
     is_python = inspect.isfunction(getattr(env.reset, "__func__", None))
     parameter = inspect.signature(env.reset).parameters.get("options") if is_python else None
-    return parameter is not None and parameter.default is parameter.empty
+    return {"options": None} if parameter and parameter.default is parameter.empty else {}

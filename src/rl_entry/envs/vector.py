@@ -9,6 +9,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from rl_entry.core.errors import BadInput
 from rl_entry.envs.episode import Episode, InfoMetrics
+from rl_entry.envs.faults import EnvironmentFault
 from rl_entry.envs.masks import read_mask
 from rl_entry.envs.simulation import SOLE_AGENT, Simulation, Stepping, copied
 from rl_entry.envs.slots import FIRST, MIDDLE, TERMINATED, TRUNCATED
@@ -27,6 +28,7 @@ class Vectorized(Simulation):
         super().__init__(env, stepping)
         if stepping.action_repeat > 1:
             raise BadInput("a VectorEnv cannot hold its actions; set rl.env.action_repeat=1")
+        self._method_masks: Any = None  # of all sub-environments, read once a step
         mode = getattr(env, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
 
@@ -42,7 +44,6 @@ class Vectorized(Simulation):
         self._metrics = [InfoMetrics(self.stepping.info_metrics) for _ in range(count)]
         self._is_resetting = [False] * count
         self._start(range(count), observations, self.last_info)
-        self.last_info = _own_info(self.last_info, 0)
 
     def step(self) -> None:
         space, count = self.env.single_action_space, self.env.num_envs
@@ -55,20 +56,23 @@ class Vectorized(Simulation):
         rewards, terminated, truncated = (
             np.ravel(x).tolist() for x in (rewards, terminated, truncated)
         )
-        needs_info = self.stepping.info_metrics or self.slots[0].mask_source
+        self.last_info, self._method_masks, source = info, None, self.slots[0].mask_source
+        needs_info = self.stepping.info_metrics or source == "info"
         starting = [index for index, is_due in enumerate(self._is_resetting) if is_due]
         for index, observation in enumerate(self._each(observations)):
             if self._is_resetting[index]:  # this call was its reset, and no step
                 self._is_resetting[index] = False
                 continue
             reward, is_over = self._reward(rewards[index]), terminated[index] or truncated[index]
-            own = info
-            if is_over and self._mode is AutoresetMode.SAME_STEP:
-                observation, own = info["final_obs"][index], info.get("final_info", {})
+            own, is_restarted = info, is_over and self._mode is AutoresetMode.SAME_STEP
+            if is_restarted:
+                observation, own = self._final_observation(info, index), info.get("final_info", {})
             own, mask = _own_info(own, index) if needs_info else None, None
-            if needs_info:
+            if self.stepping.info_metrics:
                 self._metrics[index].add([own])
-                mask = None if is_over else self._mask(index, own)
+            # After a restart, the method speaks of the new episode.
+            if source and not terminated[index] and not (is_restarted and source == "method"):
+                mask = self._mask(index, own)
             self._totals[index] += reward
             self._lengths[index] += 1
             self.ledger.decisions += 1
@@ -77,7 +81,7 @@ class Vectorized(Simulation):
                 self.slots[index].observe(observation, reward, MIDDLE, mask)
                 continue
             phase = TERMINATED if terminated[index] else TRUNCATED
-            self.slots[index].observe(copied(observation), reward, phase)
+            self.slots[index].observe(copied(observation), reward, phase, mask)
             self._end(index)
             if self._mode is AutoresetMode.NEXT_STEP:
                 self._is_resetting[index] = True
@@ -88,6 +92,9 @@ class Vectorized(Simulation):
             observations, info = self._reset_some(starting)
         if starting:
             self._start(starting, observations, info)
+
+    def info_of(self, agent: str) -> Any:
+        return _own_info(self.last_info, 0)
 
     def episode(self, index: int = 0) -> Episode:
         returns = {SOLE_AGENT: self._totals[index]}
@@ -100,6 +107,14 @@ class Vectorized(Simulation):
         if isinstance(observations, np.ndarray):
             return list(observations.copy())  # it may reuse its buffer before the rows are read
         return list(iterate(self.env.observation_space, copied(observations)))
+
+    def _final_observation(self, info: Mapping[str, Any], index: int) -> Any:
+        if "final_obs" not in info:
+            raise EnvironmentFault(
+                f'{self.where("step")} ended an episode with no info["final_obs"], which its '
+                "autoreset mode, SAME_STEP, promises"
+            )
+        return info["final_obs"][index]
 
     def _end(self, index: int) -> None:
         if not self.follows_first or index == 0:
@@ -117,15 +132,19 @@ class Vectorized(Simulation):
             raise self._crash("reset", error) from None
 
     def _start(self, indices: Any, observations: Any, info: Any) -> None:
-        each = self._each(observations)
+        each, self._method_masks = self._each(observations), None
         for index in indices:
             mask = self._mask(index, _own_info(info, index))
             self.slots[index].observe(each[index], 0.0, FIRST, mask)
 
     def _mask(self, index: int, own_info: Any) -> Any:
         source = self.slots[index].mask_source
-        mask = read_mask(source, self.env, own_info)
-        return mask.reshape(self.env.num_envs, -1)[index] if source == "method" else mask
+        if source != "method":
+            return read_mask(source, self.env, own_info)
+        if self._method_masks is None:
+            masks = read_mask(source, self.env, None)
+            self._method_masks = np.array_split(np.ravel(masks), self.env.num_envs)
+        return self._method_masks[index]
 
 
 def _own_info(info: Mapping[str, Any], index: int) -> dict[str, Any]:

@@ -28,13 +28,16 @@ from rl_entry.platform import stopping
 from rl_entry.platform.user_code import Expired, raise_expired
 
 CLOSING_SECONDS = 10.0
-HURRIED_CLOSING_SECONDS = 1.5  # after a fault or a stop
+HURRIED_CLOSING_SECONDS = 1.5  # after a fault, a stop, or a close() that hung
 POLL_SECONDS = 0.05
 PENDING: Any = object()
 
 _LONGEST_LINE = 65_536
 _ABANDON, _SHOW_STACK = signal.SIGUSR2, signal.SIGUSR1
 _PR_SET_PDEATHSIG = 1
+
+_writing = threading.Lock()  # a fork in mid-line would find the streams locked for ever
+_close_has_hung = False
 
 
 class Worker:
@@ -47,8 +50,13 @@ class Worker:
     def __init__(self, make: Callable[[], Any]) -> None:
         self._connection, theirs = Pipe()
         pipes = [os.pipe(), os.pipe()]
-        self._pid = os.fork()
+        with _writing:
+            for output in (sys.stdout, sys.stderr):
+                with contextlib.suppress(OSError, ValueError):
+                    output.flush()  # or the fork could write it again
+            self._pid = os.fork()
         if self._pid == 0:
+            self._connection.close()
             _serve(make, theirs, [writing for _, writing in pipes])
         theirs.close()
         self._relays = []
@@ -163,7 +171,9 @@ class Question:
 
 def close_all(workers: Sequence[Worker], seconds: float = CLOSING_SECONDS) -> None:
     """Gives their environments a moment to close. Whatever those do, it never fails."""
+    global _close_has_hung
     workers = [worker for worker in workers if not worker.is_closed]
+    seconds = min(seconds, HURRIED_CLOSING_SECONDS) if _close_has_hung else seconds
     started = time.monotonic()
     try:
         for worker in workers:
@@ -173,7 +183,8 @@ def close_all(workers: Sequence[Worker], seconds: float = CLOSING_SECONDS) -> No
         while not all(worker._has_exited() for worker in workers):
             limit = min(seconds, HURRIED_CLOSING_SECONDS) if stopping.requested() else seconds
             if time.monotonic() - started > limit:
-                if limit == CLOSING_SECONDS:
+                if limit > HURRIED_CLOSING_SECONDS:
+                    _close_has_hung = True
                     print(f"notice: the environment's close() was cut off after {limit:g} s.")
                 break
             time.sleep(0.002)
@@ -193,7 +204,7 @@ def _relay(reading: int, stream: str) -> None:
     """A line at a time, so that an unfinished one cannot hide the start of a metric line."""
     with open(reading, errors="replace", newline="\n") as lines:
         while line := lines.readline(_LONGEST_LINE):
-            with contextlib.suppress(OSError, ValueError):
+            with _writing, contextlib.suppress(OSError, ValueError):
                 output = getattr(sys, stream)
                 output.write(line if line.endswith("\n") else f"{line}\n")
                 output.flush()
@@ -230,6 +241,7 @@ def _detach(outputs: Sequence[int]) -> None:
     for number in stopping.SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     signal.signal(_ABANDON, raise_expired)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Ray blocks some in its processes
     os.setsid()  # Ctrl-C is for the job, which then closes this process in good order
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)

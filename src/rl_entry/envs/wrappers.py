@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import gymnasium as gym
+
 from rl_entry.core.errors import BadInput
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.platform.user_code import USER_ERRORS, import_user_callable
@@ -32,6 +34,19 @@ def layers(env: Any) -> Iterator[Any]:
             return
 
 
+def _parts(env: Any, depth: int = 3) -> Iterator[Any]:
+    """It, and the environments that it keeps in attributes, as a SyncVectorEnv does."""
+    yield env
+    for layer in layers(env) if depth else ():
+        for name, value in list(getattr(layer, "__dict__", {}).items()):
+            is_list = (
+                isinstance(value, list | tuple) and value and isinstance(value[0], gym.Wrapper)
+            )
+            for inner in value if is_list else [value]:
+                if name != "env" and isinstance(inner, gym.Wrapper):
+                    yield from _parts(inner, depth - 1)
+
+
 def normalizing(env: Any, statistics: str) -> list[Any]:
     """The wrappers that keep `obs_rms` or `return_rms`, as Gymnasium's and their copies do."""
     return [x for x in layers(env) if {statistics, "env"} <= getattr(x, "__dict__", {}).keys()]
@@ -39,9 +54,14 @@ def normalizing(env: Any, statistics: str) -> list[Any]:
 
 def with_own_rewards(env: Any) -> Any:
     """Makes it return the rewards from beneath any wrapper that normalises them."""
-    if not (normalizers := normalizing(env, "return_rms")):
-        return env
-    inner, outer_step = normalizers[-1].env, env.step
+    for part in {id(part): part for part in _parts(env)}.values():
+        if normalizers := normalizing(part, "return_rms"):
+            _pass_rewards_on(normalizers[-1].env, part)
+    return env
+
+
+def _pass_rewards_on(inner: Any, env: Any) -> None:
+    outer_step = env.step
     inner_step, rewards = inner.step, [0.0]
 
     def step_inner(action: Any) -> Any:
@@ -55,18 +75,21 @@ def with_own_rewards(env: Any) -> Any:
         return observation, rewards[0], *rest
 
     inner.step, env.step = step_inner, step_outer
-    return env
 
 
 def stateful_wrapper_notices(env: Any) -> Iterator[str]:
-    for wrapper in normalizing(env, "obs_rms"):
+    def names(statistics: str) -> list[str]:
+        found = (x for part in _parts(env) for x in normalizing(part, statistics))
+        return sorted({type(wrapper).__name__ for wrapper in found})
+
+    for name in names("obs_rms"):
         yield (
-            f"WARNING: the statistics of {type(wrapper).__name__} are NOT in the exported model, "
+            f"WARNING: the statistics of {name} are NOT in the exported model, "
             "so it will act wrongly on raw observations. Remove that wrapper, and set "
             "rl.env.normalize_observations=true."
         )
-    for wrapper in normalizing(env, "return_rms"):
+    for name in names("return_rms"):
         yield (
-            f"WARNING: {type(wrapper).__name__} is bypassed, so that scores are the environment's "
+            f"WARNING: {name} is bypassed, so that scores are the environment's "
             "own. Remove that wrapper: rl.env.normalize_rewards=true does the same for learning."
         )

@@ -107,7 +107,7 @@ class Player(Simulations):
 
     def _open(self) -> EnvBatch:
         setup, task = self._setup, self._setup.task
-        seed_global_generators(draw_seed(setup.purpose, setup.seed))
+        self.seed(task.recipe, draw_seed(setup.purpose, setup.seed))
         position = Position(setup.worker_index, 0, setup.worker_index)
         simulation, made = self.start(
             task.recipe, setup.action_repeat, position, render=self._render

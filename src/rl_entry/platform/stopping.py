@@ -4,6 +4,7 @@ Inside `interruptible()` a request raises KeyboardInterrupt. Ray lets that throu
 it would hold up an exception of ours.
 """
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -22,6 +23,17 @@ _is_interruptible = False
 def listen() -> None:
     for number in SIGNALS:
         signal.signal(number, _handle)
+
+
+def keep_from_children() -> None:
+    """A simulator that the user's code forks must end when that code terminates it."""
+
+    def forget() -> None:
+        for number in SIGNALS:
+            if signal.getsignal(number) is _handle:
+                signal.signal(number, signal.SIG_DFL)
+
+    os.register_at_fork(after_in_child=forget)
 
 
 def requested() -> signal.Signals | None:

@@ -146,6 +146,7 @@ def _keep(run: Callable[[], int], scratch: str, lifeline: int) -> int:
 
 def _run(root: Root, job: Callable[[], None]) -> int:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    stopping.keep_from_children()
     own_id = os.getpid()
     status = _status_of(root, job)
     if os.getpid() == own_id:  # a process that the user's code forked can return here too
