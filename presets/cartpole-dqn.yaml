@@ -4,6 +4,7 @@ extends: dqn
 env:
   id: CartPole-v1
   observation_scale: [1, 1, 10, 1]  # the pole's angle stays within 0.2
+  normalize_observations: false
   reward_scale: 0.1
 algorithm:
   num_envs_per_env_runner: 8

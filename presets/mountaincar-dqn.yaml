@@ -9,6 +9,7 @@ env:
   # Position (-1.2 to 0.6) and velocity (within 0.07), each brought to about -2 to 2.
   observation_offset: [-0.3, 0]
   observation_scale: [2.2, 28.6]
+  normalize_observations: false
 evaluation:
   action_repeat: 1  # the export is asked at every step of the unmodified environment
   episodes: 20

@@ -6,7 +6,12 @@ from support.plans import fitted, refusal, resolved
 
 @pytest.mark.parametrize("name", [path.stem for path in presets.shipped()])
 def test_every_shipped_preset_fits_its_task_without_a_notice(name):
-    task = {"ppo": "Acrobot-v1", "dqn": "Acrobot-v1", "sac": "Pendulum-v1"}.get(name)
+    task = {
+        "ppo": "Acrobot-v1",
+        "dqn": "Acrobot-v1",
+        "sac": "Pendulum-v1",
+        "tqc": "Pendulum-v1",
+    }.get(name)
     plan, _ = fitted({"preset": name} | ({"rl.env.id": task} if task else {}), base={})
     assert plan.notices == ()
 

@@ -1,40 +1,61 @@
 import numpy as np
 import pytest
 
-from rl_entry.data.replay import ReplayBuffer, transitions
+from rl_entry.data.batch import Batch
+from rl_entry.data.replay import ReplayBuffer
+from support.plans import DQN, trained
 
 
-class Chunk:
-    def __init__(self, is_terminated):
-        self.is_terminated = is_terminated
-
-    def __len__(self):
-        return 3
-
-    def get_observations(self):
-        return [[0], [1], [2], [3]]
-
-    def get_actions(self):
-        return [0, 1, 0]
-
-    def get_rewards(self):
-        return [1, 10, 100]
+def rollout(start, steps, *, terminates=False):
+    """One agent, which sees its step's number and is paid ten to the power of it."""
+    times = np.arange(start, start + steps + 1)
+    columns = {
+        "observation": times.astype(np.uint8),
+        "action": times,
+        "reward": np.float32(10.0**times),
+        "terminated": (times == times[-2]) & terminates,
+        "is_step": times < times[-1],
+        "is_first": times == 0,
+    }
+    return Batch({name: column[:, None] for name, column in columns.items()})
 
 
-@pytest.mark.parametrize("is_terminated", [True, False])
-def test_n_step_rows_match_a_worked_example(is_terminated):
-    rows = transitions(Chunk(is_terminated), n_step=2, gamma=0.5)
-    assert rows["rewards"].tolist() == [6, 60, 100]
-    assert rows["new_obs"].ravel().tolist() == [2, 3, 3]
-    assert rows["n_step"].tolist() == [2, 2, 1]
-    assert rows["terminateds"].tolist() == [False, is_terminated, is_terminated]
+def steps_in(buffer, n_step=1):
+    steps, later = buffer.sample(200, n_step, 0.5, lambda x: x, np.random.default_rng(0))
+    columns = [steps[name] for name in ("observation", "actions", "rewards", "n_step")]
+    return sorted(set(zip(*columns, later["observation"], steps["terminateds"], strict=True)))
+
+
+@pytest.mark.parametrize("terminates", [True, False])
+def test_n_step_returns_run_across_rollouts_and_end_with_the_episode(terminates):
+    buffer = ReplayBuffer(99)
+    for batch in (rollout(0, 1), rollout(1, 2, terminates=terminates), rollout(0, 2)):
+        buffer.add(batch)
+    assert steps_in(buffer, n_step=2) == [
+        (0, 0, 6, 2, 2, False),
+        (1, 1, 10, 1, 2, False),  # of the second episode, whose next step is still to come
+        (1, 1, 60, 2, 3, terminates),
+        (2, 2, 100, 1, 3, terminates),
+    ]
 
 
 def test_the_oldest_rows_make_room_also_after_a_restart():
-    buffer = ReplayBuffer(5, {"rewards": np.arange(3)})
-    assert buffer.rows()["rewards"].tolist() == [0, 1, 2]
-    assert set(buffer.sample(99)["rewards"]) == {0, 1, 2}
-    buffer.add({"rewards": np.arange(3, 7)})
-    buffer = ReplayBuffer(5, buffer.rows())
-    buffer.add({"rewards": np.arange(7, 8)})
-    assert buffer.rows()["rewards"].tolist() == [3, 4, 5, 6, 7]
+    buffer, restarted = ReplayBuffer(5), ReplayBuffer(5)
+    buffer.add(rollout(0, 3))
+    buffer.add(rollout(3, 4))
+    assert [step[0] for step in steps_in(buffer)] == [3, 4, 5, 6]
+    for _, _, rows in buffer.chunks():
+        arrays = rows()
+        restarted.write(arrays.pop("first").item(), arrays)
+    restarted.add(rollout(0, 1))
+    assert [step[0] for step in steps_in(restarted)] == [0, 5, 6]
+
+
+@pytest.mark.slow
+def test_a_job_stores_each_observation_once_and_as_it_was():
+    keys = {"rl.env.id": "toys:Counter", "rl.env.normalize_observations": True}
+    ((_, _, rows),) = trained(DQN | keys).state.replay["policy"].chunks()
+    assert rows()["observation"].ravel().tolist() == [0, 1, 2, 3, 4, 5] * 19 + [0, 1]
+    keys = {"rl.env.id": "toys:Spaces", "rl.env.config.observation": "image"}
+    (_, _, rows), *_ = trained(DQN | keys).state.replay["policy"].chunks()
+    assert rows()["observation"].dtype == np.uint8

@@ -1,7 +1,7 @@
 import pytest
 
+from rl_entry.config.cadence import Cadence
 from rl_entry.platform.machine import Machine, this_machine
-from rl_entry.training import paths
 from support.plans import DQN, fitted, notices, refusal
 
 GIB = 2**30
@@ -32,8 +32,17 @@ def test_runners_fit_the_machine_and_the_environment(keys, machine, runners):
 
 
 def test_other_hosts_are_used():
-    plan, _ = fitted({}, Machine(2, 8 * GIB), [Machine(4, 8 * GIB)])
-    assert plan.settings.resources.env_runners == 6
+    plan, _ = fitted({}, Machine(2, 8 * GIB), [Machine(6, 8 * GIB)])
+    assert plan.settings.resources.env_runners == 8
+    assert "Ray is started" in notices(plan) and "several hosts" in notices(plan)
+
+
+@pytest.mark.parametrize("cpus", [1, 2, 6, 64])
+def test_more_cpus_share_the_same_environments(cpus):
+    plan, _ = fitted(SLOW, Machine(cpus, 256 * GIB))
+    runners = plan.settings.resources.env_runners or 1
+    assert runners * plan.settings.algorithm.num_envs_per_env_runner == 8
+    assert Cadence.of(plan.settings).steps_per_env == 256 and "Ray" not in notices(plan)
 
 
 def test_a_gpu_is_used_where_it_helps_or_is_asked_for():
@@ -67,21 +76,6 @@ def test_a_containers_limits_are_read(tmp_path, files):
         (tmp_path / name).write_text(content)
     machine = this_machine(tmp_path)
     assert (machine.cpus, machine.memory) == (1, 1000)
-
-
-@pytest.mark.parametrize(
-    "keys", [{"rl.model.fcnet_activation": "silu"}, {"rl.rllib.use_critic": False}]
-)
-def test_the_fast_path_gives_way_to_a_setting_that_it_lacks(keys):
-    assert fitted()[0].to_json()["settings"]["fast_path"]["value"] is True
-    plan, _ = fitted(keys)
-    assert plan.settings.fast_path == "false" and next(iter(keys)) in notices(plan)
-    assert next(iter(keys)) in refusal(keys | {"rl.fast_path": True}, step=fitted)
-
-
-def test_without_its_folder_the_product_uses_stock_rllib(monkeypatch):
-    monkeypatch.setattr(paths, "_FAST_PPO", "rl_entry.training.deleted")
-    assert fitted()[0].settings.fast_path == "false"
 
 
 @pytest.mark.slow

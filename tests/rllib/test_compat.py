@@ -6,15 +6,39 @@ import pytest
 import ray
 
 from rl_entry.rllib import compat
-from support.plans import trained
+from support.plans import running, trained
 
 pytestmark = pytest.mark.slow
 
 
-def test_local_training_starts_no_ray_and_makes_no_results_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("RL_ENTRY_SCRATCH", str(tmp_path))
-    assert trained().algorithm.logdir == str(tmp_path)
+def test_local_training_starts_no_ray():
+    assert trained().state.counters.iterations == 2
     assert not ray.is_initialized()
+
+
+def test_a_learner_takes_our_device_and_makes_no_optimiser():
+    from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+
+    assert "self._device" in inspect.getsource(TorchLearner.build)
+    with running() as run:
+        learner = run.policies.algorithms["policy"].learner.rllib
+    assert learner.device is run.policies.device and not learner.get_optimizers_for_module()
+
+
+def test_a_catalog_asks_for_its_encoder_where_we_answer():
+    from ray.rllib.core.models.catalog import Catalog
+
+    assert "self._get_encoder_config(" in inspect.getsource(Catalog._determine_components_hook)
+    assert "cls._get_encoder_config(" in inspect.getsource(Catalog.get_tokenizer_config)
+
+
+def test_a_group_of_runners_reads_what_we_set_in_place_of_its_setup():
+    from ray.rllib.env.env_runner_group import EnvRunnerGroup
+
+    assert "_setup" in inspect.signature(EnvRunnerGroup).parameters
+    source = inspect.getsource(EnvRunnerGroup)
+    for name in ("_remote_config_obj_ref", "_ds_shards", "_local_env_runner"):
+        assert f"self.{name}" in source
 
 
 def test_ray_takes_loopback_for_its_address():

@@ -25,7 +25,7 @@ _forks.set_forkserver_preload(
         "rl_entry.algorithms.policies",
         "rl_entry.algorithms.ppo",
         "rl_entry.algorithms.dqn",
-        "rl_entry.algorithms.sac",
+        "rl_entry.algorithms.tqc",
         "torch._dynamo",
         "optuna",
     ]
@@ -106,6 +106,9 @@ class Process:
         wait_until(lambda: text in self.output or self.status is not None, repr(text))
         assert text in self.output, self.output
         return self
+
+    def send(self, number):
+        os.kill(self.pid, number)
 
     def descendants(self):
         return psutil.Process(self.pid).children(recursive=True)

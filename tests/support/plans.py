@@ -3,6 +3,7 @@
 import contextlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from rl_entry import Launcher
@@ -13,7 +14,10 @@ from rl_entry.jobs.sizing import fit
 from rl_entry.platform.folders import Root
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.machine import Machine
+from rl_entry.policy.weights import NETWORK
 from rl_entry.rllib.passthrough import inspect_passthrough
+from rl_entry.training.budget import Counters
+from rl_entry.training.iteration import Iteration
 from rl_entry.training.state import TrainingState
 from support.jobs import ENVIRONMENTS, TINY
 
@@ -42,10 +46,10 @@ def fitted(arguments=None, machine=ONE_CPU, others=(), base=TINY):
 
 
 @contextlib.contextmanager
-def running(arguments=None, state=None, base=TINY):
+def running(arguments=None, state=None, base=TINY, machine=ONE_CPU):
     from rl_entry.training.trainer import Trainer
 
-    plan, task = fitted(arguments, base=base)
+    plan, task = fitted(arguments, machine, base=base)
     state = state or TrainingState(plan.to_json(), task.policy_of, task.spaces)
     run = Trainer(plan, task, state)
     try:
@@ -54,12 +58,21 @@ def running(arguments=None, state=None, base=TINY):
         run.close()
 
 
-def trained(arguments=None, state=None):
-    with running(arguments, state) as run:
+def trained(arguments=None, state=None, machine=ONE_CPU):
+    with running(arguments, state, machine=machine) as run:
         while not run.stop_reason:
             run.advance()
         run.finish_evaluation()
     return run
+
+
+def collected(run):
+    """One rollout of a running trainer, by policy."""
+    return run._collect(Iteration(Counters())).batches
+
+
+def network_of(arrays):
+    return np.concatenate([x.ravel() for name, x in arrays.items() if name.startswith(NETWORK)])
 
 
 def notices(plan):
@@ -76,3 +89,4 @@ DQN = {
     "rl.stop.env_steps": 96,
 }
 SAC = DQN | {"rl.algorithm.name": "SAC", "rl.env.id": "Pendulum-v1"}
+TQC = SAC | {"rl.algorithm.name": "TQC"}

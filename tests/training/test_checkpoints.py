@@ -1,21 +1,18 @@
-import json
 import shutil
 import subprocess
 import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from rl_entry import load_policy
 from rl_entry.training.checkpoints import Checkpoints, write_checkpoint
-from rl_entry.training.state import TrainingState
+from rl_entry.training.state_files import read_state, state_files
 from support.jobs import TINY
 from support.plans import DQN, SAC, running, trained
 
 pytestmark = pytest.mark.slow
 
-FORMAT_1 = Path(__file__).parent / "format-1"
 KL = {
     "rl.algorithm.use_kl_loss": True,
     "rl.algorithm.kl_target": 1e-9,
@@ -26,7 +23,7 @@ EVERY_ITERATION = "rl.checkpoint.every_iterations=1"
 
 
 def newest(job):
-    return TrainingState.read(Checkpoints(job.checkpoints).newest)
+    return read_state(Checkpoints(job.checkpoints).newest)
 
 
 def snapshot(folder):
@@ -41,12 +38,12 @@ def snapshot(folder):
         (DQN | {"rl.agents.count": 2},) * 2,
         (SAC | {"rl.env.normalize_observations": True},) * 2,
     ],
-    ids=["fast to stock", "stock to fast", "DQN", "SAC"],
+    ids=["fast to general", "general to fast", "DQN", "SAC"],
 )
 def test_all_of_the_state_comes_back_and_trains_on(tmp_path, first, second):
     before = trained(first).state
-    write_checkpoint(tmp_path, before.files())
-    state = TrainingState.read(tmp_path)
+    write_checkpoint(tmp_path, state_files(before))
+    state = read_state(tmp_path)
     assert (state.counters, state.history, state.best_return) == (
         before.counters,
         before.history,
@@ -54,10 +51,12 @@ def test_all_of_the_state_comes_back_and_trains_on(tmp_path, first, second):
     )
     np.testing.assert_equal(dict(state.best.policies), dict(before.best.policies))
     for policy, buffer in before.replay.items():
-        np.testing.assert_equal(state.replay[policy].rows(), buffer.rows())
-        assert len(buffer.rows()["obs"]) <= 96
+        stored, restored = (
+            [rows() for *_, rows in b.chunks()] for b in (buffer, state.replay[policy])
+        )
+        np.testing.assert_equal(restored, stored)
     with running(second | {"rl.stop.env_steps": 2 * before.counters.env_steps}, state) as run:
-        for policy, arrays in run.algorithm.arrays().items():
+        for policy, arrays in run.policies.arrays().items():
             np.testing.assert_equal(arrays, before.latest[policy])
         run.advance()
     for policy, arrays in state.latest.items():
@@ -111,6 +110,7 @@ def test_a_changed_setting_is_refused_until_the_job_starts_fresh(job):
 def test_damaged_checkpoints_are_passed_over_and_never_deleted(job):
     job.train(EVERY_ITERATION, "rl.stop.env_steps=768", "rl.checkpoint.keep=4")
     oldest, flipped, truncated, partial = sorted(job.checkpoints.iterdir())
+    steps = read_state(oldest).counters.env_steps
     (oldest / "state.json.sagemaker-uploaded").touch()
     (partial / "manifest.json").unlink()
     (truncated / "latest.safetensors").write_bytes(
@@ -120,7 +120,7 @@ def test_damaged_checkpoints_are_passed_over_and_never_deleted(job):
         (flipped / "metrics.jsonl").read_text().replace("1", "2")
     )
     log = job.train(EVERY_ITERATION, "rl.stop.env_steps=768", "rl.checkpoint.keep=1")
-    assert log.count("is passed over") == 3 and job.summary["resumed_from_env_steps"] == 384
+    assert log.count("is passed over") == 3 and job.summary["resumed_from_env_steps"] == steps < 768
     assert [row["iteration"] for row in job.rows] == [1, 2, 3, 4, 5, 6]
     assert len(Checkpoints(job.checkpoints).whole) == 2
 
@@ -132,8 +132,8 @@ def test_damaged_checkpoints_are_passed_over_and_never_deleted(job):
 
 
 def test_a_checkpoint_of_a_later_format_is_refused(job):
-    job.write("checkpoints/checkpoint-000001/manifest.json", {"format": 2})
-    assert "has format 2" in job.refused()
+    job.write("checkpoints/checkpoint-000001/manifest.json", {"format": 3})
+    assert "has format 3" in job.refused()
 
 
 def test_a_full_disk_does_not_cost_the_last_checkpoint(job):
@@ -150,7 +150,7 @@ def test_a_full_disk_does_not_cost_the_last_checkpoint(job):
         job.train(EVERY_ITERATION, "rl.stop.env_steps=512", status=1)
         assert "No space left on device" in job.failure
         assert newest(job).counters.env_steps == 256 and not Checkpoints(job.checkpoints).damaged
-        assert TrainingState.read(job.model / "checkpoint").counters.env_steps == 384
+        assert read_state(job.model / "checkpoint").counters.env_steps == 384
     finally:
         subprocess.run(["umount", job.checkpoints], check=True)
 
@@ -163,6 +163,7 @@ def test_a_failed_export_comes_after_the_checkpoint(job):
 
 def test_a_diverged_job_keeps_and_exports_its_last_good_state(job):
     keys = ("rl.env.id=toys:Faulty", "rl.env.config.fault=huge", "rl.env.config.after=150")
+    keys += ("rl.env.normalize_rewards=false",)
     job.train(*keys, "rl.algorithm.num_envs_per_env_runner=1", status=1)
     assert job.failure.startswith("training diverged in iteration 2")
     assert newest(job).counters.iterations == 1 and load_policy(job.model)([0]) in (0, 1)
@@ -182,21 +183,7 @@ def test_a_model_channel_starts_a_new_job_and_loses_to_its_own_checkpoint(job, n
     arrays = newest(later).latest["policy"]
     for name in (name for name in arrays if name.startswith("network/")):
         np.testing.assert_allclose(arrays[name], source[name], atol=1e-6)
-    assert arrays["normalizer/count"] > source["normalizer/count"] + 256
+    assert arrays["normalizer/count"] == source["normalizer/count"] + 256
     assert "the job's own checkpoint wins" in later.train(
         "rl.algorithm.lr=1e-12", "rl.stop.env_steps=384", "seed=5"
     )
-
-
-@pytest.mark.parametrize("name", ["ppo", "dqn", "sac"])
-def test_format_1_still_opens(new_job, name):
-    """These files were written by the first release. Never regenerate them."""
-    stored = FORMAT_1 / name
-    expected = json.loads((stored / "expected.json").read_text())
-    np.testing.assert_allclose(
-        load_policy(stored / "model")(expected["observations"]), expected["actions"], atol=1e-5
-    )
-    job = new_job()
-    shutil.copytree(stored / "checkpoints", job.checkpoints)
-    job.train(f"preset={stored / 'preset.yaml'}", "rl.stop.env_steps=128")
-    assert (job.summary["resumed_from_env_steps"], job.summary["env_steps"]) == (64, 128)

@@ -7,8 +7,8 @@ import onnxruntime
 import pytest
 
 from rl_entry.core.errors import JobFailure
-from rl_entry.models.export import export
 from rl_entry.policy.weights import NETWORK
+from rl_entry.policy.writing import write_model
 from support.plans import DQN, SAC, trained
 from toys import ACTIONS, OBSERVATIONS
 
@@ -25,7 +25,7 @@ CONV = {"rl.model.conv_filters": [[4, 3, 2], [2, 2, 3]], "rl.model.fcnet_hiddens
 
 def exported(keys, folder):
     run = trained(keys)
-    export(run.state.last(), run.task, run.settings, folder)
+    write_model(run.state.last(), run.task, run.plan, folder)
     return run
 
 
@@ -127,5 +127,14 @@ def test_an_export_that_differs_from_the_trained_policy_is_not_written(tmp_path)
     run = trained(SHORT | {"rl.env.id": "Pendulum-v1"})
     run.state.latest["policy"][f"{NETWORK}pi.net.mlp.0.bias"] += 0.1
     with pytest.raises(JobFailure, match="does not act as the trained policy"):
-        export(run.state.last(), run.task, run.settings, tmp_path)
+        write_model(run.state.last(), run.task, run.plan, tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("keys", [SHORT, DQN], ids=["PPO", "DQN"])
+def test_a_network_of_zeros_is_not_written_even_if_it_chooses_the_same_actions(tmp_path, keys):
+    run = trained(keys)
+    arrays = run.state.latest["policy"]
+    arrays |= {name: np.zeros_like(x) for name, x in arrays.items() if name.startswith(NETWORK)}
+    with pytest.raises(JobFailure, match="does not act as the trained policy"):
+        write_model(run.state.last(), run.task, run.plan, tmp_path)

@@ -41,7 +41,6 @@ class SoftActorCritic(OffPolicy):
         return [self.parameters("qf")]
 
     def parameter_groups(self) -> list[dict[str, Tensor]]:
-        self.learner.own("target_entropy")  # made on first use, which must not be in a trace
         return [*self.critics(), self.parameters("pi"), self.coefficients()]
 
 

@@ -15,7 +15,7 @@ from rl_entry.config.decoding import unquote
 from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.platform.folders import Root
 from rl_entry.platform.script_mode import CODE_KEY
-from rl_entry.policy.archive import _unpack
+from rl_entry.policy.archive import unpack
 
 
 def follow_and_download(account: Account, name: str) -> None:
@@ -61,7 +61,7 @@ def model_location(job: Mapping[str, Any]) -> str:
 def _download(account: Account, job: Mapping[str, Any], root: Root) -> None:
     def fetch(location: str, archive: Path, folder: Path) -> bool:
         if is_there := account.patiently(functools.partial(account.download, location, archive)):
-            _unpack(archive, folder)
+            unpack(archive, folder)
         return is_there
 
     model = model_location(job)

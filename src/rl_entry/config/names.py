@@ -134,9 +134,8 @@ class Vocabulary:
         if not having:
             raise BadInput(self.unknown(f"rl.{path}"))
         if self.algorithm not in having:
-            raise BadInput(
-                f"{path} is a setting of {' and '.join(having)}, and this job runs {self.algorithm}"
-            )
+            owners = " and ".join(filter(None, (", ".join(having[:-1]), having[-1])))
+            raise BadInput(f"{path} is a setting of {owners}, and this job runs {self.algorithm}")
         return paths.coerce(self.algorithm, path, value)
 
     def unknown(self, name: str) -> str:

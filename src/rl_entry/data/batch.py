@@ -41,6 +41,7 @@ class Batch(dict[str, Array]):
         return {name: x.reshape(-1, *x.shape[2:]) for name, x in self.items()}
 
 
+@np.errstate(all="ignore")  # a run that diverges is caught, and named, after the iteration
 def advantages(
     rewards: Array, values: Array, terminated: Array, is_step: Array, gamma: float, lambda_: float
 ) -> Array:

@@ -22,8 +22,9 @@ PROCESS_BYTES = GIB // 2  # Python with torch and RLlib
 MAX_AUTO_TRIALS = 4
 # From here on, a GPU or more threads make an update faster instead of slower.
 LARGE_NETWORK_WEIGHTS = 500_000
-# More runners pay when a step costs more than its transport, and a rollout more than a round trip.
-SHARED_STEP_SECONDS, SHARED_ROLLOUT_SECONDS = 0.25e-3, 0.004
+# More runners pay when a step of all environments costs more than asking the policy, which each
+# runner repeats, and a rollout more than a round trip.
+SHARED_STEP_SECONDS, SHARED_ROLLOUT_SECONDS = 0.4e-3, 0.005
 SHORT_ROLLOUT_STEPS = 16  # for each environment; fewer cut most advantages short
 SMOKE_TEST_ROLLOUT_SECONDS = 5.0
 
@@ -146,7 +147,7 @@ def _fit_runners(plan: Plan, task: Task, room: int, *, spread: bool) -> Plan:
     # `auto` shares the environments out, so more CPUs change the pace and not what is learned.
     envs, step = settings.algorithm.num_envs_per_env_runner, task.seconds_per_step
     rollout_seconds = step * settings.schedule.train_every_env_steps
-    pays = step >= SHARED_STEP_SECONDS and rollout_seconds >= SHARED_ROLLOUT_SECONDS
+    pays = step * envs >= SHARED_STEP_SECONDS and rollout_seconds >= SHARED_ROLLOUT_SECONDS
     divisors = [count for count in range(1, min(most, envs) + 1) if envs % count == 0]
     runners = min(most, 1) if task.vector_size else max(divisors, default=0)
     if not (spread or pays) or (settings.smoke_test and not spread):

@@ -30,7 +30,7 @@ def opened(location: Path) -> Iterator[Path]:
             raise BadInput(f"{location} holds several archives, and none is model.tar.gz")
         location = named[0]
     with tempfile.TemporaryDirectory(prefix="rl-entry-model-") as scratch:
-        _unpack(location, Path(scratch))
+        unpack(location, Path(scratch))
         yield _content(Path(scratch))
 
 
@@ -45,7 +45,7 @@ def _content(folder: Path) -> Path:
     return inner[0] if len(inner) == 1 and inner[0].is_dir() else folder
 
 
-def _unpack(archive: Path, folder: Path) -> None:
+def unpack(archive: Path, folder: Path) -> None:
     size = 0
     try:
         with tarfile.open(archive) as tar:

@@ -5,6 +5,8 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
+from toys import Spaces
+
 SEEN = spaces.Box(0, 10, (1,))
 
 
@@ -54,3 +56,24 @@ class Zoo(ParallelEnv):
         self.agents = [agent for agent in acted if not ended[agent]]
         seen = {agent: np.float32([self.steps]) for agent in acted}
         return seen, dict.fromkeys(acted, 1.0), ended, dict.fromkeys(acted, False), {}
+
+
+class Varied(MultiAgentEnv):
+    """An agent for each pair of spaces, named for what it observes."""
+
+    def __init__(self, config):
+        self.members = {seen: Spaces(seen, action) for seen, action in config["pairs"]}
+        self.agents = self.possible_agents = list(self.members)
+        self.observation_spaces = {n: own.observation_space for n, own in self.members.items()}
+        self.action_spaces = {name: own.action_space for name, own in self.members.items()}
+        super().__init__()
+
+    def reset(self, *, seed=None, options=None):
+        return {name: own.reset()[0] for name, own in self.members.items()}, {}
+
+    def step(self, actions):
+        seen, paid, ended, *_ = zip(
+            *(self.members[n].step(x) for n, x in actions.items()), strict=True
+        )
+        seen, paid = (dict(zip(actions, column, strict=True)) for column in (seen, paid))
+        return seen, paid, {"__all__": all(ended)}, {}, {}

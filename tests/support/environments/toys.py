@@ -30,6 +30,9 @@ ACTIONS = {
     "matrix": spaces.Box(-2, 2, (2, 2), np.float64),
     "unbounded": spaces.Box(-np.inf, np.inf, (2,)),
     "dict": spaces.Dict(a=spaces.Discrete(2)),
+    "binary": spaces.MultiBinary(3),
+    "integers": spaces.Box(-2, 3, (2,), np.int32),
+    "mixed": spaces.Dict(gear=spaces.Discrete(3), pedals=spaces.Tuple([spaces.Box(0, 1, (2,))])),
 }
 
 
@@ -47,6 +50,17 @@ class Spaces(gym.Env):
         assert self.action_space.contains(action), action
         self.steps += 1
         return self.observation_space.sample(), 1.0, self.steps == 5, False, {}
+
+
+class Gates(Spaces):
+    """One of its three actions is illegal, a different one each step."""
+
+    def action_masks(self):
+        return np.arange(3) != self.steps % 3
+
+    def step(self, action):
+        assert self.action_masks()[action + 1], action
+        return super().step(action)
 
 
 class Counter(gym.Env):
@@ -78,7 +92,8 @@ class Target(gym.Env):
 
     observation_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, discrete=False):
+    def __init__(self, discrete=False, unit=1.0):
+        self.unit = unit
         self.action_space = spaces.Discrete(2) if discrete else spaces.Box(0, 10, (1,))
 
     def reset(self, *, seed=None, options=None):
@@ -88,8 +103,10 @@ class Target(gym.Env):
 
     def step(self, action):
         if isinstance(action, int):
-            return self.goal, float(action == (self.goal[0] > 0)), True, False, {}
-        return self.goal, 1 - abs(float(action[0] - 5) / 4 - self.goal[0]), True, False, {}
+            reward = float(action == (self.goal[0] > 0))
+        else:
+            reward = 1 - abs(float(action[0] - 5) / 4 - self.goal[0])
+        return self.goal, reward * self.unit, True, False, {}
 
 
 class Faulty(Counter):

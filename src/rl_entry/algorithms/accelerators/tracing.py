@@ -51,6 +51,7 @@ def _traced(algorithm: Algorithm, example: Minibatch) -> Any:
 
     columns = tuple(column.clone() for column in example.values())
     with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
+        gradient(*columns)  # what RLlib makes on first use would be recorded as a constant
         module = make_fx(gradient)(*columns)
         _simplify(module.graph)
         module.recompile()
