@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rl_entry.cli.aws_jobs import jobs
+from rl_entry.cli.compare import compare
 from rl_entry.cli.deploy import deploy
 from rl_entry.cli.evaluate import evaluate
 from rl_entry.cli.list_presets import presets
@@ -32,7 +33,8 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[train, plan, presets, evaluate, predict, serve, submit, jobs, deploy]
+    cls=_Commands,
+    commands=[train, plan, presets, evaluate, compare, predict, serve, submit, jobs, deploy],
 )
 @click.version_option(package_name="rl-entry")
 def main() -> None:

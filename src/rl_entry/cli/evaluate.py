@@ -53,7 +53,7 @@ def evaluate(
     # What the user's code prints must not end up inside the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         given = {"seed": seed, "rl.evaluation.final_episodes": episodes}
-        plan, setup = _prepared(model, model_dir, given, words)
+        plan, setup = prepared(model, model_dir, given, words)
         score, episodes = Score(setup.task), plan.settings.evaluation.final_episodes
         baselines, started = Baselines(score, setup, plan.settings), time.monotonic()
         with Evaluator(setup) as evaluator:
@@ -75,7 +75,7 @@ def evaluate(
         _save_animation(scene, gif)
 
 
-def _prepared(
+def prepared(
     model: "Model", location: Path, options: dict[str, int], words: tuple[str, ...]
 ) -> "tuple[Plan, EvaluationSetup]":
     from dataclasses import replace

@@ -51,9 +51,19 @@ def _read(
 
 
 @click.command(context_settings=_SETTINGS)
+@click.option(
+    "--input",
+    "channels",
+    multiple=True,
+    metavar="NAME=PATH",
+    help="A local file or folder as an input channel. `model` starts from an earlier job's model.",
+)
 @_with_inputs
-def train(launcher: "Launcher | None", root: Path | None, **options: Any) -> None:
+def train(
+    launcher: "Launcher | None", root: Path | None, channels: tuple[str, ...], **options: Any
+) -> None:
     """Run a job, or continue the one in its root. Arguments win over the file."""
+    from rl_entry.jobs.local_channels import link_channels
     from rl_entry.platform.folders import find_root
     from rl_entry.platform.imports import heavy_imports
     from rl_entry.platform.supervisor import supervise
@@ -65,9 +75,10 @@ def train(launcher: "Launcher | None", root: Path | None, **options: Any) -> Non
             from rl_entry.jobs import pipeline
             from rl_entry.launcher import Launcher
 
-        pipeline.train(
-            _read(job_root, **options), launcher or Launcher(), is_running=bool(launcher)
-        )
+        inputs = _read(job_root, **options)
+        # Script mode repeats a hyperparameter named `input` as an argument.
+        link_channels(job_root, [given for given in channels if given != inputs.text("input")])
+        pipeline.train(inputs, launcher or Launcher(), is_running=bool(launcher))
 
     sys.exit(supervise(job_root, job))
 

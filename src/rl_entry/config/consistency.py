@@ -31,6 +31,13 @@ def _with_one_reward_scale(plan: Plan) -> Plan:
 
 def _conflicts(plan: Plan) -> Iterator[Conflict]:
     settings, described = plan.settings, plan.described
+    if settings.repeats > 1:
+        if settings.search.trials:
+            remedy = "search first, then repeat its best-preset.yaml"
+            yield (), f"{described('repeats')} and {described('search.trials')} clash: {remedy}"
+        if settings.resources.server_address:
+            address = described("resources.server_address")
+            yield (), f"{described('repeats')} trains on this machine, so it cannot use {address}"
     if settings.search.objective is not None:
         if not settings.search.trials:
             yield ("search.trials",), f"{described('search.objective')} needs rl.search.trials"

@@ -16,6 +16,7 @@ _PRESET_KEYWORDS = ("extends", "aliases", "links")
 ALIASES: dict[str, str | None] = {
     "seed": "seed",
     "smoke_test": "smoke_test",
+    "repeats": "repeats",
     "improve_steps": "stop.env_steps",
     "evaluation_freq_env_steps": "schedule.evaluate_every_env_steps",
     "evaluation_episodes": "evaluation.episodes",

@@ -314,6 +314,13 @@ class Settings(Section):
     seed: Annotated[Whole, Field(lt=2**63)] = setting(
         0, "Drawn and recorded if it is not given", of_the_run=True, evaluates=True, rllib="seed"
     )
+    repeats: Annotated[Count, Field(le=1000)] = setting(
+        1,
+        "Train this many seeds, counting up from `seed`, and export the best",
+        free=True,
+        of_the_run=True,
+        smoke=2,
+    )
     env: Env = section(Env)
     algorithm: AlgorithmSection = section(AlgorithmSection)
     model: ModelSection = section(ModelSection, shapes_network=True)

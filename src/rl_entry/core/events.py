@@ -50,6 +50,13 @@ class TrialEnded:
 
 
 @dataclass(frozen=True)
+class RepeatEnded:
+    seed: int
+    return_mean: float | None
+    history: Sequence[Row]
+
+
+@dataclass(frozen=True)
 class ArtefactWritten:
     kind: Literal["model", "report", "summary"]
     path: Path
@@ -78,6 +85,8 @@ class Callback:
 
     def on_trial(self, event: TrialEnded) -> None: ...
 
+    def on_repeat(self, event: RepeatEnded) -> None: ...
+
     def on_artefact(self, event: ArtefactWritten) -> None: ...
 
     def on_notice(self, event: NoticeGiven) -> None: ...
@@ -91,6 +100,7 @@ _METHODS: dict[type, str] = {
     PolicyScored: "on_evaluation",
     CheckpointSaved: "on_checkpoint",
     TrialEnded: "on_trial",
+    RepeatEnded: "on_repeat",
     ArtefactWritten: "on_artefact",
     NoticeGiven: "on_notice",
     JobEnded: "on_end",

@@ -22,6 +22,11 @@ class Estimate:
     def interval(self) -> list[float] | None:
         return None if self.margin is None else [self.mean - self.margin, self.mean + self.margin]
 
+    @property
+    def is_open(self) -> bool:
+        """Of a difference: whether more episodes might change its sign."""
+        return self.margin is not None and abs(self.mean) < self.margin
+
     def outcome(self, fewest: int = FEWEST_EPISODES) -> Outcome:
         """Of a difference."""
         if self.count < fewest or self.margin is None or abs(self.mean) <= self.margin:

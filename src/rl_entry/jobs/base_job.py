@@ -1,4 +1,4 @@
-"""What a training job and a search share: stored work, and outputs that follow whatever happens."""
+"""What all jobs that train share: stored work, and outputs that follow whatever happens."""
 
 import contextlib
 from abc import ABC, abstractmethod
@@ -10,17 +10,22 @@ from rl_entry.core.errors import BadInput
 from rl_entry.core.events import Callbacks, CheckpointSaved, JobEnded, JobStarted
 from rl_entry.core.files import write_json
 from rl_entry.envs.task import Task
-from rl_entry.jobs.stored_work import StoredWork
+from rl_entry.jobs.stored_work import REPEATS_FILE, SEARCH_FILE, StoredWork
 from rl_entry.platform import stopping
 from rl_entry.policy.weights import Arrays
 from rl_entry.reporting.plan_view import plan_in_brief
 from rl_entry.rllib.cluster import Cluster
 from rl_entry.training.checkpoints import Checkpoints, StoredFile, set_aside
 from rl_entry.training.resume import continued, warm_start
+from rl_entry.training.state_files import STATE_FILE
+
+_KINDS = {STATE_FILE: "a single job", SEARCH_FILE: "a search", REPEATS_FILE: "a job with repeats"}
 
 
 class Job(ABC):
     """Its methods are called in the order in which they stand here."""
+
+    kind = STATE_FILE  # as in StoredWork
 
     def __init__(self, stored: StoredWork, callbacks: Callbacks) -> None:
         self.root, self.callbacks, self._stored = stored.root, callbacks, stored
@@ -33,11 +38,12 @@ class Job(ABC):
         """Only reads."""
         stored = self._stored
         if stored.folder and stored.plan:
-            if stored.is_search != bool(plan.settings.search.trials):
+            if stored.kind != self.kind:
+                path = "search.trials" if SEARCH_FILE in (stored.kind, self.kind) else "repeats"
                 raise BadInput(
-                    f"{plan.described('search.trials')}, but {stored.folder} is of "
-                    f"{'a search' if stored.is_search else 'a single job'}. Use --fresh or another "
-                    "checkpoint location to start over. The checkpoint is untouched"
+                    f"{plan.described(path)}, but {stored.folder} is of {_KINDS[stored.kind]}. "
+                    "Use --fresh or another checkpoint location to start over. The checkpoint is "
+                    "untouched"
                 )
             plan = self.read(continued(plan, stored.plan, stored.folder), stored.folder)
         self.plan = plan
@@ -83,6 +89,9 @@ class Job(ABC):
     def read(self, plan: Plan, folder: Path) -> Plan:
         """Take up a checkpoint that is intact and of this job."""
 
+    def introduce(self, plan: Plan) -> None:
+        print(plan_in_brief(plan, self.root), flush=True)
+
     @abstractmethod
     def started(self, plan: Plan) -> JobStarted: ...
 
@@ -102,13 +111,13 @@ class Job(ABC):
         if self._has_begun or self.plan is None:
             return
         root, self._has_begun = self.root, True
-        outputs = [root.model, root.data, root.tensorboard]
+        outputs = [root.model, root.data, root.tensorboard, *root.checkpoints.glob("repeats-*")]
         if self._stored.fresh and (place := set_aside(root.checkpoints, outputs)):
             self.plan = self.plan.with_notices(f"Earlier work is moved to {place}.")
         self._checkpoints = self._stored.checkpoints or Checkpoints(root.checkpoints)
         (root.data / "summary.json").unlink(missing_ok=True)
         write_json(root.data / "plan.json", self.plan.to_json())
-        print(plan_in_brief(self.plan, root), flush=True)
+        self.introduce(self.plan)
         self.callbacks.emit(self.started(self.plan))
 
     def _wind_up(self, status: str | None) -> None:

@@ -12,13 +12,14 @@ from rl_entry.envs.task import Task
 from rl_entry.jobs.base_job import Job
 from rl_entry.jobs.early_stop import wind_up_early
 from rl_entry.jobs.evaluation_job import EvaluationJob, is_evaluation
+from rl_entry.jobs.repeats_job import RepeatsJob, fit_repeats
 from rl_entry.jobs.sizing import check_disk, fit
 from rl_entry.jobs.stored_work import StoredWork
 from rl_entry.jobs.train_job import TrainJob
 from rl_entry.platform import stopping
 from rl_entry.platform.hosts import Hosts
 from rl_entry.platform.inputs import Inputs
-from rl_entry.platform.machine import this_machine
+from rl_entry.platform.machine import Machine, this_machine
 from rl_entry.platform.program import run_program
 from rl_entry.platform.rendezvous import Rendezvous
 from rl_entry.platform.script_mode import code_at_hand, user_code
@@ -96,7 +97,7 @@ def _train(launcher: "Launcher", inputs: Inputs, rendezvous: Rendezvous) -> None
     with job.saved_whatever_happens(), stopping.interruptible():
         plan, task = _inspect(plan, problems, inputs)
         plan = job.check(plan, task)
-        plan = fit(plan.with_notices(*cluster.notices), task, this_machine(), cluster.others())
+        plan = _fit(plan.with_notices(*cluster.notices), task, cluster.others())
         job.run(plan, cluster)
 
 
@@ -129,7 +130,7 @@ def _plan(request: Request, inputs: Inputs) -> Plan:
     if is_evaluation(request):
         return EvaluationJob(request, inputs).plan
     plan, task = _inspect(*StoredWork(inputs.root, fresh=inputs.fresh).resolve(request), inputs)
-    return fit(plan, task, this_machine(), [])
+    return _fit(plan, task, [])
 
 
 def with_request(
@@ -164,9 +165,15 @@ def _inspect(plan: Plan, problems: Problems, inputs: Inputs) -> tuple[Plan, Task
     return plan, task
 
 
+def _fit(plan: Plan, task: Task | None, others: Sequence[Machine]) -> Plan:
+    if task and plan.settings.repeats > 1:
+        return fit_repeats(plan, task, this_machine(), others)
+    return fit(plan, task, this_machine(), others)
+
+
 def _kind_of_job(plan: Plan) -> type[Job]:
     if not plan.settings.search.trials:
-        return TrainJob
+        return RepeatsJob if plan.settings.repeats > 1 else TrainJob
     from rl_entry.jobs.search_job import SearchJob  # Optuna is slow to import
 
     return SearchJob

@@ -1,5 +1,6 @@
 """A job that searches: it keeps the finished trials and the best model, and exports that."""
 
+import contextlib
 import json
 import time
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ from rl_entry.reporting.summary import bare_summary, conclude
 from rl_entry.rllib.cluster import Cluster
 from rl_entry.rllib.logs import quieten_ray
 from rl_entry.search.importance import importance_of
+from rl_entry.search.ranking import measure, within_noise
 from rl_entry.search.records import (
     JOURNAL_FILE,
     Record,
@@ -46,6 +48,8 @@ if TYPE_CHECKING:
 
 
 class SearchJob(Job):
+    kind = SEARCH_FILE
+
     def __init__(self, stored: StoredWork, callbacks: Callbacks) -> None:
         super().__init__(stored, callbacks)
         self._job_id = new_job_id()
@@ -147,7 +151,7 @@ class SearchJob(Job):
 
         record, result = self.running[report.number], report.result
         progress_key, value_key = ranking_keys(plan.settings)
-        # A function that returns ends with its last result again; one that is cut, with a new one.
+        # A function that returns ends with its last result again; a pruned one, with a new one.
         was_heard = result.get(progress_key) in record.curve
         if value_key in result:
             record.value = as_number(result[value_key])
@@ -185,6 +189,8 @@ class SearchJob(Job):
 
     def _close(self, plan: Plan, record: Record) -> None:
         record.value = None if record.error else record.value
+        if record.value is not None and record.number in self.states:
+            self._measure(plan, record)
         record.ended_at_seconds = round(self._seconds(), 3)
         self.finished.append(self.running.pop(record.number))
         best, state = self._best(plan), self.states.get(record.number)
@@ -192,6 +198,15 @@ class SearchJob(Job):
         self.states = {number: own for number, own in self.states.items() if number in kept}
         history = state.history if state else []
         self.callbacks.emit(TrialEnded(record.to_json(), best.value if best else None, history))
+
+    def _measure(self, plan: Plan, record: Record) -> None:
+        own, task = self._plan_and_task(plan, record)
+        try:
+            # The request to stop is acted on once the trial is saved.
+            with contextlib.suppress(KeyboardInterrupt), stopping.interruptible():
+                measure(record, self._best(plan), self.states[record.number], task, own.settings)
+        except JobFailure as failure:
+            self.callbacks.notice(f"trial {record.number} plays no more episodes: {failure}.")
 
     def _best(self, plan: Plan, records: Sequence[Record] | None = None) -> Record | None:
         best = None
@@ -227,12 +242,14 @@ class SearchJob(Job):
             )
 
     def _outputs(self, plan: Plan, best: Record) -> Outputs:
-        state, own = self.states[best.number], Space(plan).plan_for(best.params)
+        own, task = self._plan_and_task(plan, best)
+        return Outputs(self.root, own, task, self.states[best.number], self.callbacks)
+
+    def _plan_and_task(self, plan: Plan, record: Record) -> tuple[Plan, Task]:
+        state, own = self.states[record.number], Space(plan).plan_for(record.params)
         own = own.with_value("evaluation.opponent", state.stored("evaluation.opponent"))
         recipe = recipe_for(own, self.root.path, like=self.task.recipe if self.task else None)
-        return Outputs(
-            self.root, own, Task(recipe, state.policy_of, state.spaces), state, self.callbacks
-        )
+        return own, Task(recipe, state.policy_of, state.spaces)
 
     def _summary(self, plan: Plan, best: Record | None) -> Any:
         search = plan.settings.search
@@ -244,6 +261,7 @@ class SearchJob(Job):
                 "env_steps": sum(record.env_steps for record in self.finished),
                 "trials": [record.to_json() for record in self._in_order()],
                 "best": best and best.to_json(),
+                "within_noise": best and within_noise(best, self._in_order(), search),
                 "importance": importance_of(self.finished, search.mode),
             }
         )

@@ -15,7 +15,7 @@ from rl_entry.training.resume import stored_state
 from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import STATE_FILE
 
-SEARCH_FILE = "search.json"
+SEARCH_FILE, REPEATS_FILE = "search.json", "repeats.json"
 
 
 class StoredWork:
@@ -29,34 +29,38 @@ class StoredWork:
         self.model: TrainingState | None = None  # what the job starts from
 
     @property
-    def is_search(self) -> bool:
-        return self.folder is not None and (self.folder / SEARCH_FILE).exists()
+    def kind(self) -> str:
+        """The file that describes the checkpoint, which tells what kind of job left it."""
+        folder, files = self.folder, (SEARCH_FILE, REPEATS_FILE)
+        return next((name for name in files if folder and (folder / name).exists()), STATE_FILE)
+
+    @property
+    def notices(self) -> list[str]:
+        return self.checkpoints.notices if self.checkpoints else []
 
     def resolve(self, request: Request) -> tuple[Plan, Problems]:
         """The job's Plan, with what it keeps of the stored settings."""
         unreadable = Problems()
         with unreadable.gathered():
-            self._read()
+            self.read()
         if self.plan:
             request = restarting(request, self.plan)
         elif self.model:
             request = fine_tuning(request, self.model.stored_plan())
         plan, problems = resolve_what_is_valid(request)
-        notices = self.checkpoints.notices if self.checkpoints else []
-        return plan.with_notices(*notices), Problems([*problems, *unreadable])
+        return plan.with_notices(*self.notices), Problems([*problems, *unreadable])
 
-    def _read(self) -> None:
+    def read(self) -> None:
         if not self.fresh:
             self.checkpoints = Checkpoints(self.root.checkpoints)
             self.folder = self.checkpoints.newest
         if self.folder:
-            file = self.folder / (SEARCH_FILE if self.is_search else STATE_FILE)
-            stored = json.loads(file.read_bytes())
-            if self.is_search or stored["counters"]["iterations"]:
+            stored = json.loads((self.folder / self.kind).read_bytes())
+            if self.kind != STATE_FILE or stored["counters"]["iterations"]:
                 self.plan = stored_plan(stored["plan"])
             else:  # it was stopped while starting, so there is no work that could differ
                 self.folder = None
-        # Each trial of a search starts from the model anew.
-        if (channel := self.root.model_channel) and (self.is_search or not self.folder):
+        # Each trial or seed starts from the model anew.
+        if (channel := self.root.model_channel) and (self.kind != STATE_FILE or not self.folder):
             with opened(channel) as folder:
                 self.model = stored_state(folder, channel)

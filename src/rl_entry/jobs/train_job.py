@@ -5,6 +5,7 @@ from pathlib import Path
 
 import psutil
 
+from rl_entry.config.paths import is_under
 from rl_entry.config.plan import Plan
 from rl_entry.config.schema import Checkpoint
 from rl_entry.core.events import Callbacks, JobStarted
@@ -23,7 +24,7 @@ from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import read_state, state_files
 from rl_entry.training.trainer import Placement, Trainer
 
-_FINAL_ONLY = {"evaluation.final_episodes", "evaluation.baselines", "evaluation.baseline_seconds"}
+_FINAL_ONLY = ("evaluation.final_episodes", "evaluation.baselines", "evaluation.baseline_seconds")
 
 
 class TrainJob(Job):
@@ -41,7 +42,7 @@ class TrainJob(Job):
         before = state.stored_plan()
         scoring = {*plan.paths_where("evaluates"), *before.paths_where("evaluates")}
         changed = {path for path in scoring if before.values.get(path) != plan.values.get(path)}
-        changed -= _FINAL_ONLY
+        changed = {path for path in changed if not is_under(path, *_FINAL_ONLY)}
         if any(path.startswith("evaluation.") for path in changed):
             state.best_returns = []
         if plan.settings.evaluation.episodes == 0:
@@ -66,13 +67,23 @@ class TrainJob(Job):
     def train(self, plan: Plan, cluster: Cluster) -> None:
         settings, state, task = plan.settings, self.state, self.task
         assert task is not None
-        state.plan = plan.to_json()
         self._outputs = Outputs(self.root, plan, task, state, self.callbacks)
-        if stop_reason(settings, state.counters, state.return_mean) and state.is_scored:
+        if self.has_finished(plan):
             return
         if on_ray := needs_ray(plan):
             cluster.start(int(settings.resources.env_runners))
-        placement = Placement(on_ray, this_machine().cpus if is_large(plan, task) else 1)
+        self.iterate(plan, Placement(on_ray, this_machine().cpus if is_large(plan, task) else 1))
+
+    def has_finished(self, plan: Plan) -> bool:
+        state = self.state
+        return (
+            bool(stop_reason(plan.settings, state.counters, state.return_mean)) and state.is_scored
+        )
+
+    def iterate(self, plan: Plan, placement: Placement) -> None:
+        settings, state, task = plan.settings, self.state, self.task
+        assert task is not None
+        state.plan = plan.to_json()
         trainer = self._trainer = Trainer(
             plan, task, state, self.callbacks, self.start_from, placement
         )

@@ -35,6 +35,9 @@ class Console(events.Callback):
         values = {"trial": trial, "trial_value": value, "best_value": event.best_value}
         print(metric_line(values), flush=True)
 
+    def on_repeat(self, event: events.RepeatEnded) -> None:
+        print(metric_line({"seed": event.seed, "seed_return_mean": event.return_mean}), flush=True)
+
     def on_notice(self, event: events.NoticeGiven) -> None:
         print(one_line(f"notice: {event.text}"), flush=True)
 
@@ -56,6 +59,10 @@ def _outcome(summary: Mapping[str, Any]) -> list[str]:
     work = ""
     if search := summary.get("search"):
         work = f" after {len(search['trials'])} trials and {search['seconds']:.1f} s"
+    elif repeats := summary.get("repeats"):
+        work = (
+            f" after {sum(own['env_steps'] for own in repeats)} env steps of {len(repeats)} seeds"
+        )
     elif summary["iterations"]:
         work = f" after {summary['env_steps']} env steps and {summary['seconds']:.1f} s of training"
     lines = [f"The job {ending} ({summary['stop_reason']}){work}."]
@@ -65,7 +72,8 @@ def _outcome(summary: Mapping[str, Any]) -> list[str]:
         if error is not None:
             basis = f"standard error {number(error)}, {evaluation['episodes']} episodes"
         lines.append(f"The exported model scores {evaluation['return_mean']:.2f} ({basis}).")
-    return [*lines, f"Verdict: {summary['verdict']}"]
+    diagnoses = (f"Diagnosis: {text}" for text in summary.get("diagnoses", ()))
+    return [*lines, f"Verdict: {summary['verdict']}", *diagnoses]
 
 
 def _places(root: Root, summary: Mapping[str, Any]) -> list[str]:

@@ -21,8 +21,9 @@ def metric_line(values: Mapping[str, Any]) -> str:
     return " ".join(["metrics:", *(f"{name}={value};" for name, value in shown.items())])
 
 
-def iteration_line(row: Mapping[str, Any]) -> str:
-    values = {name: row.get(name) for name in _PER_ITERATION}
+def iteration_line(row: Mapping[str, Any], seed: int | None = None) -> str:
+    """Only a job with several seeds names them."""
+    values = {"seed": seed} | {name: row.get(name) for name in _PER_ITERATION}
     if len(row["policies"]) > 1:
         values |= {f"return_mean/{p}": own["return_mean"] for p, own in row["policies"].items()}
     for section in ("info", "evaluation_info"):

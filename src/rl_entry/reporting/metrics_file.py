@@ -1,8 +1,17 @@
 """output/data/metrics.jsonl, written as the job runs."""
 
-from rl_entry.core.events import Callback, IterationEnded, JobStarted, metrics_line
+import json
+from pathlib import Path
+
+from rl_entry.core.events import Callback, IterationEnded, JobStarted, Row, metrics_line
 from rl_entry.core.files import write_atomically
 from rl_entry.platform.folders import Root
+
+
+def read_rows(file: Path) -> list[Row]:
+    """Empty if it is absent. A job that was killed may have left its last line unfinished."""
+    lines = file.read_bytes().split(b"\n")[:-1] if file.is_file() else []
+    return list(map(json.loads, lines))
 
 
 class MetricsFile(Callback):

@@ -80,12 +80,27 @@ class MlflowTracking(events.Callback):
         values = {"trial_value": event.trial["value"], "best_value": event.best_value}
         self._send(RunUpdate(self._job_id, points=[_point(self._trials, values)]))
 
+    def on_repeat(self, event: events.RepeatEnded) -> None:
+        final = {"final.evaluation.return_mean": event.return_mean}
+        self._send(
+            RunUpdate(
+                f"{self._job_id}/seed-{event.seed}",
+                name=f"seed-{event.seed}",
+                parent=self._job_id,
+                params=_texts({"seed": event.seed}),
+                history=_points(event.history),
+                points=[_point(event.history[-1]["env_steps"], final)],
+                status="FINISHED",
+            )
+        )
+
     def on_artefact(self, event: events.ArtefactWritten) -> None:
         self._files[event.kind] = str(event.path.absolute())
 
     def on_end(self, event: events.JobEnded) -> None:
         summary = event.summary or {"status": "failed"}
-        scores = {name: summary.get(name) for name in ("evaluation", "baselines", "policies")}
+        parts = ("evaluation", "baselines", "policies", "over_repeats")
+        scores = {name: summary.get(name) for name in parts}
         words = {f"rl_entry.{name}": summary.get(name) for name in ("stop_reason", "verdict")}
         status = {"completed": "FINISHED", "interrupted": "KILLED"}.get(summary["status"], "FAILED")
         self._send(

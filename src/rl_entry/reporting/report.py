@@ -1,25 +1,42 @@
 """output/data/report.html: one file that opens offline."""
 
-import base64
 import json
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from typing import Any
 
-import jinja2
-
 from rl_entry.core.events import Row
-from rl_entry.core.files import write_atomically
 from rl_entry.evaluation.animation import BRIEF, STOPPED, Animation, NoAnimation, Scene, record
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
-from rl_entry.reporting.report_charts import Chart, Point, Series, chart
-from rl_entry.reporting.verdict import Verdict, number
+from rl_entry.reporting.metrics_file import read_rows
+from rl_entry.reporting.pages import write_page
+from rl_entry.reporting.report_charts import (
+    Chart,
+    Point,
+    Series,
+    Standing,
+    by_env_step,
+    chart,
+    on_one_scale,
+    run_style,
+)
+from rl_entry.reporting.verdict import Verdict, number, span
 
-MOST_POLICY_CHARTS = 12
+MOST_CHARTS = 12  # of policies, and of info keys
 MOST_TRIAL_ROWS = 50
+_LEARNER = {
+    "entropy": ("Entropy", "How much the policy explores. It should fall slowly."),
+    "kl": ("KL", "How far one update moves the policy."),
+    "clip_fraction": ("Clipped share", "The share of steps whose update PPO's clip held back."),
+    "explained_variance": (
+        "Explained variance",
+        "How well the value function predicts returns: 1 is exact, and 0 is no use.",
+    ),
+    "loss": ("Loss", "Of the last gradient step in each iteration."),
+}
+_MODEL_IS = {"better": "is better", "worse": "is worse", "unclear": "cannot be told from it"}
 
 
 def write_report(
@@ -33,7 +50,12 @@ def write_report(
     values = {path: entry["value"] for path, entry in plan["settings"].items()}
     policies = list(summary["policies"]) if len(summary["policies"]) > 1 else []
     animation, no_animation = _animation(scene)
-    page = _template().render(
+    keys = dict.fromkeys(
+        key for own in (*rows, summary["evaluation"]) for key in own.get("info", {})
+    )
+    write_page(
+        root.data / "report.html",
+        "report",
         title=values.get("search.objective") or f"{values['algorithm.name']} on {values['env.id']}",
         notices=plan["notices"],
         entries=[
@@ -43,13 +65,19 @@ def write_report(
         summary=summary,
         verdict=verdict,
         curve=_curve(summary, rows, None),
+        contenders=_contenders(summary),
+        repeats=_repeats(root, summary) if "repeats" in summary else None,
+        info_keys=list(keys),
+        info_charts=list(
+            filter(None, (_info_chart(rows, key) for key in list(keys)[:MOST_CHARTS]))
+        ),
+        learner_charts=_learner_charts(rows),
         policies=policies,
-        policy_curves=[_curve(summary, rows, policy) for policy in policies[:MOST_POLICY_CHARTS]],
+        policy_curves=[_curve(summary, rows, policy) for policy in policies[:MOST_CHARTS]],
         animation=animation,
         no_animation=no_animation,
         search=_search(summary["search"]) if "search" in summary else None,
     )
-    write_atomically(root.data / "report.html", page.encode("utf-8", "backslashreplace"))
 
 
 def _is_relevant(path: str, entry: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
@@ -57,20 +85,6 @@ def _is_relevant(path: str, entry: Mapping[str, Any], values: Mapping[str, Any])
     if not values.get("search.objective") or entry["source"] == "hyperparameter":
         return True
     return path.startswith(("seed", "search.", "resources.", "stop.iterations"))
-
-
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {
-        "number": number,
-        "duration": _duration,
-        "setting": _setting,
-        "base64": lambda content: base64.b64encode(content).decode(),
-    }
-    source = resources.files("rl_entry.reporting") / "report.html.jinja"
-    return environment.from_string(source.read_text("utf-8"))
 
 
 def _animation(scene: Scene | None) -> tuple[Animation | None, str | None]:
@@ -102,6 +116,50 @@ def _curve(summary: Mapping[str, Any], rows: Sequence[Row], policy: str | None) 
     return chart(title, "env steps", series, summary["restarts_at_env_steps"])
 
 
+def _info_chart(rows: Sequence[Row], key: str) -> Chart | None:
+    series = [
+        Series("training", "training", by_env_step(rows, key, "info")),
+        Series("evaluation", "evaluation", by_env_step(rows, key, "evaluation_info")),
+    ]
+    return chart(f"info.{key}", "env steps", series)
+
+
+def _learner_charts(rows: Sequence[Row]) -> list[tuple[Chart, str]]:
+    charts = (
+        (chart(title, "env steps", [Series("", "run3", by_env_step(rows, name))]), meaning)
+        for name, (title, meaning) in _LEARNER.items()
+    )
+    return [(own, meaning) for own, meaning in charts if own]
+
+
+def _contenders(summary: Mapping[str, Any]) -> list[Standing]:
+    if not summary["baselines"]:
+        return []
+    model = summary["evaluation"]["returns"]
+    rows = [Standing.of("exported model", "run2", model, is_marked=True)]
+    for name, own in summary["baselines"].items():
+        notes = [f"{own['episodes']} episodes: {own['error']}."] if own["error"] else []
+        if own["model_is"]:
+            lead = f"{number(own['model_lead'])} ({span(own['model_lead_interval'])})"
+            notes.insert(0, f"The model {_MODEL_IS[own['model_is']]}: {lead}.")
+        rows.append(Standing.of(name, "run7", own["returns"], " ".join(notes)))
+    return on_one_scale(rows)
+
+
+def _repeats(root: Root, summary: Mapping[str, Any]) -> dict[str, Any]:
+    rows, series, overall = [], [], summary["over_repeats"]
+    for index, own in enumerate(summary["repeats"]):
+        name, style = f"seed {own['seed']}", run_style(index)
+        is_best = bool(overall) and own["seed"] == overall["best_seed"]
+        note = f"Failed: {own['error']}" if own["error"] else "Exported." if is_best else ""
+        rows.append(Standing.of(name, style, own.get("returns", []), note, is_marked=is_best))
+        history = read_rows(root.data / "repeats" / f"seed-{own['seed']}" / "metrics.jsonl")
+        series.append(Series(name, style, by_env_step(history, "return_mean")))
+    means = [own["return_mean"] for own in summary["repeats"] if own["return_mean"] is not None]
+    rows.append(Standing.of("mean", "run7", means, "Its 95% interval is over seeds, not episodes."))
+    return {"standings": on_one_scale(rows), "chart": chart("Training return", "env steps", series)}
+
+
 def _search(search: Mapping[str, Any]) -> dict[str, Any]:
     trials, sign = search["trials"], 1 if search["mode"] == "max" else -1
     valued = [trial for trial in trials if isinstance(trial["value"], int | float)]
@@ -116,7 +174,8 @@ def _search(search: Mapping[str, Any]) -> dict[str, Any]:
     ranked += [trial for trial in trials if not isinstance(trial["value"], int | float)]
     seconds_spent: Counter[str] = Counter()
     for trial in trials:
-        seconds_spent[f"{trial['status']} trials"] += trial["seconds"]
+        status = "pruned" if trial["status"] == "cut" else trial["status"]
+        seconds_spent[f"{status} trials"] += trial["seconds"]
     seconds_spent["start-up and waiting"] = max(search["seconds"] - _busy_seconds(trials), 0)
     return {
         **search,
@@ -135,15 +194,3 @@ def _busy_seconds(trials: Sequence[Mapping[str, Any]]) -> float:
         total += max(min(end, covered_from) - start, 0)
         covered_from = min(start, covered_from)
     return total
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
-def _setting(value: Any, digits: int = 12) -> str:
-    if isinstance(value, float):
-        return f"{value:.{digits}g}"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -3,18 +3,22 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
+
+from rl_entry.core.events import Row
+from rl_entry.evaluation.intervals import mean_of
 
 Point = tuple[float, float]
 
 MOST_POINTS = 400
+_COLOURS = 8
 _PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"))
 
 
 @dataclass(frozen=True)
 class Series:
     label: str
-    style: Literal["training", "evaluation", "exported", "trials", "best"]
+    style: str  # a class in page.html.jinja
     points: Sequence[Point]
 
 
@@ -26,6 +30,55 @@ class Chart:
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     restarts: list[float]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A mean with its interval, in a list of several."""
+
+    name: str
+    style: str
+    mean: float | None
+    margin: float | None
+    note: str
+    is_marked: bool
+    at: Sequence[float] = ()  # of the interval's start, the mean and the interval's end
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        style: str,
+        values: Sequence[float],
+        note: str = "",
+        *,
+        is_marked: bool = False,
+    ) -> Self:
+        own = mean_of(values) if values else None
+        return cls(
+            name, style, own.mean if own else None, own.margin if own else None, note, is_marked
+        )
+
+    @property
+    def marks(self) -> list[float]:
+        mean, margin = self.mean, self.margin or 0.0
+        return [] if mean is None else [mean - margin, mean, mean + margin]
+
+
+def on_one_scale(rows: Sequence[Standing]) -> list[Standing]:
+    axis = _Axis.around([mark for row in rows for mark in row.marks] or [0])
+    return [replace(row, at=[axis.at(mark) for mark in row.marks]) for row in rows]
+
+
+def run_style(index: int) -> str:
+    return f"run{index % _COLOURS}"
+
+
+def by_env_step(rows: Sequence[Row], name: str, section: str | None = None) -> list[Point]:
+    values = (
+        (row["env_steps"], (row.get(section, {}) if section else row).get(name)) for row in rows
+    )
+    return [(steps, value) for steps, value in values if value is not None]
 
 
 def chart(

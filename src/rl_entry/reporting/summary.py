@@ -8,6 +8,7 @@ from rl_entry.core.files import write_json
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
+from rl_entry.reporting.diagnoses import diagnoses
 from rl_entry.reporting.verdict import verdict_of
 from rl_entry.training.budget import Counters
 
@@ -58,6 +59,10 @@ def conclude(
     rows = state.history if state else []
     verdict = verdict_of(summary, rows, scene.setup.task.recipe if scene else None)
     summary["verdict"] = str(verdict)
+    is_good = verdict.tone == "good"
+    summary["diagnoses"] = (
+        diagnoses(state, summary["stop_reason"], is_good=is_good) if state else []
+    )
     write_json(root.data / "summary.json", summary)
     callbacks.emit(ArtefactWritten("summary", root.data / "summary.json"))
     try:

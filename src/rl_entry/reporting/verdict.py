@@ -44,6 +44,8 @@ def verdict_of(summary: Mapping[str, Any], rows: Sequence[Row], recipe: Recipe |
         reasons.append("Random play is a low bar: rl.evaluation.baselines adds rules of your own.")
     if rows:
         reasons.append(_trend(rows))
+    if (exported := summary.get("exported")) and exported["iteration"] == 0:
+        reasons.append("No trained policy scored above the starting model, so that is exported.")
     return Verdict(tone, headline, [*reasons, *_on_search(summary), *_on_repeats(summary)])
 
 
@@ -163,8 +165,8 @@ def _on_search(summary: Mapping[str, Any]) -> Iterator[str]:
         others = f"trial {close[0]}" if len(close) == 1 else f"trials {listed(close[:8])}"
         others = f"{len(close)} other trials" if len(close) > 8 else others
         yield f"The winner, trial {search['best']['number']}, is within noise of {others}."
-    elif close is not None:
-        yield f"The winner, trial {search['best']['number']}, is clearly ahead of the others."
+    elif close is not None and len(search["trials"]) > 1:
+        yield f"The winner, trial {search['best']['number']}, is clearly ahead on these episodes."
 
 
 def _on_repeats(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -174,7 +176,7 @@ def _on_repeats(summary: Mapping[str, Any]) -> Iterator[str]:
         spread = f" (95% interval {span(interval)})" if interval else ""
         yield (
             f"The mean over {seeds} is {number(overall['return_mean'])}{spread}. The model is "
-            f"that of seed {overall['best_seed']}, which scored highest."
+            f"that of seed {overall['best_seed']}, which did best on other episodes."
         )
     if failed := [own["seed"] for own in summary.get("repeats", ()) if own["error"]]:
         yield f"Training failed with seed{'s' * (len(failed) > 1)} {listed(failed)}."

@@ -11,6 +11,8 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from rl_entry.evaluation.intervals import standard_error
+
 STUDY_NAME = "rl-entry"
 JOURNAL_FILE = "study.journal"  # text, which a new Optuna reads with no schema to migrate
 
@@ -28,25 +30,29 @@ class Record:
     seconds: float = 0.0
     ended_at_seconds: float = 0.0  # of the whole search
     error: str | None = None
+    samples: list[float] = field(default_factory=list)  # the episodes that its value is the mean of
     # For Optuna and ASHA:
     suggested: dict[str, Any] = field(default_factory=dict)
     distributions: dict[str, Any] = field(default_factory=dict)
     curve: dict[int, float] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        fields = asdict(self)
-        return {k: v for k, v in fields.items() if k not in ("suggested", "distributions", "curve")}
+        return self._without("samples") | {"value_stderr": standard_error(self.samples)}
 
     def frozen(self) -> FrozenTrial:
-        """One that ASHA cut is complete too, so that Optuna and the job agree on the winner."""
+        """One that ASHA pruned is complete too, so that Optuna and the job agree on the winner."""
         return optuna.trial.create_trial(
             state=TrialState.FAIL if self.value is None else TrialState.COMPLETE,
             value=self.value,
             params=self.suggested,
             distributions=self.distributions,
             intermediate_values=self.curve,
-            user_attrs=self.to_json(),
+            user_attrs=self._without(),
         )
+
+    def _without(self, *names: str) -> dict[str, Any]:
+        left_out = ("suggested", "distributions", "curve", *names)
+        return {name: value for name, value in asdict(self).items() if name not in left_out}
 
 
 def is_better(value: float | None, than: float | None, mode: str) -> bool:

@@ -2,22 +2,28 @@
 
 import math
 from collections.abc import Generator, Iterator
-from statistics import fmean
 
 from rl_entry.config import smoke_test
 from rl_entry.config.schema import Settings
 from rl_entry.envs.episode import Episode, mean_info
 from rl_entry.evaluation.evaluator import Evaluator
-from rl_entry.evaluation.intervals import standard_error
+from rl_entry.evaluation.intervals import paired_lead
 from rl_entry.evaluation.score import Score
 from rl_entry.platform import stopping
 from rl_entry.policy.graph import exported_graph
 from rl_entry.policy.weights import Snapshot
 from rl_entry.training.state import TrainingState
 
-# A candidate within this many standard errors of the best so far plays more episodes against it.
-CLOSE = 2.0
-MOST_ROUNDS = 5
+MOST_ROUNDS = 5  # of episodes, for a candidate that is within noise of the best so far
+
+
+def graphs_of(snapshot: Snapshot) -> dict[str, bytes]:
+    return {policy: exported_graph(arrays) for policy, arrays in snapshot.policies.items()}
+
+
+def seconds_to_spare(training_seconds: float) -> float:
+    """For further episodes that tell finished trials or seeds apart."""
+    return max(10.0, training_seconds / 4)
 
 
 class Selection:
@@ -58,10 +64,11 @@ class Selection:
                 break
             self._play(state.best, champion, len(challenger.episodes))
             yield
-            leads = [a - b for a, b in zip(challenger.returns, champion.returns, strict=False)]
-            lead, steps = fmean(leads or [0]), sum(e.simulator_steps for e in challenger.episodes)
-            is_close = abs(lead) < CLOSE * (standard_error(leads) or 0)
-            if not (self._chooses and is_close and (is_last or steps < self._affordable)):
+            if not champion.episodes:
+                break
+            estimate = paired_lead(challenger.returns, champion.returns)
+            lead, steps = estimate.mean, sum(e.simulator_steps for e in challenger.episodes)
+            if not (self._chooses and estimate.is_open and (is_last or steps < self._affordable)):
                 break
         with stopping.deferred():
             state.candidate = None
@@ -73,8 +80,7 @@ class Selection:
                 state.best_return, state.best_returns = winner.return_mean, winner.returns
 
     def _play(self, snapshot: Snapshot, score: Score, episodes: int) -> None:
-        graphs = {policy: exported_graph(arrays) for policy, arrays in snapshot.policies.items()}
-        self._evaluator.begin(graphs, score, episodes, self._seconds)
+        self._evaluator.begin(graphs_of(snapshot), score, episodes, self._seconds)
 
     def _record(self, candidate: Snapshot, score: Score) -> None:
         self.scores[candidate.iteration] = score

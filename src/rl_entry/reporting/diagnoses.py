@@ -1,0 +1,92 @@
+"""Signs in a job's curves that a setting held it back, each with the setting to try."""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median
+from typing import TYPE_CHECKING
+
+from rl_entry.core.events import Row
+from rl_entry.envs.layout import Spaces
+from rl_entry.reporting.verdict import FEWEST_TO_JUDGE, number, training_change
+
+if TYPE_CHECKING:
+    from rl_entry.training.state import TrainingState
+
+FEWEST_ROWS = 8
+RISING_SHARE = 0.1  # of all the gain, made in the last quarter
+COLLAPSED_SHARE = 0.1  # of the first entropy of a choice, or of the first noise of a value
+LEAST_EXPLAINED = 0.05
+_BUDGETS = ("env_steps", "iterations", "episodes", "seconds")
+
+
+def diagnoses(state: "TrainingState", stop_reason: str, *, is_good: bool) -> list[str]:
+    """A policy that is as good as it can be also has little noise, and returns that vary little."""
+    if len(state.history) < FEWEST_ROWS:
+        return []
+    found = list(_still_rising(state, stop_reason))
+    return found if is_good else [*found, *_noise_collapsed(state), *_values_unexplained(state)]
+
+
+def _still_rising(state: "TrainingState", stop_reason: str) -> Iterator[str]:
+    rows, start = state.history, 3 * len(state.history) // 4
+    before, last = rows[start - 1], rows[-1]
+    if stop_reason not in _BUDGETS or before["episodes"] < FEWEST_TO_JUDGE:
+        return
+    gain = last["return_mean"] - min(_column(rows, "return_mean"))
+    # A row's mean lags, and rises as the noise shrinks. Evaluation does neither.
+    early, late = (_column(part, "evaluation_return_mean") for part in (rows[:start], rows[start:]))
+    has_peaked = bool(early and late) and max(late) <= max(early)
+    if training_change(before, last) > RISING_SHARE * gain and not has_peaked:
+        yield (
+            f"The return was still rising at the end: from {number(before['return_mean'])} to "
+            f"{number(last['return_mean'])} in the last quarter of training. Try "
+            f"rl.stop.{stop_reason}={2 * state.stored(f'stop.{stop_reason}'):.12g}."
+        )
+
+
+def _noise_collapsed(state: "TrainingState") -> Iterator[str]:
+    rows = [row for row in state.history if row.get("entropy") is not None]
+    if len(rows) < FEWEST_ROWS or state.stored("algorithm.entropy_coeff") is None:
+        return
+    if "log_std" in rows[0]:  # it follows a schedule, and is not learned
+        return
+    floor = _collapsed_entropy(list(state.spaces.values()), rows[0]["entropy"])
+    third = len(rows) // 3
+    at = next((row for row in rows[:third] if row["entropy"] < floor), None)
+    if at and median(_column(rows[third:], "entropy")) < floor:
+        bonus = max(5 * state.stored("algorithm.entropy_coeff"), 0.01)
+        yield (
+            f"The policy's noise collapsed early, by {at['env_steps']:,} env steps, so it stopped "
+            f"exploring. If a better policy exists, try rl.algorithm.entropy_coeff={bonus:.3g} or "
+            "a lower rl.algorithm.lr."
+        )
+
+
+def _collapsed_entropy(policies: Sequence[Spaces], first: float) -> float:
+    choices = fmean(sum(map(math.log, spaces.action.sizes)) for spaces in policies)
+    if values := fmean(spaces.action.values for spaces in policies):
+        # A normal distribution's entropy falls by log(k) where its noise becomes k times smaller.
+        return first - choices + values * math.log(COLLAPSED_SHARE)
+    # The first update may have lowered it already, but under a mask it was never that of chance.
+    return COLLAPSED_SHARE * (first if any(spaces.mask for spaces in policies) else choices)
+
+
+def _values_unexplained(state: "TrainingState") -> Iterator[str]:
+    explained = _column(state.history[len(state.history) // 2 :], "explained_variance")
+    has_critic = state.stored("rllib.use_critic") is not False
+    if not (explained and has_critic) or median(explained) >= LEAST_EXPLAINED:
+        return
+    scalings = ("env.normalize_rewards", "env.normalize_observations")
+    remedy = (
+        "a lower rl.algorithm.gamma, or rl.env.frame_stack=4 if one observation shows too little"
+    )
+    if unused := [f"rl.{path}=true" for path in scalings if not state.stored(path)]:
+        remedy = " and ".join(unused)
+    yield (
+        "The value function explains nothing of the returns: its explained variance was "
+        f"{median(explained):.2f} in the second half of training. Try {remedy}."
+    )
+
+
+def _column(rows: Sequence[Row], name: str) -> list[float]:
+    return [row[name] for row in rows if row.get(name) is not None]

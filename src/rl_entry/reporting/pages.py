@@ -1,0 +1,41 @@
+"""Fill an HTML template. Every value is escaped, so a user's text stays text."""
+
+import base64
+import json
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from rl_entry.core.files import write_atomically
+from rl_entry.reporting.verdict import number
+
+
+def write_page(file: Path, template: str, **values: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rl_entry.reporting", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": number,
+        "duration": _duration,
+        "setting": setting_text,
+        "base64": lambda content: base64.b64encode(content).decode(),
+    }
+    page = environment.get_template(f"{template}.html.jinja").render(**values)
+    write_atomically(file, page.encode("utf-8", "backslashreplace"))
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def setting_text(value: Any, digits: int = 12) -> str:
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
