@@ -1,4 +1,4 @@
-"""Learning curves of the fast path and of stock RLlib, over 20 seeds."""
+"""Learning curves of the hand-derived gradient and of the general path, over 20 seeds."""
 
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean, stdev
@@ -16,7 +16,7 @@ def spread(values: list[float]) -> str:
 if __name__ == "__main__":
     heading("Path", *(f"Training return at {4096 * n}" for n in (1, 2, 3, 4)), "Exported model")
     with ThreadPoolExecutor(len(CPUS)) as pool:
-        for label, is_fast in (("fast", True), ("stock", False)):
+        for label, is_fast in (("fast", True), ("general", False)):
             arguments = [[*JOB, f"rl.fast_path={is_fast}", f"seed={seed}"] for seed in SEEDS]
             jobs = list(pool.map(lambda own: train(*own), arguments))
             curve = [spread([job.rows[i]["return_mean"] for job in jobs]) for i in (3, 7, 11, 15)]

@@ -49,10 +49,42 @@ def sb3_on_the_matched_workload(iterations: str) -> list[float]:
     model = PPO(
         "MlpPolicy", env, n_steps=BATCH // ENVIRONMENTS, batch_size=256, n_epochs=10, device="cpu"
     )
-    return [
-        _timed(lambda: model.learn(BATCH, reset_num_timesteps=False))
-        for _ in range(int(iterations))
-    ]
+    return _rollouts(model, BATCH, int(iterations))
+
+
+def sb3_on_cartpole(kind: str, iterations: str) -> list[float]:
+    """`kind` is MaskablePPO or RecurrentPPO."""
+    import sb3_contrib
+    from stable_baselines3.common.env_util import make_vec_env
+
+    from workloads import MaskedCartPole
+
+    env = make_vec_env(lambda: gym.wrappers.TimeLimit(MaskedCartPole(), 500), ENVIRONMENTS)
+    policy, options = "MlpPolicy", {}
+    if kind == "RecurrentPPO":
+        policy, options = "MlpLstmPolicy", {"lstm_hidden_size": 64}
+    model = getattr(sb3_contrib, kind)(
+        policy, env, n_steps=128, batch_size=256, n_epochs=10, policy_kwargs=options, device="cpu"
+    )
+    return _rollouts(model, 128 * ENVIRONMENTS, int(iterations))
+
+
+def sb3_off_policy(name: str, width: str, iterations: str) -> list[float]:
+    """An update of 128 rows for every 4 env steps, 10 at a time."""
+    import stable_baselines3
+    from stable_baselines3.common.env_util import make_vec_env
+
+    model = getattr(stable_baselines3, name)(
+        "MlpPolicy",
+        make_vec_env({"DQN": "CartPole-v1", "SAC": "Pendulum-v1"}[name], 4),
+        learning_starts=100,
+        batch_size=128,
+        train_freq=10,
+        gradient_steps=10,
+        policy_kwargs={"net_arch": [int(width)] * 2},
+        device="cpu",
+    )
+    return _rollouts(model, 1000, int(iterations))
 
 
 def sb3_with_rl_zoos_settings(seed: str) -> float:
@@ -104,6 +136,10 @@ def rllib_on_three_cartpoles(seed: str) -> int:
     while (result := algorithm.train())["env_runners"]["episode_return_mean"] < 200:
         pass
     return int(result["num_env_steps_sampled_lifetime"])
+
+
+def _rollouts(model, steps: int, count: int) -> list[float]:
+    return [_timed(lambda: model.learn(steps, reset_num_timesteps=False)) for _ in range(count)]
 
 
 def _timed(work) -> float:

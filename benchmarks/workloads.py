@@ -68,3 +68,14 @@ def base_stock(observation, level=490):
 
 def scaled_rewards(id: str, times: float):
     return gym.wrappers.TransformReward(gym.make(id), lambda reward: reward * times)
+
+
+class MaskedCartPole(CartPoleEnv):
+    """Both actions are always legal, so the work is CartPole's and a mask's."""
+
+    def action_masks(self):
+        return np.ones(2, bool)
+
+
+def vector_cartpole(copies: int = 64):
+    return gym.make_vec("CartPole-v1", copies, vectorization_mode="vector_entry_point")

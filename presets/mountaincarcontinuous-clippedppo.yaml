@@ -19,6 +19,7 @@ algorithm:
   lr: 3e-3
   minibatch_size: 512
   num_epochs: 8
+  target_kl: null  # with so little noise, any useful step is a large divergence
 model:
   fcnet_hiddens: [32, 32]
   # Noise costs fuel, so learning it would shrink it before the goal is found.

@@ -11,7 +11,8 @@ algorithm:
   minibatch_size: 256
   num_epochs: 10
   clip_param: 0.2
-  use_kl_loss: false  # clipping alone bounds each update
+  target_kl: 0.03
+  use_kl_loss: false  # clipping and that stop bound each update
   grad_clip: 0.5
   separate_grad_clip: true
 model:

@@ -28,7 +28,9 @@ def hyperparameters(stored):
 def assert_acts_as_it_did(model, stored):
     expected = json.loads((stored / "expected.json").read_text())
     policy = load_policy(model)
-    actions = [policy(observation, expected.get("policy")) for observation in expected["observations"]]
+    actions = [
+        policy(observation, expected.get("policy")) for observation in expected["observations"]
+    ]
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
 
 

@@ -1,0 +1,136 @@
+"""Checkpoints that share what does not change, under SageMaker's sync agent."""
+
+import json
+import shutil
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rl_entry import load_policy
+from rl_entry.config import presets
+from rl_entry.config.inheritance import restarting, stored_plan
+from rl_entry.config.resolve import resolve
+from rl_entry.data.replay import ReplayBuffer
+from rl_entry.jobs import sizing
+from rl_entry.training.checkpoints import Checkpoints
+from rl_entry.training.state_files import read_state, state_files
+from support.plans import DQN, fitted, notices, refusal, resolved, trained
+
+pytestmark = pytest.mark.slow
+
+ROW_BYTES, CAPACITY = 1000, 64_000
+STORED = sorted((Path(__file__).parent / "format-2").glob("*/"))
+
+
+def fill(state, count):
+    buffer = state.replay["policy"]
+    rows = np.random.default_rng(buffer.end).integers(256, size=(count, ROW_BYTES), dtype=np.uint8)
+    buffer.write(buffer.end, {"observation": rows, "previous": np.ones(count, np.int32)})
+
+
+@pytest.fixture
+def state():
+    """With 50 MB of replay, and 300 iterations behind it."""
+    state = trained(DQN | {"rl.algorithm.replay_buffer_config.capacity": CAPACITY}).state
+    state.replay["policy"] = ReplayBuffer(CAPACITY)
+    fill(state, 50_500)
+    state.history = [{"iteration": number} for number in range(1, 301)]
+    state.counters.iterations = 300
+    return state
+
+
+def files_in(folder):
+    return {path: path.stat() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_save_holds_little_memory_and_writes_only_what_is_new(tmp_path, state):
+    tracemalloc.start()
+    Checkpoints(tmp_path).save(state_files(state), keep=2)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 50e6 / 10
+    before = files_in(tmp_path)
+    fill(state, 1000)
+    newest = Checkpoints(tmp_path).save(state_files(state), keep=2)  # as after a restart
+    after = files_in(tmp_path)
+    assert all(after[path].st_mtime_ns == own.st_mtime_ns for path, own in before.items())
+    assert sum(own.st_size for path, own in after.items() if path not in before) < 2e6
+    assert len((newest / "metrics.jsonl").read_text().splitlines()) == 300 - 256
+    restored = read_state(newest)
+    assert (restored.history, restored.replay["policy"].end) == (state.history, 51_500)
+
+
+def test_rows_that_left_the_buffer_leave_the_disk(tmp_path, state):
+    checkpoints = Checkpoints(tmp_path)
+    for _ in range(5):
+        fill(state, 20_000)
+        checkpoints.save(state_files(state), keep=2)
+    size = sum(own.st_size for own in files_in(tmp_path).values())
+    assert CAPACITY + 20_000 < size / ROW_BYTES < CAPACITY + 25_000
+
+
+def test_a_lost_part_of_the_buffer_costs_no_weights(tmp_path, state):
+    Checkpoints(tmp_path).save(state_files(state), keep=2)
+    next(tmp_path.glob("shared/*-replay-policy-20000.*")).write_bytes(b"")
+    checkpoints = Checkpoints(tmp_path)
+    assert "goes on without that" in checkpoints.notices[0]
+    restored = read_state(checkpoints.newest)
+    np.testing.assert_equal(restored.latest, state.latest)
+    assert (restored.replay["policy"].first, restored.replay["policy"].end) == (20_000, 50_500)
+
+
+def test_a_checkpoint_stays_while_it_is_being_uploaded(tmp_path, state):
+    checkpoints, state.replay = Checkpoints(tmp_path), {}
+    first = checkpoints.save(state_files(state), keep=2)
+    (first / "state.json.sagemaker-uploading").touch()
+    for _ in range(3):
+        checkpoints.save(state_files(state), keep=2)
+    assert first.exists()
+    (first / "state.json.sagemaker-uploaded").touch()
+    checkpoints.save(state_files(state), keep=2)
+    assert not first.exists()
+
+
+def test_old_checkpoints_that_come_back_after_a_fresh_start_do_not_win(job):
+    job.train("rl.checkpoint.every_iterations=1", "rl.stop.env_steps=768")
+    shutil.copytree(job.checkpoints, in_s3 := job.folder / "s3")
+    job.train("--fresh", "discount=0.5")
+    shutil.copytree(in_s3, job.checkpoints, dirs_exist_ok=True)
+    job.train("discount=0.5", "rl.stop.env_steps=384")
+    assert job.summary["resumed_from_env_steps"] == 256
+
+
+def test_a_buffer_that_the_disk_cannot_hold_is_refused(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=2**27)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    keys = {"rl.algorithm.replay_buffer_config.capacity": 10**7, "rl.stop.env_steps": 10**7}
+    cause = refusal(*fitted(DQN | keys), tmp_path, step=sizing.check_disk)
+    assert "capacity=10000000 needs about" in cause and "for checkpoints" in cause
+
+
+def test_a_retuned_preset_does_not_reach_a_job_that_is_under_way(tmp_path, monkeypatch):
+    keys = {"preset": "cartpole-clippedppo", "seed": 0}
+    stored = stored_plan(resolved(keys).to_json())
+    shutil.copytree(presets.SHIPPED, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "ppo.yaml").write_text("algorithm: {name: PPO, lr: 0.5, entropy_coeff: 0.1}")
+    monkeypatch.setattr(presets, "SHIPPED", tmp_path)
+    assert resolved(keys).settings.algorithm.lr == 0.5
+    plan = resolve(restarting(resolved(keys).request, stored))
+    assert plan.values == stored.values and "today's presets differ" in notices(plan)
+    own = resolve(restarting(resolved(keys | {"rl.algorithm.lr": 0.25}).request, stored))
+    assert own.settings.algorithm.lr == 0.25
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda folder: folder.name)
+def test_what_was_stored_in_this_format_acts_and_continues(new_job, stored):
+    """Never regenerate these files."""
+    job = new_job(json.loads((stored / "hyperparameters.json").read_text()))
+    shutil.copytree(stored / "checkpoints", job.checkpoints)
+    job.train("rl.stop.env_steps=128")
+    assert (job.summary["resumed_from_env_steps"], job.summary["env_steps"]) == (64, 128)
+    expected = json.loads((stored / "expected.json").read_text())
+    act = load_policy(stored / "model").episode()
+    actions = [act(observation, **expected["options"]) for observation in expected["observations"]]
+    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
