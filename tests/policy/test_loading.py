@@ -105,7 +105,7 @@ OUTSIDE = {"policy": {"file": "../policy.onnx", "sha256": "", "agents": []}}
         (lambda model: (model / "manifest.json").unlink(), "manifest.json is missing"),
         (lambda model: (model / "manifest.json").write_text("{"), "damaged: manifest.json"),
         (lambda model: (model / "manifest.json").write_text("7"), "damaged: manifest.json"),
-        (lambda model: edit_manifest(model, format=2), "has format 2; this release reads 1"),
+        (lambda model: edit_manifest(model, format=3), "has format 3; this release reads up to 2"),
         (lambda model: edit_manifest(model, policies=OUTSIDE), "policies.policy.file"),
         (lambda model: edit_manifest(model, spaces={}), "damaged"),
         (lambda model: (model / "policy.onnx").unlink(), "policy.onnx is missing"),

@@ -53,6 +53,7 @@ class Algorithm:
         shape = architecture(FeatureLayout.of(self.spaces, settings), settings.model, seen)
         self.learner = PolicyLearner(*self._rllib_parts(shape), device)
         self.network, self.preprocessing = self.learner.module, shape.preprocessing.to(device)
+        self.encoder_config = shape.encoder
         self.initialize()
         squashes = ALGORITHMS[own.name].exploration == "squashed"
         self.policy = NamedPolicy(

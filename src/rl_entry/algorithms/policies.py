@@ -10,13 +10,19 @@ from threadpoolctl import threadpool_limits
 from rl_entry.algorithms.accelerators import accelerate, choose_accelerator
 from rl_entry.algorithms.base import Algorithm, algorithm_class
 from rl_entry.config.plan import Plan
-from rl_entry.core.errors import BadInput, JobFailure
+from rl_entry.core.errors import BadInput, JobFailure, one_line
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.actions import Array
 from rl_entry.envs.layout import Spaces
 from rl_entry.envs.task import Task
+from rl_entry.models.encoder_check import check_encoder, definition_line, unexportable_line
 from rl_entry.models.export import export_graph
-from rl_entry.platform.user_code import USER_ERRORS, time_limit, use_code_folders
+from rl_entry.platform.user_code import (
+    USER_ERRORS,
+    import_user_callable,
+    time_limit,
+    use_code_folders,
+)
 from rl_entry.policy.graph import DISTRIBUTION, NEXT_STATE, checked_graph, is_weight
 from rl_entry.policy.weights import CHECK, GRAPH, Arrays, prefixed
 from rl_entry.rllib.logs import quieten_ray
@@ -84,16 +90,34 @@ class Policies:
     def _build_with_users_encoder(self, plan: Plan, task: Task) -> None:
         label, limit = plan.described("model.encoder"), plan.settings.algorithm.sample_timeout_s
         use_code_folders(plan.request.code_folders)
+        definition = None
         try:
             with time_limit(limit):
+                definition = definition_line(import_user_callable(plan.values["model.encoder"]))
                 self._build(plan, task)
+                for policy, own in self.algorithms.items():
+                    assert own.encoder_config
+                    check_encoder(own.encoder_config.build, _features(own, task.samples[policy]))
                 for policy, arrays in self.arrays().items():
                     checked_graph(policy, arrays)
+            return
+        except BadInput as refusal:
+            raise BadInput(f"{label}: {refusal}") from None
         except JobFailure as failure:
-            place = "".join(f". See {line}" for line in self._frozen_lines[:1])
-            raise BadInput(f"{label}: {failure}{place}") from None
+            cause, places = str(failure), self._frozen_lines[:3] or [definition]
+        except torch.onnx.errors.OnnxExporterError as error:
+            cause = f"it cannot be exported: {str(error).partition('  [Caused by')[0][:300]}"
+            places = [unexportable_line(error) or definition]
         except USER_ERRORS as error:
-            raise BadInput(f"{label}: it raised {what_raised(error)}") from None
+            cause, places = f"it raised {what_raised(error)}", []
+        see = "".join(f". See {place}" for place in places if place)
+        raise BadInput(one_line(f"{label}: {cause}{see}"))
+
+
+def _features(own: Algorithm, samples: Mapping[str, Array]) -> torch.Tensor:
+    """As at the start of an episode, where one observation fills the frame stack."""
+    frames = own.preprocessing.layout.frames
+    return own.features({name: x.repeat(frames, 0) for name, x in samples.items()})
 
 
 def _with_sampling_part(graph: bytes) -> tuple[Array, bytes, list[str]]:

@@ -71,6 +71,8 @@ def _idle_settings(plan: Plan) -> Iterator[str]:
         idle |= {"model.lstm_cell_size": why, "model.max_seq_len": why}
     if not settings.model.encoder:
         idle |= dict.fromkeys(all_under("model.encoder_config"), "there is no rl.model.encoder")
+    elif settings.env.pictures.startswith("channels"):
+        idle["env.pictures"] = "rl.model.encoder gets pictures as the environment gives them"
     if not settings.tracking.mlflow_uri:
         idle["tracking.experiment"] = "there is no rl.tracking.mlflow_uri"
     if settings.evaluation.episodes == 0:

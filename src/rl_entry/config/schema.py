@@ -62,8 +62,8 @@ class Env(Section):
     )
     pictures: Annotated[str, one_of("auto", "channels_first", "channels_last", "raw")] = setting(
         "auto",
-        "How a uint8 picture is read: `auto`, `channels_first` or `channels_last`. `raw` takes it "
-        "as any other Box",
+        "How a [picture](networks.md#pictures) is read: `auto`, `channels_first` or "
+        "`channels_last`. `raw` takes it as any other Box",
         shapes_network=True,
         before="raw",
     )

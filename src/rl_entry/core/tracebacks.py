@@ -11,7 +11,7 @@ _OWN_FOLDER = str(Path(__file__).parents[1])
 
 
 def is_users(filename: str) -> bool:
-    return not filename.startswith((*_LIBRARY_FOLDERS, _OWN_FOLDER, "<frozen"))
+    return not filename.startswith((*_LIBRARY_FOLDERS, _OWN_FOLDER, "<"))
 
 
 def where_raised(error: BaseException) -> str:
@@ -21,7 +21,7 @@ def where_raised(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((_OWN_FOLDER, "<frozen"))
+        if not frame.filename.startswith((_OWN_FOLDER, "<frozen", "<string>"))
     ]
     own = [frame for frame in frames if is_users(frame.filename)]
     if not frames:

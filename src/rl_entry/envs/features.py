@@ -40,12 +40,14 @@ class FeatureLayout:
         env, model, leaves = settings.env, settings.model, spaces.features.leaves
         looks_like_one = [leaf for leaf in leaves if env.pictures != "raw" and _is_picture(leaf)]
         convolved = [] if model.encoder else looks_like_one
-        if model.conv_filters and not convolved:
+        has_layout = env.pictures.startswith("channels") and not model.encoder
+        if (model.conv_filters or has_layout) and not convolved:
             convolved = [x for x in leaves if x.kind == "box" and 2 <= len(x.shape) <= 4]
             if not convolved:
+                path = "model.conv_filters" if model.conv_filters else "env.pictures"
                 raise BadInput(
-                    "rl.model.conv_filters needs a Box observation of shape [height, width], with "
-                    f"or without channels, which {env.id} lacks"
+                    f"rl.{path} needs a Box observation of shape [height, width], with or without "
+                    f"channels, which {env.id} lacks"
                 )
         # A job that scales its observations itself has said what it wants.
         is_scaled = env.observation_offset != [0.0] or env.observation_scale != [1.0]
@@ -72,11 +74,13 @@ class FeatureLayout:
         for leaf in (leaf for leaf in self.leaves if leaf.name in self.pictures):
             picture = self.pictures[leaf.name]
             height, width, channels = picture.shape
-            order = "first" if picture.axes[1] == len(leaf.shape) - 1 > 1 else "last"
+            order = "first" if picture.axes[1] == len(leaf.shape) - 1 else "last"
             scaled = ", divided by 255 and not standardised" if leaf.name in self.pixels else ""
+            depth = "1 channel" if channels == 1 else f"{channels} channels"
+            depth += f" ({order})" if len(leaf.shape) > 2 else ""
             yield (
-                f"{leaf.name} is read as a picture of {height} by {width} with {channels} "
-                f"channels ({order}){scaled}. Its convolutions are {picture.filters}."
+                f"{leaf.name} is read as a picture of {height} by {width} with {depth}{scaled}. "
+                f"Its convolutions are {picture.filters}."
             )
 
 

@@ -10,7 +10,7 @@ from ray.rllib.core.models.base import ENCODER_OUT
 from ray.rllib.core.models.configs import CNNEncoderConfig, ModelConfig
 from torch import Tensor, nn
 
-from rl_entry.core.errors import BadInput, shortened
+from rl_entry.core.errors import JobFailure
 from rl_entry.envs.features import FeatureLayout
 from rl_entry.envs.layout import Leaf
 from rl_entry.models.preprocessing import as_picture
@@ -25,16 +25,20 @@ class EncoderConfig(ModelConfig):
     width: int = field(init=False)
 
     def __post_init__(self) -> None:
-        with torch.no_grad():
-            batch = {"obs": torch.zeros(2, *self.input_dims)}
-            self.width = self.make().eval()(batch)[ENCODER_OUT].shape[1]
+        self.width = self._made()[1]
 
     @property
     def output_dims(self) -> tuple[int]:
         return (self.width,)
 
-    def build(self, framework: str) -> Any:
-        return self.make()
+    def build(self, framework: str = "torch") -> Any:
+        return self._made()[0]
+
+    @torch.no_grad()
+    def _made(self) -> tuple[nn.Module, int]:
+        """An encoder and its width. The first call also gives lazy layers their weights."""
+        encoder, batch = self.make().eval(), {"obs": torch.zeros(2, *self.input_dims)}
+        return encoder, encoder(batch)[ENCODER_OUT].shape[1]
 
 
 class _PartsEncoder(nn.Module):
@@ -84,7 +88,7 @@ class UsersEncoder(_PartsEncoder):
         self._space = space
         self.own = import_user_callable(reference)(space, **arguments)
         if not isinstance(self.own, nn.Module):
-            raise BadInput(f"it returned a {type(self.own).__name__}, which is no torch module")
+            raise JobFailure(f"it returned a {type(self.own).__name__}, which is no torch module")
 
     def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         frames, leaves = self._layout.frames, {}
@@ -92,10 +96,14 @@ class UsersEncoder(_PartsEncoder):
             shape = (leaf.width,) if leaf.kind == "discrete" else leaf.shape
             leaves[leaf.path] = part.reshape(-1, *([frames] if frames > 1 else []), *shape)
         features = self.own(_in_the_form_of(self._space, leaves, ()))
-        if not (isinstance(features, Tensor) and features.dim() == 2):
-            found = list(features.shape) if isinstance(features, Tensor) else shortened(features)
-            raise BadInput(f"its forward() must return [batch, features], and returned {found}")
-        return {ENCODER_OUT: features}
+        rows, is_tensor = batch["obs"].shape[0], isinstance(features, Tensor)
+        if not (is_tensor and features.dim() == 2 and features.shape[0] == rows):
+            found = list(features.shape) if is_tensor else f"a {type(features).__name__}"
+            raise JobFailure(
+                f"its forward() must return [batch, features], and for a batch of {rows} "
+                f"returned {found}"
+            )
+        return {ENCODER_OUT: features.float()}
 
 
 class JointEncoder(nn.Module):

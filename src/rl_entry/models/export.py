@@ -3,7 +3,7 @@
 import contextlib
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx
@@ -61,7 +61,7 @@ def export_graph(policy: NamedPolicy, inputs: Mapping[str, Array]) -> tuple[byte
     """Also returns where it saw a tensor become a Python value, which a graph cannot follow."""
     file, batched = io.BytesIO(), policy.inputs + policy.outputs
     # The exporter warns that it is the older one, and of each constant. The newer takes 10 s.
-    with warnings.catch_warnings(record=True) as heard, contextlib.redirect_stdout(io.StringIO()):
+    with warnings.catch_warnings(record=True) as heard, _exporting():
         warnings.simplefilter("always")
         torch.onnx.export(
             policy,
@@ -89,12 +89,25 @@ def export_graph(policy: NamedPolicy, inputs: Mapping[str, Array]) -> tuple[byte
         element = port.type.tensor_type.elem_type
         shape = ["batch", *shapes[port.name]]
         port.CopyFrom(onnx.helper.make_tensor_value_info(port.name, element, shape))
-    frozen = [
-        f"{warning.filename}:{warning.lineno}: {str(warning.message).partition('. ')[0]}"
+    frozen = {
+        f"{warning.filename}:{warning.lineno}": str(warning.message).partition(". ")[0]
         for warning in heard
         if warning.category.__name__ == "TracerWarning" and is_users(warning.filename)
-    ]
-    return bytes(model.SerializeToString()), frozen
+    }
+    return bytes(model.SerializeToString()), [f"{place}: {why}" for place, why in frozen.items()]
+
+
+@contextlib.contextmanager
+def _exporting() -> Iterator[None]:
+    """Turns off attention's fused kernel, which ONNX lacks, and the exporter's dump on failure."""
+    log, is_fused = torch._C._jit_onnx_log, torch.backends.mha.get_fastpath_enabled()
+    torch._C._jit_onnx_log = lambda *_: None
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._jit_onnx_log = log
+        torch.backends.mha.set_fastpath_enabled(is_fused)
 
 
 def array_name(key: str) -> str:

@@ -4,6 +4,8 @@ The arithmetic runs on the CPU, but tensors are tagged and follow CUDA's rules: 
 with the CPU's, and NumPy cannot read them.
 """
 
+import traceback
+
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
@@ -21,7 +23,7 @@ def tensors_in(value):
 
 
 class StandIn(TorchFunctionMode):
-    used = False
+    used = sampled = False
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, dict(kwargs or {})
@@ -52,10 +54,17 @@ class StandIn(TorchFunctionMode):
             result = result.clone()
         for tensor in tensors_in(result) if on_gpu else ():
             tensor.untyped_storage().is_on_gpu = True
-        if on_gpu and name == "backward" and not self.used:
+        if on_gpu and name in ("backward", "grad") and not self.used:
             self.used = True
             print("a gradient was taken on the stand-in GPU", flush=True)
+        if on_gpu and name == "linear" and not self.sampled and _is_sampling():
+            self.sampled = True
+            print("actions were chosen on the stand-in GPU", flush=True)
         return result
+
+
+def _is_sampling():
+    return any(frame.f_code.co_name == "_collect" for frame, _ in traceback.walk_stack(None))
 
 
 if __name__ == "__main__":
@@ -63,6 +72,6 @@ if __name__ == "__main__":
     from rl_entry.platform import machine
 
     machine._gpus = lambda: (1, None)
-    torch.cuda.device_count = lambda: (1, None)
+    torch.cuda.manual_seed_all = lambda seed: print("CUDA was seeded", flush=True)
     with StandIn():
         Launcher.train_main()

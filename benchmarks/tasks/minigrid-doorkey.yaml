@@ -1,0 +1,19 @@
+# MiniGrid's DoorKey-5x5, through convolutions. It needs `pip install minigrid`.
+#   rl-entry train preset=benchmarks/tasks/minigrid-doorkey.yaml
+extends: ppo
+env:
+  id: minigrid:MiniGrid-DoorKey-5x5-v0
+  wrappers: [minigrid.wrappers:ImgObsWrapper]
+  observation_scale: [0.3]  # the picture holds codes up to 10, so 1/255 would leave too little
+  normalize_observations: false
+algorithm:
+  num_epochs: 4
+  entropy_coeff: 0.01
+model:
+  fcnet_hiddens: [64]
+  vf_share_layers: true
+schedule:
+  train_every_env_steps: 1024
+stop:
+  env_steps: 199680
+  return_mean: 0.955
