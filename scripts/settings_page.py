@@ -1,9 +1,13 @@
 """Prints docs/settings.md from the schema. A test fails when the page is out of date."""
 
 import json
+from collections.abc import Callable
 
 from rl_entry.config import paths
 from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.algorithms.spec import AlgorithmSpec
+
+Feature = Callable[[AlgorithmSpec], bool | str]
 
 INTRODUCTION = """\
 # Settings
@@ -12,7 +16,43 @@ Each is a path in a preset, and the hyperparameter `rl.<path>`. The defaults her
 preset sets a value; `rl-entry plan` shows what a job would really use. An *env step* is one
 decision of the agent. With `env.action_repeat` it spans several *simulator steps*.
 
-This page is made from the schema by `scripts/settings_page.py`."""
+This page is made from the schema and the registry of algorithms by `scripts/settings_page.py`."""
+
+DRAWS = {
+    "stochastic": "the policy's distribution",
+    "squashed": "a squashed normal",
+    "epsilon_greedy": "epsilon-greedy",
+}
+
+
+def accepts(*choices: int, values: int = 0, is_bounded: bool = True) -> Feature:
+    return lambda spec: spec.accepts(choices, values, is_bounded=is_bounded)
+
+
+FEATURES: dict[str, Feature] = {
+    "Discrete actions": accepts(3),
+    "MultiDiscrete and MultiBinary actions": accepts(2, 2),
+    "Bounded Box actions": accepts(values=2),
+    "Unbounded Box actions": accepts(values=2, is_bounded=False),
+    "Discrete and continuous actions together": accepts(3, values=2),
+    "[Action masks](using-a-model.md#action-masks)": accepts(3),
+    "[An LSTM](networks.md#memory)": lambda spec: spec.is_recurrent,
+    # These are built once for all algorithms.
+    "[Frame stacks](networks.md#memory)": lambda _: True,
+    "[Pictures](networks.md#pictures)": lambda _: True,
+    "[Your own encoder](networks.md#your-own-encoder)": lambda _: True,
+    "Several agents": lambda _: True,
+    "Learns from": lambda spec: "a replay buffer" if spec.replays else "each rollout",
+    "Explores by": lambda spec: DRAWS[spec.exploration],
+}
+
+
+def algorithm_table() -> str:
+    words: dict[bool | str, str] = {True: "yes", False: "no"}
+    rows = [["", *ALGORITHMS], ["---"] * (len(ALGORITHMS) + 1)]
+    for name, feature in FEATURES.items():
+        rows.append([name, *(words.get(x, str(x)) for x in map(feature, ALGORITHMS.values()))])
+    return "\n".join(["## What each algorithm can do\n", *(f"| {' | '.join(r)} |" for r in rows)])
 
 
 def page() -> str:
@@ -29,7 +69,7 @@ def page() -> str:
         sections.setdefault(section, []).append(f"| `{path}` | {default} | {only} | {meaning} |")
     header = "| Path | Default | Only in | Meaning |\n|---|---|---|---|"
     tables = ("\n".join([f"## {name}\n", header, *rows]) for name, rows in sections.items())
-    return "\n\n".join([INTRODUCTION, *tables]) + "\n"
+    return "\n\n".join([INTRODUCTION, algorithm_table(), *tables]) + "\n"
 
 
 if __name__ == "__main__":

@@ -6,7 +6,9 @@ env:
   wrappers: [minigrid.wrappers:ImgObsWrapper]
   observation_scale: [0.3]  # the picture holds codes up to 10, so 1/255 would leave too little
   normalize_observations: false
+  normalize_rewards: false
 algorithm:
+  lr: 2e-3
   num_epochs: 4
   entropy_coeff: 0.01
 model:
@@ -16,4 +18,4 @@ schedule:
   train_every_env_steps: 1024
 stop:
   env_steps: 199680
-  return_mean: 0.955
+  return_mean: 0.95

@@ -152,4 +152,4 @@ def test_the_example_learns(new_job):
     for name in ("sets.py", "dispatch.yaml"):
         job.write(f"code/{name}", (EXAMPLE / name).read_text())
     job.train("preset=dispatch", "seed=0")
-    assert job.summary["evaluation"]["return_mean"] > 0.85  # the limit alone earns about 0.78
+    assert job.summary["evaluation"]["return_mean"] > 0.85  # the limit alone earns 0.79

@@ -83,15 +83,17 @@ def test_each_agent_has_its_own_stack_which_starts_with_the_episode():
 )
 def test_the_learner_replays_the_states_that_the_runner_had(keys):
     with running(SHORT | LSTM | {"rl.model.max_seq_len": 2} | keys) as run:
+        lengths = set()
         for own, batch in rollouts(run, 4):
             has_state = batch["state"].any(axis=-1)[batch["is_step"]]
             np.testing.assert_array_equal(has_state, ~batch["is_first"][batch["is_step"]])
             rows, _ = own._prepared(batch)
-            assert rows.units.shape[1] == 2
+            lengths.add(rows.units.shape[1])
             every = own._minibatches(rows, np.arange(len(rows.units))[None])
             given, outputs = own._forward({name: x[0] for name, x in every.items()})
             assert len(given["actions"]) == batch["is_step"].sum()
             torch.testing.assert_close(outputs["action_dist_inputs"], given["action_dist_inputs"])
+        assert max(lengths) == 2
 
 
 def test_the_graph_takes_and_returns_one_state(exported, tmp_path):

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from recall import Spot
+from rl_entry.algorithms.policies import Policies
 from rl_entry.envs.features import FeatureLayout
 from rl_entry.jobs.footprint import disk_needs, memory_needs
 from rl_entry.models.preprocessing import Preprocessing
@@ -102,6 +103,12 @@ def test_pictures_stay_bytes_in_rollouts_and_replay(keys):
     stored = next(own.replay.chunks())[2]()["observation.picture"]
     assert dtypes == {stored.dtype} == {np.dtype(np.uint8)}
     assert stored.shape[1:] == (2, 8, 8, 3) and stored.max() == 255
+
+
+def test_only_a_large_picture_is_worth_several_threads():
+    for keys, threads in ((shaped(4, 84, 84), 2), (SPOT, 1)):
+        Policies(*fitted(DQN | keys), [0], threads=2)
+        assert torch.get_num_threads() == threads
 
 
 ATARI = {

@@ -1,5 +1,6 @@
 """Every policy of a job: their algorithms, their graphs and their arrays."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -27,15 +28,15 @@ from rl_entry.policy.graph import DISTRIBUTION, NEXT_STATE, checked_graph, is_we
 from rl_entry.policy.weights import CHECK, GRAPH, Arrays, prefixed
 from rl_entry.rllib.logs import quieten_ray
 
+THREADED_WEIGHTS, THREADED_VALUES = 500_000, 2**17  # the latter: observed, in a minibatch
+
 
 class Policies:
     """Building them exports and checks each one, so a model that cannot be costs seconds."""
 
     def __init__(self, plan: Plan, task: Task, entropy: Sequence[int], threads: int = 1) -> None:
         settings = plan.settings
-        # A small network's arithmetic is slower on several threads than on one.
-        torch.set_num_threads(threads)
-        threadpool_limits(threads)
+        _use_threads(1)
         quieten_ray(settings.passthrough.log_level)
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))  # CUDA's too
         self.device = torch.device("cuda:0" if settings.resources.gpus else "cpu")
@@ -48,6 +49,8 @@ class Policies:
             self._build_with_users_encoder(plan, task)
         else:
             self._build(plan, task)
+        if any(map(_gains_from_threads, self.algorithms.values())):
+            _use_threads(threads)
         if accelerator := choose_accelerator(plan, task):
             for algorithm in self.algorithms.values():
                 accelerate(algorithm, accelerator)
@@ -90,7 +93,7 @@ class Policies:
     def _build_with_users_encoder(self, plan: Plan, task: Task) -> None:
         label, limit = plan.described("model.encoder"), plan.settings.algorithm.sample_timeout_s
         use_code_folders(plan.request.code_folders)
-        definition = None
+        definition, places = None, list[str | None]()
         try:
             with time_limit(limit):
                 definition = definition_line(import_user_callable(plan.values["model.encoder"]))
@@ -104,14 +107,25 @@ class Policies:
         except BadInput as refusal:
             raise BadInput(f"{label}: {refusal}") from None
         except JobFailure as failure:
-            cause, places = str(failure), self._frozen_lines[:3] or [definition]
+            cause, places = str(failure), [*self._frozen_lines[:3]] or [definition]
         except torch.onnx.errors.OnnxExporterError as error:
             cause = f"it cannot be exported: {str(error).partition('  [Caused by')[0][:300]}"
             places = [unexportable_line(error) or definition]
         except USER_ERRORS as error:
-            cause, places = f"it raised {what_raised(error)}", []
+            cause = f"it raised {what_raised(error)}"
         see = "".join(f". See {place}" for place in places if place)
         raise BadInput(one_line(f"{label}: {cause}{see}"))
+
+
+def _use_threads(count: int) -> None:
+    torch.set_num_threads(count)
+    threadpool_limits(count)
+
+
+def _gains_from_threads(own: Algorithm) -> bool:
+    """Threads slow a small network down, and many times over where the CPUs are shared."""
+    values = own.settings.algorithm.minibatch_size * math.prod(own.preprocessing.shape)
+    return bool(len(own.optimizer.gradient) >= THREADED_WEIGHTS or values >= THREADED_VALUES)
 
 
 def _features(own: Algorithm, samples: Mapping[str, Array]) -> torch.Tensor:

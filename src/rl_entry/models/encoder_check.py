@@ -70,7 +70,7 @@ def unexportable_line(error: BaseException) -> str | None:
     """The exporter fails on a node of its graph, which knows the calls that made it."""
     frames = reversed([frame for frame, _ in traceback.walk_tb(error.__traceback__)])
     nodes = (frame.f_locals.get("node") for frame in frames)
-    sources = (node.sourceRange() for node in nodes if isinstance(node, torch.Node))
+    sources = (str(node.sourceRange()) for node in nodes if isinstance(node, torch.Node))
     return next(iter(_users_places(sources)), None)
 
 

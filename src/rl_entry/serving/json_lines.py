@@ -75,7 +75,7 @@ def _rows(request: dict[str, Any]) -> Iterator[Row]:
 
 
 def answer_line(model: Model, line: Row, policy: str | None) -> dict[str, list[Any]]:
-    """For a line that holds a whole request."""
+    """For a line that holds a request."""
     try:
         return answer_request(model, line.observation, policy)
     except ValueError as error:

@@ -33,6 +33,7 @@ class Answer(NamedTuple):
 
 
 NEW_EPISODE = object()
+_LARGEST = float(np.finfo(np.float32).max)
 _MASK_COLUMNS = ("action_mask",)
 
 
@@ -96,6 +97,8 @@ def _states(actor: Actor, rows: Sequence[Row]) -> Array | None:
             is_numbers = isinstance(row.state, list) and set(map(type, row.state)) <= {int, float}
             if not is_numbers or len(row.state) != actor.state_size:
                 raise BadObservation(f"its state must be null, or {actor.state_size} numbers")
+            if not all(abs(number) <= _LARGEST for number in row.state):
+                raise BadObservation("its state holds NaN or infinity")
             state[:] = row.state
     return states
 

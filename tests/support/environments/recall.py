@@ -1,4 +1,4 @@
-"""Tasks that need memory or eyes."""
+"""Tasks for networks: to remember, to see, and to draw actions."""
 
 import gymnasium as gym
 import numpy as np
@@ -72,3 +72,24 @@ class Spot(gym.Env):
         flip = int(self.flip and random.integers(2))
         self.side, picture = int(row >= height / 2) ^ flip, picture.astype(np.uint8)
         return {"flip": flip, "picture": picture} if self.flip else picture
+
+
+class Levers(gym.Env):
+    """One step, with an action of each kind that is drawn in its own way."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, action):
+        self.action_space = {
+            "choices": spaces.MultiDiscrete([2, 3]),
+            "value": spaces.Box(10, 20, (1,)),
+            "count": spaces.Box(0, 4, (1,), np.int64),
+            "mixed": spaces.Dict(gear=spaces.Discrete(3), push=spaces.Box(-np.inf, np.inf, (2,))),
+        }[action]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.uniform(-1, 1, 2).astype(np.float32), {}
+
+    def step(self, action):
+        return self.reset()[0], self.np_random.random(), True, False, {}
