@@ -16,6 +16,9 @@ model:
   vf_share_layers: true
 schedule:
   train_every_env_steps: 1024
+  evaluate_every_env_steps: 10240
+evaluation:
+  episodes: 30
+  final_episodes: 100
 stop:
-  env_steps: 199680
-  return_mean: 0.95
+  env_steps: 61440

@@ -94,7 +94,8 @@ def test_remote_runners_train_the_same_model(new_job, finished):
 
 def test_a_search_exports_a_model_with_memory(new_job):
     sizes = {"rl.search.space.model.lstm_cell_size": {"choices": [3, 5]}}
-    job = new_job(TOGETHER | sizes | {"rl.search.trials": 2, "rl.search.max_concurrent": 1})
+    fixed = {key: value for key, value in TOGETHER.items() if key != "rl.model.lstm_cell_size"}
+    job = new_job(fixed | sizes | {"rl.search.trials": 2, "rl.search.max_concurrent": 1})
     job.train()
     recurrent = weights(job)["policy1/network/encoder.actor_encoder.lstm.weight_hh_l0"]
     assert recurrent.shape[1] in (3, 5)

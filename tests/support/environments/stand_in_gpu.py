@@ -7,6 +7,7 @@ with the CPU's, and NumPy cannot read them.
 import traceback
 
 import torch
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
@@ -15,7 +16,7 @@ MOVES = ("to", "copy_", "__set__", "__getitem__", "_has_compatible_shallow_copy_
 
 
 def is_on_gpu(tensor):
-    return getattr(tensor.untyped_storage(), "is_on_gpu", False)
+    return not is_lazy(tensor) and getattr(tensor.untyped_storage(), "is_on_gpu", False)
 
 
 def tensors_in(value):
