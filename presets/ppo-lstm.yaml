@@ -5,6 +5,7 @@ algorithm:
   num_envs_per_env_runner: 16
   lr: 2e-3
   num_epochs: 6
+  target_kl: null
 model:
   use_lstm: true
   fcnet_hiddens: [64]

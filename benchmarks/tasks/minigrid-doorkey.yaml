@@ -10,6 +10,7 @@ env:
 algorithm:
   lr: 2e-3
   num_epochs: 4
+  target_kl: null
   entropy_coeff: 0.01
 model:
   fcnet_hiddens: [64]

@@ -67,7 +67,9 @@ def test_a_clipped_value_counts_with_its_density_or_with_the_tail_beyond_its_bou
     expected = normal.log_prob(values)
     for bound, tail in ((10, normal.cdf(values)), (20, 1 - normal.cdf(values))):
         expected = torch.where(values == bound, tail.log(), expected)
-        assert (actions == bound).mean() == pytest.approx(tail[values == bound][0].item(), abs=0.025)
+        assert (actions == bound).mean() == pytest.approx(
+            tail[values == bound][0].item(), abs=0.025
+        )
     np.testing.assert_allclose(found, expected, 1e-3)
 
 

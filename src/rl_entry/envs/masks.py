@@ -69,8 +69,11 @@ def mask_rows(masks: Sequence[Any], action: ActionLayout) -> Array:
     try:
         rows = np.asarray(masks)
     except ValueError:
-        rows = np.asarray([_flat(mask) for mask in masks], object)
-        rows = rows.astype(float) if rows.ndim == 2 else rows
+        try:
+            rows = np.asarray([_flat(mask) for mask in masks], object)
+            rows = rows.astype(float) if rows.ndim == 2 else rows
+        except (ValueError, TypeError):
+            raise BadObservation("the action mask is no list of numbers") from None
     if rows.dtype.kind not in "biuf" or rows.size != len(masks) * action.options:
         sizes = {np.size(_flat(mask)) for mask in masks} - {action.options}
         found = f"{min(sizes)} values" if sizes else "something other than numbers"
