@@ -8,6 +8,7 @@ from PIL import Image
 
 from rl_entry.evaluation import animation
 from rl_entry.evaluation.animation import Limits, NoAnimation, Scene, record
+from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.model_score import recorded_recipe, task_of
 from rl_entry.policy.loading import load_model
 from support.jobs import ENVIRONMENTS
@@ -24,7 +25,8 @@ def scene_of(trained):
     def make(length=10, **config):
         recipe = recorded_recipe(model, [ENVIRONMENTS], None)
         recipe = replace(recipe, config={"length": length, **config}, max_episode_steps=None)
-        return Scene(model, task_of(model, recipe), 1, 0, length)
+        setup = EvaluationSetup(task_of(model, recipe), "final", 0, action_repeat=1, timeout_s=60)
+        return Scene(model.graphs, setup, length)
 
     return make
 

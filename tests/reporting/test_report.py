@@ -2,42 +2,22 @@ import os
 import re
 import shlex
 import signal
-from html.parser import HTMLParser
 
-import gymnasium as gym
 import pytest
 from optuna.distributions import FloatDistribution
 
-from rl_entry.envs.recipe import Recipe
 from rl_entry.reporting.report_charts import MOST_POINTS, Series, chart
-from rl_entry.reporting.verdict import verdict_of
 from rl_entry.search.importance import importance_of
 from rl_entry.search.records import Record
+from support.pages import Page
 
 MARKUP = '</td><script>alert("{{ 7 * 7 }}")</script><img src=x>'
-
-
-class Page(HTMLParser):
-    def __init__(self, job):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed((job.data / "report.html").read_text("utf-8"))
-        self.text = " ".join(self.text.split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += f" {data}"
-
-    def all(self, tag, kind=None):
-        return [own for name, own in self.tags if name == tag and kind in (None, own.get("class"))]
 
 
 @pytest.mark.slow
 def test_the_page_stands_alone_and_users_text_stays_text(job):
     output = job.train("rl.env.id=canvas:Canvas", f"rl.env.config.label={MARKUP}", "discount=0.75")
-    page, score = Page(job), job.summary["evaluation"]["return_mean"]
+    page, score = Page(job.data / "report.html"), job.summary["evaluation"]["return_mean"]
     assert page.text.index(f"{score:.2f} mean return") < page.text.index("Where the time went")
     assert f"env.config.label {MARKUP} hyperparameter" in page.text
     assert "algorithm.gamma 0.75 hyperparameter discount" in page.text
@@ -55,11 +35,10 @@ def test_the_page_stands_alone_and_users_text_stays_text(job):
 @pytest.mark.slow
 def test_each_policy_has_its_curves_with_the_restart_marked(job):
     job.train("rl.agents.count=2")
-    assert not Page(job).all("line", "restart")
+    assert not Page(job.data / "report.html").all("line", "restart")
     job.train("rl.agents.count=2", "rl.stop.env_steps=512")
-    page = Page(job)
-    charts = [own["aria-label"] for own in page.all("svg") if "aria-label" in own]
-    assert charts[1:] == ["policy1 by env steps", "policy2 by env steps"]
+    page = Page(job.data / "report.html")
+    assert page.charts[1:3] == ["policy1 by env steps", "policy2 by env steps"]
     share = job.summary["resumed_from_env_steps"] / job.summary["env_steps"]
     assert [own["x1"] for own in page.all("line", "restart")] == [f"{round(100 * share, 2)}%"] * 3
     assert len(page.all("g", "training")) == len(page.all("g", "evaluation")) == 3
@@ -69,7 +48,7 @@ def test_each_policy_has_its_curves_with_the_restart_marked(job):
 def test_a_failure_to_draw_never_fails_the_job(job):
     crashing = ("rl.env.id=canvas:Canvas", "rl.env.config.drawing=crashes")
     job.train(*crashing)
-    assert "There is no animation: drawing crashed" in Page(job).text
+    assert "There is no animation: drawing crashed" in Page(job.data / "report.html").text
     (job.data / "report.html").unlink()
     (job.data / "report.html").mkdir()
     assert "notice: there is no report" in job.train(*crashing)
@@ -81,45 +60,10 @@ def test_an_interrupted_job_has_a_report_and_does_not_stop_to_film(job):
     process = job.start("rl.env.id=canvas:Canvas", "rl.stop.env_steps=1e9").wait_for("iteration=2;")
     os.kill(process.pid, signal.SIGTERM)
     assert process.wait().status == 143
-    page = Page(job)
+    page = Page(job.data / "report.html")
     assert "The job was interrupted." in page.text
     assert page.all("g", "training")
     assert not page.all("img")
-
-
-def rows(*ends):
-    return [
-        {"episodes": n, "return_mean": mean, "return_min": mean - 20, "return_max": mean + 20}
-        for n, mean in ends
-    ]
-
-
-@pytest.mark.parametrize(
-    ("history", "scores", "changes", "headline"),
-    [
-        (rows((20, 20), (200, 400)), [480], {}, "Solved"),
-        (rows((20, 20), (200, 400)), [500, 470], {}, "It learned, but not solved"),
-        (rows((20, 20), (200, 400)), [480], {"max_episode_steps": 900}, "It learned"),
-        (rows((20, 20), (200, 400)), [480], {"config": {"easy": True}}, "It learned"),
-        (rows((20, 20), (200, 400)), [None], {}, "It learned"),
-        (rows((20, 20), (200, 24)), [20], {}, "No clear learning"),
-        (rows((20, 60), (200, 9)), [9], {}, "It got worse"),
-        (rows((2, 20), (6, 90)), [90], {}, "Too short to tell"),
-        (rows((500, 20)), [90], {}, "Too short to tell"),
-        ([], [None], {}, "No result yet"),
-    ],
-)
-def test_the_verdict_claims_only_what_the_numbers_show(history, scores, changes, headline):
-    policies = {f"policy{i}": {"return_mean": score} for i, score in enumerate(scores)}
-    summary = {"policies": policies, "evaluation": {"episodes": 0 if None in scores else 20}}
-    recipe = Recipe("CartPole-v1", spec=gym.spec("CartPole-v1"), **changes)
-    assert verdict_of(summary, history, recipe).headline == headline
-
-
-def test_two_lucky_episodes_solve_nothing():
-    summary = {"policies": {"policy": {"return_mean": 500}}, "evaluation": {"episodes": 2}}
-    recipe = Recipe("CartPole-v1", spec=gym.spec("CartPole-v1"))
-    assert verdict_of(summary, rows((5, 20)), recipe).headline == "Too short to tell"
 
 
 def test_a_long_curve_is_thinned_and_keeps_its_collapse():

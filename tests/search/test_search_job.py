@@ -10,7 +10,7 @@ import signal
 import optuna
 import pytest
 
-from rl_entry.training.state import TrainingState
+from rl_entry.training.state_files import read_state
 from support.jobs import RATES, TINY
 
 pytestmark = pytest.mark.slow
@@ -40,11 +40,11 @@ def test_the_winner_is_exported_and_its_preset_trains_the_same(job, new_job):
     }
     assert re.search(
         r"training_learning_rate \| +iter \| +total time \(s\) \| +ts \| "
-        r"+combined return \| +return policy",
+        r"+return \| +evaluation",
         log,
     )
     assert not re.search(r"WARNING|INFO|ERROR", log)
-    winner = TrainingState.read(job.model / "checkpoint")
+    winner = read_state(job.model / "checkpoint")
     assert (winner.stored("algorithm.lr"), winner.best_return) == (
         best["params"]["training_learning_rate"],
         best["value"],
@@ -131,3 +131,21 @@ def test_the_time_limit_ends_a_search(new_job):
     job = new_job(LEVEL | X | {"rl.search.space.seconds": {"choices": [1]}})
     job.train("rl.search.trials=999", "rl.search.seconds=20")
     assert job.summary["stop_reason"] == "seconds" and 0 < len(trials(job)) < 999
+
+
+BETS = TINY | {"rl.env.id": "bets:Bets", "rl.evaluation.episodes": "6", "rl.search.trials": "4"}
+
+
+def test_an_info_figure_ranks_trials_and_a_tie_is_called_one(new_job):
+    job, metric = new_job(BETS), "rl.search.metric=evaluation_info.cost"
+    assert "no such metric" in job.refused("rl.search.define=searches:bonuses", metric)
+    keys = ("rl.env.info_metrics.cost=mean", metric, "rl.search.mode=min")
+    log = job.train("rl.search.define=searches:bonuses", *keys)
+    search = job.summary["search"]
+    assert [round(trial["value"] - 0.5) for trial in trials(job)] == [1, 1, 9, 5]
+    assert sorted([search["best"]["number"], *search["within_noise"]]) == [0, 1]
+    assert 0 < search["best"]["value_stderr"] < 0.1
+    assert job.summary["evaluation"]["info"]["cost"] == pytest.approx(1.5, abs=0.3)
+    assert "is within noise of trial" in job.summary["verdict"]
+    assert job.summary["verdict"] in log
+    assert "within noise of the best" in (job.data / "report.html").read_text()

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import psutil
 
-from rl_entry.config.paths import is_under
 from rl_entry.config.plan import Plan
 from rl_entry.config.schema import Checkpoint
 from rl_entry.core.events import Callbacks, JobStarted
@@ -42,7 +41,7 @@ class TrainJob(Job):
         before = state.stored_plan()
         scoring = {*plan.paths_where("evaluates"), *before.paths_where("evaluates")}
         changed = {path for path in scoring if before.values.get(path) != plan.values.get(path)}
-        changed = {path for path in changed if not is_under(path, *_FINAL_ONLY)}
+        changed = {path for path in changed if not path.startswith(_FINAL_ONLY)}
         if any(path.startswith("evaluation.") for path in changed):
             state.best_returns = []
         if plan.settings.evaluation.episodes == 0:

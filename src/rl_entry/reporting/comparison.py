@@ -29,7 +29,13 @@ from rl_entry.reporting.report_charts import (
 from rl_entry.reporting.score_table import aligned
 from rl_entry.reporting.verdict import listed, number, span
 
-_SCENARIO = ("env.id", "env.config", "env.wrappers", "env.max_episode_steps", "agents.count")
+_SCENARIO = (
+    "env.id",
+    "env.wrappers",
+    "env.max_episode_steps",
+    "agents.count",
+    "evaluation.opponent",
+)
 _STANDS = {"better": "ahead", "worse": "behind", "unclear": "within noise"}
 
 
@@ -50,9 +56,11 @@ class Entrant:
         held_out = {
             path.replace("evaluation.env_config", "env.config", 1): value
             for path, value in self.settings.items()
-            if is_under(path, "evaluation.env_config", "evaluation.opponent")
+            if is_under(path, "evaluation.env_config")
         }
-        own = {path: x for path, x in self.settings.items() if is_under(path, *_SCENARIO)}
+        own = {
+            p: x for p, x in self.settings.items() if p in _SCENARIO or is_under(p, "env.config")
+        }
         return {path: x for path, x in (own | held_out).items() if x not in (None, [], {})}
 
 
@@ -63,20 +71,27 @@ class Comparison:
         self.misfits = list(_differences([own.scenario for own in entrants]))
         self.is_over_seeds = all(len(own.seed_returns) > 1 for own in entrants)
         # Scores on different environments have no order.
-        self.best = None if self.misfits else max(entrants, key=lambda x: fmean(self._values(x)))
+        highest = max(entrants, key=lambda own: fmean(self._values(own)))
+        self.best = None if "env.id" in self.misfits else highest
 
     @property
     def headline(self) -> str:
         if self.best is None:
             return "These were scored on different environments"
+        if self.misfits:
+            return f"{self.best.name} scores highest, but the scenarios differ"
         if close := [own.name for own in self.entrants if self._outcome(own) == "unclear"]:
             return f"{self.best.name} scores highest, but cannot be told from {listed(close)}"
         return f"{self.best.name} scores highest, beyond noise"
 
     @property
     def basis(self) -> str:
+        if self.best is None:
+            return "So they are not ranked."
         if self.misfits:
-            return f"They differ in {listed(self.misfits)}, so they are not ranked."
+            return (
+                f"They were scored with different {listed(self.misfits)}, which may be the cause."
+            )
         if self.is_over_seeds:
             return "Means and 95% intervals are over each job's seeds."
         return (
@@ -139,7 +154,7 @@ class Comparison:
             chart("Evaluation return", "env steps", self._series("evaluation_return_mean")),
             *(chart(f"info.{k}", "env steps", self._series(k, "info")) for k in self._info_keys()),
         ]
-        is_clear = self.best and "unclear" not in map(self._outcome, self.entrants)
+        is_clear = not self.misfits and "unclear" not in map(self._outcome, self.entrants)
         write_page(
             file,
             "comparison",

@@ -41,3 +41,8 @@ def level(config):
                 tune.report({"other": 1})
             case _:
                 tune.report({"score": config["x"]})
+
+
+def bonuses(trial):
+    trial.suggest_float("discount", 0.5, 1)
+    return {"rl.env.config.bonus": [1, 1, 9, 5][trial.number % 4]}

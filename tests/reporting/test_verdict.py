@@ -1,0 +1,109 @@
+import gymnasium as gym
+import pytest
+
+from rl_entry.envs.recipe import Recipe
+from rl_entry.reporting.diagnoses import diagnoses
+from rl_entry.reporting.verdict import verdict_of
+from support.plans import trained
+
+RISING = [
+    {"episodes": n, "return_mean": mean, "return_min": mean - 20, "return_max": mean + 20}
+    for n, mean in [(20, 20), (200, 400)]
+]
+
+
+def verdict(outcomes, scores=(480,), episodes=20, rows=RISING, **changes):
+    baselines = {
+        name: {
+            "model_is": outcome,
+            "episodes": episodes if outcome else 0,
+            "return_mean": 1,
+            "model_lead": 1,
+            "model_lead_interval": [0, 2],
+            "error": "too slow",
+        }
+        for name, outcome in outcomes.items()
+    }
+    summary = {
+        "iterations": len(rows),
+        "evaluation": {"episodes": episodes},
+        "policies": {f"policy{i}": {"return_mean": score} for i, score in enumerate(scores)},
+        "baselines": baselines,
+    }
+    return verdict_of(summary, rows, Recipe("CartPole-v1", spec=gym.spec("CartPole-v1"), **changes))
+
+
+BEATS = {"random": "better"}
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "facts", "tone", "headline"),
+    [
+        (BEATS, {}, "good", "Better than random play, and solved"),
+        (BEATS, {"scores": [500, 470]}, "unclear", "Better than random play, but not solved"),
+        (BEATS, {"max_episode_steps": 900}, "plain", "Better than random play"),
+        (BEATS, {"config": {"easy": True}}, "plain", "Better than random play"),
+        (BEATS, {"wrappers": ["a:b"]}, "plain", "Better than random play"),
+        (BEATS, {"episodes": 6}, "plain", "Better than random play"),
+        (BEATS | {"rule": "worse"}, {}, "bad", "Worse than rule"),
+        (BEATS | {"a": "unclear", "b": "worse"}, {}, "bad", "Worse than b"),
+        (BEATS | {"rule": "unclear"}, {}, "unclear", "Cannot be told from rule"),
+        (BEATS | {"rule": "better"}, {"episodes": 6}, "good", "Better than rule and random play"),
+        (BEATS | {"a": None}, {}, "unclear", "Better than random play, but not compared with a"),
+        ({"random": "unclear"}, {}, "bad", "Cannot be told from random play"),
+        ({"random": "unclear"}, {"episodes": 2}, "unclear", "Cannot be told from random play"),
+        ({"random": None}, {}, "unclear", "Not compared with a baseline"),
+        ({}, {"scores": [None], "episodes": 0}, "unclear", "Not scored"),
+        ({}, {"scores": [], "episodes": 0, "rows": []}, "unclear", "No result yet"),
+    ],
+)
+def test_a_rising_curve_never_outranks_the_baselines(outcomes, facts, tone, headline):
+    found = verdict(outcomes, **facts)
+    assert (found.tone, found.headline) == (tone, headline)
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        (RISING, "rose from 20 to 400"),
+        ([RISING[0], RISING[0] | {"episodes": 200, "return_mean": 24}], "chance could explain"),
+        ([RISING[1] | {"episodes": 20}, RISING[0] | {"episodes": 200}], "fell from 400 to 20"),
+        (RISING[1:], "too short"),
+    ],
+)
+def test_the_trend_claims_only_what_the_numbers_show(rows, words):
+    assert words in verdict(BEATS, rows=rows).reasons[-1]
+
+
+QUICK = {"improve_steps": 1536, "rl.evaluation.episodes": 0, "rl.algorithm.lr_decay": "none"}
+BETS = QUICK | {"rl.env.id": "bets:Bets", "rl.env.config.luck": 0, "discount": 0}
+NOISE = {"rl.env.config.luck": 100, "training_learning_rate": 1e-5}
+SETTLES = {"training_learning_rate": 0.01, "improve_steps": 3072}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("keys", "sign", "remedy", "is_there"),
+    [
+        (BETS | {"training_learning_rate": 1e-4}, "still rising", "rl.stop.env_steps=3072", True),
+        (BETS | SETTLES, "still rising", "", False),
+        (BETS | SETTLES, "noise collapsed early", "rl.algorithm.entropy_coeff=", True),
+        (BETS | NOISE, "noise collapsed early", "", False),
+        (BETS | NOISE, "explains nothing", "rl.algorithm.gamma", True),
+        (QUICK | {"rl.env.id": "toys:Counter"}, "explains nothing", "", False),
+    ],
+)
+def test_a_diagnosis_appears_in_a_run_with_that_fault_and_not_without(keys, sign, remedy, is_there):
+    state = trained(keys).state
+    found = [text for text in diagnoses(state, "env_steps", is_good=False) if sign in text]
+    assert len(found) == is_there
+    assert all(remedy in text for text in found)
+    assert all("rising" in text for text in diagnoses(state, "env_steps", is_good=True))
+
+
+@pytest.mark.slow
+def test_a_diagnosis_is_in_the_log_the_summary_and_the_report(job):
+    log = job.train(*(f"{key}={value}" for key, value in (BETS | NOISE).items()))
+    (text,) = job.summary["diagnoses"]
+    assert f"Diagnosis: {text}" in log
+    assert text in (job.data / "report.html").read_text()
