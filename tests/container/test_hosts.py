@@ -82,19 +82,19 @@ def statuses(*processes):
 @pytest.mark.slow
 def test_hosts_that_start_and_resolve_late_train_together(hosts, tmp_path):
     head, worker = hosts
-    (seen := tmp_path / "seen").mkdir()
-    keys = ("rl.env.id=toys:Witness", f"rl.env.config.folder={seen}")
+    keys = ("rl.env.id=habits:Placed", f"rl.env.config.notes={tmp_path / 'notes'}")
     early = worker.start(*keys, environment={}, knows_names=False).wait_for("works for algo-1")
     late = head.start(*keys, environment={})
     worker.learn_names()
     assert statuses(late, early) == [0, 0], late.output + early.output
     assert (head.job.setting("resources.env_runners"), head.job.summary["env_steps"]) == (2, 256)
-    by_runners = [f for f in seen.iterdir() if int(f.name) not in (late.pid, early.pid)]
-    networks = [file.read_text().split()[0] for file in by_runners]
-    assert sorted(map(networks.count, set(networks))) == [
-        2,
-        2,
-    ]  # on each: the inspection, and a runner
+    placed = {tuple(line.split()) for line in (tmp_path / "notes").read_text().splitlines()}
+    preflights, runners, evaluations = (
+        sorted(network for index, network in placed if index in indices)
+        for indices in ("0", "12", "3")
+    )
+    assert preflights == runners == sorted([head.network(), worker.network()])
+    assert evaluations == [head.network()]
     assert "Only the network protects the cluster" in late.output
     assert not (
         worker.job.model.exists() or worker.job.data.exists() or worker.job.checkpoints.exists()

@@ -10,14 +10,10 @@ from collections import Counter
 import pytest
 
 from support.plans import fitted, notices, trained
-from support.rollouts import env, random_score
+from support.rollouts import env, random_score, words
 
 OFTEN = {"rl.schedule.evaluate_every_env_steps": 128, "rl.stop.env_steps": 512}
 ONE_COPY = {"rl.algorithm.num_envs_per_env_runner": 1}
-
-
-def words(keys):
-    return [f"{key}={value}" for key, value in keys.items()]
 
 
 def test_evaluation_does_not_rewind_the_global_generator(tmp_path):

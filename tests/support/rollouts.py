@@ -12,6 +12,10 @@ def env(name, /, **config):
     return {"rl.env.id": name, "rl.env.max_episode_steps": None, **keys}
 
 
+def words(keys):
+    return [f"{key}={value}" for key, value in keys.items()]
+
+
 def batches(arguments):
     """By policy: every Batch of the job."""
     with running({"rl.evaluation.episodes": 0} | arguments) as run:

@@ -21,6 +21,8 @@ from rl_entry.envs.task import Task
 from rl_entry.envs.worker import Worker
 from rl_entry.platform.user_code import time_limit, use_code_folders
 
+MASKED_BY = "Actions are masked by"
+
 
 def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Recipe:
     """`like` lends the registration of its id, which this process may not have."""
@@ -157,7 +159,7 @@ def _notices(plan: Plan, findings: Findings) -> Iterator[str]:
         when = "first episodes" if findings.episodes else "first steps"
         yield f"rl.env.info_metrics.{key} may have no effect: the info of its {when} lacks it."
     for mask in dict.fromkeys(spaces.mask for spaces in task.spaces.values() if spaces.mask):
-        yield f"Actions are masked by {mask}."
+        yield f"{MASKED_BY} {mask}."
     if findings.unused_mask and not plan.set_by_job("env.action_mask"):
         yield (
             f"The mask in {findings.unused_mask} is not used, so any action may be chosen: the "

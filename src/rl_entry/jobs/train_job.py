@@ -18,7 +18,7 @@ from rl_entry.platform import stopping
 from rl_entry.platform.machine import this_machine
 from rl_entry.rllib.cluster import Cluster
 from rl_entry.training.budget import stop_reason
-from rl_entry.training.resume import check_same_task
+from rl_entry.training.resume import as_trained
 from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import read_state, state_files
 from rl_entry.training.trainer import Placement, Trainer
@@ -55,7 +55,7 @@ class TrainJob(Job):
     def check(self, plan: Plan, task: Task | None) -> Plan:
         assert task is not None
         if self.state.latest:
-            check_same_task(task, self.state)
+            plan, task = as_trained(plan, task, self.state)
         self.state.policy_of, self.state.spaces = task.policy_of, task.spaces
         return super().check(plan, task)
 

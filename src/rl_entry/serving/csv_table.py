@@ -21,7 +21,7 @@ class CsvTable:
 
     def __init__(self, lines: Iterable[str], actor: Actor, id_column: str | None = None) -> None:
         self._names = _column_names(actor)
-        leaves = flat_leaves(actor)
+        leaves, self._has_mask = actor.spaces.observation.leaves, actor.spaces.has_mask_input
         # A Dict's order is Gymnasium's, usually alphabetical, and a header need not follow it.
         self._needs_names = len(leaves) > 1 and any(
             isinstance(key, str) for leaf in leaves for key in leaf.path
@@ -95,6 +95,8 @@ class CsvTable:
                 f"{start}. It has {len(others)} columns besides an id, but the observation's shape "
                 f"needs {len(self._names)}. Remove any title above it and any other column"
             )
+        if self._has_mask:  # its columns come last, wherever the file has them
+            others.sort(key=lambda position: "mask" in header[position].lower())
         self._positions = others
         if len(others) > 1:
             order = shortened(", ".join(header[position] for position in others))

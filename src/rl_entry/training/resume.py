@@ -1,19 +1,21 @@
 """Whether a job may go on from stored work: its own checkpoint, or an earlier job's model."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, shortened
 from rl_entry.envs.layout import Spaces
+from rl_entry.envs.preflight import MASKED_BY
 from rl_entry.envs.task import Task
 from rl_entry.policy.weights import NETWORK, NORMALIZER, RETURNS, Arrays
 from rl_entry.training.checkpoints import Checkpoints, damage
 from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import STATE_FILE, read_state
 
+_MASK = "env.action_mask"
 _WAYS_OUT = (
     "Undo that to continue, or use --fresh or another checkpoint location to start over. "
     "The checkpoint is untouched"
@@ -24,6 +26,8 @@ def continued(plan: Plan, stored: Plan, where: Path) -> Plan:
     """The Plan that continues a checkpoint. Refuses one that would be another job."""
     if plan.entries["seed"].source == "machine":
         plan = plan.with_value("seed", stored.values["seed"])
+    if stored.values[_MASK] == "none" and plan.entries[_MASK].source == "default":
+        plan = plan.with_value(_MASK, "none", "default")
     changes = dict(_changes(plan, stored))
     if refused := [text for path, text in changes.items() if not plan.facts(path).free]:
         raise BadInput(f"the job differs from {where}: {'; '.join(refused)}. {_WAYS_OUT}")
@@ -32,11 +36,21 @@ def continued(plan: Plan, stored: Plan, where: Path) -> Plan:
     return plan
 
 
-def check_same_task(task: Task, state: TrainingState) -> None:
+def as_trained(plan: Plan, task: Task, state: TrainingState) -> tuple[Plan, Task]:
+    """Refuses another task than the checkpoint's. A mask that is new is only left unused."""
+    unmasked = {policy: replace(own, mask=None) for policy, own in task.spaces.items()}
+    if task.spaces != unmasked == state.spaces:
+        notices = tuple(text for text in plan.notices if not text.startswith(MASKED_BY))
+        plan = replace(plan, notices=notices).with_notices(
+            "The environment's action mask is not used, so any action may be chosen: the "
+            "checkpoint was trained without it. --fresh starts over with it."
+        )
+        task = replace(task, spaces=unmasked)
     if (task.policy_of, task.spaces) != (state.policy_of, state.spaces):
         raise BadInput(
             f"the spaces or agents of {task.recipe.id} are not the checkpoint's. {_WAYS_OUT}"
         )
+    return plan, task
 
 
 def _changes(plan: Plan, stored: Plan) -> Iterator[tuple[str, str]]:

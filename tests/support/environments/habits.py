@@ -82,6 +82,14 @@ class HoldsAnAddress(Counter):
         self.link.close()
 
 
+class Placed(Counter):
+    """Notes its worker's index, and the network of the host that it runs on."""
+
+    def __init__(self, config):
+        super().__init__()
+        _note(config["notes"], config.worker_index, Path("/proc/self/ns/net").readlink())
+
+
 class Closes(Counter):
     def __init__(self, how, notes=os.devnull):
         super().__init__()
