@@ -12,7 +12,8 @@ from click.testing import CliRunner
 from onnx import TensorProto, helper
 
 from rl_entry.cli import main
-from rl_entry.envs.layout import ActionLayout, Leaf, ObservationLayout, Spaces
+from rl_entry.envs.actions import ActionLayout, ActionLeaf
+from rl_entry.envs.layout import Leaf, ObservationLayout, Spaces
 from rl_entry.policy.loading import load_model
 from rl_entry.serving.bodies import CSV, JSON, JSON_LINES, answer
 from rl_entry.serving.prediction import predict_csv
@@ -30,14 +31,15 @@ WITH_IDS = "id,action.0,action.1\n007,0.5,-1.25\nb c,1234.0,2.0\n"
 
 def echoing_model(folder, widths):
     leaves = tuple(Leaf(path, "box", (width,)) for path, width in widths.items())
-    spaces = Spaces(ObservationLayout(leaves), ActionLayout("box", (sum(widths.values()),)))
+    action = ActionLeaf("box", (sum(widths.values()),), dtype="float32")
+    spaces = Spaces(ObservationLayout(leaves), ActionLayout((action,)))
 
     def port(name, shape):
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
 
     node = helper.make_node("Concat", [leaf.name for leaf in leaves], ["action"], axis=1)
     inputs = [port(leaf.name, leaf.shape) for leaf in leaves]
-    body = helper.make_graph([node], "echo", inputs, [port("action", spaces.action.shape)])
+    body = helper.make_graph([node], "echo", inputs, [port("action", action.shape)])
     graph = helper.make_model(body, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     (folder / "policy.onnx").write_bytes(content := graph.SerializeToString())
     record = {"file": "policy.onnx", "sha256": hashlib.sha256(content).hexdigest(), "agents": []}

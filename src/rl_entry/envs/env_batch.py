@@ -19,8 +19,7 @@ from rl_entry.envs.actions import Array
 from rl_entry.envs.context import Position
 from rl_entry.envs.episode import Ledger
 from rl_entry.envs.faults import EnvironmentFault
-from rl_entry.envs.layout import BadObservation, Spaces
-from rl_entry.envs.masks import mask_rows
+from rl_entry.envs.layout import BadObservation, Spaces, mask_rows
 from rl_entry.envs.multi_agent import MultiAgent, is_multi_agent
 from rl_entry.envs.recipe import Made, Recipe
 from rl_entry.envs.simulation import Copies, Simulation, SingleAgent, Stepping

@@ -158,3 +158,32 @@ class Spaces:
 
 
 _STORED = ("path", "kind", "shape", "sizes", "starts")
+
+
+def mask_rows(masks: Sequence[Any], action: ActionLayout) -> Array:
+    """[rows, options] of bool. Raises BadObservation for a wrong shape or value."""
+    try:
+        rows = np.asarray(masks)
+    except ValueError:
+        try:
+            rows = np.asarray([flat_mask(mask) for mask in masks], object)
+            rows = rows.astype(float) if rows.ndim == 2 else rows
+        except (ValueError, TypeError):
+            raise BadObservation("the action mask is no list of numbers") from None
+    if rows.dtype.kind not in "biuf" or rows.size != len(masks) * action.options:
+        sizes = {np.size(flat_mask(mask)) for mask in masks} - {action.options}
+        found = f"{min(sizes)} values" if sizes else "something other than numbers"
+        raise BadObservation(
+            f"the action mask holds {found}; it needs {action.options}, a 0 or 1 for each option"
+        )
+    rows = rows.reshape(len(masks), action.options)
+    if rows.dtype.kind != "b" and (rows != (rows := rows == 1)).any():
+        raise BadObservation("the action mask holds a value other than 0 and 1")
+    return rows
+
+
+def flat_mask(mask: Any) -> Any:
+    """A MultiDiscrete's mask may be a tuple of arrays. It is copied, as it may change."""
+    if isinstance(mask, tuple | list) and mask and isinstance(mask[0], tuple | list | np.ndarray):
+        return np.concatenate([np.ravel(part) for part in mask])
+    return None if mask is None else np.array(mask).ravel()

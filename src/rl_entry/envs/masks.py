@@ -1,17 +1,15 @@
-"""Action masks: where an environment keeps them, and whether they make sense."""
+"""Action masks: where an environment keeps them."""
 
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from gymnasium.vector import VectorEnv
 
 from rl_entry.core.errors import BadInput, did_you_mean
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.envs.actions import ActionLayout, Array
 from rl_entry.envs.faults import EnvironmentCrash
-from rl_entry.envs.layout import BadObservation, MaskSource, Spaces
+from rl_entry.envs.layout import MaskSource, Spaces, flat_mask
 from rl_entry.envs.wrappers import layers
 from rl_entry.platform.user_code import USER_ERRORS
 
@@ -54,43 +52,14 @@ def lookalike_notices(info: Mapping[Any, Any]) -> list[str]:
 def read_mask(source: str | None, env: Any, info: Any, *agent: Any) -> Any:
     """The mask as the environment gives it, where that is not in the observation."""
     if source == "info":
-        return _flat(info.get(KEY)) if isinstance(info, Mapping) else None
+        return flat_mask(info.get(KEY)) if isinstance(info, Mapping) else None
     if source != "method":
         return None
     try:
         mask = _from_method(_holder(env), agent)
     except USER_ERRORS as error:
         raise EnvironmentCrash(f"{METHOD}() raised {what_raised(error)}") from None
-    return _flat(mask.get(*agent) if agent and isinstance(mask, Mapping) else mask)
-
-
-def mask_rows(masks: Sequence[Any], action: ActionLayout) -> Array:
-    """[rows, options] of bool. Raises BadObservation for a wrong shape or value."""
-    try:
-        rows = np.asarray(masks)
-    except ValueError:
-        try:
-            rows = np.asarray([_flat(mask) for mask in masks], object)
-            rows = rows.astype(float) if rows.ndim == 2 else rows
-        except (ValueError, TypeError):
-            raise BadObservation("the action mask is no list of numbers") from None
-    if rows.dtype.kind not in "biuf" or rows.size != len(masks) * action.options:
-        sizes = {np.size(_flat(mask)) for mask in masks} - {action.options}
-        found = f"{min(sizes)} values" if sizes else "something other than numbers"
-        raise BadObservation(
-            f"the action mask holds {found}; it needs {action.options}, a 0 or 1 for each option"
-        )
-    rows = rows.reshape(len(masks), action.options)
-    if rows.dtype.kind != "b" and (rows != (rows := rows == 1)).any():
-        raise BadObservation("the action mask holds a value other than 0 and 1")
-    return rows
-
-
-def _flat(mask: Any) -> Any:
-    """A MultiDiscrete's mask may be a tuple of arrays. It is copied, as it may change."""
-    if isinstance(mask, tuple | list) and mask and isinstance(mask[0], tuple | list | np.ndarray):
-        return np.concatenate([np.ravel(part) for part in mask])
-    return None if mask is None else np.array(mask).ravel()
+    return flat_mask(mask.get(*agent) if agent and isinstance(mask, Mapping) else mask)
 
 
 def _holder(env: Any) -> Any:
@@ -104,7 +73,7 @@ def _holder(env: Any) -> Any:
 
 def _from_method(holder: Any, agent: Sequence[Any]) -> Any:
     if (method := getattr(holder, METHOD, None)) is None:
-        return [_flat(mask) for mask in holder.call(METHOD)]
+        return [flat_mask(mask) for mask in holder.call(METHOD)]
     if not callable(method):  # a property
         return method
     return method(*agent) if agent and inspect.signature(method).parameters else method()

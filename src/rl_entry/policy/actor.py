@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from rl_entry.envs.actions import Array
-from rl_entry.envs.layout import BadObservation, Leaf, Spaces
-from rl_entry.envs.masks import mask_rows
+from rl_entry.envs.layout import BadObservation, Leaf, Spaces, mask_rows
 from rl_entry.policy.distributions import Explorer
 from rl_entry.policy.graph import (
     DISTRIBUTION,
