@@ -95,10 +95,10 @@ SETTLES = {"training_learning_rate": 0.01, "improve_steps": 3072}
 )
 def test_a_diagnosis_appears_in_a_run_with_that_fault_and_not_without(keys, sign, remedy, is_there):
     state = trained(keys).state
-    found = [text for text in diagnoses(state, "env_steps", is_good=False) if sign in text]
+    found = [text for text in diagnoses(state, is_good=False) if sign in text]
     assert len(found) == is_there
     assert all(remedy in text for text in found)
-    assert all("rising" in text for text in diagnoses(state, "env_steps", is_good=True))
+    assert all("rising" in text for text in diagnoses(state, is_good=True))
 
 
 @pytest.mark.slow

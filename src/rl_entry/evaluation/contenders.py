@@ -1,6 +1,7 @@
 """Whoever chooses the actions in an evaluation: an exported policy, chance, or the user's rule."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from rl_entry.platform.user_code import USER_ERRORS, import_user_callable
 from rl_entry.policy.actor import Actor
 
 RANDOM = "random"
+_DRAWN_AHEAD = 256
 
 # The exported graph of each policy, or `random`, or a `module:function`.
 Contender = Mapping[str, bytes] | str
@@ -26,6 +28,7 @@ class Agents:
     def __init__(self, chooser: Actor | str, spaces: Spaces, slots: int, seed: list[int]) -> None:
         self._chooser, self._spaces = chooser, spaces
         self._random = np.random.default_rng(seed)
+        self._drawn: list[Any] = []
         size = chooser.state_size if isinstance(chooser, Actor) else 0
         self._states = np.zeros((slots, size), np.float32)
 
@@ -33,8 +36,18 @@ class Agents:
         if isinstance(self._chooser, Actor):
             return self._of_policy(self._chooser, step)
         if self._chooser == RANDOM:
-            return random_actions(self._spaces.action, step, self._random)
+            return self._of_chance(step)
         return self._of_function(self._chooser, step)
+
+    def _of_chance(self, step: TimeStep) -> list[Any]:
+        """Drawn ahead where no mask has a say, as one draw costs more than a simple step."""
+        rows, layout = len(step.slots), self._spaces.action
+        if step.mask is not None:
+            return random_actions(layout, step, self._random)
+        if len(self._drawn) < rows:
+            many = replace(step, slots=(0,) * max(rows, _DRAWN_AHEAD // (layout.options + 1)))
+            self._drawn = random_actions(layout, many, self._random)
+        return [self._drawn.pop() for _ in range(rows)]
 
     def _of_policy(self, actor: Actor, step: TimeStep) -> list[Any]:
         slots, state = list(step.slots), None

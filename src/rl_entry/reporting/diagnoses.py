@@ -19,18 +19,20 @@ LEAST_EXPLAINED = 0.05
 _BUDGETS = ("env_steps", "iterations", "episodes", "seconds")
 
 
-def diagnoses(state: "TrainingState", stop_reason: str, *, is_good: bool) -> list[str]:
+def diagnoses(state: "TrainingState", *, is_good: bool) -> list[str]:
     """A policy that is as good as it can be also has little noise, and returns that vary little."""
     if len(state.history) < FEWEST_ROWS:
         return []
-    found = list(_still_rising(state, stop_reason))
+    found = list(_still_rising(state))
     return found if is_good else [*found, *_noise_collapsed(state), *_values_unexplained(state)]
 
 
-def _still_rising(state: "TrainingState", stop_reason: str) -> Iterator[str]:
+def _still_rising(state: "TrainingState") -> Iterator[str]:
     rows, start = state.history, 3 * len(state.history) // 4
     before, last = rows[start - 1], rows[-1]
-    if stop_reason not in _BUDGETS or before["episodes"] < FEWEST_TO_JUDGE:
+    limits = {name: state.stored(f"stop.{name}") or math.inf for name in _BUDGETS}
+    spent = [name for name, limit in limits.items() if getattr(state.counters, name) >= limit]
+    if not spent or before["episodes"] < FEWEST_TO_JUDGE:
         return
     gain = last["return_mean"] - min(_column(rows, "return_mean"))
     # A row's mean lags, and rises as the noise shrinks. Evaluation does neither.
@@ -40,7 +42,7 @@ def _still_rising(state: "TrainingState", stop_reason: str) -> Iterator[str]:
         yield (
             f"The return was still rising at the end: from {number(before['return_mean'])} to "
             f"{number(last['return_mean'])} in the last quarter of training. Try "
-            f"rl.stop.{stop_reason}={2 * state.stored(f'stop.{stop_reason}'):.12g}."
+            f"rl.stop.{spent[0]}={2 * limits[spent[0]]:.12g}."
         )
 
 

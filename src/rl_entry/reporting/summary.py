@@ -60,9 +60,7 @@ def conclude(
     verdict = verdict_of(summary, rows, scene.setup.task.recipe if scene else None)
     summary["verdict"] = str(verdict)
     is_good = verdict.tone == "good"
-    summary["diagnoses"] = (
-        diagnoses(state, summary["stop_reason"], is_good=is_good) if state else []
-    )
+    summary["diagnoses"] = diagnoses(state, is_good=is_good) if state else []
     write_json(root.data / "summary.json", summary)
     callbacks.emit(ArtefactWritten("summary", root.data / "summary.json"))
     try:
