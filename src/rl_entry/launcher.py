@@ -10,7 +10,9 @@ from rl_entry.config.presets import DEFAULT_PRESET
 from rl_entry.config.request import Override, Rank, Request
 from rl_entry.core.errors import BadInput, Problems
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.legacy.translation import OLD_NAMES, python_preset_problems, translate
+from rl_entry.legacy.advice import import_advice
+from rl_entry.legacy.coach_preset import with_python_preset
+from rl_entry.legacy.translation import OLD_NAMES, translate
 from rl_entry.platform import program
 
 if TYPE_CHECKING:
@@ -64,16 +66,14 @@ class Launcher:
         problems = Problems(inputs.problems)
         with problems.gathered():
             self._guarded("reading the hyperparameters", self._map_all, inputs, problems)
-        request = self._request_so_far(inputs, problems)
-        problems += python_preset_problems(request)
-        return request
+        return self._request_so_far(inputs, problems)
 
     def _request_so_far(self, inputs: "Inputs", problems: Problems) -> Request:
         preset = None
         if type(self).default_preset_name is not Launcher.default_preset_name:
             with problems.gathered():
                 preset = self._guarded("naming its preset", self.default_preset_name)
-        return Request(
+        request = Request(
             overrides=self._applied,
             launcher_preset=str(preset) if preset else None,
             aliases=dict(self.aliases),
@@ -84,6 +84,13 @@ class Launcher:
             notices=self._notices,
             problems=problems,
         )
+        with problems.gathered():
+            return self._with_own_preset(request)
+        return request
+
+    def _with_own_preset(self, request: Request) -> Request:
+        """Adds a preset that is written in code, if the job has one."""
+        return with_python_preset(request)
 
     def _map_all(self, inputs: "Inputs", problems: Problems) -> None:
         for given in inputs.overrides:
@@ -109,7 +116,8 @@ class Launcher:
         except BadInput:
             raise
         except Exception as error:
-            raise BadInput(f"{doing}, the launcher raised {what_raised(error)}") from None
+            cause = what_raised(error) + import_advice(error)
+            raise BadInput(f"{doing}, the launcher raised {cause}") from None
 
 
 def _decoded(value: Any) -> Any:

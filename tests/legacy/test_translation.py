@@ -21,6 +21,12 @@ PPO_NAMES = [
         77,
         "schedule.evaluate_every_env_steps",
     ),
+    (
+        "rl.steps_between_evaluation_periods:EnvironmentEpisodes",
+        7,
+        "schedule.evaluate_every_episodes",
+    ),
+    (f"{A}num_consecutive_playing_steps:EnvironmentEpisodes", 9, "schedule.train_every_episodes"),
     ("rl.evaluation_steps:EnvironmentEpisodes", 8, "evaluation.episodes"),
     ("rl.evaluation_steps:EnvironmentSteps", 0, "evaluation.episodes"),
     ("rl.env_params.level", "Acrobot-v1", "env.id"),
@@ -99,6 +105,7 @@ def test_every_old_name_is_translated_noted_or_refused(algorithm):
     ("name", "value", "path", "expected"),
     [
         (f"{C}observation_filter", "MeanStdFilter", "env.normalize_observations", True),
+        (f"{C}use_gae", "False", "algorithm.lambda_", 1),
         (f"{C}num_gpus", "0.5", "resources.gpus", 1),
         ("rl.training.checkpoint_freq", "0", "checkpoint.every_iterations", None),
         ("rl.improve_steps:EnvironmentEpisodes", "9", "stop.env_steps", None),
@@ -151,13 +158,3 @@ def test_too_many_workers_are_lowered():
     plan, _ = fitted({f"{C}num_workers": 23})
     assert plan.settings.resources.env_runners == 0
     assert "num_workers=23 is lowered to 0" in notices(plan)
-
-
-def test_a_shipped_preset_does_not_stand_in_for_the_users_python_one(tmp_path):
-    (tmp_path / "preset-cartpole-dqn.py").write_text("graph_manager = None")
-    job = {"RLCOACH_PRESET": '"preset-cartpole-dqn"'}
-    message = refusal(job, code=tmp_path)
-    assert "docs/migration.md" in message and "preset=NAME" in message
-    assert resolved(job | {"preset": "cartpole-dqn"}, code=tmp_path).preset == "cartpole-dqn"
-    (tmp_path / "preset-cartpole-dqn.yaml").write_text("extends: cartpole-dqn\nseed: 5")
-    assert resolved(job, code=tmp_path).settings.seed == 5

@@ -17,6 +17,7 @@ from rl_entry.core.errors import BadInput, JobFailure, Problems, did_you_mean
 from rl_entry.jobs import pipeline
 from rl_entry.jobs.evaluation_job import evaluation_plan, is_evaluation
 from rl_entry.launcher import Launcher
+from rl_entry.legacy.coach_preset import find_python_preset
 from rl_entry.platform.folders import MODEL_CHANNELS, SAGEMAKER_ROOT, Root
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.script_mode import PROGRAM_KEY
@@ -108,6 +109,10 @@ def _refuse_if_left_behind(module: str, root: Root, near: Sequence[Path]) -> Non
 def _preset_left_behind(request: Request, near: Sequence[Path]) -> list[str]:
     """A shipped preset of the same name must not silently stand in for the launcher's own."""
     name = request.launcher_preset or ""
+    if find_python_preset(name, request.code_folders):
+        return []
+    if file := find_python_preset(name, near):
+        return [f"the launcher's preset {file} would not reach the job. Give --code"]
     with contextlib.suppress(BadInput):  # resolving has reported it
         if presets.load(name, near) != list(request.presets):
             file = presets.find(name, near)

@@ -85,17 +85,29 @@ def train(
 
 @click.command(context_settings=_SETTINGS)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@click.option("--yaml", "as_yaml", is_flag=True, help="Print a preset that trains the same.")
 @_with_inputs
-def plan(launcher: "Launcher | None", root: Path | None, as_json: bool, **options: Any) -> None:
+def plan(
+    launcher: "Launcher | None", root: Path | None, as_json: bool, as_yaml: bool, **options: Any
+) -> None:
     """Check a job and show its settings. Starts no cluster and writes nothing."""
+    from rl_entry.cli.plan_yaml import as_preset
+    from rl_entry.core.errors import one_line
     from rl_entry.jobs import pipeline
     from rl_entry.launcher import Launcher
     from rl_entry.platform.folders import find_root
     from rl_entry.reporting.plan_view import plan_table
 
+    if as_json and as_yaml:
+        raise click.UsageError("give --json or --yaml, not both")
     sys.dont_write_bytecode = True
     # What the user's code prints must not end up inside the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         inputs = _read(find_root(root), **options)
         resolved = pipeline.plan_only(inputs, launcher or Launcher(), is_running=bool(launcher))
-    click.echo(json.dumps(resolved.to_json(), indent=2) if as_json else plan_table(resolved))
+    if as_yaml:
+        click.echo(as_preset(resolved), nl=False)
+        for notice in resolved.notices:
+            click.echo(f"notice: {one_line(notice)}", err=True)
+    else:
+        click.echo(json.dumps(resolved.to_json(), indent=2) if as_json else plan_table(resolved))

@@ -5,11 +5,20 @@ from dataclasses import dataclass
 from typing import Self
 
 from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.algorithms.spec import Conflict
 from rl_entry.config.plan import Plan
 from rl_entry.config.schema import Settings
+from rl_entry.config.value_types import LARGEST_COUNT
 
 OFF_POLICY_ITERATION_STEPS = 1000
 SMOKE_TEST_ITERATION_STEPS = 128
+
+ROLLOUT_EPISODES = "schedule.train_every_episodes"
+# By a period in episodes: the one in steps that it takes the place of.
+_IN_STEPS = {
+    ROLLOUT_EPISODES: "schedule.train_every_env_steps",
+    "schedule.evaluate_every_episodes": "schedule.evaluate_every_env_steps",
+}
 
 
 def _parts(total: int, size: int) -> int:
@@ -23,6 +32,7 @@ class Cadence:
     rollouts_per_iteration: int
     iterations_per_evaluation: int
     target_sync_steps: int
+    episodes_per_env: int = 0  # in one rollout, if that is counted in episodes
 
     @property
     def iteration_steps(self) -> int:
@@ -47,7 +57,29 @@ class Cadence:
             rollouts_per_iteration=rollouts,
             iterations_per_evaluation=_parts(schedule.evaluate_every_env_steps, rollout * rollouts),
             target_sync_steps=_parts(schedule.target_sync_env_steps or rollout, rollout) * rollout,
+            episodes_per_env=_parts(schedule.train_every_episodes or 0, environments),
         )
+
+
+def with_one_unit(plan: Plan) -> Plan:
+    """A period in steps that the job gives wins over a preset's in episodes."""
+    for episodes, steps in _IN_STEPS.items():
+        is_given = plan.entries[steps].source in ("hyperparameter", "link")
+        is_overruled = plan.settings.smoke_test or (is_given and not plan.set_by_job(episodes))
+        if plan.values[episodes] and is_overruled:
+            notice = f"{plan.described(steps)} takes the place of {plan.described(episodes)}."
+            plan = plan.with_value(episodes, None, "link", steps).with_notices(notice)
+    return plan
+
+
+def unit_conflicts(plan: Plan) -> Iterator[Conflict]:
+    for episodes, steps in _IN_STEPS.items():
+        if plan.values[episodes] and plan.set_by_job(steps):
+            both = f"{plan.described(episodes)} and {plan.described(steps)}"
+            yield (episodes, steps), f"{both} give one period twice; keep one"
+    if plan.values[ROLLOUT_EPISODES] and plan.algorithm.replays:
+        remedy = f"with replay a rollout is counted in steps; set rl.{_IN_STEPS[ROLLOUT_EPISODES]}"
+        yield (ROLLOUT_EPISODES,), f"{plan.described(ROLLOUT_EPISODES)}: {remedy}"
 
 
 def rounding_notices(plan: Plan) -> Iterator[str]:
@@ -66,11 +98,18 @@ def rounding_notices(plan: Plan) -> Iterator[str]:
     if settings.evaluation.episodes:
         period = cadence.iterations_per_evaluation * iteration
         rounded["schedule.evaluate_every_env_steps"] = (period, f"iterations of {iteration}")
-    if (budget := settings.stop.env_steps) is not None:
+    if (budget := settings.stop.env_steps) is not None and budget < LARGEST_COUNT:
         rounded["stop.env_steps"] = (
             _parts(budget, stop_unit) * stop_unit,
             f"rollouts of {rollout}",
         )
+    if settings.schedule.evaluate_every_episodes:
+        rounded.pop("schedule.evaluate_every_env_steps", None)
+    if settings.schedule.train_every_episodes:
+        rounded = {}  # a rollout's length is not known
+        if (real := cadence.episodes_per_env * environments) != plan.values[ROLLOUT_EPISODES]:
+            why = f"as many for each of {environments} environments"
+            yield f"{plan.described(ROLLOUT_EPISODES)} rounds up to {real} episodes: {why}."
     for path, (real, unit) in rounded.items():
         if plan.entries[path].value not in (None, real):
             yield f"{plan.described(path)} rounds up to {real} env steps: whole {unit}."

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Set
 
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.algorithms.spec import Conflict
+from rl_entry.config.cadence import unit_conflicts, with_one_unit
 from rl_entry.config.paths import is_under
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import Problems
@@ -13,7 +14,7 @@ BOUNDS = ("stop.env_steps", "stop.iterations", "stop.episodes", "stop.seconds")
 
 def check_consistency(plan: Plan, faulty: Set[str], problems: Problems) -> Plan:
     """A check on a setting that is already faulty is skipped: it would judge a stand-in value."""
-    plan = plan.algorithm.adjusted(_with_one_reward_scale(plan))
+    plan = plan.algorithm.adjusted(_with_one_reward_scale(with_one_unit(plan)))
     problems.extend(text for involved, text in _conflicts(plan) if faulty.isdisjoint(involved))
     return plan.with_notices(*_idle_settings(plan))
 
@@ -57,6 +58,7 @@ def _conflicts(plan: Plan) -> Iterator[Conflict]:
         yield both, f"{described(both[0])} takes the place of {described(both[1])}; keep one"
     if "random" in settings.evaluation.baselines:
         yield (), "rl.evaluation.baselines.random is always scored; give yours another name"
+    yield from unit_conflicts(plan)
     yield from plan.algorithm.conflicts(plan)
 
 
@@ -76,7 +78,8 @@ def _idle_settings(plan: Plan) -> Iterator[str]:
     if not settings.tracking.mlflow_uri:
         idle["tracking.experiment"] = "there is no rl.tracking.mlflow_uri"
     if settings.evaluation.episodes == 0:
-        idle["schedule.evaluate_every_env_steps"] = "periodic evaluation has 0 episodes"
+        periods = ("schedule.evaluate_every_env_steps", "schedule.evaluate_every_episodes")
+        idle |= dict.fromkeys(periods, "periodic evaluation has 0 episodes")
         if settings.export.select == "best":
             idle["export.select"] = "with no periodic evaluation, the last policy is exported"
     if settings.search.trials == 0:

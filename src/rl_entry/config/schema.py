@@ -160,6 +160,9 @@ class Schedule(Section):
         smoke=256,
         rllib="train_batch_size train_batch_size_per_learner rollout_fragment_length",
     )
+    train_every_episodes: Annotated[Count, Field(le=100_000)] | None = setting(
+        None, "PPO: a rollout is this many whole episodes instead"
+    )
     target_sync_env_steps: Count | None = setting(
         None,
         "Period of the target networks, where there are any; `None` is every rollout",
@@ -167,6 +170,9 @@ class Schedule(Section):
     )
     evaluate_every_env_steps: Count = setting(
         20_480, "Period of evaluation", free=True, smoke=256, rllib="evaluation_interval"
+    )
+    evaluate_every_episodes: Count | None = setting(
+        None, "Period of evaluation in training episodes instead", free=True
     )
 
 

@@ -140,6 +140,7 @@ def _task_misfits(plan: Plan, task: Task) -> Iterator[str]:
         for path, usual in (
             ("env.max_episode_steps", None),
             ("rllib.batch_mode", "truncate_episodes"),
+            ("schedule.train_every_episodes", None),
         ):
             if plan.values.get(path, usual) != usual:
                 yield f"{plan.described(path)}: a VectorEnv ends and restarts its episodes itself"

@@ -27,6 +27,7 @@ from rl_entry.envs.spaces import describe
 from rl_entry.envs.task import SOLE_POLICY, Task, draw_seed
 from rl_entry.envs.vector import Vectorized
 from rl_entry.envs.wrappers import stateful_wrapper_notices
+from rl_entry.legacy.old_api import old_api_notices
 from rl_entry.platform.user_code import import_user_callable
 
 SAMPLE_ROWS = 8  # real ones, and as many drawn from the space
@@ -83,7 +84,11 @@ class Probe(Simulations):
         task, episodes = self._play(task, simulation), simulation.ledger.finished
         return Findings(
             task,
-            [*stateful_wrapper_notices(made.env), *sorted(self._lookalikes)],
+            [
+                *stateful_wrapper_notices(made.env),
+                *old_api_notices(made.env),
+                *sorted(self._lookalikes),
+            ],
             episodes,
             {key for played in (*episodes, simulation.episode()) for key in played.info},
             vars(made.config)["unread"] if made.config is not None else set(),

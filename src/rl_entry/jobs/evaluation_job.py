@@ -76,6 +76,7 @@ def evaluation_plan(request: Request, recorded: Mapping[str, Any]) -> Plan:
             request,
             overrides=overrides,
             launcher_preset=None,
+            presets=(),
             aliases=aliases,
             inherited=inherited,
             trains=False,

@@ -6,12 +6,14 @@ from rl_entry.config.request import Translation
 from rl_entry.core.errors import BadInput
 from rl_entry.legacy.rules import Rule, by_algorithm, by_value, decoded, no_effect, refused, sets
 
-_ALGORITHM = "agent_params.algorithm"
-_NETWORK = "agent_params.network_wrappers.main"
-_EMBEDDER = f"{_NETWORK}.input_embedders_parameters.observation"
-_TARGET_COPY = f"{_ALGORITHM}.num_steps_between_copying_online_weights_to_target"
+ALGORITHM = "agent_params.algorithm"
+NETWORK = "agent_params.network_wrappers.main"
+EMBEDDER = f"{NETWORK}.input_embedders_parameters.observation"
+TARGET_COPY = f"{ALGORITHM}.num_steps_between_copying_online_weights_to_target"
 _PPO_SYNCS = no_effect("PPO renews its reference policy once a rollout")
 _ADAM = no_effect("Adam keeps RLlib's own constants")
+_PICTURES = no_effect("report.html always shows an episode")
+_VALIDATION = no_effect("only Coach's own tests read it")
 
 
 def _in_steps(name: str, rule: Rule, *, episodes: Rule) -> dict[str, Rule]:
@@ -29,6 +31,15 @@ def _episode_budget(value: Any, _algorithm: str) -> Translation:
     return Translation({"stop.episodes": value, "stop.env_steps": None})
 
 
+def _capacity(value: Any, _algorithm: str) -> Translation:
+    """A preset writes (MemoryGranularity.Transitions, size)."""
+    if isinstance(value, tuple) and len(value) == 2:
+        unit, value = value
+        if str(unit) != "Transitions":
+            raise BadInput("the buffer's size is counted in MemoryGranularity.Transitions")
+    return Translation({"algorithm.replay_buffer_config.capacity": value})
+
+
 def _layers(value: Any, _algorithm: str) -> Translation:
     if not isinstance(decoded(value), list):
         raise BadInput("give the widths of all hidden layers as rl.model.fcnet_hiddens=[64,64]")
@@ -43,7 +54,7 @@ COACH_PATHS: dict[str, Rule] = {
     **_in_steps(
         "steps_between_evaluation_periods",
         "schedule.evaluate_every_env_steps",
-        episodes=no_effect("this period is counted in steps; set evaluation_freq_env_steps"),
+        episodes="schedule.evaluate_every_episodes",
     ),
     **_in_steps(
         "evaluation_steps",
@@ -64,55 +75,78 @@ COACH_PATHS: dict[str, Rule] = {
     "env_params.level": "env.id",
     "env_params.additional_simulator_parameters": "env.config",
     "env_params.additional_simulator_parameters.*": "env.config.*",
-    "visualization_parameters.dump_gifs": no_effect("report.html always shows an episode"),
-    "visualization_parameters.dump_mp4": no_effect("report.html always shows an episode"),
-    f"{_ALGORITHM}.discount": "algorithm.gamma",
-    f"{_ALGORITHM}.gae_lambda": "algorithm.lambda_",
+    "env_params.frame_skip": no_effect("Coach skipped frames only in Atari games"),
+    "env_params.seed": "seed",
+    "env_params.observation_space_type": no_effect(
+        "the observation's space decides how it is read"
+    ),
+    "env_params.custom_reward_threshold": _VALIDATION,
+    "env_params.target_success_rate": _VALIDATION,
+    "preset_validation_params.*": _VALIDATION,
+    "name": no_effect("a preset takes the name of its file"),
+    "visualization_parameters.dump_gifs": _PICTURES,
+    "visualization_parameters.dump_mp4": _PICTURES,
+    "visualization_parameters.*": _PICTURES,
+    f"{ALGORITHM}.distributed_coach_synchronization_type": no_effect("runners always keep in step"),
+    f"{ALGORITHM}.num_episodes_in_experience_replay": no_effect("PPO learns from one rollout"),
+    f"{ALGORITHM}.num_consecutive_training_steps": "algorithm.updates_per_rollout",
+    f"{ALGORITHM}.use_kl_regularization": "algorithm.use_kl_loss",
+    f"{ALGORITHM}.act_for_full_episodes": no_effect("rl.rllib.batch_mode decides that"),
+    f"{NETWORK}.async_training": no_effect("runners always keep in step"),
+    f"{NETWORK}.optimizer_type": by_value({"Adam": _ADAM}, refused("Adam is the only optimiser")),
+    f"{NETWORK}.l2_regularization": by_value(
+        {0: no_effect("there is no weight decay")}, refused("there is no weight decay")
+    ),
+    f"{ALGORITHM}.discount": "algorithm.gamma",
+    f"{ALGORITHM}.gae_lambda": "algorithm.lambda_",
     **_in_steps(
-        f"{_ALGORITHM}.num_consecutive_playing_steps",
+        f"{ALGORITHM}.num_consecutive_playing_steps",
         "schedule.train_every_env_steps",
-        episodes=refused("a rollout is counted in steps; set training_freq_env_steps"),
+        episodes=by_algorithm(
+            on_policy="schedule.train_every_episodes",
+            replaying=refused("a rollout is counted in steps; set training_freq_env_steps"),
+        ),
     ),
     **_in_steps(
-        _TARGET_COPY,
+        TARGET_COPY,
         "schedule.target_sync_env_steps",
         episodes=by_algorithm(
             on_policy=_PPO_SYNCS, replaying=refused("set rl.schedule.target_sync_env_steps")
         ),
     ),
-    f"{_TARGET_COPY}:TrainingSteps": by_algorithm(
+    f"{TARGET_COPY}:TrainingSteps": by_algorithm(
         on_policy=_PPO_SYNCS,
         replaying=refused(
             "this counted gradient updates. Multiply it by the env steps for each update (4 in "
             "Coach) and set rl.schedule.target_sync_env_steps"
         ),
     ),
-    f"{_ALGORITHM}.rate_for_copying_weights_to_target": "algorithm.tau",
-    f"{_ALGORITHM}.optimization_epochs": "algorithm.num_epochs",
-    f"{_ALGORITHM}.clip_likelihood_ratio_using_epsilon": "algorithm.clip_param",
-    f"{_ALGORITHM}.clipping_decay_schedule": no_effect("the clipping range is constant"),
-    f"{_ALGORITHM}.beta_entropy": "algorithm.entropy_coeff",
-    f"{_ALGORITHM}.estimate_state_value_using_gae": no_effect("value targets always come from GAE"),
-    f"{_NETWORK}.learning_rate": "algorithm.lr",
-    f"{_NETWORK}.clip_gradients": by_value(
+    f"{ALGORITHM}.rate_for_copying_weights_to_target": "algorithm.tau",
+    f"{ALGORITHM}.optimization_epochs": "algorithm.num_epochs",
+    f"{ALGORITHM}.clip_likelihood_ratio_using_epsilon": "algorithm.clip_param",
+    f"{ALGORITHM}.clipping_decay_schedule": no_effect("the clipping range is constant"),
+    f"{ALGORITHM}.beta_entropy": "algorithm.entropy_coeff",
+    f"{ALGORITHM}.estimate_state_value_using_gae": no_effect("value targets always come from GAE"),
+    f"{NETWORK}.learning_rate": "algorithm.lr",
+    f"{NETWORK}.clip_gradients": by_value(
         {0: sets("algorithm.grad_clip", None)}, "algorithm.grad_clip"
     ),
-    f"{_NETWORK}.batch_size": "algorithm.minibatch_size",
-    f"{_EMBEDDER}.scheme": _layers,
-    f"{_EMBEDDER}.activation_function": "model.fcnet_activation",
-    f"{_NETWORK}.middleware_parameters.scheme": _layers,
-    f"{_NETWORK}.middleware_parameters.activation_function": "model.fcnet_activation",
-    f"{_NETWORK}.replace_mse_with_huber_loss": by_value(
+    f"{NETWORK}.batch_size": "algorithm.minibatch_size",
+    f"{EMBEDDER}.scheme": _layers,
+    f"{EMBEDDER}.activation_function": "model.fcnet_activation",
+    f"{NETWORK}.middleware_parameters.scheme": _layers,
+    f"{NETWORK}.middleware_parameters.activation_function": "model.fcnet_activation",
+    f"{NETWORK}.replace_mse_with_huber_loss": by_value(
         {
             True: sets("algorithm.td_error_loss_fn", "huber"),
             False: sets("algorithm.td_error_loss_fn", "mse"),
         },
         refused("must be True or False"),
     ),
-    f"{_NETWORK}.optimizer_epsilon": _ADAM,
-    f"{_NETWORK}.adam_optimizer_beta1": _ADAM,
-    f"{_NETWORK}.adam_optimizer_beta2": _ADAM,
-    "agent_params.memory.max_size": "algorithm.replay_buffer_config.capacity",
+    f"{NETWORK}.optimizer_epsilon": _ADAM,
+    f"{NETWORK}.adam_optimizer_beta1": _ADAM,
+    f"{NETWORK}.adam_optimizer_beta2": _ADAM,
+    "agent_params.memory.max_size": _capacity,
     "agent_params.exploration.epsilon_schedule": refused(
         "set rl.algorithm.epsilon_initial, epsilon_final and epsilon_fraction"
     ),

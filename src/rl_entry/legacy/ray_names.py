@@ -5,6 +5,7 @@ from typing import Any
 
 from rl_entry.config.paths import all_paths, is_under
 from rl_entry.config.request import Translation
+from rl_entry.core.errors import BadInput
 from rl_entry.legacy.rules import Rule, by_algorithm, by_value, decoded, no_effect, refused, sets
 
 _TORCH = no_effect("torch is the only framework")
@@ -16,14 +17,25 @@ _FRAGMENT = by_algorithm(
     on_policy=no_effect("each environment takes an equal part of a rollout"),
     replaying="schedule.train_every_env_steps",
 )
-_REPLACEMENTS = {"A2C": "PPO", "A3C": "PPO", "PG": "PPO", "IMPALA": "PPO", "APPO": "PPO"}
-_REPLACEMENTS |= {"APEX": "DQN", "APEX_DDPG": "SAC", "DDPG": "SAC", "TD3": "SAC"}
+REPLACEMENTS = {"A2C": "PPO", "A3C": "PPO", "PG": "PPO", "IMPALA": "PPO", "APPO": "PPO"}
+REPLACEMENTS |= {"APEX": "DQN", "APEX_DDPG": "SAC", "DDPG": "SAC", "TD3": "SAC"}
 
 
 def _whole_gpus(value: Any, _algorithm: str) -> Translation:
     share = decoded(value)
     is_fraction = isinstance(share, float) and math.isfinite(share)
     return Translation({"resources.gpus": math.ceil(share) if is_fraction else value})
+
+
+def _custom_model(value: Any, _algorithm: str) -> Translation:
+    if decoded(value) is None:
+        return Translation({"model.encoder": None})
+    if "mask" not in str(value).lower():
+        raise BadInput("write the model as a torch module, and name it in rl.model.encoder")
+    return Translation(
+        notice="it is taken for a model that only applies the observation's action_mask. That is "
+        "built in, so the usual network is used."
+    )
 
 
 _CONFIG: dict[str, Rule] = {
@@ -42,6 +54,34 @@ _CONFIG: dict[str, Rule] = {
     "sample_batch_size": _FRAGMENT,
     "rollout_fragment_length": _FRAGMENT,
     "lambda": "algorithm.lambda_",
+    "use_gae": by_value(
+        {False: sets("algorithm.lambda_", 1.0), True: no_effect("advantages always come from GAE")},
+        refused("must be True or False"),
+    ),
+    "model.custom_model": _custom_model,
+    "hiddens": no_effect("model.fcnet_hiddens gives all hidden layers"),
+    "num_atoms": by_value({1: no_effect("DQN learns one value")}, "rllib.num_atoms"),
+    "noisy": by_value(
+        {False: no_effect("DQN explores by epsilon")}, refused("noisy layers are not offered")
+    ),
+    "exploration_final_eps": "algorithm.epsilon_final",
+    "adam_epsilon": no_effect("Adam keeps RLlib's own constants"),
+    **dict.fromkeys(
+        (
+            *("prioritized_replay", "prioritized_replay_alpha", "prioritized_replay_beta"),
+            *("prioritized_replay_eps", "final_prioritized_replay_beta", "beta_annealing_fraction"),
+        ),
+        no_effect("replay is uniform"),
+    ),
+    **dict.fromkeys(
+        ("timesteps_per_iteration", "min_iter_time_s"),
+        no_effect("an iteration is one rollout, or 1,000 env steps where there is replay"),
+    ),
+    **dict.fromkeys(
+        ("num_cpus_per_worker", "num_gpus_per_worker", "num_cpus_for_driver"),
+        no_effect("each runner takes one CPU"),
+    ),
+    **dict.fromkeys(("eager", "simple_optimizer"), _TORCH),
     "horizon": "env.max_episode_steps",
     "seed": "seed",
     "env": "env.id",
@@ -71,7 +111,7 @@ _CONFIG: dict[str, Rule] = {
 
 RAY_PATHS: dict[str, Rule] = {
     "training.run": by_value(
-        {old: refused(f"{old} is not offered; use {new}") for old, new in _REPLACEMENTS.items()},
+        {old: refused(f"{old} is not offered; use {new}") for old, new in REPLACEMENTS.items()},
         "algorithm.name",
     ),
     "training.env": "env.id",

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from rl_entry.config import paths, presets
-from rl_entry.config.decoding import unquote
-from rl_entry.config.request import Request, Translation
+from rl_entry.config import paths
+from rl_entry.config.request import Translation
 from rl_entry.core.errors import Problems, shortened
 from rl_entry.legacy.coach_names import COACH_KEYS, COACH_PATHS
 from rl_entry.legacy.ray_names import RAY_KEYS, RAY_PATHS
@@ -29,6 +28,8 @@ def translate(name: str, value: Any, algorithm: str) -> Translation | None:
     if not covering:
         return None
     nearest = max(covering, key=len)
+    if not isinstance(RULES[nearest], str):
+        return applied(RULES[nearest], value, algorithm)
     return Translation({str(RULES[nearest])[:-1] + name.removeprefix(nearest[:-1]): value})
 
 
@@ -58,26 +59,3 @@ def _section(name: str, mapping: dict[str, Any], algorithm: str) -> Translation:
             notices += [f"{key}: {part.notice}"] if part.notice else []
     problems.raise_any()
     return Translation(settings, " ".join(notices) or None, inner_keys)
-
-
-def python_preset_problems(request: Request) -> list[str]:
-    """A shipped preset of the same name must not silently stand in for the user's own."""
-    given = {override.name: unquote(str(override.value)) for override in request.overrides}
-    name = given.get("RLCOACH_PRESET", request.launcher_preset)
-    if name is None or "preset" in given or "rl.preset" in given:
-        return []
-    namesakes = [
-        file
-        for folder in request.code_folders
-        for file in (*folder.glob("*.*"), *folder.glob("presets/*.*"))
-        if presets.canonical(file.name) == presets.canonical(name)
-        and file.parent.resolve() != presets.SHIPPED.resolve()
-    ]
-    if any(file.suffix.lower() != ".py" for file in namesakes if file.is_file()):
-        return []  # it has been rewritten
-    return [
-        f"{file} is a Coach preset in Python, which cannot run here. Rewrite it as YAML (see "
-        "docs/migration.md), or choose a shipped preset on purpose with preset=NAME"
-        for file in namesakes
-        if file.stem == name or "preset" in file.stem.lower() or b"rl_coach" in file.read_bytes()
-    ]

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 
 from rl_entry.core.errors import BadInput, JobFailure, one_line
 from rl_entry.core.tracebacks import what_raised
+from rl_entry.legacy.advice import import_advice
+from rl_entry.legacy.stand_ins.finder import launcher_globals, offer_stand_ins
 from rl_entry.platform.supervisor import note_completed
 
 if TYPE_CHECKING:
     from rl_entry.launcher import Launcher
-
-_OLD_MODULES = ("sagemaker_rl", "rl_coach")
 
 # What `train_main()` does instead of starting a job of its own, while a program runs.
 handover: "Callable[[Launcher], None] | None" = None
@@ -57,8 +57,9 @@ def run_program(
 
     own_arguments, sys.argv, handover = sys.argv, [str(program), *arguments], take_over
     sys.path.insert(0, str(program.parent))
+    offer_stand_ins()
     try:
-        runpy.run_path(str(program), run_name="__main__")
+        runpy.run_path(str(program), launcher_globals(program), run_name="__main__")
     except _Finished as finished:
         if finished.error is not None:
             raise finished.error from None
@@ -77,11 +78,6 @@ def run_program(
 
 def _failure(program: Path, error: Exception) -> JobFailure:
     cause = f"{program.name} raised {what_raised(error)}"
-    if isinstance(error, ModuleNotFoundError) and error.name in _OLD_MODULES:
-        return BadInput(
-            f"{cause}. Use `from rl_entry.legacy import SageMakerCoachPresetLauncher`; "
-            "see docs/migration.md"
-        )
     if isinstance(error, SyntaxError | ImportError):
-        return BadInput(cause)
+        return BadInput(cause + import_advice(error))
     return JobFailure(f"{cause}\n\n{''.join(traceback.format_exception(error))}")

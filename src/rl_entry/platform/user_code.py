@@ -12,6 +12,8 @@ from typing import Any
 
 from rl_entry.core.errors import BadInput, did_you_mean, shortened
 from rl_entry.core.tracebacks import what_raised, where_raised
+from rl_entry.legacy.advice import import_advice
+from rl_entry.legacy.stand_ins.finder import offer_stand_ins
 
 # A simulator may call sys.exit, or raise an interrupt of its own.
 USER_ERRORS = (Exception, SystemExit)
@@ -26,6 +28,7 @@ def raise_expired(_signal: int, _frame: FrameType | None) -> None:
 
 
 def use_code_folders(folders: Sequence[Path]) -> None:
+    offer_stand_ins()
     sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
 
 
@@ -33,9 +36,7 @@ def import_user_module(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except USER_ERRORS as error:
-        hint = ""
-        if isinstance(error, ModuleNotFoundError) and error.name == "gym":
-            hint = ". The old gym is not installed; use `import gymnasium as gym`"
+        hint = import_advice(error)
         raise BadInput(f"importing {shortened(name)} raised {what_raised(error)}{hint}") from None
 
 

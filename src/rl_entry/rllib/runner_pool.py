@@ -33,16 +33,13 @@ class RunnerPool:
         else:
             self._runners = LocalRunners(setup, self._numbers)
 
-    def collect(self, request: SampleRequest, infer: Inference | None = None) -> Rollout:
-        """One rollout of all runners. One whose environment crashes starts its share again."""
-        rollouts: dict[int, Rollout] = {}
-        while missing := [number for number in self._numbers if number not in rollouts]:
-            attempt = replace(request, entropy=(*request.entropy, self._restarts.used))
-            replies = self._runners.ask(missing, attempt, infer)
-            rollouts |= {n: reply for n, reply in replies.items() if isinstance(reply, Rollout)}
-            if faults := [reply for reply in replies.values() if isinstance(reply, JobFailure)]:
-                self._restarts.spend(*faults)
-        parts = [rollouts[number] for number in self._numbers]
+    def collect(
+        self, request: SampleRequest, infer: Inference | None = None, rounds: int = 1
+    ) -> Rollout:
+        """One rollout of all runners. More `rounds` need each of them to end its episodes."""
+        parts = self._shares(request, infer)
+        for number in range(1, rounds):
+            parts += self._shares(replace(request, entropy=(*request.entropy, number)), infer)
         return Rollout(
             {p: Batch.side_by_side([part.batches[p] for part in parts]) for p in request.graphs},
             Ledger(
@@ -51,6 +48,17 @@ class RunnerPool:
                 sum(part.ledger.simulator_steps for part in parts),
             ),
         )
+
+    def _shares(self, request: SampleRequest, infer: Inference | None) -> list[Rollout]:
+        """A runner whose environment crashes starts its share again."""
+        rollouts: dict[int, Rollout] = {}
+        while missing := [number for number in self._numbers if number not in rollouts]:
+            attempt = replace(request, entropy=(*request.entropy, self._restarts.used))
+            replies = self._runners.ask(missing, attempt, infer)
+            rollouts |= {n: reply for n, reply in replies.items() if isinstance(reply, Rollout)}
+            if faults := [reply for reply in replies.values() if isinstance(reply, JobFailure)]:
+                self._restarts.spend(*faults)
+        return [rollouts[number] for number in self._numbers]
 
     def close(self) -> None:
         self._runners.close()

@@ -1,8 +1,11 @@
 """How far a job has come: its counters and its stop rules."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rl_entry.config.cadence import Cadence
 from rl_entry.config.schema import Settings
+from rl_entry.core.events import Row
 
 
 @dataclass
@@ -29,6 +32,18 @@ def stop_reason(settings: Settings, counters: Counters, return_mean: float | Non
     if goal is not None and return_mean is not None and return_mean >= goal:
         return "return_mean"
     return next((bound for bound, share in _shares(settings, counters).items() if share >= 1), None)
+
+
+def ends_a_period(settings: Settings, history: Sequence[Row]) -> bool:
+    """Whether a period of evaluation ended in the latest iteration."""
+    last, schedule = history[-1], settings.schedule
+    before = history[-2] if len(history) > 1 else {"episodes": 0, "env_steps": 0}
+    if period := schedule.evaluate_every_episodes:
+        return bool(last["episodes"] // period > before["episodes"] // period)
+    if schedule.train_every_episodes:  # so iterations differ in length
+        period = schedule.evaluate_every_env_steps
+        return bool(last["env_steps"] // period > before["env_steps"] // period)
+    return bool(last["iteration"] % Cadence.of(settings).iterations_per_evaluation == 0)
 
 
 def share_done(settings: Settings, counters: Counters) -> float:

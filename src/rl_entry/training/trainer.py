@@ -20,7 +20,7 @@ from rl_entry.platform.imports import heavy_imports
 from rl_entry.policy.graph import checked_graph
 from rl_entry.policy.weights import Arrays, Snapshot
 from rl_entry.rllib.runner_pool import RunnerPool
-from rl_entry.training.budget import schedule_share, share_done, stop_reason
+from rl_entry.training.budget import ends_a_period, schedule_share, share_done, stop_reason
 from rl_entry.training.iteration import Iteration
 from rl_entry.training.selection import Selection
 from rl_entry.training.state import TrainingState
@@ -119,16 +119,17 @@ class Trainer:
 
     def _sampler_setup(self) -> SamplerSetup:
         settings, passthrough = self.settings, self.settings.passthrough
+        in_episodes = bool(self._cadence.episodes_per_env)  # a request then yields one of each copy
         return SamplerSetup(
             self.task,
             runners=int(settings.resources.env_runners),
             envs_per_runner=settings.algorithm.num_envs_per_env_runner,
-            steps_per_env=self._cadence.steps_per_env,
+            steps_per_env=1 if in_episodes else self._cadence.steps_per_env,
             action_repeat=settings.env.action_repeat,
             frame_stack=settings.env.frame_stack,
             exploration=self.plan.algorithm.exploration,
             explores=passthrough.explore,
-            ends_episodes=passthrough.batch_mode == "complete_episodes"
+            ends_episodes=(in_episodes or passthrough.batch_mode == "complete_episodes")
             and not self.plan.algorithm.replays,
             timeout_s=settings.algorithm.sample_timeout_s,
             first_worker_index=self.placement.first_worker_index,
@@ -148,7 +149,9 @@ class Trainer:
             iteration.schedules.get("epsilon", 0.0),
             entropy=(settings.seed, counters.env_steps),
         )
-        rollout = self._runners.collect(request, policies.infer)
+        rollout = self._runners.collect(
+            request, policies.infer, self._cadence.episodes_per_env or 1
+        )
         iteration.count(rollout.ledger)
         return rollout
 
@@ -203,7 +206,7 @@ class Trainer:
         # The last policy gets its chance to be the best.
         competes = settings.export.select == "best" or settings.search.trials > 0
         return bool(settings.evaluation.episodes) and (
-            counters.iterations % self._cadence.iterations_per_evaluation == 0
+            ends_a_period(settings, self.state.history)
             or counters.env_steps >= from_env_steps
             or bool(competes and self.stop_reason)
         )

@@ -109,7 +109,7 @@ class PPOSpec(AlgorithmSpec):
 
     def conflicts(self, plan: "Plan") -> Iterator[Conflict]:
         values, described = plan.values, plan.described
-        if values[MINIBATCH] > values[ROLLOUT]:
+        if values[MINIBATCH] > values[ROLLOUT] and not values["schedule.train_every_episodes"]:
             batch = f"the batch that it is cut from, {described(ROLLOUT)}"
             yield (ROLLOUT, MINIBATCH), f"{described(MINIBATCH)} is above {batch}"
         for path, unset in (("model.log_std_init", 0), ("model.log_std_final", None)):

@@ -7,14 +7,20 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rl_entry.config.names import ALIASES, PRESET_KEYS, Vocabulary, as_hyperparameter
-from rl_entry.config.request import Override, Rank
+from rl_entry.config.request import Override, Rank, Request
 from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput, Problems, shortened
 from rl_entry.launcher import Launcher
+from rl_entry.legacy.launchers.notices import launcher_notices
 from rl_entry.legacy.rules import decoded
 
 if TYPE_CHECKING:
     from rl_entry.platform.inputs import Inputs
+
+_NEVER_CALLED = (
+    *("launch", "sagemaker_argparser", "preset_from_name", "get_graph_manager_from_args"),
+    *("start_single_threaded", "start_multi_threaded", "_save_tf_model", "_save_onnx_model"),
+)
 
 
 class _Values(dict[str, Any]):
@@ -37,7 +43,7 @@ class _Hyperparameters:
 
 
 class SageMakerCoachPresetLauncher(Launcher):
-    """A Coach launcher runs with only its import changed to this class."""
+    """Stands in for the class of that name in `sagemaker_rl.coach_launcher`."""
 
     hyperparameters: _Hyperparameters
     _prints_old_metrics = True
@@ -77,6 +83,11 @@ class SageMakerCoachPresetLauncher(Launcher):
             if name not in self._as_mapped or value is not self._as_mapped[name]:
                 self._applied += (Override(as_hyperparameter(name), value, name, Rank.LAUNCHER),)
                 self._notices += (f"The launcher sets {name} to {shortened(value)}.",)
+
+    def _with_own_preset(self, request: Request) -> Request:
+        notices = [*launcher_notices(self, "coach_launcher", _NEVER_CALLED), *request.notices]
+        preset = request.launcher_preset or getattr(self, "DEFAULT_PRESET", None)
+        return super()._with_own_preset(replace(request, launcher_preset=preset, notices=notices))
 
     def _effective_value(self, name: str) -> Any:
         plan, _ = resolve_what_is_valid(self._request_so_far(self._inputs, Problems()))

@@ -1,0 +1,83 @@
+"""The class that Ray launchers extend."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rl_entry.config.names import ALIASES, PRESET_KEYS
+from rl_entry.config.request import Request
+from rl_entry.core.errors import BadInput
+from rl_entry.launcher import Launcher
+from rl_entry.legacy import registries
+from rl_entry.legacy.launchers.notices import launcher_notices
+from rl_entry.legacy.ray_experiment import with_experiment
+from rl_entry.legacy.ray_names import RAY_KEYS
+from rl_entry.legacy.rules import decoded
+from rl_entry.platform.machine import this_machine
+
+_ENV_KEYS = ("rl.training.env", "rl.training.config.env", "rl.env.id")
+# What the old evaluate-ray.py took.
+_EVALUATION_KEYS = ("evaluate_episodes", "evaluate_steps")
+_NEVER_CALLED = (
+    *("launch", "ray_init_config", "start_ray_cluster", "join_ray_cluster", "set_up_checkpoint"),
+    *("save_checkpoint_and_serving_model", "create_tf_serving_model", "_save_tf_model"),
+    *("copy_checkpoints_to_model_output", "save_experiment_config"),
+)
+
+
+class SageMakerRayLauncher(Launcher):
+    """Stands in for the class of that name in `sagemaker_rl.ray_launcher`."""
+
+    _prints_old_metrics = True
+
+    def __init__(self) -> None:
+        machine = this_machine()
+        self.num_cpus, self.num_gpus = machine.cpus, machine.gpus
+
+    def register_env_creator(self) -> None:
+        """Call `ray.tune.registry.register_env` here."""
+
+    def get_experiment_config(self) -> dict[str, Any]:
+        """Return `{"training": {"env": ..., "run": ..., "stop": ..., "config": ...}}`."""
+        raise BadInput("the launcher must define get_experiment_config")
+
+    def customize_experiment_config(self, config: dict[str, Any]) -> dict[str, Any]:
+        """Called on the experiment. Hyperparameters are merged over what it returns."""
+        return config
+
+    def map_hyperparameter(self, name: str, value: Any) -> None:
+        """The old launcher left every key outside `rl.` to the user's code."""
+        is_ours = name in (*ALIASES, *self.aliases, *RAY_KEYS, *_EVALUATION_KEYS, "repeats")
+        if is_ours or name.startswith("rl."):
+            super().map_hyperparameter(name, value)
+
+    @classmethod
+    def train_main(cls) -> None:
+        if not registries.is_importing:
+            super().train_main()
+
+    def _with_own_preset(self, request: Request) -> Request:
+        module = type(self).__module__
+        file = Path(getattr(sys.modules.get(module), "__file__", None) or module)
+        module = file.stem if module == "__main__" else module
+        self._guarded("registering its environment", registries.register_creators, self, module)
+
+        def qualified(env: Any) -> Any:
+            name = str(decoded(env))
+            return f"{module}:{name}" if name in registries.ray_creators() else env
+
+        request = replace(
+            request,
+            overrides=[
+                replace(given, value=qualified(given.value)) if given.name in _ENV_KEYS else given
+                for given in request.overrides
+            ],
+            notices=[*launcher_notices(self, "ray_launcher", _NEVER_CALLED), *request.notices],
+        )
+        if chosen := [given for given in request.overrides if given.name in PRESET_KEYS]:
+            notice = f"{chosen[-1]} takes the place of the launcher's experiment."
+            return replace(request, notices=[*request.notices, notice])
+        experiment = self._guarded("describing its experiment", self.get_experiment_config)
+        experiment = self._guarded("customising it", self.customize_experiment_config, experiment)
+        return with_experiment(request, experiment, file, qualified)

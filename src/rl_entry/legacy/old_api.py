@@ -1,0 +1,142 @@
+"""Step an environment that was written for `gym` as one of Gymnasium's.
+
+Shimmy's adapter is of no use here: it needs `gym` installed, and to be told which API it meets.
+"""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.utils import seeding
+from gymnasium.utils.step_api_compatibility import convert_to_terminated_truncated_step_api
+
+TRUNCATED = "TimeLimit.truncated"
+_MOST_LAYERS = 100
+
+
+class OldEnv(gymnasium.Env[Any, Any]):
+    """`gym.Env`, where gym is not installed."""
+
+    reward_range = (-float("inf"), float("inf"))
+
+    def seed(self, seed: int | None = None) -> Any:
+        self._np_random, seed = seeding.np_random(seed)
+        return [seed]
+
+
+class FromOldApi(gymnasium.Env[Any, Any]):
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.observation_space = _space(env.observation_space)
+        self.action_space = _space(env.action_space)
+        self._takes_seed = all(_takes(layer.reset, "seed") for layer in _layers(env))
+        self._takes_seed &= any("seed" in _parameters(layer.reset) for layer in _layers(env))
+        own = [getattr(layer, "__dict__", {}).get("_max_episode_steps") for layer in _layers(env)]
+        if limits := list(filter(None, own)):
+            self.spec = EnvSpec("old", max_episode_steps=min(limits))
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self.env, "unwrapped", self.env)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if self._takes_seed:
+            result = self.env.reset(seed=seed)
+        else:
+            if seed is not None and callable(getattr(self.env, "seed", None)):
+                self.env.seed(seed)
+            result = self.env.reset()
+        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
+        return result if is_pair and not _has_such_pairs(self.observation_space) else (result, {})
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        if not isinstance(result, tuple | list) or len(result) != 4:
+            return result
+        observation, reward, done, info = result
+        info = dict(info) if isinstance(info, Mapping) else {}  # the conversion changes it
+        return convert_to_terminated_truncated_step_api((observation, reward, bool(done), info))
+
+    def render(self) -> Any:
+        if not hasattr(self.env, "render"):
+            return None
+        has_modes = all(_takes(getattr(x, "render", bool), "mode") for x in _layers(self.env))
+        return self.env.render(mode="rgb_array") if has_modes else self.env.render()
+
+    def close(self) -> None:
+        getattr(self.env, "close", lambda: None)()
+
+
+def on_new_api(env: Any) -> Any:
+    """Any other environment is returned as it is."""
+    return FromOldApi(env) if _is_old(env) else env
+
+
+def old_api_notices(env: Any) -> Iterator[str]:
+    if any(isinstance(layer, FromOldApi) for layer in _layers(env)):
+        yield (
+            "The environment is on the old gym API, and is converted. An episode's end counts as "
+            f'a time limit where info["{TRUNCATED}"] is true.'
+        )
+
+
+def _is_old(env: Any) -> bool:
+    if isinstance(env, OldEnv):
+        return True
+    if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+        return False
+    if not (hasattr(env, "reset") and hasattr(env, "step") and hasattr(env, "action_space")):
+        return False
+    space = getattr(env, "observation_space", None)
+    is_space = isinstance(space, gymnasium.Space)
+    is_python = inspect.isfunction(getattr(env.reset, "__func__", None))
+    return bool(_gym_classes(space)) or (is_space and is_python and not _takes(env.reset, "seed"))
+
+
+def _gym_classes(space: Any) -> set[str]:
+    return {own.__name__ for own in type(space).__mro__ if own.__module__.startswith("gym.")}
+
+
+def _space(space: Any) -> Any:
+    """Those of an installed gym become Gymnasium's. The preflight refuses what is left."""
+    kinds = _gym_classes(space)
+    if "Box" in kinds:
+        return spaces.Box(space.low, space.high, space.shape, space.dtype)
+    if "Discrete" in kinds:
+        return spaces.Discrete(space.n, start=getattr(space, "start", 0))
+    if "MultiDiscrete" in kinds:
+        return spaces.MultiDiscrete(space.nvec)
+    if "MultiBinary" in kinds:
+        return spaces.MultiBinary(space.n)
+    if "Tuple" in kinds:
+        return spaces.Tuple(map(_space, space.spaces))
+    if "Dict" in kinds:
+        return spaces.Dict([(key, _space(part)) for key, part in space.spaces.items()])
+    return space
+
+
+def _has_such_pairs(space: Any) -> bool:
+    """Whether an observation by itself looks like an observation with its info."""
+    return isinstance(space, spaces.Tuple) and len(space) == 2 and isinstance(space[1], spaces.Dict)
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    for _ in range(_MOST_LAYERS):
+        yield env
+        if not hasattr(env := getattr(env, "__dict__", {}).get("env"), "reset"):
+            return
+
+
+def _parameters(method: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(method).parameters
+    except ValueError:  # a compiled method may not tell
+        return {}
+
+
+def _takes(method: Any, name: str) -> bool:
+    parameters = _parameters(method)
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

@@ -1,0 +1,109 @@
+"""Read what a Ray launcher's `get_experiment_config` returns."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.consistency import BOUNDS
+from rl_entry.config.request import Request
+from rl_entry.config.value_types import LARGEST_COUNT
+from rl_entry.core.errors import BadInput
+from rl_entry.legacy.old_preset import OldPreset, over_the_budget
+from rl_entry.legacy.ray_names import REPLACEMENTS
+from rl_entry.legacy.rules import decoded
+
+_CONFIG = "training.config"
+_SECTIONS = ("training", "training.stop", _CONFIG, f"{_CONFIG}.model")
+_COPIES = 8  # of the environment in all, where it names no number: one alone steps slowly
+
+# What RLlib 0.8 did where an experiment is silent.
+_SHARED = {"algorithm.lr_decay": "none", "stop.env_steps": None}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "PPO": {
+        "algorithm.lr": 5e-5,
+        "algorithm.lambda_": 1.0,
+        "algorithm.clip_param": 0.3,
+        "algorithm.use_kl_loss": True,
+        "algorithm.num_epochs": 30,
+        "algorithm.minibatch_size": 128,
+        "algorithm.vf_loss_coeff": 1.0,
+        "algorithm.grad_clip": None,
+        "model.fcnet_hiddens": [256, 256],
+        "model.log_std_init": 0.0,
+        "schedule.train_every_env_steps": 4000,
+    },
+}
+
+
+def with_experiment(
+    request: Request, experiment: Any, launcher: Path, env_id: Callable[[Any], Any]
+) -> Request:
+    """`rl.training.*` hyperparameters win over it, as they do over any preset."""
+    if not isinstance(experiment, Mapping) or list(experiment) != ["training"]:
+        raise BadInput('get_experiment_config must return {"training": {...}}, and nothing else')
+    given = {override.name.removeprefix("rl."): override.value for override in request.overrides}
+    values = dict(_flattened("training", experiment["training"]))
+    values = {path: value for path, value in values.items() if path not in given}
+    run = str(decoded(given.get("training.run", values.get("training.run", "PPO")))).upper()
+    algorithm = run if run in ALGORITHMS else REPLACEMENTS.get(run, "PPO")
+    preset = OldPreset(
+        launcher.stem, launcher.name, algorithm, _SHARED | _DEFAULTS.get(algorithm, {})
+    )
+
+    for path in (f"{_CONFIG}.use_pytorch", f"{_CONFIG}.framework"):
+        if values.pop(path, None) is not None:
+            preset.note(path, "it has no effect, since torch trains and ONNX is exported.")
+    if values.get(f"{_CONFIG}.use_gae") is False and values.pop(f"{_CONFIG}.lambda", None):
+        preset.note(f"{_CONFIG}.lambda", "it has no effect, since use_gae is False.")
+    decay = {}
+    if algorithm == "DQN":
+        names = ("schedule_max_timesteps", "exploration_fraction")
+        decay = {key: values.pop(path) for key in names if (path := f"{_CONFIG}.{key}") in values}
+    for path, value in values.items():
+        preset.take(path, value)
+    if "env.id" in preset.settings:
+        preset.settings["env.id"] = env_id(preset.settings["env.id"])
+
+    plan = preset.plan(request)
+    if isinstance(runners := plan.settings.resources.env_runners, int) and runners > 1:
+        preset.defaults["algorithm.num_envs_per_env_runner"] = -(-_COPIES // runners)
+    if all(plan.values[bound] is None for bound in BOUNDS):
+        preset.defaults["stop.env_steps"] = LARGEST_COUNT
+        goal = "" if plan.settings.stop.return_mean is None else "it reaches its return, or "
+        preset.notices.append(
+            f"The experiment has no budget, so it runs until {goal}it is stopped, and then saves "
+            "its model. rl.training.stop.time_total_s sets a limit."
+        )
+    if algorithm == "DQN":
+        _read_decay(decay, preset, request)
+    preset.notices.append(
+        f"The experiment of {launcher.name} is read as a preset. `rl-entry plan --yaml` prints "
+        "it, with all that it leaves to defaults."
+    )
+    return preset.applied_to(request)
+
+
+def _flattened(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if path in _SECTIONS and isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield from _flattened(f"{path}.{key}", inner)
+    else:
+        yield path, value
+
+
+def _read_decay(decay: Mapping[str, Any], preset: OldPreset, request: Request) -> None:
+    """RLlib counted epsilon's decay in steps, whatever the budget."""
+    if not all(isinstance(number, int | float) for number in decay.values()):
+        preset.refuse(_CONFIG, f"{' and '.join(decay)} must be numbers")
+        return
+    steps = decay.get("schedule_max_timesteps", 100_000) * decay.get("exploration_fraction", 0.1)
+    values = preset.plan(request).values
+    if (budget := values["stop.env_steps"]) and "algorithm.epsilon_final" in values:
+        ends = values["algorithm.epsilon_initial"], values["algorithm.epsilon_final"]
+        last, share = over_the_budget(ends[0], ends[1], steps, budget)
+        preset.derived |= {"algorithm.epsilon_final": last, "algorithm.epsilon_fraction": share}
+    else:
+        for key in decay:
+            notice = "with no budget in steps, epsilon takes rl.algorithm.epsilon_fraction of it."
+            preset.note(f"{_CONFIG}.{key}", notice)

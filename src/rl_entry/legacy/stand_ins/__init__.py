@@ -1,0 +1,1 @@
+"""Modules that the old images had, made in memory for the job that imports them."""

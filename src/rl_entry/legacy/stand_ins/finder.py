@@ -1,0 +1,110 @@
+"""Answer the user's imports of `sagemaker_rl`, `rl_coach` and `gym`. Libraries get no answer."""
+
+import builtins
+import importlib
+import linecache
+import re
+import sys
+from collections.abc import Mapping
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from pathlib import Path
+from types import FrameType, ModuleType
+from typing import Any
+
+from rl_entry.core.tracebacks import is_users
+
+_ORIGIN = "a stand-in of rl-entry"
+_LEGACY = "rl_entry.legacy"
+_LAUNCHERS = {
+    "sagemaker_rl.coach_launcher": ("coach", "SageMakerCoachPresetLauncher"),
+    "sagemaker_rl.ray_launcher": ("ray", "SageMakerRayLauncher"),
+}
+# They import on behalf of their caller.
+_GO_BETWEENS = ("importlib", "_frozen_importlib", "cloudpickle", "ray.cloudpickle", __name__)
+_IMPORTS_GYMNASIUM = re.compile(r"\s*(import|from) gymnasium\b")
+
+
+def offer_stand_ins() -> None:
+    """Nothing is made until it is imported."""
+    if _BEFORE not in sys.meta_path:
+        sys.meta_path.insert(0, _BEFORE)
+        sys.meta_path.append(_AFTER)
+
+
+def is_stand_in(name: str) -> bool:
+    return getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None) == _ORIGIN
+
+
+class _Finder(MetaPathFinder, Loader):
+    def __init__(self, *, replaces: bool) -> None:
+        self._replaces = replaces  # it is asked before the real modules, and not after them
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        top = name.partition(".")[0]
+        if top not in ("sagemaker_rl", "rl_coach", "gym"):
+            return None
+        if self._replaces != (name in _LAUNCHERS or top == "rl_coach"):
+            return None
+        if name == top and not _is_asked_for(top):
+            return None
+        if name != top and not (name in _LAUNCHERS or is_stand_in(top)):
+            return None
+        if (contents := _contents(name)) is None:
+            return None
+        return ModuleSpec(name, self, origin=_ORIGIN, loader_state=contents, is_package=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
+        vars(module).update(module.__spec__.loader_state)
+
+
+_BEFORE, _AFTER = _Finder(replaces=True), _Finder(replaces=False)
+
+
+def _contents(name: str) -> Mapping[str, Any] | None:
+    if name in _LAUNCHERS:
+        file, launcher = _LAUNCHERS[name]
+        return {launcher: getattr(importlib.import_module(f"{_LEGACY}.launchers.{file}"), launcher)}
+    if name.startswith("sagemaker_rl"):
+        return {} if name == "sagemaker_rl" else None
+    file = "old_gym" if name.startswith("gym") else "recorders"
+    return importlib.import_module(f"{_LEGACY}.stand_ins.{file}").module_contents(name)  # type: ignore[no-any-return]
+
+
+def _is_asked_for(package: str) -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame and str(frame.f_globals.get("__name__")).startswith(_GO_BETWEENS):
+        frame = frame.f_back
+    if frame is None:
+        return False
+    if str(frame.f_globals.get("__name__")).startswith(_LEGACY):
+        return True
+    file = frame.f_code.co_filename
+    # A file that tries gym and falls back on Gymnasium must go on getting Gymnasium.
+    falls_back = package == "gym" and any(map(_IMPORTS_GYMNASIUM.match, linecache.getlines(file)))
+    return is_users(file) and not falls_back
+
+
+class _Absent:
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise ModuleNotFoundError("No module named 'tensorflow'", name="tensorflow")
+
+
+def launcher_globals(program: Path) -> dict[str, Any]:
+    """Old launchers import TensorFlow for an export that is never called, so only its use fails.
+
+    It stays out of `sys.modules`, where libraries would take it for the real one.
+    """
+    if b"sagemaker_rl" not in program.read_bytes():
+        return {}
+
+    def tolerant(name: str, *arguments: Any, **keywords: Any) -> Any:
+        if name == "tensorflow" and find_spec(name) is None:
+            return _Absent()
+        return builtins.__import__(name, *arguments, **keywords)
+
+    return {"__builtins__": vars(builtins) | {"__import__": tolerant}}
