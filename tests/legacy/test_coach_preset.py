@@ -155,6 +155,12 @@ def test_what_cannot_be_done_is_refused(code, agent, lines, causes):
     assert "names no environment" not in message
 
 
+def test_a_preset_that_cannot_be_read_is_not_blamed_for_its_environment(job):
+    job.given(JOB).write("code/preset-cartpole-dqn.py", "graph_manager = None")
+    message = job.refused()
+    assert "BasicRLGraphManager" in message and "env.id" not in message
+
+
 def test_yaml_of_the_same_name_wins_and_so_does_a_preset_chosen_on_purpose(code):
     folder = code("1 / 0")
     assert resolved(JOB | {"preset": "cartpole-dqn"}, code=folder).preset == "cartpole-dqn"

@@ -58,7 +58,8 @@ def with_python_preset(request: Request) -> Request:
     with preset.problems.gathered(f"{file.name}: "):
         _read(_run(file, request.code_folders), preset, request)
     if preset.problems:
-        preset.defaults.setdefault("env.id", "unknown")  # so that its lack is not reported too
+        # The job is refused anyway; this keeps an unread environment from being reported too.
+        preset.defaults["env.id"] = "CartPole-v1"
         preset.problems.append(
             f"{file.name} can also be rewritten as YAML (see docs/migration.md), or passed over "
             "for a shipped preset with preset=NAME"
