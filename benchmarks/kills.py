@@ -1,76 +1,151 @@
-"""Kill the default job with SIGKILL at 20 seeded moments, and see what each restart lost."""
+"""Kill jobs with SIGKILL at 200 seeded moments, and restart each from a file-by-file copy.
+
+python benchmarks/kills.py [JOB ...]
+"""
 
 import json
+import multiprocessing
+import os
 import random
-import subprocess
+import shutil
+import sys
 import time
 from pathlib import Path
-from statistics import median
 
-from common import COMMAND, heading, new_root, row, train
+from common import heading, new_root, row
 from rl_entry.training.checkpoints import Checkpoints
 
-KILLS, PERIOD_SECONDS, DEFAULT_PERIOD_SECONDS = 20, 0.5, 60.0
-ITERATIONS = 120  # of the default job
-JOB = ["seed=0", f"rl.checkpoint.every_seconds={PERIOD_SECONDS}"]
+PERIOD = 2  # iterations
+SMALL = [
+    *("seed=0", f"rl.checkpoint.every_iterations={PERIOD}", "rl.env.max_episode_steps=50"),
+    *("rl.model.fcnet_hiddens=[16]", "rl.evaluation.episodes=1", "rl.evaluation.final_episodes=1"),
+    *("rl.schedule.evaluate_every_env_steps=384", "rl.schedule.train_every_env_steps=128"),
+    *("rl.algorithm.minibatch_size=64", "rl.resources.env_runners=0"),
+]
+PPO = ["rl.env.id=CartPole-v1", "rl.algorithm.num_epochs=1"]
+REPLAY = [
+    *("rl.algorithm.replay_buffer_config.capacity=9000", "rl.algorithm.updates_per_rollout=1"),
+    "rl.algorithm.num_steps_sampled_before_learning_starts=0",
+]
+JOBS = {  # the number of kills, and the arguments
+    "PPO with memory": (48, [*PPO, "rl.model.use_lstm=true", "rl.model.lstm_cell_size=8"]),
+    "DQN": (48, [*REPLAY, "rl.algorithm.name=DQN", "rl.env.id=CartPole-v1"]),
+    "SAC": (48, [*REPLAY, "rl.algorithm.name=SAC", "rl.env.id=Pendulum-v1"]),
+    "Three agents": (48, [*PPO, "rl.agents.count=3"]),
+    "Search": (8, [*PPO, "rl.stop.env_steps=512", "rl.search.max_concurrent=1"]),
+}
+
+# Jobs are forked from a server that has made the slow imports.
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload(
+    ["rl_entry.cli", *(f"rl_entry.algorithms.{name}" for name in ("policies", "ppo", "dqn", "sac"))]
+)
 
 
-def rows_in(root: Path) -> list[dict]:
-    file = root / "output/data/metrics.jsonl"
-    lines = file.read_text().splitlines(keepends=True) if file.exists() else []
-    return [json.loads(line) for line in lines if line.endswith("\n")]
+def _train(root: Path, arguments: list[str]) -> None:
+    from rl_entry.cli import main
+
+    with (root / "log").open("w") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    main(["train", "--root", str(root), *arguments])
 
 
-def saved_counters(root: Path) -> dict:
-    newest = Checkpoints(root / "checkpoints").newest
-    start = {"seconds": 0.0, "iterations": 0}
-    return json.loads((newest / "state.json").read_text())["counters"] if newest else start
+def saved(checkpoint: Path | None) -> int:
+    """The iterations that it holds, or the trials."""
+    if checkpoint is None:
+        return 0
+    if (journal := checkpoint / "study.journal").exists():
+        return journal.read_text().count('"datetime_complete"')
+    return json.loads((checkpoint / "state.json").read_text())["counters"]["iterations"]
 
 
-def kill_once(root: Path, at_iteration: int, moments: random.Random) -> float:
-    """Returns the seconds of finished iterations that no checkpoint holds."""
-    expected = saved_counters(root)["iterations"] + 1
-    job = subprocess.Popen(
-        [COMMAND, "train", "--root", root, *JOB], stdout=subprocess.PIPE, text=True
-    )
-    if moments.random() < 0.2:
-        time.sleep(moments.uniform(0, 2))  # during start-up
-    else:
-        lines = (line for line in job.stdout if line.startswith("metrics:"))
-        for iteration, line in enumerate(lines, expected):
-            if f" iteration={iteration};" not in line:
-                raise SystemExit(f"the job should have gone on with iteration {iteration}: {line}")
-            if iteration >= at_iteration:
-                break
-        time.sleep(moments.uniform(0, 0.05))  # anywhere in the next iteration
-    job.kill()
-    job.communicate()
-    rows = rows_in(root)
-    reached = rows[-1]["seconds"] if rows else 0.0
-    return max(reached - saved_counters(root)["seconds"], 0.0)
+class Bucket:
+    """What SageMaker's sync agent may have copied when the machine goes."""
+
+    def __init__(self, folder: Path, chance: random.Random) -> None:
+        self.folder, self.chance = folder, chance
+        self.ever: dict[Path, bytes] = {}
+
+    def sync(self, started: float) -> Path | None:
+        """Harms the newest files, brings back deleted ones, and returns what must still open."""
+        intact = Checkpoints(self.folder).whole
+        settled = (intact[-2] / "manifest.json").stat().st_mtime if len(intact) > 1 else 0
+        is_late, is_harmed = self.chance.random() < 0.5, False
+        files = [path for path in sorted(self.folder.rglob("*")) if path.is_file()]
+        for path in self.ever.keys() - set(files):
+            if self.chance.random() < 0.2:
+                path.parent.mkdir(exist_ok=True)
+                path.write_bytes(self.ever[path])
+                os.utime(path, (0, 0))
+        for path in files:
+            if is_late and path.stat().st_mtime > max(settled, started):
+                if (fate := self.chance.random()) < 0.2:
+                    path.unlink()
+                elif fate < 0.4:
+                    os.truncate(path, path.stat().st_size // 2)
+                is_harmed |= fate < 0.4
+        self.ever |= {path: path.read_bytes() for path in files if path.exists()}
+        safe = intact[:-1] if is_harmed else intact
+        return safe[-1] if safe else None
+
+
+class Job:
+    def __init__(self, root: Path, arguments: list[str], is_search: bool) -> None:
+        self.root, self.arguments = root, [*SMALL, *arguments]
+        self.rows = root / "output/data" / ("trials.jsonl" if is_search else "metrics.jsonl")
+        self.bound = "rl.search.trials" if is_search else "rl.stop.iterations"
+        self.arguments += [] if is_search else ["rl.stop.env_steps=1e9"]
+
+    def start(self, bound: int) -> None:
+        for lost in ("output", "model"):  # only the checkpoints outlive a machine
+            shutil.rmtree(self.root / lost, ignore_errors=True)
+        arguments = self.root, [*self.arguments, f"{self.bound}={bound}"]
+        self.process = _forks.Process(target=_train, args=arguments)
+        self.process.start()
+
+    @property
+    def reached(self) -> int:
+        return self.rows.read_text().count("\n") if self.rows.exists() else 0
+
+    def check(self, status: int | None) -> None:
+        if self.process.exitcode != status:
+            raise SystemExit(f"a restart failed:\n{(self.root / 'log').read_text()[-3000:]}")
+
+
+def kill_repeatedly(name: str, root: Path) -> None:
+    kills, arguments = JOBS[name]
+    job, chance = Job(root, arguments, name == "Search"), random.Random(name)
+    bucket, unsaved, harmed = Bucket(root / "checkpoints", chance), [], 0
+    for _ in range(kills):
+        begun_at, started = saved(Checkpoints(bucket.folder).newest), time.time()
+        job.start(10_000)
+        if chance.random() < 0.15:
+            time.sleep(chance.uniform(0, 1))  # during start-up
+        else:
+            target = begun_at + chance.randint(1, 5)
+            while job.reached < target:
+                job.check(None)
+                time.sleep(0.005)
+            time.sleep(chance.uniform(0, 0.05))
+        job.check(None)
+        job.process.kill()
+        job.process.join()
+        time.sleep(0.1)  # its children end with it
+        newest = Checkpoints(bucket.folder).newest
+        unsaved.append(job.reached - saved(newest))
+        safe = bucket.sync(started)
+        harmed += safe != newest
+        if saved(Checkpoints(bucket.folder).newest) < saved(safe):
+            raise SystemExit(f"{safe} arrived intact, and is not used")
+    job.start(bound := saved(Checkpoints(bucket.folder).newest) + 2)
+    job.process.join()
+    job.check(0)
+    row(name, kills, harmed, max(unsaved), "none" if job.reached == bound else "SOME")
 
 
 if __name__ == "__main__":
-    with new_root() as root:
-        moments = random.Random(0)
-        # By progress, not by the clock, so that no machine finishes the job before the last kill.
-        iterations = sorted(moments.sample(range(1, ITERATIONS - 5), KILLS))
-        losses = [kill_once(root, iteration, moments) for iteration in iterations]
-        last = train(*JOB, root=root)
-    is_whole = [r["iteration"] for r in last.rows] == list(range(1, last.summary["iterations"] + 1))
-    heading(
-        "Kills", "Period (s)", "Median loss (s)", "Largest loss (s)", "Rows whole", "Final score"
-    )
-    row(
-        KILLS,
-        PERIOD_SECONDS,
-        median(losses),
-        max(losses),
-        is_whole,
-        last.summary["evaluation"]["return_mean"],
-    )
-
-    job = train("seed=0", "rl.checkpoint.every_iterations=1", "rl.stop.iterations=30")
-    seconds_each = job.summary["seconds_spent"]["checkpoints"] / 30
-    heading("One checkpoint (ms)", "Share of training at the default period")
-    row(1000 * seconds_each, f"{seconds_each / DEFAULT_PERIOD_SECONDS:.3%}")
+    heading("Job", "Kills", "Newest checkpoint harmed", "Most unsaved", "Gaps or repeats")
+    for name in sys.argv[1:] or JOBS:
+        with new_root() as root:
+            kill_repeatedly(name, root)
