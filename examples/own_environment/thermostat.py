@@ -24,3 +24,8 @@ class Thermostat(gym.Env):
 
     def _observation(self):
         return {"inside": np.float32([self.inside]), "outside": np.float32([self.outside])}
+
+
+def on_or_off(observation):
+    """The baseline: heat while it is too cold."""
+    return np.float32([3.0 if observation["inside"][0] < 21 else 0.0])

@@ -4,8 +4,9 @@ extends: ppo
 env:
   id: thermostat:Thermostat
   max_episode_steps: 48
-  reward_scale: 0.1
 algorithm:
   gamma: 0.9
+evaluation:
+  baselines: {on_or_off: "thermostat:on_or_off"}
 stop:
   env_steps: 40960

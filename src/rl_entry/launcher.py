@@ -27,7 +27,7 @@ class Launcher:
     # By target path: its source path, {"from": path, "times": factor}, or None to drop the link.
     links: ClassVar[Mapping[str, Any]] = {}
 
-    _mapping: tuple[Override, Any] | None = None  # the hyperparameter in hand, and its value
+    _mapping: tuple[Override, Any] | None = None  # the hyperparameter being mapped, and its value
     _applied: tuple[Override, ...] = ()
     _notices: tuple[str, ...] = ()
     _prints_old_metrics = False

@@ -67,4 +67,4 @@ def unpack(archive: Path, folder: Path) -> None:
                     with target.open("wb") as file:
                         shutil.copyfileobj(source, file)
     except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
-        raise BadInput(f"{archive} is not a whole tar archive: {shortened(error)}") from None
+        raise BadInput(f"{archive} is not a complete tar archive: {shortened(error)}") from None
