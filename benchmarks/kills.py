@@ -69,7 +69,7 @@ class Bucket:
 
     def sync(self, started: float) -> Path | None:
         """Harms the newest files, brings back deleted ones, and returns what must still open."""
-        intact = Checkpoints(self.folder).whole
+        intact = Checkpoints(self.folder).intact
         settled = (intact[-2] / "manifest.json").stat().st_mtime if len(intact) > 1 else 0
         is_late, is_harmed = self.chance.random() < 0.5, False
         files = [path for path in sorted(self.folder.rglob("*")) if path.is_file()]

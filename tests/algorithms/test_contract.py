@@ -52,12 +52,13 @@ def test_train_stop_resume_export_and_serve(new_job, algorithm, pairs, runners):
         "rl.algorithm.minibatch_size": 8,
         "rl.model.fcnet_hiddens": [8],
         "rl.schedule.train_every_env_steps": 16,
-        "rl.schedule.evaluate_every_env_steps": 32,
         "rl.algorithm.lr_decay": "none",
     }
     if ALGORITHMS[algorithm].replays:
         keys["rl.algorithm.num_steps_sampled_before_learning_starts"] = 16
         keys["rl.algorithm.updates_per_rollout"] = 1
+        keys["rl.schedule.train_every_env_steps"] = 1000  # an iteration has that many anyway
+        keys["rl.schedule.target_sync_env_steps"] = 1000
     if len(pairs) > 1:
         keys |= {"rl.env.id": "teams:Varied", "rl.env.config.pairs": pairs}
     else:

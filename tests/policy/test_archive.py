@@ -61,7 +61,7 @@ def test_an_archive_cannot_leave_its_folder(tmp_path, monkeypatch, members):
 def test_a_cut_archive_is_refused(tmp_path, kept_bytes):
     file = pack(tmp_path / "model.tar.gz", plain("a"), plain("b"))
     file.write_bytes(file.read_bytes()[:kept_bytes])
-    with pytest.raises(BadInput, match="not a whole tar archive"), opened(file):
+    with pytest.raises(BadInput, match="not a complete tar archive"), opened(file):
         pass
 
 

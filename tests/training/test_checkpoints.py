@@ -122,7 +122,7 @@ def test_damaged_checkpoints_are_passed_over_and_never_deleted(job):
     log = job.train(EVERY_ITERATION, "rl.stop.env_steps=768", "rl.checkpoint.keep=1")
     assert log.count("is passed over") == 3 and job.summary["resumed_from_env_steps"] == steps < 768
     assert [row["iteration"] for row in job.rows] == [1, 2, 3, 4, 5, 6]
-    assert len(Checkpoints(job.checkpoints).whole) == 2
+    assert len(Checkpoints(job.checkpoints).intact) == 2
 
     for folder in job.checkpoints.iterdir():
         (folder / "state.json").unlink()

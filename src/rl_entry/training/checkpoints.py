@@ -82,9 +82,9 @@ class Checkpoints:
         self._first = max((int(mark[1]) for mark in marks if mark), default=1)
         own = [path for path in _numbered(folder) if _number(path) >= self._first]
         self.damaged = {path: why for path in own if (why := damage(path))}
-        self.whole = [path for path in own if path not in self.damaged]
+        self.intact = [path for path in own if path not in self.damaged]
         # One lost chunk of replay or history is in every checkpoint, and must not cost them all.
-        usable = self.whole or [path for path in own if not damage(path, own_files_only=True)]
+        usable = self.intact or [path for path in own if not damage(path, own_files_only=True)]
         self.newest = usable[-1] if usable else None
         listed = _intact(self.newest) if self.newest else {}
         self._shared = {name: own for name, own in listed.items() if _SHARED_NAME.fullmatch(own[0])}
@@ -98,7 +98,7 @@ class Checkpoints:
                 f"{self.newest.name} lacks part of its replay buffer or metric history, and the "
                 f"job goes on without that: {self.damaged[self.newest]}."
             )
-        elif self.damaged and not self.whole:
+        elif self.damaged and not self.intact:
             notices.append(
                 f"WARNING: NO CHECKPOINT IN {self.folder} IS INTACT, so the job starts from the "
                 "beginning. None of them is deleted."
@@ -114,12 +114,12 @@ class Checkpoints:
             shutil.rmtree(folder, ignore_errors=True)
             intact = f"; {self.newest} is intact" if self.newest else ""
             raise JobFailure(f"cannot write {folder}: {error.strerror}{intact}") from None
-        self.whole.append(folder)
+        self.intact.append(folder)
         self.newest, self._shared = folder, shared
-        for old in self.whole[: -max(keep, FEWEST_KEPT)]:
+        for old in self.intact[: -max(keep, FEWEST_KEPT)]:
             if not any(map(_is_uploading, old.glob("*"))):
                 shutil.rmtree(old, ignore_errors=True)
-                self.whole.remove(old)
+                self.intact.remove(old)
         self._remove_unlisted()
         return folder
 
