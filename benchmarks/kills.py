@@ -93,20 +93,27 @@ class Bucket:
 class Job:
     def __init__(self, root: Path, arguments: list[str], is_search: bool) -> None:
         self.root, self.arguments = root, [*SMALL, *arguments]
-        self.rows = root / "output/data" / ("trials.jsonl" if is_search else "metrics.jsonl")
+        self.is_search = is_search
         self.bound = "rl.search.trials" if is_search else "rl.stop.iterations"
         self.arguments += [] if is_search else ["rl.stop.env_steps=1e9"]
 
     def start(self, bound: int) -> None:
         for lost in ("output", "model"):  # only the checkpoints outlive a machine
             shutil.rmtree(self.root / lost, ignore_errors=True)
+        (self.root / "log").unlink(missing_ok=True)
+        self.begun_at = saved(Checkpoints(self.root / "checkpoints").newest)
         arguments = self.root, [*self.arguments, f"{self.bound}={bound}"]
         self.process = _forks.Process(target=_train, args=arguments)
         self.process.start()
 
     @property
     def reached(self) -> int:
-        return self.rows.read_text().count("\n") if self.rows.exists() else 0
+        if self.is_search:
+            log = self.root / "log"
+            ended = log.read_text().count("metrics: trial=") if log.exists() else 0
+            return self.begun_at + ended
+        rows = self.root / "output/data/metrics.jsonl"
+        return rows.read_text().count("\n") if rows.exists() else 0
 
     def check(self, status: int | None) -> None:
         if self.process.exitcode != status:
@@ -118,12 +125,12 @@ def kill_repeatedly(name: str, root: Path) -> None:
     job, chance = Job(root, arguments, name == "Search"), random.Random(name)
     bucket, unsaved, harmed = Bucket(root / "checkpoints", chance), [], 0
     for _ in range(kills):
-        begun_at, started = saved(Checkpoints(bucket.folder).newest), time.time()
+        started = time.time()
         job.start(10_000)
         if chance.random() < 0.15:
             time.sleep(chance.uniform(0, 1))  # during start-up
         else:
-            target = begun_at + chance.randint(1, 5)
+            target = job.begun_at + chance.randint(1, 3)
             while job.reached < target:
                 job.check(None)
                 time.sleep(0.005)

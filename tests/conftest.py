@@ -6,7 +6,9 @@ import pytest
 from support.jobs import TINY, Job
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import onnxruntime by itself
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests run side by side, and spinning threads starve them
+os.environ["OMP_WAIT_POLICY"] = (
+    "PASSIVE"  # tests run side by side, and spinning threads starve them
+)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,7 @@
 """Walks the schema: every setting of the learning core changes the weights, on each path."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -27,13 +29,18 @@ PPO = SHORT | {
 # Huber's gradient is the same for all errors above 1, which would hide a changed target.
 SMALL_ERRORS = {
     "rl.env.reward_scale": 0.1,
-    "rl.env.normalize_rewards": True,
     "rl.algorithm.lr": 0.02,
     "rl.schedule.target_sync_env_steps": 48,
 }
 # Double Q-learning differs only where the two networks prefer different actions.
 CLOSE_ACTIONS = {"rl.env.id": "Acrobot-v1", "rl.algorithm.updates_per_rollout": 3}
-BASES = {"PPO": PPO, "DQN": DQN | SMALL_ERRORS | CLOSE_ACTIONS, "SAC": SAC, "TQC": TQC}
+CLIPPED = {"rl.algorithm.grad_clip": 0.01}
+BASES = {
+    "PPO": PPO,
+    "DQN": DQN | CLIPPED | SMALL_ERRORS | CLOSE_ACTIONS,
+    "SAC": SAC | CLIPPED,
+    "TQC": TQC | CLIPPED,
+}
 
 # A value that differs from every base's. A boolean is flipped. Any other new setting must be here.
 CHANGES = {
@@ -96,18 +103,7 @@ TESTED_ELSEWHERE = {
     *("rllib.metrics_num_episodes_for_smoothing", "rllib.torch_skip_nan_gradients"),
 }
 # What a trace could miss is what a setting does to the loss. Other settings act outside it.
-IN_THE_LOSS = [
-    "gamma",
-    "clip_",
-    "entropy",
-    "vf_",
-    "kl_",
-    "use_kl",
-    "double_q",
-    "td_error",
-    "alpha",
-    "top_quantiles",
-]
+IN_THE_LOSS = "gamma|clip_param|entropy|vf_|kl_|double_q|td_error|alpha|top_quantiles"
 
 
 def weights(keys):
@@ -147,5 +143,5 @@ def test_on_the_traced_path(algorithm, monkeypatch):
     monkeypatch.setattr(tracing, "UPDATES_BEFORE_TRACING", 0)
     base = BASES[algorithm] | {"rl.model.fcnet_activation": "silu"}
     assert "tracing" in choose_accelerator(*fitted(base)).module
-    changes = [(p, x) for p, x in changes_for(algorithm) if any(w in p for w in IN_THE_LOSS)]
+    changes = [(p, x) for p, x in changes_for(algorithm) if re.search(IN_THE_LOSS, p)]
     assert without_effect(base, changes) == []

@@ -47,7 +47,7 @@ def test_its_checkpoint_exports_the_same_policy_and_continues(new_job, stored):
     assert_acts_as_it_did(job.model, stored)
     if stored.name == "search":
         job.train("rl.search.trials=3")
-        assert len((job.data / "trials.jsonl").read_text().splitlines()) == 3
+        assert len(job.summary["search"]["trials"]) == 3
         return
     job.train("rl.stop.env_steps=128")
     assert (job.summary["resumed_from_env_steps"], job.summary["env_steps"]) == (64, 128)

@@ -115,6 +115,7 @@ def test_a_retuned_preset_does_not_reach_a_job_that_is_under_way(tmp_path, monke
     stored = stored_plan(resolved(keys).to_json())
     shutil.copytree(presets.SHIPPED, tmp_path, dirs_exist_ok=True)
     (tmp_path / "ppo.yaml").write_text("algorithm: {name: PPO, lr: 0.5, entropy_coeff: 0.1}")
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(presets, "SHIPPED", tmp_path)
     assert resolved(keys).settings.algorithm.lr == 0.5
     plan = resolve(restarting(resolved(keys).request, stored))

@@ -116,7 +116,9 @@ def _preset_left_behind(request: Request, near: Sequence[Path]) -> list[str]:
     with contextlib.suppress(BadInput):  # resolving has reported it
         if presets.load(name, near) != list(request.presets):
             file = presets.find(name, near)
-            return [f"the launcher's preset {file} needs files that would not reach the job. Give --code"]
+            return [
+                f"the launcher's preset {file} needs files that would not reach the job. Give --code"
+            ]
     return []
 
 

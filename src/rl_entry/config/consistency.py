@@ -68,6 +68,8 @@ def _idle_settings(plan: Plan) -> Iterator[str]:
     def all_under(section: str) -> list[str]:
         return [path for path in plan.entries if is_under(path, section)]
 
+    if settings.algorithm.grad_clip is None:
+        idle["rllib.grad_clip_by"] = "rl.algorithm.grad_clip is not set"
     if not settings.model.use_lstm:
         why = "rl.model.use_lstm is false"
         idle |= {"model.lstm_cell_size": why, "model.max_seq_len": why}
