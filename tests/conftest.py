@@ -15,6 +15,8 @@ os.environ["OMP_WAIT_POLICY"] = (
 def _outside_sagemaker(monkeypatch):
     for name in ("SAGEMAKER_BASE_DIR", "TRAINING_JOB_NAME", "RAY_AUTH_TOKEN", "RAY_ADDRESS"):
         monkeypatch.delenv(name, raising=False)
+    # Training in this process sets it, and a later job with several hosts must not inherit it.
+    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", raising=False)
 
 
 @pytest.fixture

@@ -114,6 +114,7 @@ def test_a_second_job_on_the_same_root_is_refused(job):
         ("raise", []),
         ("raise", ["rl.fast_path=false"]),
         ("raise", ["rl.agents.count=2"]),
+        ("die", []),
         pytest.param("die", [REMOTE], marks=needs_two_cpus),
     ],
 )
@@ -138,7 +139,7 @@ def test_one_crash_is_survived(job, fault, keys):
             [*faulty("hang"), "rl.algorithm.sample_timeout_s=3"],
             ["longer than 3 s", "time.sleep(1000)"],
         ),
-        (faulty("die"), ["SIGKILL"]),
+        (faulty("die", after=110), ["SIGKILL", "after 3 restarts"]),
     ],
 )
 def test_a_broken_environment_ends_the_job_with_its_cause(job, keys, causes):

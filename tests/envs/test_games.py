@@ -30,6 +30,11 @@ def test_a_constant_sum_is_scored_against_random_play(keys, opponent):
     plan, _ = fitted(keys)
     assert plan.settings.evaluation.opponent == opponent
     assert ("against random play" in notices(plan)) == (opponent == "random")
+    assert plan.settings.algorithm.entropy_coeff == (0.05 if opponent == "random" else 0)
+
+
+def test_a_games_own_entropy_bonus_is_kept():
+    assert fitted(NIM | {"rl.algorithm.entropy_coeff": 0})[0].settings.algorithm.entropy_coeff == 0
 
 
 def test_a_contender_takes_every_seat_against_the_named_opponent():

@@ -37,6 +37,11 @@ def test_evaluation_takes_nothing_of_a_training_copys(keys):
     assert scores == [5 * len(run.task.policy_of)] * 4
 
 
+def test_a_constructor_that_fails_in_mid_job_is_tried_again(tmp_path):
+    run = trained(env("habits:BusyOnce", marker=tmp_path / "failed"))
+    assert (run.restarts.used, run.state.best_return) == (1, 5)
+
+
 @pytest.mark.parametrize("source", ["numpy", "random", "space", "own"])
 def test_a_seed_repeats_the_score_of_an_environment_that_ignores_it(source):
     keys = env("habits:Unseeded", source=source)

@@ -64,6 +64,7 @@ def test_dqns_target_leaves_out_what_is_illegal():
     keys = DQN | doors() | {"rl.algorithm.gamma": 1, "rl.algorithm.lr": 0.01}
     keys |= {"rl.stop.env_steps": 1600, "rl.algorithm.updates_per_rollout": 2}
     keys |= {"rl.schedule.target_sync_env_steps": 32, "rl.evaluation.episodes": 0}
+    keys |= {"rl.env.normalize_rewards": False, "rl.algorithm.n_step": 1}
     run = trained(keys | {"rl.algorithm.minibatch_size": 128, "rl.algorithm.dueling": False})
     feed = {"observation": np.float32([[0]]), "action_mask": np.ones((1, 4), bool)}
     values = run.policies.infer("policy", feed)[0][0]

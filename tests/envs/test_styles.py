@@ -27,6 +27,7 @@ def test_numbers_come_in_any_form(name, total, form, discrete):
         (env("guides:OneSpaceForAll"), 12),
         (env("guides:Copied", num_agents=3), 18),
         (env("guides:adapted"), 6),
+        (env("guides:loose_env", form="list"), 6),
         (env("teams:Turns"), 9),
         (env("styles:Shifts", twist="no flags"), 8),
     ],

@@ -22,6 +22,8 @@ from rl_entry.envs.worker import Worker
 from rl_entry.platform.user_code import time_limit, use_code_folders
 
 MASKED_BY = "Actions are masked by"
+SELF_PLAY_ENTROPY = 0.05
+_ENTROPY = "algorithm.entropy_coeff"
 
 
 def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Recipe:
@@ -62,7 +64,7 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     problems.extend(_task_misfits(plan, task))
     problems.raise_any()
     plan = _with_opponent(plan.with_notices(*_notices(plan, findings)), task, findings.episodes)
-    return plan, task
+    return _with_varied_play(plan, task, findings.episodes), task
 
 
 def probed(plan: Plan, recipe: Recipe) -> tuple[Plan, Recipe]:
@@ -179,16 +181,32 @@ def _unread(section: str, config: dict[str, Any], findings: Findings) -> Iterato
         yield f"rl.{section}.{key} may have no effect: its first steps never read it."
 
 
-def _with_opponent(plan: Plan, task: Task, episodes: Sequence[Episode]) -> Plan:
-    """Where one agent's gain is another's loss, the sum says nothing of skill."""
-    if plan.settings.evaluation.opponent or task.recipe.agent_count or len(task.policy_of) < 2:
-        return plan
+def _is_contest(task: Task, episodes: Sequence[Episode]) -> bool:
+    """Whether one agent's gain is another's loss."""
+    if task.recipe.agent_count or len(task.policy_of) < 2:
+        return False
     spread = max((abs(x) for episode in episodes for x in episode.returns.values()), default=0)
-    is_constant = have_one_sum(episodes)
     varies = any(episode.returns != episodes[0].returns for episode in episodes)
-    if not (spread and is_constant and (varies or abs(episodes[0].total) <= 1e-6 * spread)):
+    is_constant = spread > 0 and have_one_sum(episodes)
+    return is_constant and (varies or abs(episodes[0].total) <= 1e-6 * spread)
+
+
+def _with_opponent(plan: Plan, task: Task, episodes: Sequence[Episode]) -> Plan:
+    """In a contest, the sum of the returns says nothing of skill."""
+    if plan.settings.evaluation.opponent or not _is_contest(task, episodes):
         return plan
     return plan.with_value("evaluation.opponent", "random").with_notices(
         f"The agents' returns always add up to {episodes[0].total:.6g}, so a policy is scored in "
         "each seat against random play. rl.evaluation.opponent names another opponent."
+    )
+
+
+def _with_varied_play(plan: Plan, task: Task, episodes: Sequence[Episode]) -> Plan:
+    """Left alone, self-play settles on one line of play, and forgets how to answer any other."""
+    entry = plan.entries.get(_ENTROPY)
+    is_open = entry and entry.source == "default" and plan.settings.evaluation.opponent != "self"
+    if not (is_open and _is_contest(task, episodes)):
+        return plan
+    return plan.with_value(_ENTROPY, SELF_PLAY_ENTROPY).with_notices(
+        f"rl.{_ENTROPY} is raised to {SELF_PLAY_ENTROPY}, so that self-play stays varied."
     )

@@ -16,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from rl_entry.core.errors import BadInput, did_you_mean
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.context import EnvConfig, Position
+from rl_entry.envs.faults import EnvironmentCrash
 from rl_entry.envs.wrappers import with_own_rewards, wrapped
 from rl_entry.legacy.old_api import on_new_api
 from rl_entry.legacy.registries import installed_gyms_spec, launchers_spec
@@ -119,7 +120,7 @@ class Recipe:
         except BadInput:
             raise
         except USER_ERRORS as error:
-            raise BadInput(f"making it raised {what_raised(error)}") from None
+            raise EnvironmentCrash(f"making it raised {what_raised(error)}") from None
         return Made(
             env, self.max_episode_steps or (spec.max_episode_steps if spec else None), config
         )

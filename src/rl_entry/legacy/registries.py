@@ -64,7 +64,10 @@ def launchers_spec(
     module_name, _, name = env_id.rpartition(":")
     if module_name and module_name not in _registered_launchers:
         _run_launchers_in(module_name, import_module)
-    pickled = ray_creators().get(name) if module_name in _registered_launchers else None
+    # A plain module may register one as it is imported. What it defines by that name wins.
+    is_undefined = module_name and not hasattr(sys.modules.get(module_name), name)
+    is_registered = is_undefined or module_name in _registered_launchers
+    pickled = ray_creators().get(name) if is_registered else None
     return EnvSpec("registered", _Creator(pickled)) if pickled else None  # type: ignore[arg-type]
 
 

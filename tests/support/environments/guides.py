@@ -3,6 +3,7 @@
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv, make_multi_agent
 from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
+from ray.tune import register_env
 
 from styles import Loose, LooseTeam
 from teams import Zoo
@@ -30,6 +31,7 @@ class OneSpaceForAll(MultiAgentEnv):
 
 
 Copied = make_multi_agent(lambda config: Loose())
+register_env("loose_env", lambda config: Loose(config["form"]))
 
 
 def adapted(config):

@@ -82,6 +82,16 @@ class HoldsAnAddress(Counter):
         self.link.close()
 
 
+class BusyOnce(Counter):
+    """Its first copy for evaluation cannot be made."""
+
+    def __init__(self, config):
+        super().__init__()
+        if config.worker_index and not Path(config["marker"]).exists():
+            Path(config["marker"]).touch()
+            raise ConnectionRefusedError("the licence server is busy")
+
+
 class Placed(Counter):
     """Notes its worker's index, and the network of the host that it runs on."""
 
