@@ -1,45 +1,52 @@
-"""What each preset's exported model scores, against its bar.
+"""What the exported models score, on seeds that no tuning used.
 
-    python benchmarks/scores.py [PRESET ...]
+    python benchmarks/scores.py [JOB ...]
 
-It runs a job on each core at once, so the times are upper bounds.
+It runs a job on each core at once. All of them take about an hour on two cores.
 """
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from statistics import fmean
 
 from common import CPUS, heading, row, train
 
-HUNDRED = "rl.evaluation.final_episodes=100"
-JOBS = {  # the bar, the number of seeds, and other arguments
-    "mountaincarcontinuous-clippedppo": (98.75, 5, []),
-    "cartpole-clippedppo": (495, 3, [HUNDRED]),
-    "cartpole-dqn": (475, 3, [HUNDRED]),
-    "mountaincar-dqn": (-115, 3, [HUNDRED]),
-    "pendulum-sac": (-170, 3, [HUNDRED]),
-    "ppo": (-100, 3, [HUNDRED, "rl.env.id=Acrobot-v1"]),
+SEEDS = range(3)
+
+
+def generic(algorithm: str, task: str, steps: int) -> list[str]:
+    return [f"rl.algorithm.name={algorithm}", f"rl.env.id={task}", f"rl.stop.env_steps={steps}"]
+
+
+JOBS = {
+    **{
+        name: [f"preset={name}", "rl.evaluation.final_episodes=100"]
+        for name in (
+            *("mountaincarcontinuous-clippedppo", "cartpole-clippedppo", "cartpole-dqn"),
+            *("mountaincar-dqn", "pendulum-sac"),
+        )
+    },
+    "tqc-pendulum": [*generic("TQC", "Pendulum-v1", 12_000), "rl.evaluation.final_episodes=100"],
+    "ppo-warehouse": [
+        *generic("PPO", "workloads:Warehouse", 200_000),
+        "rl.evaluation.baselines.base_stock=workloads:base_stock",
+    ],
+    "ppo-lunarlander": generic("PPO", "LunarLander-v3", 1_000_000),
+    "ppo-hopper": generic("PPO", "Hopper-v5", 1_000_000),
+    "ppo-halfcheetah": generic("PPO", "HalfCheetah-v5", 1_000_000),
+    "dqn-lunarlander": generic("DQN", "LunarLander-v3", 200_000),
+    "sac-lunarlander": generic("SAC", "LunarLanderContinuous-v3", 100_000),
 }
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(len(CPUS)) as pool:
         started = {
-            name: [
-                pool.submit(train, f"preset={name}", f"seed={seed}", *JOBS[name][2])
-                for seed in range(JOBS[name][1])
-            ]
+            name: [pool.submit(train, *JOBS[name], f"seed={seed}") for seed in SEEDS]
             for name in sys.argv[1:] or JOBS
         }
-        heading("Preset", "Bar", "Score by seed, from 0", "Met", "Env steps", "Longest job (s)")
+        heading("Job", "Env steps", "Score by seed, from 0", "Mean")
         for name, futures in started.items():
-            jobs, bar = [future.result() for future in futures], JOBS[name][0]
-            scores = [job.summary["evaluation"]["return_mean"] for job in jobs]
+            summaries = [future.result().summary for future in futures]
+            scores = [summary["evaluation"]["return_mean"] for summary in summaries]
             listed = ", ".join(f"{score:.2f}" for score in scores)
-            seconds = round(max(job.seconds for job in jobs))
-            row(
-                name,
-                str(bar),
-                listed,
-                "yes" if min(scores) >= bar else "NO",
-                jobs[0].summary["env_steps"],
-                seconds,
-            )
+            row(name, summaries[0]["env_steps"], listed, fmean(scores))

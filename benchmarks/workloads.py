@@ -66,10 +66,6 @@ def base_stock(observation, level=490):
     return np.float32([np.clip(level - observation[1:].sum(), 0, Warehouse.MOST)])
 
 
-def scaled_rewards(id: str, times: float):
-    return gym.wrappers.TransformReward(gym.make(id), lambda reward: reward * times)
-
-
 class MaskedCartPole(CartPoleEnv):
     """Both actions are always legal, so the work is CartPole's and a mask's."""
 
