@@ -102,7 +102,7 @@ class Simulation:
             result = self.env.step(action)
         except USER_ERRORS as error:
             raise self._crash("step", error) from None
-        if not isinstance(result, tuple | list) or len(result) != 5:
+        if not isinstance(result, (tuple, list)) or len(result) != 5:  # a union is made each time
             raise EnvironmentFault(f"{self.where('step')} did not return 5 values. {_OLD_API}")
         return result
 
