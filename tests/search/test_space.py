@@ -83,7 +83,6 @@ def test_a_job_may_fix_a_dimension_of_the_presets_space():
         ({S + "discount": UNIT, "rl.algorithm.gamma": 0.9}, "both searched and fixed"),
         ({S + "discount": UNIT, S + "algorithm.gamma": UNIT}, "the same setting"),
         ({S + "resources.gpus": {"choices": [0]}}, "cannot be searched"),
-        ({"preset": "cartpole-dqn"}, "nothing to search"),
         ({"rl.search.metric": "return_men"}, "Did you mean return_mean?"),
         ({"evaluation_episodes": 0}, "needs evaluation"),
         ({"rl.search.define": "searches:misspelt"}, "Did you mean discount?"),
@@ -118,3 +117,8 @@ def test_asha_knows_the_trials_from_before_a_restart_and_has_no_limit_of_its_own
             scheduler.on_trial_result(None, Trial, {"training_iteration": 500, "score": 1})
             == "CONTINUE"
         )
+
+
+def test_a_preset_with_no_space_has_nothing_to_search(tmp_path):
+    (tmp_path / "bare.yaml").write_text("env: {id: CartPole-v1}\nstop: {env_steps: 9999}")
+    assert "nothing to search" in refusal({"preset": str(tmp_path / "bare.yaml")}, step=inspected)

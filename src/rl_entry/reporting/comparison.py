@@ -1,7 +1,8 @@
 """Several jobs or models side by side."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -171,9 +172,18 @@ class Comparison:
     def _lead(self, entrant: Entrant) -> Estimate | None:
         if self.best is None or entrant is self.best:
             return None
-        values, best = self._values(entrant), self._values(self.best)
-        is_same = (entrant.episode_seed, len(values)) == (self.best.episode_seed, len(best))
-        return (paired_lead if is_same and not self.is_over_seeds else unpaired_lead)(values, best)
+        best = self.best
+        is_same = (entrant.episode_seed, len(entrant.returns)) == (
+            best.episode_seed,
+            len(best.returns),
+        )
+        models = (paired_lead if is_same else unpaired_lead)(entrant.returns, best.returns)
+        if not self.is_over_seeds:
+            return models
+        seeds = unpaired_lead(entrant.seed_returns, best.seed_returns)
+        # A job's seeds share their episodes, so their spread does not show the luck of those.
+        luck = 0.0 if is_same else models.margin or 0.0
+        return replace(seeds, margin=math.hypot(seeds.margin or 0.0, luck))
 
     def _outcome(self, entrant: Entrant) -> str | None:
         lead = self._lead(entrant)
