@@ -105,7 +105,7 @@ def _without_baselines(summary: Mapping[str, Any]) -> tuple[Tone, str]:
     if summary["iterations"]:
         return "unclear", "Not scored"
     if best := summary.get("search", {}).get("best"):
-        return "plain", f"Trial {best['number']} has the best value"
+        return "plain", f"Trial {best['number']} is the best"
     return "unclear", "No result yet"
 
 
