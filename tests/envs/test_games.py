@@ -30,7 +30,7 @@ def test_a_constant_sum_is_scored_against_random_play(keys, opponent):
     plan, _ = fitted(keys)
     assert plan.settings.evaluation.opponent == opponent
     assert ("against random play" in notices(plan)) == (opponent == "random")
-    assert plan.settings.algorithm.entropy_coeff == (0.05 if opponent == "random" else 0)
+    assert plan.settings.algorithm.entropy_coeff == (0.25 if opponent == "random" else 0)
 
 
 def test_a_games_own_entropy_bonus_is_kept():

@@ -22,7 +22,7 @@ from rl_entry.envs.worker import Worker
 from rl_entry.platform.user_code import time_limit, use_code_folders
 
 MASKED_BY = "Actions are masked by"
-SELF_PLAY_ENTROPY = 0.05
+SELF_PLAY_ENTROPY = 0.25  # tuned on tic-tac-toe, where 0.05 is no better than 0
 _ENTROPY = "algorithm.entropy_coeff"
 
 
