@@ -93,7 +93,9 @@ class TrainJob(Job):
         while not trainer.stop_reason:
             trainer.advance()
             with stopping.deferred():
-                if self._is_checkpoint_due(settings.checkpoint):
+                # The last iteration is saved once, with its score, so that an older one is kept.
+                is_saved_later = trainer.stop_reason and not state.is_scored
+                if self._is_checkpoint_due(settings.checkpoint) and not is_saved_later:
                     self._save(plan)
                 trainer.emit()
         trainer.finish_evaluation()
