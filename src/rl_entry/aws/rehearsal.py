@@ -117,7 +117,7 @@ def _preset_left_behind(request: Request, near: Sequence[Path]) -> list[str]:
         if presets.load(name, near) != list(request.presets):
             file = presets.find(name, near)
             return [
-                f"the launcher's preset {file} needs files that the job would lack. Give --code"
+                f"the launcher's preset {file} would not reach the job in full. Give --code"
             ]
     return []
 
