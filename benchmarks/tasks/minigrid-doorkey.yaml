@@ -22,4 +22,4 @@ evaluation:
   episodes: 30
   final_episodes: 100
 stop:
-  env_steps: 61440
+  env_steps: 102400
