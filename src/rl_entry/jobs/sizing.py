@@ -22,9 +22,10 @@ PROCESS_BYTES = GIB // 2  # Python with torch and RLlib
 MAX_AUTO_TRIALS = 4
 # From here on, a GPU or more threads make an update faster instead of slower.
 LARGE_NETWORK_WEIGHTS = 500_000
-# More runners pay when a step of all environments costs more than asking the policy, which each
-# runner repeats, and a rollout more than a round trip.
-SHARED_STEP_SECONDS, SHARED_ROLLOUT_SECONDS = 0.4e-3, 0.005
+# More runners pay when an environment is slow, or a step of all of them costs far more than asking
+# the policy, which each runner repeats. A rollout must also cost more than a round trip.
+SHARED_STEP_SECONDS, SHARED_BATCH_SECONDS, SHARED_ROLLOUT_SECONDS = 0.25e-3, 1.5e-3, 0.005
+FEWEST_QUICK_ENVS = 8  # for each runner
 SHORT_ROLLOUT_STEPS = 16  # for each environment; fewer cut most advantages short
 SMOKE_TEST_ROLLOUT_SECONDS = 5.0
 
@@ -147,12 +148,16 @@ def _fit_runners(plan: Plan, task: Task, room: int, *, spread: bool) -> Plan:
     # `auto` shares the environments out, so more CPUs change the pace and not what is learned.
     envs, step = settings.algorithm.num_envs_per_env_runner, task.seconds_per_step
     rollout_seconds = step * settings.schedule.train_every_env_steps
-    pays = step * envs >= SHARED_STEP_SECONDS and rollout_seconds >= SHARED_ROLLOUT_SECONDS
+    is_slow = spread or step >= SHARED_STEP_SECONDS
+    pays = (is_slow or step * envs >= SHARED_BATCH_SECONDS) and (
+        rollout_seconds >= SHARED_ROLLOUT_SECONDS
+    )
+    most = most if is_slow else min(most, envs // FEWEST_QUICK_ENVS)
     divisors = [count for count in range(1, min(most, envs) + 1) if envs % count == 0]
     runners = min(most, 1) if task.vector_size else max(divisors, default=0)
     if not (spread or pays) or (settings.smoke_test and not spread):
         return plan.with_value(_RUNNERS, 0)
-    if 2 * runners <= most:
+    if 0 < 2 * runners <= most:
         plan = plan.with_notices(
             f"{runners} of {most} CPUs step environments, since {plan.described(ENVS)} are shared "
             "out evenly. More copies would use more, and give each fewer steps of a rollout."
