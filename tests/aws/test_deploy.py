@@ -171,6 +171,7 @@ def test_an_endpoint_that_fails_gives_its_reason_and_log(aws, deploy):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_leaves_nothing(number, aws, deploy):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
     goes_through(aws, lambda: os.kill(os.getpid(), number), "Creating", "Creating", "InService")
     deploy(MODEL, status=130)
     assert what_is_there(aws) == [0] * 5

@@ -96,7 +96,8 @@ def test_in_a_terminal_the_table_is_live_and_it_runs_on_one_cpu(job):
         while True:
             shown += os.read(screen, 4096)
     assert process.wait() == 0
-    assert b"combined return" in shown and b"100%" in shown and b"metrics: iteration" not in shown
+    assert b"evaluation" in shown and b"combined return" not in shown  # there is one agent
+    assert b"100%" in shown and b"metrics: iteration" not in shown
     assert b"is lowered to 0" in shown
 
 
