@@ -20,6 +20,7 @@ ON_POLICY = {
 }
 OFF_POLICY = {"rl.algorithm.lr": 0.01, "rl.stop.env_steps": 760}
 SOFT = SAC | OFF_POLICY | {"rl.env.config.continuous": True, "rl.algorithm.initial_alpha": 0.05}
+SOFT |= {"rl.algorithm.updates_per_rollout": 3}
 LEARNERS = {
     "PPO, LSTM": ON_POLICY | LSTM,
     "PPO, LSTM, mask": ON_POLICY | LSTM | {"rl.env.config.mask": "observation"},
