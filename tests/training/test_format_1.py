@@ -53,7 +53,7 @@ def test_its_checkpoint_exports_the_same_policy_and_continues(new_job, stored):
     assert (job.summary["resumed_from_env_steps"], job.summary["env_steps"]) == (64, 128)
     # Neither a retuned preset nor a newer setting reaches a job that is under way.
     settings = json.loads((stored / "model/checkpoint/state.json").read_text())["plan"]["settings"]
-    for path in ("algorithm.lr", "algorithm.num_envs_per_env_runner", "algorithm.gamma"):
+    for path in ("algorithm.lr", "model.fcnet_activation", "env.normalize_observations"):
         assert job.setting(path) == settings[path]["value"]
     assert job.setting("env.normalize_rewards") is False
     assert_nothing_is_left_behind(Checkpoints(stored / "checkpoints").newest, job)
