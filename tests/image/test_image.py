@@ -178,7 +178,7 @@ def test_it_tracks_in_mlflow(start, job):
 
 
 def test_imports_compile_nothing():
-    said = shell("python -v -c 'import rl_entry.jobs.pipeline, rl_entry.training.trainer' 2>&1")
+    said = shell("python -v -c 'import rl_entry.jobs.pipeline, rl_entry.algorithms.ppo' 2>&1")
     loads = [line for line in said.splitlines() if line.startswith("# code object from")]
     assert len(loads) > 1000
     assert [line for line in loads if line.endswith(".py")] == []
