@@ -63,7 +63,9 @@ def test_the_winner_is_exported_and_its_preset_trains_the_same(job, new_job):
 
 def test_a_trial_that_is_invalid_crashes_or_diverges_costs_only_itself(new_job):
     job = new_job({key: value for key, value in TINY.items() if "minibatch" not in key})
-    job.write("code/faulty.yaml", "extends: ppo\nenv: {config: {fault: none}, normalize_rewards: false}")
+    job.write(
+        "code/faulty.yaml", "extends: ppo\nenv: {config: {fault: none}, normalize_rewards: false}"
+    )
     keys = ("preset=faulty", "rl.env.id=toys:Faulty", "rl.algorithm.num_envs_per_env_runner=1")
     job.train(*keys, "rl.search.trials=4", "rl.search.define=searches:one_of_each")
     errors = [trial["error"] for trial in trials(job)]

@@ -116,9 +116,7 @@ def _preset_left_behind(request: Request, near: Sequence[Path]) -> list[str]:
     with contextlib.suppress(BadInput):  # resolving has reported it
         if presets.load(name, near) != list(request.presets):
             file = presets.find(name, near)
-            return [
-                f"the launcher's preset {file} would not reach the job in full. Give --code"
-            ]
+            return [f"the launcher's preset {file} would not reach the job in full. Give --code"]
     return []
 
 
