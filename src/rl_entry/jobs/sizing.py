@@ -16,6 +16,7 @@ from rl_entry.envs.features import FeatureLayout
 from rl_entry.envs.task import Task
 from rl_entry.jobs.footprint import ENVS, disk_needs, memory_needs, weights
 from rl_entry.platform.machine import Machine
+from rl_entry.training.checkpoints import SHARED
 
 GIB = 2**30
 PROCESS_BYTES = GIB // 2  # Python with torch and RLlib
@@ -67,12 +68,13 @@ def fit_training(plan: Plan, task: Task, memory: int) -> Plan:
 
 
 def check_disk(plan: Plan, task: Task, checkpoints: Path) -> None:
-    existing = next(folder for folder in (checkpoints, *checkpoints.parents) if folder.exists())
-    own = [*checkpoints.glob("checkpoint-*/*"), *checkpoints.glob("shared/*")]
-    room = shutil.disk_usage(existing).free + sum(file.stat().st_size for file in own)
     needs = disk_needs(plan, task)
-    if needs.total() > GIB // 8:  # below that the estimate is too rough
-        _check_fits(plan, needs, room, f"{existing} has", "for checkpoints")
+    if needs.total() <= GIB // 8:  # below that the estimate is too rough
+        return
+    existing = next(folder for folder in (checkpoints, *checkpoints.parents) if folder.exists())
+    own = [*checkpoints.glob("checkpoint-*/*"), *checkpoints.glob(f"{SHARED}/*")]
+    room = shutil.disk_usage(existing).free + sum(file.stat().st_size for file in own)
+    _check_fits(plan, needs, room, f"{existing} has", "for checkpoints")
 
 
 def needs_ray(plan: Plan) -> bool:
@@ -149,14 +151,13 @@ def _fit_runners(plan: Plan, task: Task, room: int, *, spread: bool) -> Plan:
     envs, step = settings.algorithm.num_envs_per_env_runner, task.seconds_per_step
     rollout_seconds = step * settings.schedule.train_every_env_steps
     is_slow = spread or step >= SHARED_STEP_SECONDS
-    pays = (is_slow or step * envs >= SHARED_BATCH_SECONDS) and (
-        rollout_seconds >= SHARED_ROLLOUT_SECONDS
-    )
+    is_costly = is_slow or step * envs >= SHARED_BATCH_SECONDS
+    pays = is_costly and rollout_seconds >= SHARED_ROLLOUT_SECONDS and not settings.smoke_test
+    if not (spread or pays):
+        return plan.with_value(_RUNNERS, 0)
     most = most if is_slow else min(most, envs // FEWEST_QUICK_ENVS)
     divisors = [count for count in range(1, min(most, envs) + 1) if envs % count == 0]
     runners = min(most, 1) if task.vector_size else max(divisors, default=0)
-    if not (spread or pays) or (settings.smoke_test and not spread):
-        return plan.with_value(_RUNNERS, 0)
     if 0 < 2 * runners <= most:
         plan = plan.with_notices(
             f"{runners} of {most} CPUs step environments, since {plan.described(ENVS)} are shared "
