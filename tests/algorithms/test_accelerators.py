@@ -1,13 +1,13 @@
-"""Each accelerator against the general path, which is RLlib's loss under autograd."""
+"""The traced gradient against the general path, which is RLlib's loss under autograd."""
 
 import numpy as np
 import pytest
 import torch
 
-from rl_entry.algorithms import accelerators
-from rl_entry.algorithms.accelerators import tracing
-from rl_entry.config import paths
-from support.plans import DQN, SAC, TQC, fitted, refusal, running
+from rl_entry.algorithms.accelerators import translation
+from rl_entry.algorithms.accelerators.traced_gradient import TracedGradient
+from rl_entry.algorithms.accelerators.tracing import Untraceable, trace
+from support.plans import DQN, SAC, TQC, fitted, network_of, refusal, running, trained
 
 pytestmark = pytest.mark.slow
 
@@ -56,37 +56,47 @@ CASES = {
     "three agents": EVERY_TERM
     | {"rl.agents.count": 3, "rl.agents.policies": {0: "a", 1: "a", 2: "b"}},
     "agents that take turns": EVERY_TERM | {"rl.env.id": "teams:Turns"},
+    "mixed actions": EVERY_TERM | TOYS | {"rl.env.config.action": "mixed"},
+    "silu, no critic": {"rl.model.fcnet_activation": "silu", "rl.rllib.use_critic": False},
 }
-
-
-TRACED = {
-    "PPO": BASE | EVERY_TERM | CASES["schedules"] | {"rl.model.fcnet_activation": "silu"},
-    "PPO with mixed actions": BASE | TOYS | {"rl.env.config.action": "mixed"},
+PLAIN_DQN = {"rl.algorithm.dueling": False, "rl.algorithm.double_q": False}
+BOUNDED = TOYS | {"rl.env.config.action": "bounded"}
+CASES = {f"PPO, {name}": BASE | keys for name, keys in CASES.items()} | {
     "DQN": DQN,
-    "DQN with masks": DQN | {"rl.env.id": "toys:Gates"},
+    "DQN, plain": DQN | PLAIN_DQN | {"rl.algorithm.td_error_loss_fn": "mse"},
+    "DQN, masks": DQN | {"rl.env.id": "toys:Gates"},
+    "DQN, plain with masks": DQN | PLAIN_DQN | {"rl.env.id": "toys:Gates"},
     "SAC": SAC,
+    "SAC, one critic of two streams": SAC
+    | BOUNDED
+    | {"rl.algorithm.twin_q": False, "rl.algorithm.joint_critic": False},
     "TQC": TQC,
+    "TQC, three critics": TQC | BOUNDED | {"rl.algorithm.n_critics": 3},
 }
 
 
-def assert_gradients_agree(keys, accelerate):
-    """Trains on the general path, and asks the accelerator for each of its gradients too."""
+@pytest.mark.parametrize("keys", CASES.values(), ids=CASES)
+def test_the_traced_gradient_is_autograds(keys):
+    """Trains on the general path, and asks the one trace for each of its gradients too."""
     compared = []
 
     def watch(algorithm):
-        general, faster = algorithm.gradients, accelerate(algorithm)
+        general, traced = algorithm.gradients, None
 
         def gradients(minibatches):
+            nonlocal traced
+            traced = traced or TracedGradient(algorithm, {n: x[0] for n, x in minibatches.items()})
             for index in range(len(minibatches["obs"])):
                 one = {name: x[index : index + 1] for name, x in minibatches.items()}
                 with torch.random.fork_rng([]):  # both draw the same actions
-                    list(faster(one))
+                    (traced_loss,) = traced.each(one)
                 actual = algorithm.optimizer.gradient.clone()
-                list(general(one))
+                (loss,) = general(one)
                 expected = algorithm.optimizer.gradient
                 np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-5)
+                np.testing.assert_allclose(traced_loss, loss, rtol=1e-3, atol=1e-5)
                 compared.append(float(expected.abs().max()))
-                yield torch.zeros(())
+                yield loss
 
         algorithm.gradients = gradients
 
@@ -99,30 +109,35 @@ def assert_gradients_agree(keys, accelerate):
     assert len(compared) >= 8 and min(compared) > 1e-3
 
 
-@pytest.mark.parametrize("keys", CASES.values(), ids=CASES)
-def test_the_hand_derived_gradient(keys):
-    from rl_entry.algorithms.accelerators.numpy_ppo.gradient import accelerate
-
-    assert "numpy_ppo" in accelerators.choose_accelerator(*fitted(BASE | keys)).module
-    assert_gradients_agree(BASE | keys, accelerate)
-
-
-@pytest.mark.parametrize("keys", TRACED.values(), ids=TRACED)
-def test_the_traced_gradient(keys, monkeypatch):
-    monkeypatch.setattr(tracing, "UPDATES_BEFORE_TRACING", 0)
-    assert "tracing" in accelerators.choose_accelerator(*fitted(keys)).module
-    assert_gradients_agree(keys, tracing.accelerate)
+def test_a_job_on_the_fast_path_asks_autograd_only_to_trace(monkeypatch):
+    calls, grad = [], torch.autograd.grad
+    monkeypatch.setattr(torch.autograd, "grad", lambda *a, **k: calls.append(1) or grad(*a, **k))
+    trained()
+    assert len(calls) == 2
 
 
-def test_a_setting_that_the_hand_derived_gradient_does_not_list_keeps_a_job_off_it(monkeypatch):
-    assert accelerators._NUMPY_PPO.keys() <= {
-        *paths.fields("PPO"),
-        *(f"rllib.{name}" for name in type(fitted()[0].settings.passthrough).model_fields),
-    }
-    monkeypatch.delitem(accelerators._NUMPY_PPO, "algorithm.entropy_coeff")
-    assert "numpy_ppo" in accelerators.choose_accelerator(*fitted()).module
-    chosen = accelerators.choose_accelerator(*fitted({"rl.algorithm.entropy_coeff": 0.1}))
-    assert "tracing" in chosen.module
+def test_an_operation_with_no_translation_leaves_a_job_on_the_general_path(monkeypatch, capsys):
+    monkeypatch.delitem(translation._OPERATIONS, "tanh")
+    (found,), (expected,) = (
+        trained({"rl.fast_path": wanted}).state.latest.values() for wanted in ("auto", "false")
+    )
+    np.testing.assert_array_equal(network_of(found), network_of(expected))
+    assert "without the fast path: the operation tanh" in capsys.readouterr().out
+
+
+def changes_a_part(x):
+    doubled = 2 * x
+    doubled[0].neg_()
+    return doubled
+
+
+@pytest.mark.parametrize(
+    "function", [changes_a_part, lambda x: x.add_(1), lambda x: x * x.sum().item()]
+)
+def test_what_a_trace_would_get_wrong_is_refused(function):
+    x = torch.ones(2, 2)
+    with pytest.raises(Untraceable):
+        trace(lambda: [function(x)])
 
 
 def test_the_fast_path_is_refused_where_no_accelerator_serves():

@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pytest
 
-from rl_entry.algorithms.accelerators import choose_accelerator, tracing
 from rl_entry.config import paths
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.schema import Passthrough
@@ -102,8 +101,8 @@ TESTED_ELSEWHERE = {
     *("env.info_metrics", "rllib.policies_to_train", "rllib.log_level"),
     *("rllib.metrics_num_episodes_for_smoothing", "rllib.torch_skip_nan_gradients"),
 }
-# What a trace could miss is what a setting does to the loss. Other settings act outside it.
-IN_THE_LOSS = "gamma|clip_param|entropy|vf_|kl_|double_q|td_error|alpha|top_quantiles"
+# The two paths differ only in how they come by the loss's gradient. Other settings act outside it.
+IN_THE_LOSS = "gamma|clip_param|entropy|vf_|kl_|double_q|td_error|alpha|top_quantiles|use_critic"
 
 
 def weights(keys):
@@ -128,20 +127,13 @@ def without_effect(base, changes):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_on_the_general_path(algorithm):
-    base = BASES[algorithm] | {"rl.fast_path": False}
+def test_on_the_fast_path(algorithm):
+    base = BASES[algorithm] | {"rl.fast_path": True}
     assert without_effect(base, changes_for(algorithm)) == []
 
 
-def test_on_the_hand_derived_path():
-    assert "numpy_ppo" in choose_accelerator(*fitted(PPO)).module
-    assert without_effect(PPO, changes_for("PPO")) == []
-
-
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_on_the_traced_path(algorithm, monkeypatch):
-    monkeypatch.setattr(tracing, "UPDATES_BEFORE_TRACING", 0)
-    base = BASES[algorithm] | {"rl.model.fcnet_activation": "silu"}
-    assert "tracing" in choose_accelerator(*fitted(base)).module
+def test_on_the_general_path(algorithm):
+    base = BASES[algorithm] | {"rl.fast_path": False}
     changes = [(p, x) for p, x in changes_for(algorithm) if re.search(IN_THE_LOSS, p)]
     assert without_effect(base, changes) == []

@@ -26,7 +26,6 @@ _forks.set_forkserver_preload(
         "rl_entry.algorithms.ppo",
         "rl_entry.algorithms.dqn",
         "rl_entry.algorithms.tqc",
-        "torch._dynamo",
         "optuna",
     ]
 )

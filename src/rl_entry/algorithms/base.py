@@ -1,6 +1,7 @@
 """What all algorithms do for a policy: build RLlib's module and loss, step, and keep the state."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Any, ClassVar
@@ -122,16 +123,15 @@ class Algorithm:
         parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
         return torch.cat([part.reshape(-1) for part in parts]), loss.detach()
 
-    def gradients(self, minibatches: Minibatches) -> Iterator[Tensor | None]:
+    def gradients(self, minibatches: Minibatches) -> Iterator[Tensor]:
         """Fills in the optimiser's gradient for each in turn. An accelerator replaces this."""
         for columns in zip(*minibatches.values(), strict=True):
             gradient, loss = self.gradient(dict(zip(minibatches, columns, strict=True)))
             self.optimizer.gradient.copy_(gradient)
             yield loss
 
-    def descend(self, minibatches: Minibatches) -> Tensor | None:
-        """Takes a step for each minibatch, and returns the last loss if it is known."""
-        loss = None
+    def descend(self, minibatches: Minibatches) -> Tensor:
+        """Takes a step for each minibatch, and returns the last loss."""
         with self._training():
             for loss in self.gradients(minibatches):  # noqa: B007
                 self.optimizer.step(self.lr)
@@ -157,8 +157,9 @@ class Algorithm:
 
     def in_parts(self, index: Array) -> list[Array]:
         """Splits it along its first axis, so that each part's features are of a bounded size."""
-        values = index.size * int(np.prod(self.preprocessing.shape))
-        return np.array_split(index, max(min(-(-values // FEATURE_VALUES_AT_ONCE), len(index)), 1))
+        values = index.size * math.prod(self.preprocessing.shape)
+        parts = min(math.ceil(values / FEATURE_VALUES_AT_ONCE), len(index))
+        return np.array_split(index, parts) if parts > 1 else [index]
 
     def tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)

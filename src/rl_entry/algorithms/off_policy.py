@@ -43,7 +43,7 @@ class OffPolicy(Algorithm):
         losses = [self.descend(minibatches) for minibatches in groups]
         if is_sync_due:
             self._sync_targets()
-        return {"loss": float(losses[-1])} if losses else {}  # type: ignore[arg-type]
+        return {"loss": float(losses[-1])} if losses else {}
 
     def _minibatches(self, count: int) -> Minibatches | None:
         own, replay = self.settings.algorithm, self.replay
@@ -52,14 +52,12 @@ class OffPolicy(Algorithm):
         if sampled is None:
             return None
         steps, later = sampled
-        columns = {
-            name: self.tensor(x) for name, x in steps.items() if not name.startswith("observ")
-        }
+        columns = {n: self.tensor(x) for n, x in steps.items() if not n.startswith("observation")}
         columns["actions"] = in_action_space(columns["actions"], self.spaces.action)
         columns |= {"obs": self.features(steps), "new_obs": self.features(later)}
-        if inherited := replay.remaining_inherited():
+        if replay.inherited and (inherited := replay.remaining_inherited()):
             self._mix_in(columns, inherited)
-        columns["weights"] = torch.ones_like(columns["rewards"])
+        columns["weights"] = self.tensor(np.ones(rows, np.float32))
         if "mask" in later:
             columns["new_mask"] = self.tensor(later["mask"])
         return {name: x.unflatten(0, (count, -1)) for name, x in columns.items()}

@@ -8,7 +8,7 @@ import onnx
 import torch
 from threadpoolctl import threadpool_limits
 
-from rl_entry.algorithms.accelerators import accelerate, choose_accelerator
+from rl_entry.algorithms.accelerators.traced_gradient import accelerated
 from rl_entry.algorithms.base import Algorithm, algorithm_class
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, JobFailure, one_line
@@ -42,6 +42,7 @@ class Policies:
         self.device = torch.device("cuda:0" if settings.resources.gpus else "cpu")
         self.algorithms: dict[str, Algorithm] = {}
         self.sampling_graphs: dict[str, bytes] = {}  # without the decoding of actions
+        self._sampling_weights: dict[str, dict[str, torch.Tensor]] = {}
         self._inputs: dict[str, Arrays] = {}
         self._graphs: dict[Spaces, tuple[Array, bytes, list[str]]] = {}
         self._frozen_lines: list[str] = []
@@ -51,17 +52,15 @@ class Policies:
             self._build(plan, task)
         if any(map(_gains_from_threads, self.algorithms.values())):
             _use_threads(threads)
-        if accelerator := choose_accelerator(plan, task):
+        if settings.fast_path == "true":
             for algorithm in self.algorithms.values():
-                accelerate(algorithm, accelerator)
+                algorithm.gradients = accelerated(algorithm)  # type: ignore[method-assign, assignment]
 
     def weights(self) -> dict[str, Arrays]:
         """What the sampling graphs take."""
         return {
-            policy: {
-                name: own.tensors[name].numpy(force=True) for name in self._graphs[own.spaces][2]
-            }
-            for policy, own in self.algorithms.items()
+            policy: {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+            for policy, tensors in self._sampling_weights.items()
         }
 
     def infer(self, policy: str, inputs: Mapping[str, Array]) -> list[Array]:
@@ -88,7 +87,9 @@ class Policies:
             if spaces not in self._graphs:  # it holds no weights, so like policies share it
                 graph, self._frozen_lines = export_graph(own.policy, inputs)
                 self._graphs[spaces] = _with_sampling_part(graph)
-            self.algorithms[policy], self.sampling_graphs[policy] = own, self._graphs[spaces][1]
+            self.algorithms[policy] = own
+            _, self.sampling_graphs[policy], names = self._graphs[spaces]
+            self._sampling_weights[policy] = {name: own.tensors[name] for name in names}
 
     def _build_with_users_encoder(self, plan: Plan, task: Task) -> None:
         label, limit = plan.described("model.encoder"), plan.settings.algorithm.sample_timeout_s

@@ -19,10 +19,11 @@ DISTRIBUTION = "distribution"  # the network's outputs. An export holds them, an
 MASKED = -1e30  # what they are for an illegal option
 
 
-def open_session(graph: bytes) -> Any:
+def open_session(graph: bytes, threads: int = 1) -> Any:
     options = onnxruntime.SessionOptions()
-    # Spare threads would spin between the tiny calls that a policy gets.
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    # Between calls, the CPUs are the environments'.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 

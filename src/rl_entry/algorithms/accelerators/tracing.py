@@ -1,77 +1,141 @@
-"""Record the operations of RLlib's own loss and of its gradient, and replay them without Python.
+"""Record the operations that torch runs, those of autograd's backward pass among them."""
 
-On a small network most of an update is Python and autograd's bookkeeping. TorchScript, which
-replays the record, is deprecated; without this file the product is only slower.
-"""
-
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor, fx
-
-from rl_entry.algorithms.base import Algorithm, Minibatch, Minibatches
-from rl_entry.platform.imports import heavy_imports
-
-# Tracing takes a second or two, which a job of a few updates would never earn back.
-UPDATES_BEFORE_TRACING = 100
+import tree
+from torch import Tensor
+from torch._decomp import get_decompositions
+from torch.utils._python_dispatch import TorchDispatchMode
 
 _aten = torch.ops.aten
-_RESHAPES = (_aten.view, _aten._unsafe_view, _aten.expand, _aten.slice, _aten.alias, _aten.detach)
+# These can be written with simpler operations, so they need no translation of their own.
+_DECOMPOSITIONS = get_decompositions(
+    [
+        *(_aten.elu_backward, _aten.silu_backward, _aten.softplus_backward, _aten.tanh_backward),
+        *(_aten.huber_loss, _aten.huber_loss_backward, _aten.mse_loss, _aten.mse_loss_backward),
+        _aten._softmax_backward_data,
+    ]
+) | {
+    _aten.normal.Tensor_Tensor: lambda mean, std: torch.empty_like(mean).normal_() * std + mean,
+    _aten.nansum.default: lambda x, *along: x.masked_fill(x.isnan(), 0).sum(*along),
+}
+RANDOM = "normal"
+_NEED_ONLY_A_SHAPE = ("_like", "new_", "lift_fresh")
 
 
-def accelerate(algorithm: Algorithm) -> Callable[[Minibatches], Iterator[Tensor | None]]:
-    general, updates, replay = algorithm.gradients, 0, None
-
-    def gradients(minibatches: Minibatches) -> Iterator[Tensor | None]:
-        nonlocal updates, replay
-        if updates < UPDATES_BEFORE_TRACING:
-            updates += len(minibatches["obs"])
-            yield from general(minibatches)
-            return
-        replay = replay or _traced(algorithm, {name: x[0] for name, x in minibatches.items()})
-        with torch.inference_mode(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-            for columns in zip(*minibatches.values(), strict=True):
-                gradient, loss = replay(*columns)
-                algorithm.optimizer.gradient.copy_(gradient)
-                yield loss
-
-    return gradients
+class Untraceable(Exception):
+    pass
 
 
-def _traced(algorithm: Algorithm, example: Minibatch) -> Any:
-    """The result reads the algorithm's tensors in place, so it follows them as they change."""
-    with heavy_imports():
-        import torch._dynamo  # the tracer would import it
-        from torch.fx.experimental.proxy_tensor import make_fx
+@dataclass(eq=False)
+class Traced:
+    """A tensor as it was at one moment: the result of an operation, a constant or an input."""
 
-    def gradient(*columns: Tensor) -> tuple[Tensor, Tensor]:
-        return algorithm.gradient(dict(zip(example, columns, strict=True)))
+    tensor: Tensor
+    operation: str = ""  # aten's name for it; empty for a constant or an input
+    arguments: Sequence[Any] = ()  # as the operation took them, with a Traced for each tensor
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    position: int | None = None  # among the results, if the operation has several
+    is_constant: bool = False
 
-    columns = tuple(column.clone() for column in example.values())
-    with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
-        gradient(*columns)  # what RLlib makes on first use would be recorded as a constant
-        module = make_fx(gradient)(*columns)
-        _simplify(module.graph)
-        module.recompile()
-        with torch.no_grad():
-            return torch.jit.trace(module, columns, check_trace=False).forward
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape)
+
+    @property
+    def sources(self) -> list["Traced"]:
+        return [x for x in tree.flatten([self.arguments, self.keywords]) if isinstance(x, Traced)]
 
 
-def _simplify(graph: fx.Graph) -> None:
-    """Drops what only autograd or RLlib's metrics needed. Each operation costs a microsecond."""
-    for node in list(graph.nodes):
-        operation, source = (
-            getattr(node.target, "overloadpacket", None),
-            next(iter(node.args), None),
+@dataclass(frozen=True)
+class Trace:
+    steps: list[Traced]  # all that the outputs depend on, each after its sources
+    outputs: list[Traced]
+    draws: list[Traced]  # every random tensor, in the order in which they were drawn
+
+
+def trace(function: Callable[[], Sequence[Tensor]]) -> Trace:
+    """Whatever tensor the function reads and did not make is an input."""
+    with _Tracer() as tracer:
+        results = function()
+    outputs = [tracer.traced(tensor) for tensor in results]
+    needed = set(outputs)
+    for step in reversed(tracer.steps):
+        if step in needed and step.operation != RANDOM:
+            needed.update(step.sources)
+    draws = [step for step in tracer.steps if step.operation == RANDOM]
+    return Trace([step for step in tracer.steps if step in needed], outputs, draws)
+
+
+class _Tracer(TorchDispatchMode):
+    """Tensors are told apart by their memory, so a view that changes nothing is no step."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.steps: list[Traced] = []
+        self._views: dict[int, dict[object, Traced]] = {}  # by storage, then by layout
+        self._made: dict[int, Tensor] = {}  # by storage; held, so that no address is used twice
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch would import its compiler, which takes over a second
+
+    def traced(self, tensor: Tensor) -> Traced:
+        storage, layout = _place(tensor)
+        if layout not in self._views.get(storage, {}):
+            if storage in self._made or not tensor.is_contiguous():
+                raise Untraceable("a view of a tensor that was changed in place")
+            self._add(tensor, Traced(tensor))
+        return self._views[storage][layout]
+
+    def __torch_dispatch__(
+        self, operator: Any, _types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        keywords = keywords or {}
+        if operator in _DECOMPOSITIONS:
+            with self:
+                return _DECOMPOSITIONS[operator](*arguments, **keywords)
+        name = operator.overloadpacket.__name__
+        positional, named = tree.map_structure(
+            lambda x: self.traced(x) if isinstance(x, Tensor) else x, (arguments, keywords)
         )
-        if operation in _RESHAPES and _shape(node) == _shape(source):
-            node.replace_all_uses_with(source)
-        elif operation is _aten.t and getattr(source, "target", None) is _aten.t.default:
-            node.replace_all_uses_with(source.args[0])  # type: ignore[union-attr]
-    graph.eliminate_dead_code()
+        result = operator(*arguments, **keywords)
+        if name.endswith("_"):
+            storage, _ = _place(result)
+            if storage not in self._made:
+                raise Untraceable(f"{name} changes an input")
+            self._views[storage].clear()
+        is_one = not isinstance(result, list | tuple)
+        for index, tensor in enumerate([result] if is_one else result):
+            position = None if is_one else index
+            self._record(Traced(tensor, name.removesuffix("_"), positional, named, position))
+        return result
+
+    def _record(self, step: Traced) -> None:
+        is_fixed = all(source.is_constant for source in step.sources)
+        if not isinstance(tensor := step.tensor, Tensor):
+            if not is_fixed:
+                raise Untraceable(f"{step.operation} turns a tensor into a Python value")
+            return
+        storage, layout = _place(tensor)
+        if storage not in self._views or step.operation == "lift_fresh":
+            self._made[storage] = tensor
+        elif layout in self._views[storage]:
+            return
+        is_fixed |= any(part in step.operation for part in _NEED_ONLY_A_SHAPE)
+        if is_fixed and step.operation != RANDOM:
+            step = Traced(tensor.clone(), is_constant=True)
+        self._add(tensor, step)
+
+    def _add(self, tensor: Tensor, step: Traced) -> None:
+        storage, layout = _place(tensor)
+        self._views.setdefault(storage, {})[layout] = step
+        self.steps.append(step)
 
 
-def _shape(node: Any) -> Any:
-    return getattr(node.meta.get("val"), "shape", node)
+def _place(tensor: Tensor) -> tuple[int, object]:
+    layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.dtype
+    return tensor.untyped_storage().data_ptr(), layout

@@ -1,1 +1,0 @@
-"""The gradient of RLlib's PPO loss for plain layers, derived by hand and computed in NumPy."""
