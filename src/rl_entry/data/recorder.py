@@ -32,6 +32,8 @@ class Recorder:
                     raise EnvironmentFault(
                         f"{leaf.name} holds values that do not fit its space's type, {leaf.dtype}"
                     )
+        if step.mask is not None:
+            more["mask"] = step.mask
         self._steps.append(TimeStep(step.slots, (), step.rewards, step.phases, {}, None))
         self._parts.append(more)
 

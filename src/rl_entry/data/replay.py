@@ -82,26 +82,26 @@ class ReplayBuffer:
 
         A step sums fewer rewards at its episode's end, or while the later ones are still to come.
         """
-        places = random.integers(self.first, max(self.end, 1), 4 * count) % self.capacity
-        starts = places[self._next[places] > 0] if self._columns else places[:0]
+        places = random.integers(self.first, max(self.end, 1), 2 * count + 64) % self.capacity
+        starts = places[self._next.take(places) > 0] if self._columns else places[:0]
         if not len(starts):
             return None
-        ends = starts = np.resize(starts, count)
-        later, is_real = np.empty((2, count, n_step), np.int64)
+        ends = starts = starts[:count] if len(starts) >= count else np.resize(starts, count)
+        later, is_real = np.empty((count, n_step), np.int64), np.empty((count, n_step), np.float32)
         for step in range(n_step):
-            distances = self._next[ends]
+            distances = self._next.take(ends)
             ends = later[:, step] = (ends + distances) % self.capacity
             is_real[:, step] = distances > 0
-        columns = self._columns
-        returns = n_step_returns(scaled(columns["reward"][later]), is_real, gamma)
-        steps = {name: x[starts] for name, x in columns.items() if name.startswith("observation")}
+        columns = self._columns  # `take` is several times faster than indexing
+        returns = n_step_returns(scaled(columns["reward"].take(later)), is_real, gamma)
+        steps = {n: x.take(starts, 0) for n, x in columns.items() if n.startswith("observation")}
         steps |= {
-            "actions": columns["action"][later[:, 0]],
+            "actions": columns["action"].take(later[:, 0], 0),
             "rewards": returns.astype(np.float32),
-            "terminateds": columns["terminated"][ends],
-            "n_step": is_real.sum(axis=1).astype(np.float32),
+            "terminateds": columns["terminated"].take(ends),
+            "n_step": is_real.sum(axis=1),
         }
-        return steps, {name: x[ends] for name, x in columns.items() if _is_observed(name)}
+        return steps, {name: x.take(ends, 0) for name, x in columns.items() if _is_observed(name)}
 
     def remaining_inherited(self) -> Arrays:
         room = self.capacity - self.end

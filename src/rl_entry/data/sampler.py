@@ -90,8 +90,12 @@ class Sampler(Simulations):
             is_done = is_full and not (setup.ends_episodes and envs.is_running)
             actions = {}
             for policy, own in self._agents.items():
+                step = steps.get(policy)
+                if is_done and not own.has_memory:  # the next rollout decides these rows
+                    own.leave_undecided(step)
+                    continue
                 noise = own.explorer.noise(random, own.all_slots) if setup.explores else None
-                if (step := steps.get(policy)) is None:
+                if step is None:
                     continue
                 feed = own.feed(step)
                 if request.weights is None:
@@ -160,16 +164,26 @@ class _Agents:
         self.all_slots, self._first_slot = slots * max(setup.runners, 1), slots * runner
         self._layout = StateLayout(spaces.features.leaves, setup.frame_stack)
         self._states = np.zeros((slots, state_size(session)), np.float32)
-        self.outputs = [DISTRIBUTION, NEXT_STATE] if self._states.size else [DISTRIBUTION]
+        self.has_memory = bool(self._states.size)
+        self.outputs = [DISTRIBUTION, NEXT_STATE] if self.has_memory else [DISTRIBUTION]
 
     def feed(self, step: TimeStep) -> dict[str, Any]:
         feed: dict[str, Any] = dict(step.observation)
         if self._spaces.has_mask_input:
             feed[MASK] = step.mask
-        if self._states.size:
+        if self.has_memory:
             goes_on = np.array(step.phases)[:, None] != FIRST
             feed[STATE] = self._state = self._states[list(step.slots)] * goes_on
         return feed
+
+    def leave_undecided(self, step: TimeStep | None) -> None:
+        if step is not None:
+            layout, rows = self._spaces.action, len(step.slots)
+            columns = {
+                "action": np.zeros((rows, len(layout.sizes) + layout.values), np.float32),
+                "distribution": np.zeros((rows, layout.options + 2 * layout.values), np.float32),
+            }
+            self.recorder.add(step, step.observation, columns)
 
     def decide(
         self, step: TimeStep, outputs: list[Array], noise: Any, epsilon: float, is_tentative: bool
@@ -180,9 +194,7 @@ class _Agents:
         slots, layout, observation = np.array(step.slots), self._layout, step.observation
         actions = self.explorer.draw(outputs[0], noise and noise.of(slots + self._first_slot))
         columns = {"action": actions, "distribution": outputs[0]}
-        if step.mask is not None:
-            columns["mask"] = step.mask
-        if self._states.size:
+        if self.has_memory:
             if layout.stack_size < self._states.shape[1]:
                 columns["state"] = self._state[:, layout.stack_size :].copy()
             if layout.stack_size:

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from rl_entry.envs.slots import FIRST, MIDDLE, TERMINATED, TRUNCATED, Slot
 from rl_entry.platform.user_code import USER_ERRORS
 
 SOLE_AGENT = "agent"
+_SEQUENCES = (tuple, list)
 
 _OLD_API = (
     "This looks like the old gym API. With Gymnasium, reset(seed=None, options=None) returns "
@@ -102,9 +103,12 @@ class Simulation:
             result = self.env.step(action)
         except USER_ERRORS as error:
             raise self._crash("step", error) from None
-        if not isinstance(result, (tuple, list)) or len(result) != 5:  # a union is made each time
-            raise EnvironmentFault(f"{self.where('step')} did not return 5 values. {_OLD_API}")
+        if not isinstance(result, _SEQUENCES) or len(result) != 5:
+            raise self._not_five_values()
         return result
+
+    def _not_five_values(self) -> EnvironmentFault:
+        return EnvironmentFault(f"{self.where('step')} did not return 5 values. {_OLD_API}")
 
     def _reward(self, reward: Any) -> float:
         if (number := finite_number(reward)) is None:
@@ -137,22 +141,28 @@ class SingleAgent(Simulation):
         slot.observe(observation, 0.0, FIRST, read_mask(slot.mask_source, self.env, self.last_info))
 
     def step(self) -> None:
-        """The hottest loop in the product."""
+        """The hottest loop in the product, so `_step_env` is written out in it."""
         slot, stepping, ledger = self.slots[0], self.stepping, self.ledger
-        action, total, steps_before = slot.action, 0.0, self.steps
-        for steps_left in range(stepping.action_repeat - 1, -1, -1):
-            # The environment may change an action in place, so all steps but the last get a copy.
-            given = copied(action) if steps_left else action
-            observation, reward, terminated, truncated, info = self._step_env(given)
-            total += (
-                reward if type(reward) is float and reward - reward == 0 else self._reward(reward)
-            )
+        step, steps_before, total = self.env.step, self.steps, 0.0
+        for action in _repeated(slot.action, stepping.action_repeat):
+            try:
+                result = step(action)
+            except USER_ERRORS as error:
+                raise self._crash("step", error) from None
+            if type(result) is not tuple and not isinstance(result, _SEQUENCES):
+                raise self._not_five_values()
+            try:
+                observation, reward, terminated, truncated, info = result
+            except ValueError:
+                raise self._not_five_values() from None
+            is_plain = isinstance(reward, float) and math.isfinite(reward)
+            total += reward if is_plain else self._reward(reward)
             self.steps += 1
             if stepping.info_metrics:
                 self._info.add([info])
             if is_over := terminated or truncated or self.steps >= stepping.step_limit:
                 break
-        self._returns[slot.agent] += total
+        self._returns[slot.agent] += (total := float(total))
         self.last_info = info
         ledger.decisions += 1
         ledger.simulator_steps += self.steps - steps_before
@@ -222,6 +232,15 @@ def copied(value: Any) -> Any:
     if type(value) is np.ndarray:
         return value.copy()
     return value if type(value) is int else copy.deepcopy(value)
+
+
+def _repeated(action: Any, times: int) -> Iterable[Any]:
+    """The environment may change an action in place, so each step gets its own."""
+    if times == 1 or type(action) is int:
+        return (action,) * times
+    if type(action) is np.ndarray and action.ndim:
+        return action[None].repeat(times, axis=0)
+    return [copied(action) for _ in range(times)]
 
 
 def _seed_generators(env: Any, seed: int) -> None:

@@ -47,6 +47,7 @@ class Trainer:
     def __post_init__(self) -> None:
         settings, state, task = self.plan.settings, self.state, self.task
         self.settings, self._cadence = settings, Cadence.of(settings)
+        self._trained = settings.passthrough.policies_to_train or list(task.spaces)
         self._unreported: deque[IterationEnded] = deque()
         self._has_told_of_cuts = self._is_export_checked = False
         # The workers are forked first, while this process is small and has not touched a GPU.
@@ -156,7 +157,7 @@ class Trainer:
         return rollout
 
     def _update(self, rollout: Rollout, iteration: Iteration) -> None:
-        for policy in self.settings.passthrough.policies_to_train or rollout.batches:
+        for policy in self._trained:
             if (batch := rollout.batches[policy])["is_step"].any():
                 algorithm = self.policies.algorithms[policy]
                 iteration.figures[policy] = algorithm.learn(batch, iteration.counters.env_steps)
