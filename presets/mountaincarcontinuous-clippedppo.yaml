@@ -7,23 +7,24 @@ env:
   # stand still. Held for 8 steps, it rocks the car out of the valley.
   action_repeat: 8
   reward_scale: 0.1
-  # Position is brought to about -2 to 2. Velocity is magnified far more, so that the policy tells
-  # the direction of a car that hardly moves. Without that, a rare start at rest runs out of time.
-  observation_offset: [-0.3, 0]
-  observation_scale: [2.2, 400]
+  # Position is measured from the valley's floor. Velocity is magnified far more, so that the policy
+  # tells the direction of a car that hardly moves. Otherwise a start at rest there runs out of time.
+  observation_offset: [-0.52, 0]
+  observation_scale: [5, 1200]
   normalize_observations: false
 algorithm:
   num_envs_per_env_runner: 32
-  gamma: 0.99996  # the score counts only fuel, but at 1 the policy cuts the time limit too fine
+  gamma: 0.99998  # the score counts only fuel, but at 1 the policy cuts the time limit too fine
   lambda_: 0.95
-  lr: 3e-3
+  lr: 5e-3
+  clip_param: 0.3
   minibatch_size: 512
   num_epochs: 8
   target_kl: null  # with so little noise, any useful step is a large divergence
 model:
   fcnet_hiddens: [32, 32]
   # Noise costs fuel, so learning it would shrink it before the goal is found.
-  log_std_init: -0.5
+  log_std_init: -0.6
   log_std_final: -3.5
 schedule:
   train_every_env_steps: 2048

@@ -63,6 +63,8 @@ def page() -> str:
         default = ", ".join(f"{name} `{value}`" for name, value in defaults.items())
         if len(set(defaults.values())) == 1:
             default = f"`{defaults[having[0]]}`"
+        if path == "seed":  # the schema's own is never used
+            default = "drawn"
         only = "" if len(having) == len(ALGORITHMS) else ", ".join(having)
         meaning = paths.fields(having[0])[path].description
         section = path.partition(".")[0] if "." in path else "The job"

@@ -191,10 +191,8 @@ class Algorithm:
             if hasattr(config, name) and name != "replay_buffer_config":
                 setattr(config, name, value)
         spec, catalog = config.get_default_rl_module_spec(), self.catalog(shape)
-        spec.observation_space, spec.action_space = (
-            shape.observation_space,
-            action_space(self.spaces.action),
-        )
+        spec.observation_space = shape.observation_space
+        spec.action_space = action_space(self.spaces.action)
         spec.model_config = shape.model_config | self.model_config()
         spec.catalog_class = (
             compat.with_encoder(catalog, shape.encoder) if shape.encoder else catalog

@@ -16,7 +16,7 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 class FlatAdam:
     """A step is then one call, where torch's optimiser makes ten for each tensor.
 
-    It is held to torch's, and to RLlib's clipping, by a test.
+    A test compares it with torch's, and its clipping with RLlib's.
     """
 
     def __init__(
@@ -30,12 +30,10 @@ class FlatAdam:
     ) -> None:
         """Each group's gradient is clipped by itself."""
         self.parameters = {name: tensor for group in groups for name, tensor in group.items()}
-        self._epsilon, self._clip, self._clip_by, self._skips_nan = (
-            epsilon,
-            clip,
-            clip_by,
-            skips_nan,
-        )
+        self._epsilon = epsilon
+        self._clip = clip
+        self._clip_by = clip_by
+        self._skips_nan = skips_nan
         self._flat = torch.cat([tensor.detach().reshape(-1) for tensor in self.parameters.values()])
         for tensor, view in zip(
             self.parameters.values(), self.named(self._flat).values(), strict=True

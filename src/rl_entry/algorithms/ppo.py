@@ -17,7 +17,7 @@ from rl_entry.envs.actions import Array
 from rl_entry.models.networks import in_action_space, initialize_orthogonally
 from rl_entry.models.policy_module import masked
 
-LOG_STD, LOG_STD_LIMIT = "pi.log_std", 20.0  # where RLlib clamps it
+LOG_STD_LIMIT = 20.0  # where RLlib clamps it
 _CRITIC = ("vf.", "encoder.critic_encoder.")
 
 
@@ -188,12 +188,10 @@ class PPO(Algorithm):
             state = self.policy.policy.lstm_state(batch.pop("state_in"))
             outputs = self.network.forward_train({"obs": batch.pop("obs"), "state_in": state})
             real = is_real.ravel().nonzero()[:, 0]
+            outputs = {name: outputs[name] for name in ("action_dist_inputs", "embeddings")}
             batch, outputs = (
                 {name: x.flatten(0, 1).index_select(0, real) for name, x in columns.items()}
-                for columns in (
-                    batch,
-                    {n: outputs[n] for n in ("action_dist_inputs", "embeddings")},
-                )
+                for columns in (batch, outputs)
             )
         outputs["action_dist_inputs"] = masked(outputs["action_dist_inputs"], batch.get("mask"))
         return batch | {"actions": in_action_space(batch["actions"], self.spaces.action)}, outputs

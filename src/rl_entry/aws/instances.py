@@ -52,10 +52,8 @@ def idle_hardware(plan: Plan | None, instance_type: str, count: int) -> str | No
         return f"rl-entry cannot use the Trainium chips of {instance_type}."
     if plan is None or plan.values["resources.server_address"]:
         return None
-    gpus, idle = (
-        plan.values["resources.gpus"],
-        f"the GPU of {instance_type} will be paid for and idle",
-    )
+    gpus = plan.values["resources.gpus"]
+    idle = f"the GPU of {instance_type} will be paid for and idle"
     if not has_gpu(instance_type):
         if instance_type and gpus not in ("auto", 0):
             raise BadInput(f"{plan.described('resources.gpus')}, but {instance_type} has no GPU")

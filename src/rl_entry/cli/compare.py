@@ -73,9 +73,9 @@ def compare(locations: tuple[Path, ...], episodes: int | None, page: Path, as_js
 
 def _names(locations: Sequence[Path]) -> list[str]:
     """As they were typed, without the folders that they all lie in."""
-    whole = [Path(os.path.abspath(location)) for location in locations]  # noqa: PTH100 (keeps links)
-    common = os.path.commonpath([path.parent for path in whole])
-    names = [str(path.relative_to(common)) for path in whole]
+    paths = [Path(os.path.abspath(location)) for location in locations]  # noqa: PTH100 (keeps links)
+    common = os.path.commonpath([path.parent for path in paths])
+    names = [str(path.relative_to(common)) for path in paths]
     return [f"{name} ({i})" if names.count(name) > 1 else name for i, name in enumerate(names, 1)]
 
 

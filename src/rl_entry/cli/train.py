@@ -20,7 +20,10 @@ _PATH = click.Path(path_type=Path, readable=False)
 
 _INPUT_OPTIONS = (
     click.option(
-        "--root", type=_PATH, metavar="DIR", help="The job's folder, laid out as /opt/ml."
+        "--root",
+        type=_PATH,
+        metavar="DIR",
+        help="The job's folder: its inputs, checkpoints and results.",
     ),
     click.option(
         "--hyperparameters", type=_PATH, metavar="FILE", help="JSON, in place of the root's file."

@@ -112,4 +112,4 @@ def rounding_notices(plan: Plan) -> Iterator[str]:
             yield f"{plan.described(ROLLOUT_EPISODES)} rounds up to {real} episodes: {why}."
     for path, (real, unit) in rounded.items():
         if plan.entries[path].value not in (None, real):
-            yield f"{plan.described(path)} rounds up to {real} env steps: whole {unit}."
+            yield f"{plan.described(path)} rounds up to {real} env steps, to fill {unit}."

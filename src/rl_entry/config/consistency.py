@@ -22,8 +22,7 @@ def check_consistency(plan: Plan, faulty: Set[str], problems: Problems) -> Plan:
 def _with_one_reward_scale(plan: Plan) -> Plan:
     """Who scales rewards by hand replaces the normalisation of the algorithm's own preset."""
     path, scale = "env.normalize_rewards", "env.reward_scale"
-    is_generic = plan.entries[path].origin == plan.settings.algorithm.name.lower()
-    if not is_generic or plan.values[scale] == 1:
+    if not plan.set_by_base_preset(path) or plan.values[scale] == 1:
         return plan
     notice = f"{plan.described(scale)} takes the place of rl.{path}; set that to true for both."
     plan = plan.with_value(path, False, "link", scale)

@@ -14,6 +14,7 @@ class Facts:
     of_the_environment: bool = False  # nor this, if it names another environment
     shapes_network: bool = False  # stored weights mean nothing with another value
     evaluates: bool = False  # it acts in a job that only evaluates, and changes a score
+    final_only: bool = False  # it acts on the final score, and not on the choice of the export
     continuous_only: bool = False  # it needs actions with continuous values
     smoke: float | None = None  # its ceiling in a smoke test
     rllib: str = ""  # RLlib's names for it, by spaces, where they differ from ours

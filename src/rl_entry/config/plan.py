@@ -67,6 +67,10 @@ class Plan:
     def described(self, path: str) -> str:
         return self.entries[path].described(path)
 
+    def set_by_base_preset(self, path: str) -> bool:
+        """By the algorithm's preset for any environment, so that nobody chose it for this task."""
+        return self.entries[path].origin == str(self.entries["algorithm.name"].value).lower()
+
     def set_by_job(self, path: str) -> bool:
         return path in self.entries and self.entries[path].source == "hyperparameter"
 

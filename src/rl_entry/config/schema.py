@@ -161,7 +161,7 @@ class Schedule(Section):
         rllib="train_batch_size train_batch_size_per_learner rollout_fragment_length",
     )
     train_every_episodes: Annotated[Count, Field(le=100_000)] | None = setting(
-        None, "PPO: a rollout is this many whole episodes instead"
+        None, "PPO: a rollout is this many complete episodes instead"
     )
     target_sync_env_steps: Count | None = setting(
         None,
@@ -184,7 +184,7 @@ class Evaluation(Section):
         rllib="evaluation_duration evaluation_duration_unit",
     )
     final_episodes: Count = setting(
-        20, "Episodes that score the exported model", smoke=2, evaluates=True
+        20, "Episodes that score the exported model", smoke=2, evaluates=True, final_only=True
     )
     action_repeat: Count | None = setting(
         None,
@@ -203,12 +203,14 @@ class Evaluation(Section):
         "scored",
         of_the_environment=True,
         evaluates=True,
+        final_only=True,
     )
     baseline_seconds: Positive | None = setting(
         None,
         "Time for each baseline's episodes. `None` is 10 s for `random` and 30 s for yours, or "
         "twice the model's time if that is more",
         evaluates=True,
+        final_only=True,
     )
     opponent: Opponent | None = setting(
         None,
@@ -285,7 +287,7 @@ class Search(Section):
     reduction_factor: Annotated[Number, Field(gt=1)] = setting(
         3.0, "One trial in this many passes each of ASHA's rungs"
     )
-    seconds: Positive | None = setting(None, "Time limit of the whole search", free=True)
+    seconds: Positive | None = setting(None, "Time limit of all trials together", free=True)
 
 
 class Tracking(Section):
@@ -318,7 +320,11 @@ class Passthrough(Section):
 
 class Settings(Section):
     seed: Annotated[Whole, Field(lt=2**63)] = setting(
-        0, "Drawn and recorded if it is not given", of_the_run=True, evaluates=True, rllib="seed"
+        0,
+        "Seeds training and evaluation. The plan records it",
+        of_the_run=True,
+        evaluates=True,
+        rllib="seed",
     )
     repeats: Annotated[Count, Field(le=1000)] = setting(
         1,
@@ -343,7 +349,7 @@ class Settings(Section):
         {}, "Some of RLlib's [other settings](hyperparameters.md#rllibs-other-settings)"
     )
     fast_path: Annotated[str, one_of("auto", "true", "false")] = setting(
-        "auto", "Use an accelerator: `auto`, `true` or `false`", free=True, of_the_run=True
+        "auto", "Use the accelerator: `auto`, `true` or `false`", free=True, of_the_run=True
     )
     smoke_test: bool = setting(False, "Shrink the job to under a minute", of_the_run=True)
 

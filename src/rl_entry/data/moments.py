@@ -68,8 +68,8 @@ class RewardScaler:
 
     def __call__(self, rewards: Array) -> Array:
         # No constant is added to the divisor: the result must not depend on the rewards' unit.
-        deviation = np.sqrt(self.moments.squares.item() / max(self.moments.count, 1))
-        divisor = max(deviation, 0.01 * abs(self.moments.mean.item())) or 1.0
+        std = np.sqrt(self.moments.squares.item() / max(self.moments.count, 1))
+        divisor = max(std, 0.01 * abs(self.moments.mean.item())) or 1.0
         return (self._clipped(rewards) * (self._scale / divisor)).astype(np.float32)
 
     def _clipped(self, rewards: Array) -> Array:

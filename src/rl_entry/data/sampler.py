@@ -138,7 +138,9 @@ class Sampler(Simulations):
         envs = self._envs = EnvBatch(simulations, task.policy_of, task.spaces)
         sessions = {graph: open_session(graph) for graph in set(request.graphs.values())}
         self._agents = {
-            policy: _Agents(setup, policy, sessions[graph], envs.groups[policy].size, self._runner)
+            policy: _PolicySampler(
+                setup, policy, sessions[graph], envs.groups[policy].size, self._runner
+            )
             for policy, graph in request.graphs.items()
         }
         self._steps = envs.reset(seeds)
@@ -152,7 +154,7 @@ class Sampler(Simulations):
             )
 
 
-class _Agents:
+class _PolicySampler:
     """The agents of one policy on this runner: their memory, and what they have done."""
 
     def __init__(

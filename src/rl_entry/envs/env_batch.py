@@ -149,10 +149,8 @@ class Simulations:
             return made
 
         made = make(0)
-        env, stepping = (
-            made.env,
-            Stepping(action_repeat, made.step_limit or math.inf, recipe.info_metrics),
-        )
+        env = made.env
+        stepping = Stepping(action_repeat, made.step_limit or math.inf, recipe.info_metrics)
         if not (hasattr(env, "step") and hasattr(env, "reset")):
             raise BadInput(f"it returned a {type(env).__name__}, which has no step() and reset()")
         simulation: Simulation

@@ -215,10 +215,8 @@ class Copies(Simulation):
         return self._copies[int(agent)].last_info
 
     def episode(self) -> Episode:
-        parts, info = (
-            [own.episode() for own in self._copies],
-            InfoMetrics(self.stepping.info_metrics),
-        )
+        parts = [own.episode() for own in self._copies]
+        info = InfoMetrics(self.stepping.info_metrics)
         info.add(part.info for part in parts)
         returns = {agent: value for part in parts for agent, value in part.returns.items()}
         return replace(parts[0], returns=returns, simulator_steps=self.steps, info=info.result())

@@ -2,8 +2,6 @@
 
 from rl_entry.core.events import Callbacks
 from rl_entry.core.files import write_json
-from rl_entry.envs.preflight import recipe_for
-from rl_entry.envs.task import Task
 from rl_entry.evaluation.score import Score
 from rl_entry.jobs.outputs import Outputs
 from rl_entry.platform.inputs import Inputs
@@ -31,7 +29,7 @@ def wind_up_early(inputs: Inputs) -> None:
         write_json(root.data / "summary.json", summary)
         return
     plan, callbacks = state.stored_plan(), Callbacks([Console(root)])
-    task = Task(recipe_for(plan, root.path), state.policy_of, state.spaces)
+    task = state.task_for(plan, root.path)
     write_json(root.data / "plan.json", state.plan)
     Outputs(root, plan, task, state, callbacks).export()
     summary = summary_of(state, Score(task), None, state.counters.env_steps)

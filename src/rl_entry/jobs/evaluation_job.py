@@ -19,7 +19,6 @@ from rl_entry.core.errors import BadInput
 from rl_entry.core.events import Callbacks, JobEnded, JobStarted
 from rl_entry.core.files import write_json
 from rl_entry.envs.preflight import probed, recipe_for
-from rl_entry.envs.task import Task
 from rl_entry.evaluation.animation import Scene
 from rl_entry.evaluation.baselines import Baselines
 from rl_entry.evaluation.episodes import EvaluationSetup
@@ -213,6 +212,5 @@ def _model_in(channel: Path) -> Model:
         state = stored_state(folder, channel)
     plan = state.stored_plan()
     with tempfile.TemporaryDirectory() as scratch:
-        task = Task(recipe_for(plan, None), state.policy_of, state.spaces)
-        write_model(state.selected(), task, plan, Path(scratch))
+        write_model(state.selected(), state.task_for(plan, None), plan, Path(scratch))
         return load_model(Path(scratch))

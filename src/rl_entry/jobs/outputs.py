@@ -55,10 +55,8 @@ class Outputs:
     ) -> None:
         """With no `stop_reason`, the job was interrupted."""
         setup, started, interruption = self._evaluator.setup, time.perf_counter(), None
-        score, graphs = (
-            Score(setup.task),
-            load_model(self.root.model).graphs if self.state.latest else {},
-        )
+        score = Score(setup.task)
+        graphs = load_model(self.root.model).graphs if self.state.latest else {}
         baselines = Baselines(score, setup, self.plan.settings)
         try:
             with self._evaluator:
@@ -85,9 +83,7 @@ class Outputs:
         settings = self.plan.settings
         episodes = settings.evaluation.final_episodes
         if stopping.requested():
-            with contextlib.suppress(
-                JobFailure
-            ):  # the model is saved, and only its score is missing
+            with contextlib.suppress(JobFailure):  # the model is saved; only its score is lost
                 self._evaluator.play(graphs, score, episodes, INTERRUPTED_SCORING_SECONDS)
             return
         seconds = smoke_test.EVALUATION_SECONDS if settings.smoke_test else math.inf

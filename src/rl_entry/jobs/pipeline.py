@@ -22,7 +22,7 @@ from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.machine import Machine, this_machine
 from rl_entry.platform.program import run_program
 from rl_entry.platform.rendezvous import Rendezvous
-from rl_entry.platform.script_mode import code_at_hand, user_code
+from rl_entry.platform.script_mode import local_code, user_code
 from rl_entry.reporting.console import Console
 from rl_entry.reporting.metrics_file import MetricsFile
 from rl_entry.reporting.old_metric_lines import OldMetrics, is_old_job
@@ -103,10 +103,8 @@ def _train(launcher: "Launcher", inputs: Inputs, rendezvous: Rendezvous) -> None
 
 def _callbacks(plan: Plan, inputs: Inputs, *, prints_old_metrics: bool) -> Callbacks:
     """The console comes last, so that a line in the log means that the files have it too."""
-    callbacks, tracking = (
-        Callbacks([MetricsFile(inputs.root), TensorBoard(inputs.root)]),
-        plan.settings.tracking,
-    )
+    callbacks = Callbacks([MetricsFile(inputs.root), TensorBoard(inputs.root)])
+    tracking = plan.settings.tracking
     if tracking.mlflow_uri:
         from rl_entry.reporting.mlflow_tracking import MlflowTracking
 
@@ -121,7 +119,7 @@ def plan_only(given: Inputs, launcher: "Launcher", *, is_running: bool) -> Plan:
     """The Plan for this machine. Starts no cluster and writes nothing."""
     if is_running:
         return _plan(launcher._request(given), given)
-    with code_at_hand(given) as (inputs, arguments, notices):
+    with local_code(given) as (inputs, arguments, notices):
         plan = with_request(inputs, launcher, lambda request: _plan(request, inputs), arguments)
     return plan.with_notices(*notices)
 

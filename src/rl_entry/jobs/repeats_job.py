@@ -16,7 +16,6 @@ from rl_entry.config.plan import Plan
 from rl_entry.core.errors import JobFailure
 from rl_entry.core.events import Callbacks, JobStarted, RepeatEnded
 from rl_entry.envs.faults import Restarts
-from rl_entry.envs.preflight import recipe_for
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.evaluator import Evaluator
@@ -113,7 +112,7 @@ class RepeatsJob(Job):
                 conclude(self.root, bare_summary(None, Counters()) | summary, self.callbacks)
             return
         state = states[best]
-        task = self.task or Task(recipe_for(plan, self.root.path), state.policy_of, state.spaces)
+        task = self.task or state.task_for(plan, self.root.path)
         outputs = Outputs(self.root, plan, task, state, self.callbacks)
         try:
             self.save(self._files(plan, state), plan)
@@ -160,10 +159,8 @@ class RepeatsJob(Job):
         settings, failed = plan.settings, {own.seed for own in self._repeats if own.error}
         states = {seed: state for seed, state in self._states().items() if seed not in failed}
         graphs = {seed: graphs_of(state.selected()) for seed, state in states.items()}
-        episodes, final = (
-            settings.evaluation.final_episodes,
-            EvaluationSetup.of(self.task, settings, "final"),
-        )
+        episodes = settings.evaluation.final_episodes
+        final = EvaluationSetup.of(self.task, settings, "final")
         seconds = smoke_test.EVALUATION_SECONDS / 4 if settings.smoke_test else math.inf
         restarts = Restarts(settings.algorithm.max_num_env_runner_restarts, self.callbacks.notice)
         spare = seconds_to_spare(sum(state.counters.seconds for state in states.values()))

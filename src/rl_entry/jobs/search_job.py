@@ -109,8 +109,8 @@ class SearchJob(Job):
             write_best_preset(
                 self.root, plan, best, outputs.state.plan["settings"] if outputs else {}
             )
-        is_whole = len(self.finished) >= plan.settings.search.trials
-        reason = ("trials" if is_whole else "seconds") if status == "completed" else None
+        has_all = len(self.finished) >= plan.settings.search.trials
+        reason = ("trials" if has_all else "seconds") if status == "completed" else None
         summary = {"search": self._summary(plan, best)}
         if outputs:
             outputs.conclude(reason, self._resumed_from, summary)
@@ -227,10 +227,8 @@ class SearchJob(Job):
     def _files(self, plan: Plan) -> Iterator[StoredFile]:
         journal, best = scratch_folder() / JOURNAL_FILE, self._best(plan)
         if self._journal is None:
-            self._journal, self._journalled = (
-                new_study(plan.settings.search.mode, [], journal_storage(journal)),
-                0,
-            )
+            self._journal = new_study(plan.settings.search.mode, [], journal_storage(journal))
+            self._journalled = 0
         self._journal.add_trials(record.frozen() for record in self.finished[self._journalled :])
         self._journalled = len(self.finished)
         stored = {"plan": plan.to_json(), "seconds": self._seconds(), "best": best and best.number}

@@ -214,7 +214,7 @@ def _pace_notices(plan: Plan, task: Task) -> list[str]:
     if is_multiplied and cadence.steps_per_env < SHORT_ROLLOUT_STEPS:
         return [
             f"With {plan.described(_RUNNERS)}, each environment takes only {cadence.steps_per_env} "
-            f"steps of a rollout, which cuts credit short. Raise {plan.described(ROLLOUT)}."
+            f"steps of a rollout, too few to credit a late reward. Raise {plan.described(ROLLOUT)}."
         ]
     pace = f"At the environment's pace a rollout takes about {seconds:.0f} s"
     if seconds > settings.algorithm.sample_timeout_s:

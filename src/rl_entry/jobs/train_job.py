@@ -8,7 +8,6 @@ import psutil
 from rl_entry.config.plan import Plan
 from rl_entry.config.schema import Checkpoint
 from rl_entry.core.events import Callbacks, JobStarted
-from rl_entry.envs.preflight import recipe_for
 from rl_entry.envs.task import Task
 from rl_entry.jobs.base_job import Job
 from rl_entry.jobs.outputs import Outputs
@@ -22,8 +21,6 @@ from rl_entry.training.resume import as_trained
 from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import read_state, state_files
 from rl_entry.training.trainer import Placement, Trainer
-
-_FINAL_ONLY = ("evaluation.final_episodes", "evaluation.baselines", "evaluation.baseline_seconds")
 
 
 class TrainJob(Job):
@@ -41,7 +38,7 @@ class TrainJob(Job):
         before = state.stored_plan()
         scoring = {*plan.paths_where("evaluates"), *before.paths_where("evaluates")}
         changed = {path for path in scoring if before.values.get(path) != plan.values.get(path)}
-        changed = {path for path in changed if not path.startswith(_FINAL_ONLY)}
+        changed = {path for path in changed if not plan.facts(path).final_only}
         if any(path.startswith("evaluation.") for path in changed):
             state.best_returns = []
         if plan.settings.evaluation.episodes == 0:
@@ -103,7 +100,7 @@ class TrainJob(Job):
     def finish(self, plan: Plan, status: str | None) -> None:
         state = self.state
         state.plan = plan.to_json()
-        task = self.task or Task(recipe_for(plan, self.root.path), state.policy_of, state.spaces)
+        task = self.task or state.task_for(plan, self.root.path)
         outputs = self._outputs or Outputs(self.root, plan, task, state, self.callbacks)
         try:
             if state.latest or status:
@@ -119,10 +116,8 @@ class TrainJob(Job):
             outputs.conclude(reason if status == "completed" else None, self._resumed_from)
 
     def _is_checkpoint_due(self, period: Checkpoint) -> bool:
-        if (
-            period.every_iterations
-            and self.state.counters.iterations % period.every_iterations == 0
-        ):
+        iterations = self.state.counters.iterations
+        if period.every_iterations and iterations % period.every_iterations == 0:
             return True
         return time.monotonic() - self._saved_at >= (period.every_seconds or float("inf"))
 

@@ -42,7 +42,7 @@ def user_code(inputs: Inputs) -> Iterator[tuple[Inputs, Sequence[str]]]:
 
 
 @contextlib.contextmanager
-def code_at_hand(inputs: Inputs) -> Iterator[tuple[Inputs, Sequence[str], Sequence[str]]]:
+def local_code(inputs: Inputs) -> Iterator[tuple[Inputs, Sequence[str], Sequence[str]]]:
     """As `user_code`, but fetches and installs nothing. Also yields notices of what is not here."""
     code, missing = None, []
     try:

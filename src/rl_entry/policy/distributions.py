@@ -56,9 +56,9 @@ class Explorer:
             for column, block in enumerate(layout.blocks):
                 actions[:, column] = scores[:, block].argmax(axis=1)
         if layout.values:
-            values, deviation = self._normal(outputs)
+            values, std = self._normal(outputs)
             if noise is not None:
-                values = values + deviation * noise.normal
+                values = values + std * noise.normal
             actions[:, len(layout.sizes) :] = np.tanh(values) if self.kind == "squashed" else values
         return actions
 
@@ -78,11 +78,11 @@ class Explorer:
                 total += scores[np.arange(len(scores)), chosen] - np.logaddexp.reduce(
                     scores, axis=1
                 )
-        mean, deviation = self._normal(outputs.astype(float))
+        mean, std = self._normal(outputs.astype(float))
         for leaf, columns in zip(layout.leaves, layout.columns, strict=True):
             if leaf.kind == "box":
                 own = slice(columns.start - len(layout.sizes), columns.stop - len(layout.sizes))
-                parts = self._of_values(leaf, actions[:, columns], mean[:, own], deviation[:, own])
+                parts = self._of_values(leaf, actions[:, columns], mean[:, own], std[:, own])
                 total += parts.sum(axis=1)
         return total
 
@@ -93,16 +93,16 @@ class Explorer:
         return outputs[:, start : start + count], np.exp(log_std)
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def _of_values(self, leaf: ActionLeaf, drawn: Array, mean: Array, deviation: Array) -> Array:
+    def _of_values(self, leaf: ActionLeaf, drawn: Array, mean: Array, std: Array) -> Array:
         (centre, radius), (low, high) = leaf.centre_and_radius, leaf.bounds
         values = leaf.decoded(drawn).reshape(drawn.shape).astype(float)
 
         def standardized(x: Array) -> Array:
             unit = (x - centre) / radius
             unit = np.arctanh(np.clip(unit, -1, 1)) if self.kind == "squashed" else unit
-            return (unit - mean) / deviation  # type: ignore[no-any-return]
+            return (unit - mean) / std  # type: ignore[no-any-return]
 
-        slope = radius * deviation
+        slope = radius * std
         if self.kind == "squashed":
             slope = slope * (1 - ((values - centre) / radius) ** 2)
         density = -0.5 * standardized(values) ** 2 - np.log(math.sqrt(2 * math.pi) * slope)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from rl_entry.core.events import Row
 from rl_entry.envs.layout import Spaces
 from rl_entry.reporting.verdict import FEWEST_TO_JUDGE, number, training_change
+from rl_entry.training.budget import BOUNDS
 
 if TYPE_CHECKING:
     from rl_entry.training.state import TrainingState
@@ -16,7 +17,6 @@ FEWEST_ROWS = 8
 RISING_SHARE = 0.1  # of all the gain, made in the last quarter
 COLLAPSED_SHARE = 0.1  # of the first entropy of a choice, or of the first noise of a value
 LEAST_EXPLAINED = 0.05
-_BUDGETS = ("env_steps", "iterations", "episodes", "seconds")
 
 
 def diagnoses(state: "TrainingState", *, is_good: bool) -> list[str]:
@@ -30,7 +30,7 @@ def diagnoses(state: "TrainingState", *, is_good: bool) -> list[str]:
 def _still_rising(state: "TrainingState") -> Iterator[str]:
     rows, start = state.history, 3 * len(state.history) // 4
     before, last = rows[start - 1], rows[-1]
-    limits = {name: state.stored(f"stop.{name}") or math.inf for name in _BUDGETS}
+    limits = {name: state.stored(f"stop.{name}") or math.inf for name in BOUNDS}
     spent = [name for name, limit in limits.items() if getattr(state.counters, name) >= limit]
     if not spent or before["episodes"] < FEWEST_TO_JUDGE:
         return

@@ -1,4 +1,4 @@
-"""The log lines that the old SDK's stock metric definitions match."""
+"""The log lines that the old SDK's default metric definitions match."""
 
 from collections.abc import Mapping
 from statistics import fmean

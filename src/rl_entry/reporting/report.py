@@ -99,17 +99,15 @@ def _animation(scene: Scene | None) -> tuple[Animation | None, str | None]:
 
 
 def _curve(summary: Mapping[str, Any], rows: Sequence[Row], policy: str | None) -> Chart | None:
-    def points(name: str) -> list[Point]:
-        owns = ((row["env_steps"], row["policies"][policy] if policy else row) for row in rows)
-        return [(steps, own[name]) for steps, own in owns if own.get(name) is not None]
-
     if not rows:
         return None
+    if policy:
+        rows = [{"env_steps": row["env_steps"], **row["policies"][policy]} for row in rows]
     score = (summary["policies"][policy] if policy else summary["evaluation"])["return_mean"]
     exported = [] if score is None else [(summary["exported"]["env_steps"], score)]
     series = [
-        Series("training", "training", points("return_mean")),
-        Series("evaluation", "evaluation", points("evaluation_return_mean")),
+        Series("training", "training", by_env_step(rows, "return_mean")),
+        Series("evaluation", "evaluation", by_env_step(rows, "evaluation_return_mean")),
         Series("exported model", "exported", exported),
     ]
     title = policy or ("Return, summed over agents" if len(summary["policies"]) > 1 else "Return")

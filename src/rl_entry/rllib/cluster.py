@@ -82,7 +82,7 @@ class Cluster:
             token = self._hosts.token if self._workers else secrets.token_hex(32)
             os.environ.update(RAY_AUTH_MODE="token", **{TOKEN_VARIABLE: token})
             compat.keep_signal_handlers()
-            with self._ray_environment():
+            with self._ray_environment(), _blaming_ray("Ray did not start"):
                 context = ray.init(
                     address="local",
                     num_cpus=room[self._hosts.head],
@@ -168,14 +168,10 @@ class Cluster:
         os.environ.update(_VARIABLES)
         shipped = {"working_dir": str(code_to_ship(self._code_folders)), "env_vars": _VARIABLES}
         compat.keep_signal_handlers()
-        try:
+        with _blaming_ray(f"cannot use the Ray cluster at {address}"):
             _retry_client(
                 lambda: ray.init(address=address, runtime_env=shipped, **self._common_arguments())
             )
-        except Exception as error:  # Ray raises many kinds, and none of them is our bug
-            raise JobFailure(
-                one_line(f"cannot use the Ray cluster at {address}: {error}")
-            ) from None
         deadline = time.monotonic() + self._resources.host_wait_seconds
         while (free := ray.available_resources()).get("CPU", 0) < 1:
             if time.monotonic() > deadline or ray.cluster_resources().get("CPU", 0) < 1:
@@ -188,6 +184,14 @@ def restore_home() -> None:
     """For a Ray worker, before it runs the user's code."""
     if home := os.environ.pop(_HOME_VARIABLE, None):
         os.environ["HOME"] = home
+
+
+@contextlib.contextmanager
+def _blaming_ray(what_failed: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Ray raises many kinds, and none of them is our bug
+        raise JobFailure(one_line(f"{what_failed}: {error}")) from None
 
 
 def _check_reachable(address: str) -> None:

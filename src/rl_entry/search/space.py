@@ -172,7 +172,7 @@ class Space:
             return
         path = self._path(name)
         if holds_for_whole_search(path):
-            raise BadInput(f"{path} holds for the whole search, so it cannot be searched")
+            raise BadInput(f"{path} is the same for all trials, so it cannot be searched")
         if not paths.algorithms_with(path):
             raise BadInput(self._vocabulary.unknown(f"rl.{path}"))
         if self.plan.set_by_job(path):
@@ -185,10 +185,8 @@ def inspect_search(plan: Plan, policies: list[str]) -> Plan:
     search = plan.settings.search
     if not search.trials:
         return plan
-    problems, limit = (
-        Problems(_metric_problems(plan, policies)),
-        plan.settings.algorithm.sample_timeout_s,
-    )
+    problems = Problems(_metric_problems(plan, policies))
+    limit = plan.settings.algorithm.sample_timeout_s
     if search.objective:
         use_code_folders(plan.request.code_folders)
         with problems.gathered(f"{plan.described('search.objective')}: "), time_limit(limit):

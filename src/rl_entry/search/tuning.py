@@ -65,7 +65,7 @@ def rungs(settings: Settings) -> list[float]:
         grace = 1
     elif math.isinf(budget):
         grace = cadence.iterations_per_evaluation
-    else:  # two cuts before the budget ends
+    else:  # two rungs before the budget ends
         grace = math.ceil(budget / unit / search.reduction_factor**2)
     steps = (grace * unit * search.reduction_factor**k for k in range(1000))
     return list(itertools.takewhile(lambda rung: rung < NO_LIMIT, steps))

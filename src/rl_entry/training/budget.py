@@ -19,11 +19,11 @@ class Counters:
     seconds: float = 0.0
 
 
-_BOUNDS = ("env_steps", "iterations", "episodes", "seconds")
+BOUNDS = ("env_steps", "iterations", "episodes", "seconds")
 
 
 def _shares(settings: Settings, counters: Counters) -> dict[str, float]:
-    limits = {bound: getattr(settings.stop, bound) for bound in _BOUNDS}
+    limits = {bound: getattr(settings.stop, bound) for bound in BOUNDS}
     return {bound: getattr(counters, bound) / limit for bound, limit in limits.items() if limit}
 
 

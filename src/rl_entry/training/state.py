@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from rl_entry.config.inheritance import stored_plan
@@ -11,6 +12,8 @@ from rl_entry.core.events import Row
 from rl_entry.data.replay import ReplayBuffer
 from rl_entry.envs.episode import Episode
 from rl_entry.envs.layout import Spaces
+from rl_entry.envs.preflight import recipe_for
+from rl_entry.envs.task import Task
 from rl_entry.platform import stopping
 from rl_entry.policy.weights import Arrays, Snapshot
 from rl_entry.training.budget import Counters
@@ -55,6 +58,10 @@ class TrainingState:
 
     def stored_plan(self) -> Plan:
         return stored_plan(self.plan)
+
+    def task_for(self, plan: Plan, root: Path | None) -> Task:
+        """The task that it was trained on, without making the environment."""
+        return Task(recipe_for(plan, root), self.policy_of, self.spaces)
 
     def last(self) -> Snapshot:
         return Snapshot(self.latest, self.counters.iterations, self.counters.env_steps)

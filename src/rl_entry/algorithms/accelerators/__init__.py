@@ -15,7 +15,7 @@ def with_fast_path(plan: Plan, task: Task) -> Plan:
     """Settles `auto`, and refuses a `true` that cannot be honoured."""
     wanted, obstacles = plan.settings.fast_path, " or ".join(_obstacles(plan, task))
     if wanted == "true" and obstacles:
-        raise BadInput(f"{plan.described('fast_path')}, but no accelerator supports {obstacles}")
+        raise BadInput(f"{plan.described('fast_path')}, but it does not support {obstacles}")
     return plan.with_value("fast_path", str(not obstacles).lower()) if wanted == "auto" else plan
 
 

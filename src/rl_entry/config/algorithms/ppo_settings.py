@@ -104,16 +104,16 @@ class PPOSpec(AlgorithmSpec):
         chose_rollout_only = plan.set_by_job(ROLLOUT) and not plan.set_by_job(MINIBATCH)
         if not (chose_rollout_only and plan.entries[MINIBATCH].value > rollout):
             return plan
-        notice = f"{plan.described(MINIBATCH)} is lowered to the batch, {plan.described(ROLLOUT)}."
+        notice = f"{plan.described(MINIBATCH)} is lowered to {plan.described(ROLLOUT)}."
         return plan.with_value(MINIBATCH, rollout, "link", ROLLOUT).with_notices(notice)
 
     def conflicts(self, plan: "Plan") -> Iterator[Conflict]:
         values, described = plan.values, plan.described
         if values[MINIBATCH] > values[ROLLOUT] and not values["schedule.train_every_episodes"]:
-            batch = f"the batch that it is cut from, {described(ROLLOUT)}"
+            batch = f"the rollout that it is drawn from, {described(ROLLOUT)}"
             yield (ROLLOUT, MINIBATCH), f"{described(MINIBATCH)} is above {batch}"
         for path, unset in (("model.log_std_init", 0), ("model.log_std_final", None)):
-            is_chosen = values[path] != unset and plan.entries[path].origin != "ppo"
+            is_chosen = values[path] != unset and not plan.set_by_base_preset(path)
             if is_chosen and not values["model.free_log_std"]:
                 yield (path,), f"{described(path)} needs rl.model.free_log_std=true"
 
