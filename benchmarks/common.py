@@ -1,4 +1,4 @@
-"""Run whole commands, as a user would, and measure them."""
+"""Run commands from start to exit, as a user would, and measure them."""
 
 import contextlib
 import json

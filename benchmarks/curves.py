@@ -1,4 +1,4 @@
-"""Learning curves of the hand-derived gradient and of the general path, over 20 seeds."""
+"""Learning curves of the fast path and of the general path, over 20 seeds."""
 
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean, stdev

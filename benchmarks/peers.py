@@ -10,6 +10,8 @@ from pathlib import Path
 import gymnasium as gym
 import torch
 
+from workloads import REPLAY_WORKLOADS, MaskedCartPole
+
 TASK = "MountainCarContinuous-v0"
 BATCH, ENVIRONMENTS = 8192, 16
 
@@ -57,8 +59,6 @@ def sb3_on_cartpole(kind: str, iterations: str) -> list[float]:
     import sb3_contrib
     from stable_baselines3.common.env_util import make_vec_env
 
-    from workloads import MaskedCartPole
-
     env = make_vec_env(lambda: gym.wrappers.TimeLimit(MaskedCartPole(), 500), ENVIRONMENTS)
     policy, options = "MlpPolicy", {}
     if kind == "RecurrentPPO":
@@ -70,21 +70,23 @@ def sb3_on_cartpole(kind: str, iterations: str) -> list[float]:
 
 
 def sb3_off_policy(name: str, width: str, iterations: str) -> list[float]:
-    """An update of 128 rows for every 4 env steps, 10 at a time."""
+    """Rollouts of 8 steps, as in `speed.py`."""
     import stable_baselines3
     from stable_baselines3.common.env_util import make_vec_env
 
+    task, environments, updates = REPLAY_WORKLOADS[name]
     model = getattr(stable_baselines3, name)(
         "MlpPolicy",
-        make_vec_env({"DQN": "CartPole-v1", "SAC": "Pendulum-v1"}[name], 4),
-        learning_starts=100,
+        make_vec_env(task, environments),
+        learning_starts=1000,
         batch_size=128,
-        train_freq=10,
-        gradient_steps=10,
+        train_freq=8 // environments,
+        gradient_steps=updates,
         policy_kwargs={"net_arch": [int(width)] * 2},
         device="cpu",
     )
-    return _rollouts(model, 1000, int(iterations))
+    model.learn(1000)  # the warm-up
+    return _rollouts(model, 400, int(iterations))
 
 
 def sb3_with_rl_zoos_settings(seed: str) -> float:

@@ -20,9 +20,7 @@ METHODS = {
 }
 
 if __name__ == "__main__":
-    heading(
-        "Search", "Seed", "Exported score", "Env steps", "Whole command (s)", "Not spent in trials"
-    )
+    heading("Search", "Seed", "Exported score", "Env steps", "Command (s)", "Not spent in trials")
     for label, arguments in METHODS.items():
         for seed in SEEDS:
             os.environ["SEARCH_SEED"] = str(seed)

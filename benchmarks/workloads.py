@@ -9,6 +9,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 
+# The task, its copies, and the updates after each rollout of 8 steps.
+REPLAY_WORKLOADS = {"DQN": ("CartPole-v1", 4, 2), "SAC": ("Pendulum-v1", 2, 4)}
 WIDE_SPACE = {
     "algorithm.lr": {"low": 1e-6, "high": 1e-1, "log": True},
     "algorithm.clip_param": {"low": 0.01, "high": 1.0, "log": True},
