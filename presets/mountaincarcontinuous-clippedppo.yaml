@@ -26,6 +26,7 @@ model:
   # Noise costs fuel, so learning it would shrink it before the goal is found.
   log_std_init: -0.6
   log_std_final: -3.5
+  log_std_min_rollouts: 40  # or a job of few updates loses its noise before it finds the goal
 schedule:
   train_every_env_steps: 2048
   evaluate_every_env_steps: 61440

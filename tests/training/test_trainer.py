@@ -62,6 +62,31 @@ def test_schedules_are_shares_of_the_budget():
     assert state.latest["policy"][f"{NETWORK}pi.log_std"].tolist() == [-1.5]
 
 
+@pytest.mark.parametrize(("rollouts", "reached"), [(12, -0.5), (2, -1.5)])
+def test_the_noise_falls_no_faster_than_its_fewest_rollouts_allow(rollouts, reached):
+    keys = PPO | {
+        "rl.stop.env_steps": 128,
+        "rl.model.log_std_init": 0,
+        "rl.model.log_std_final": -2,
+        "rl.model.log_std_min_rollouts": rollouts,
+    }
+    assert trained(keys).state.latest["policy"][f"{NETWORK}pi.log_std"].tolist() == [reached]
+
+
+def test_a_short_job_reaches_the_final_noise_that_it_chose_itself():
+    short = {
+        "preset": "mountaincarcontinuous-clippedppo",
+        "rl.env.id": "MountainCarContinuous-v0",
+        "rl.schedule.train_every_env_steps": 64,
+    }
+    paced, own = (
+        trained(short | chosen).state.latest["policy"][f"{NETWORK}pi.log_std"].item()
+        for chosen in ({}, {"rl.model.log_std_final": -4.6})
+    )
+    assert paced > -1
+    assert own == pytest.approx(-3.6)  # the last rollout starts at three quarters of the budget
+
+
 def test_the_filter_counts_each_observation_once():
     moments = Moments.from_arrays(
         under(NORMALIZER, trained(COUNTER | SHORT).state.latest["policy"])

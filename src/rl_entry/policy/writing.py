@@ -58,7 +58,7 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
         ),
         exploration=ExplorationRecord(
             kind=plan.algorithm.exploration,
-            epsilon=plan.algorithm.schedules(settings, 1.0).get("epsilon", 0.0),
+            epsilon=plan.algorithm.schedules(settings, share=1.0, iterations=0).get("epsilon", 0.0),
         ),
     )
     for file, graph in graphs.items():

@@ -139,7 +139,7 @@ class Trainer:
     def _collect(self, iteration: Iteration) -> Rollout:
         settings, policies, counters = self.settings, self.policies, iteration.counters
         iteration.schedules = self.plan.algorithm.schedules(
-            settings, schedule_share(settings, counters)
+            settings, schedule_share(settings, counters), counters.iterations
         )
         for algorithm in policies.algorithms.values():
             algorithm.follow(iteration.schedules)

@@ -38,8 +38,8 @@ class DQNSpec(OffPolicySpec):
     def accepts(self, choices: Sequence[int], values: int, *, is_bounded: bool) -> bool:
         return len(choices) == 1 and not values
 
-    def schedules(self, settings: DQNSettings, share: float) -> dict[str, float]:
+    def schedules(self, settings: DQNSettings, share: float, iterations: int) -> dict[str, float]:
         own = settings.algorithm
         decayed = min(share / own.epsilon_fraction, 1.0)
         epsilon = between(own.epsilon_initial, own.epsilon_final, decayed)
-        return super().schedules(settings, share) | {"epsilon": epsilon}
+        return super().schedules(settings, share, iterations) | {"epsilon": epsilon}

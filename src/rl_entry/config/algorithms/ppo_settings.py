@@ -69,6 +69,12 @@ class PPOModel(ModelSection):
         continuous_only=True,
         shapes_network=False,
     )
+    log_std_min_rollouts: Count = setting(
+        1,
+        "Box actions: that move takes at least this many rollouts, even if the job ends first",
+        continuous_only=True,
+        shapes_network=False,
+    )
 
 
 class PPOSettings(Settings):
@@ -85,27 +91,22 @@ class PPOSpec(AlgorithmSpec):
     def accepts(self, choices: Sequence[int], values: int, *, is_bounded: bool) -> bool:
         return True
 
-    def schedules(self, settings: PPOSettings, share: float) -> dict[str, float]:
+    def schedules(self, settings: PPOSettings, share: float, iterations: int) -> dict[str, float]:
         algorithm, model = settings.algorithm, settings.model
-        ends = {
-            "log_std": (model.log_std_init, model.log_std_final),
-            "clip_param": (algorithm.clip_param, algorithm.clip_param_final),
-            "entropy_coeff": (algorithm.entropy_coeff, algorithm.entropy_coeff_final),
+        noise_share = min(share, iterations / model.log_std_min_rollouts)
+        moves = {
+            "log_std": (model.log_std_init, model.log_std_final, noise_share),
+            "clip_param": (algorithm.clip_param, algorithm.clip_param_final, share),
+            "entropy_coeff": (algorithm.entropy_coeff, algorithm.entropy_coeff_final, share),
         }
-        return super().schedules(settings, share) | {
-            name: between(first, last, share)
-            for name, (first, last) in ends.items()
+        return super().schedules(settings, share, iterations) | {
+            name: between(first, last, done)
+            for name, (first, last, done) in moves.items()
             if last is not None
         }
 
     def adjusted(self, plan: "Plan") -> "Plan":
-        """A job that only shortens the rollout should not fail on a size that it never chose."""
-        rollout = plan.entries[ROLLOUT].value
-        chose_rollout_only = plan.set_by_job(ROLLOUT) and not plan.set_by_job(MINIBATCH)
-        if not (chose_rollout_only and plan.entries[MINIBATCH].value > rollout):
-            return plan
-        notice = f"{plan.described(MINIBATCH)} is lowered to {plan.described(ROLLOUT)}."
-        return plan.with_value(MINIBATCH, rollout, "link", ROLLOUT).with_notices(notice)
+        return _with_final_noise_in_reach(_with_minibatch_in_rollout(plan))
 
     def conflicts(self, plan: "Plan") -> Iterator[Conflict]:
         values, described = plan.values, plan.described
@@ -125,6 +126,26 @@ class PPOSpec(AlgorithmSpec):
         if not values["algorithm.use_kl_loss"]:
             why = "the KL term is off; set rl.algorithm.use_kl_loss=true"
             idle |= {"algorithm.kl_coeff": why, "algorithm.kl_target": why}
+        if values["model.log_std_final"] is None:
+            idle["model.log_std_min_rollouts"] = "rl.model.log_std_final is not set"
         if values["algorithm.grad_clip"] is None:
             idle["algorithm.separate_grad_clip"] = "rl.algorithm.grad_clip is not set"
         return idle
+
+
+def _with_minibatch_in_rollout(plan: "Plan") -> "Plan":
+    """A job that only shortens the rollout should not fail on a size that it never chose."""
+    rollout = plan.entries[ROLLOUT].value
+    chose_rollout_only = plan.set_by_job(ROLLOUT) and not plan.set_by_job(MINIBATCH)
+    if not (chose_rollout_only and plan.entries[MINIBATCH].value > rollout):
+        return plan
+    notice = f"{plan.described(MINIBATCH)} is lowered to {plan.described(ROLLOUT)}."
+    return plan.with_value(MINIBATCH, rollout, "link", ROLLOUT).with_notices(notice)
+
+
+def _with_final_noise_in_reach(plan: "Plan") -> "Plan":
+    """A preset's pace must not keep a short job from the final noise that it chose itself."""
+    final, pace = "model.log_std_final", "model.log_std_min_rollouts"
+    if plan.set_by_job(final) and not plan.set_by_job(pace) and plan.values[pace] > 1:
+        return plan.with_value(pace, 1, "link", final)
+    return plan

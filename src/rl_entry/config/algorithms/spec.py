@@ -29,8 +29,8 @@ class AlgorithmSpec:
         """Takes the number of options of each discrete choice, and of continuous values."""
         raise NotImplementedError
 
-    def schedules(self, settings: Any, share: float) -> dict[str, float]:
-        """The values for a rollout that starts at this share of the budget."""
+    def schedules(self, settings: Any, share: float, iterations: int) -> dict[str, float]:
+        """The values for a rollout that starts at this share of the budget, after `iterations`."""
         algorithm = settings.algorithm
         return {"lr": algorithm.lr * (1 - share if algorithm.lr_decay == "linear" else 1)}
 
