@@ -22,23 +22,20 @@ CPUS = sorted(os.sched_getaffinity(0))
 @dataclass
 class Finished:
     seconds: float
-    peak_bytes: int  # PSS, summed over all its processes: RSS would count a fork's pages twice
+    peak_bytes: int  # 0 unless the memory was watched
     output: str
     summary: Any = None
     rows: Any = None
 
 
-def run(command: Sequence[Any], cores: int | None = None) -> Finished:
+def run(command: Sequence[Any], cores: int | None = None, memory: bool = False) -> Finished:
+    """Watching the `memory` takes some CPU from the command."""
     pinned = ["taskset", "-c", ",".join(map(str, CPUS[:cores]))] if cores else []
-    started, peak = time.perf_counter(), 0
+    started = time.perf_counter()
     with tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen([*pinned, *map(str, command)], stdout=log, stderr=log, cwd=HERE)
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_full_info().pss for member in family))
-            with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-                process.wait(0.2)
+        process = subprocess.Popen([*pinned, *map(str, command)], stdout=log, stderr=log, cwd=HERE)
+        peak = _peak_bytes(process) if memory else 0
+        process.wait()
         seconds = time.perf_counter() - started
         log.seek(0)
         output = log.read()
@@ -47,23 +44,36 @@ def run(command: Sequence[Any], cores: int | None = None) -> Finished:
     return Finished(seconds, peak, output)
 
 
+def _peak_bytes(process: subprocess.Popen[bytes]) -> int:
+    """PSS, summed over all its processes: RSS would count a fork's pages twice."""
+    peak = 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            parent = psutil.Process(process.pid)
+            family = [parent, *parent.children(recursive=True)]
+            peak = max(peak, sum(member.memory_full_info().pss for member in family))
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(1)
+    return peak
+
+
 @contextlib.contextmanager
 def new_root() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
 
 
-def train(*arguments: Any, cores: int | None = None, root: Path | None = None) -> Finished:
+def train(*arguments: Any, root: Path | None = None, **options: Any) -> Finished:
     with new_root() if root is None else contextlib.nullcontext(root) as folder:
-        finished = run([COMMAND, "train", "--root", folder, *arguments], cores)
+        finished = run([COMMAND, "train", "--root", folder, *arguments], **options)
         data = folder / "output" / "data"
         finished.summary = json.loads((data / "summary.json").read_text())
         finished.rows = list(map(json.loads, (data / "metrics.jsonl").read_text().splitlines()))
     return finished
 
 
-def peer(name: str, *arguments: Any, cores: int | None = None) -> Finished:
-    finished = run([sys.executable, HERE / "peers.py", name, *arguments], cores)
+def peer(name: str, *arguments: Any, **options: Any) -> Finished:
+    finished = run([sys.executable, HERE / "peers.py", name, *arguments], **options)
     finished.summary = json.loads(finished.output.rpartition("result: ")[2].splitlines()[0])
     return finished
 

@@ -12,6 +12,7 @@ from statistics import fmean
 from common import CPUS, heading, row, train
 
 SEEDS = range(3)
+DEFAULT_JOB, ITS_SEEDS = "mountaincarcontinuous-clippedppo", range(10)
 
 
 def generic(algorithm: str, task: str, steps: int) -> list[str]:
@@ -19,12 +20,10 @@ def generic(algorithm: str, task: str, steps: int) -> list[str]:
 
 
 JOBS = {
+    DEFAULT_JOB: [],
     **{
         name: [f"preset={name}", "rl.evaluation.final_episodes=100"]
-        for name in (
-            *("mountaincarcontinuous-clippedppo", "cartpole-clippedppo", "cartpole-dqn"),
-            *("mountaincar-dqn", "pendulum-sac"),
-        )
+        for name in ("cartpole-clippedppo", "cartpole-dqn", "mountaincar-dqn", "pendulum-sac")
     },
     "tqc-pendulum": [*generic("TQC", "Pendulum-v1", 12_000), "rl.evaluation.final_episodes=100"],
     "ppo-warehouse": [
@@ -41,7 +40,10 @@ JOBS = {
 if __name__ == "__main__":
     with ThreadPoolExecutor(len(CPUS)) as pool:
         started = {
-            name: [pool.submit(train, *JOBS[name], f"seed={seed}") for seed in SEEDS]
+            name: [
+                pool.submit(train, *JOBS[name], f"seed={seed}")
+                for seed in (ITS_SEEDS if name == DEFAULT_JOB else SEEDS)
+            ]
             for name in sys.argv[1:] or JOBS
         }
         heading("Job", "Env steps", "Score by seed, from 0", "Mean")

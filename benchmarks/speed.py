@@ -124,17 +124,17 @@ def three_agents(seed: int) -> Rows:
 
 @table("Default job", "Command (s)", "Simulator steps", "Score", "Peak MB", "Sampling (%)")
 def default_job(seed: int) -> Rows:
-    job = train(f"seed={seed}")
+    job = train(f"seed={seed}", memory=True)
     steps, score = job.summary["simulator_steps"], job.summary["evaluation"]["return_mean"]
     yield "rl-entry", job.seconds, steps, score, job.peak_bytes // 10**6, percent_sampling(job)
-    theirs = peer("sb3_with_rl_zoos_settings", seed)
+    theirs = peer("sb3_with_rl_zoos_settings", seed, memory=True)
     yield "Stable-Baselines3", theirs.seconds, 20_000, theirs.summary, theirs.peak_bytes // 10**6
 
 
 @table("Rollouts", "Training (s)", "Peak MB")
 def ten_times(_: int) -> Rows:
     for rollouts in (8, 80):
-        job = train(*MATCHED_PPO, f"rl.stop.env_steps={rollouts * BATCH}")
+        job = train(*MATCHED_PPO, f"rl.stop.env_steps={rollouts * BATCH}", memory=True)
         yield str(rollouts), job.summary["seconds"], job.peak_bytes // 10**6
 
 
