@@ -1,6 +1,7 @@
 """Each fails when Ray changes what `compat` relies on. test_isolation.py shows why."""
 
 import inspect
+import re
 
 import pytest
 import ray
@@ -23,6 +24,17 @@ def test_a_learner_takes_our_device_and_makes_no_optimiser():
     with running() as run:
         learner = run.policies.algorithms["policy"].learner.rllib
     assert learner.device is run.policies.device and not learner.get_optimizers_for_module()
+
+
+def test_a_connector_still_finds_its_arguments_without_reading_the_stack():
+    from ray.rllib.connectors import connector_v2
+    from ray.rllib.connectors.learner import GeneralAdvantageEstimation
+
+    used = re.findall(r"inspect\.\w+\(.*", inspect.getsource(connector_v2))
+    assert used == ["inspect.stack()[1].frame", "inspect.getargvalues(caller_frame)"]
+    compat._make_connectors_quickly()
+    _, arguments = GeneralAdvantageEstimation(gamma=0.5, lambda_=0.25).get_ctor_args_and_kwargs()
+    assert (arguments["gamma"], arguments["lambda_"]) == (0.5, 0.25)
 
 
 def test_a_catalog_asks_for_its_encoder_where_we_answer():

@@ -26,7 +26,9 @@ _forks.set_forkserver_preload(
         "rl_entry.algorithms.ppo",
         "rl_entry.algorithms.dqn",
         "rl_entry.algorithms.tqc",
-        "optuna",
+        "rl_entry.algorithms.accelerators.traced_gradient",
+        "rl_entry.reporting.report",
+        *("optuna", "tensorboardX", "torch.onnx", "PIL.Image"),
     ]
 )
 

@@ -1,7 +1,10 @@
 """Every use of Ray's private API. test_compat.py fails when Ray changes one of them."""
 
+import inspect
 import os
+import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import ray
@@ -55,9 +58,20 @@ def learner_without_optimizers(config: Any, module_spec: Any, device: Any) -> An
         def configure_optimizers(self) -> None:
             pass
 
+    _make_connectors_quickly()
     learner = Learner(config=config, module_spec=module_spec.as_multi_rl_module_spec())
     learner.build()
     return learner
+
+
+def _make_connectors_quickly() -> None:
+    """Each connector reads the source of the entire stack, only to find its caller's frame."""
+    from ray.rllib.connectors import connector_v2
+
+    def stack() -> list[SimpleNamespace]:
+        return [SimpleNamespace(frame=sys._getframe(1)), SimpleNamespace(frame=sys._getframe(2))]
+
+    vars(connector_v2)["inspect"] = SimpleNamespace(stack=stack, getargvalues=inspect.getargvalues)
 
 
 def with_encoder(catalog: type, encoder_config: Any) -> type:

@@ -1,5 +1,6 @@
 """Record the operations that torch runs, those of autograd's backward pass among them."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,14 +12,25 @@ from torch._decomp import get_decompositions
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _aten = torch.ops.aten
+
+
+def _huber_loss(value: Tensor, target: Tensor, reduction: int = 1, delta: float = 1.0) -> Tensor:
+    error = (value - target).abs()
+    loss = torch.where(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta))
+    return (loss, loss.mean(), loss.sum())[reduction]
+
+
 # These can be written with simpler operations, so they need no translation of their own.
-_DECOMPOSITIONS = get_decompositions(
-    [
-        *(_aten.elu_backward, _aten.silu_backward, _aten.softplus_backward, _aten.tanh_backward),
-        *(_aten.huber_loss, _aten.huber_loss_backward, _aten.mse_loss, _aten.mse_loss_backward),
-        _aten._softmax_backward_data,
-    ]
-) | {
+_COMPOSITE = [
+    *(_aten.elu_backward, _aten.silu_backward, _aten.softplus_backward, _aten.tanh_backward),
+    *(_aten.huber_loss_backward, _aten.mse_loss, _aten.mse_loss_backward),
+    _aten._softmax_backward_data,
+]
+# torch's wrappers around them, and its Huber loss, would spend most of a second importing SymPy.
+_DECOMPOSITIONS = {
+    operator: inspect.unwrap(steps) for operator, steps in get_decompositions(_COMPOSITE).items()
+} | {
+    _aten.huber_loss.default: _huber_loss,
     _aten.normal.Tensor_Tensor: lambda mean, std: torch.empty_like(mean).normal_() * std + mean,
     _aten.nansum.default: lambda x, *along: x.masked_fill(x.isnan(), 0).sum(*along),
 }
