@@ -71,7 +71,7 @@ def test_a_trial_that_is_invalid_crashes_or_diverges_costs_only_itself(new_job):
     errors = [trial["error"] for trial in trials(job)]
     assert errors[0] is None and job.summary["search"]["best"]["number"] == 0
     assert [
-        "above the batch" in errors[1],
+        "above the rollout" in errors[1],
         "valve is stuck" in errors[2],
         "diverged" in errors[3],
     ] == [True] * 3
