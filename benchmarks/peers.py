@@ -158,4 +158,5 @@ if __name__ == "__main__":
         os.environ.update(
             HOME=home, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"
         )
+        os.environ["RAY_ADDRESS"] = "local"  # not a cluster that this machine has, or had
         print("result:", json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)

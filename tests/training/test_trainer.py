@@ -222,7 +222,8 @@ def test_more_cpus_do_not_change_what_is_learnt(keys, monkeypatch):
     keys = keys | {"rl.algorithm.num_envs_per_env_runner": 4}
     one, four = (trained(keys, machine=Machine(cpus, 2**35)) for cpus in (1, 4))
     assert (one.settings.resources.env_runners, four.settings.resources.env_runners) == (0, 4)
-    assert one.state.counters.episodes == four.state.counters.episodes
+    assert one.state.counters.episodes == four.state.counters.episodes > 4
+    assert one.state.recent_episodes == four.state.recent_episodes
     np.testing.assert_allclose(
         *(network_of(run.state.latest["policy"]) for run in (one, four)), atol=1e-5
     )

@@ -1,7 +1,8 @@
 """Step a runner's environments with the latest policies. Every algorithm samples through this."""
 
+import itertools
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,6 +63,7 @@ class SampleRequest:
 class Rollout:
     batches: dict[str, Batch]  # by policy
     ledger: Ledger
+    ended_at: Sequence[int] = ()  # the step of the rollout that ended each of the ledger's episodes
 
 
 class Sampler(Simulations):
@@ -85,7 +87,9 @@ class Sampler(Simulations):
         steps = self._steps if envs.is_running else envs.reset()
         random = np.random.default_rng(request.entropy)
         wanted = setup.steps_per_env * setup.envs_per_runner
-        while True:
+        ended_at: list[int] = []
+        for number in itertools.count():
+            ended_at += [number] * (len(envs.ledger.finished) - len(ended_at))
             is_full = envs.ledger.decisions >= wanted
             is_done = is_full and not (setup.ends_episodes and envs.is_running)
             actions = {}
@@ -117,6 +121,7 @@ class Sampler(Simulations):
                 for policy, own in self._agents.items()
             },
             envs.ledger,
+            ended_at,
         )
 
     def _open(self, request: SampleRequest) -> EnvBatch:

@@ -8,7 +8,7 @@ from rl_entry.core.errors import JobFailure
 from rl_entry.data.batch import Batch
 from rl_entry.data.runners import Inference, LocalRunners
 from rl_entry.data.sampler import Rollout, SampleRequest, SamplerSetup
-from rl_entry.envs.episode import Ledger
+from rl_entry.envs.episode import Episode, Ledger
 from rl_entry.envs.faults import Restarts
 from rl_entry.platform.imports import heavy_imports
 
@@ -38,12 +38,15 @@ class RunnerPool:
     ) -> Rollout:
         """One rollout of all runners. More `rounds` need each of them to end its episodes."""
         parts = self._shares(request, infer)
+        episodes = _in_order_of_ending(parts)
         for number in range(1, rounds):
-            parts += self._shares(replace(request, entropy=(*request.entropy, number)), infer)
+            more = self._shares(replace(request, entropy=(*request.entropy, number)), infer)
+            parts += more
+            episodes += _in_order_of_ending(more)
         return Rollout(
             {p: Batch.side_by_side([part.batches[p] for part in parts]) for p in request.graphs},
             Ledger(
-                [episode for part in parts for episode in part.ledger.finished],
+                episodes,
                 sum(part.ledger.decisions for part in parts),
                 sum(part.ledger.simulator_steps for part in parts),
             ),
@@ -62,3 +65,11 @@ class RunnerPool:
 
     def close(self) -> None:
         self._runners.close()
+
+
+def _in_order_of_ending(shares: Sequence[Rollout]) -> list[Episode]:
+    """As one runner would list them, so that the most recent are the same with any number."""
+    ended = [
+        pair for share in shares for pair in zip(share.ended_at, share.ledger.finished, strict=True)
+    ]
+    return [episode for _, episode in sorted(ended, key=lambda pair: pair[0])]
