@@ -25,7 +25,7 @@ MAX_AUTO_TRIALS = 4
 LARGE_NETWORK_WEIGHTS = 500_000
 # More runners pay when an environment is slow, or a step of all of them costs far more than asking
 # the policy, which each runner repeats. A rollout must also cost more than a round trip.
-SHARED_STEP_SECONDS, SHARED_BATCH_SECONDS, SHARED_ROLLOUT_SECONDS = 0.25e-3, 1.5e-3, 0.005
+SHARED_STEP_SECONDS, SHARED_BATCH_SECONDS, SHARED_ROLLOUT_SECONDS = 0.25e-3, 0.5e-3, 0.005
 FEWEST_QUICK_ENVS = 8  # for each runner
 SHORT_ROLLOUT_STEPS = 16  # for each environment; fewer cut most advantages short
 SMOKE_TEST_ROLLOUT_SECONDS = 5.0
