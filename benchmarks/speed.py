@@ -138,15 +138,15 @@ def ten_times(_: int) -> Rows:
         yield str(rollouts), job.summary["seconds"], job.peak_bytes // 10**6
 
 
-@table("1 ms a step", "Env steps a second", "Command (s)")
+@table("1 ms a step", "One core (s)", "Two cores (s)", "Gain", "Gain in env steps a second")
 def two_cores(_: int) -> Rows:
-    keys = ["rl.env.id=workloads:CostlyCartPole", "rl.env.max_episode_steps=500", "seed=0"]
-    one, two = (train(*keys, "rl.stop.env_steps=20480", cores=cores) for cores in (1, 2))
-    if [row["return_mean"] for row in one.rows] != [row["return_mean"] for row in two.rows]:
-        raise SystemExit("the second core changed the results")
-    yield "One core", round(steady_rate(one)), one.seconds
-    yield "Two cores", round(steady_rate(two)), two.seconds
-    yield "Gain", steady_rate(two) / steady_rate(one), one.seconds / two.seconds
+    keys = ["rl.env.id=workloads:CostlyCartPole", "rl.env.max_episode_steps=500"]
+    for label, own in (("One evaluation episode", QUIET), ("Default evaluation", ["seed=0"])):
+        one, two = (train(*keys, *own, "rl.stop.env_steps=20480", cores=n) for n in (1, 2))
+        if [row["return_mean"] for row in one.rows] != [row["return_mean"] for row in two.rows]:
+            raise SystemExit("the second core changed the results")
+        gains = one.seconds / two.seconds, steady_rate(two) / steady_rate(one)
+        yield label, one.seconds, two.seconds, *gains
 
 
 @table("Command", "Seconds")
