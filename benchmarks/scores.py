@@ -2,7 +2,7 @@
 
     python benchmarks/scores.py [JOB ...]
 
-It runs a job on each core at once. All of them take about an hour on two cores.
+It runs a job on each core at once. All of them take about half an hour on two cores.
 """
 
 import sys
@@ -46,9 +46,13 @@ if __name__ == "__main__":
             ]
             for name in sys.argv[1:] or JOBS
         }
-        heading("Job", "Env steps", "Score by seed, from 0", "Mean")
+        heading("Job", "Env steps", "Score by seed, from 0", "Mean", "Best baseline's mean")
         for name, futures in started.items():
             summaries = [future.result().summary for future in futures]
             scores = [summary["evaluation"]["return_mean"] for summary in summaries]
             listed = ", ".join(f"{score:.2f}" for score in scores)
-            row(name, summaries[0]["env_steps"], listed, fmean(scores))
+            baseline = max(
+                fmean(summary["baselines"][rule]["return_mean"] for summary in summaries)
+                for rule in summaries[0]["baselines"]
+            )
+            row(name, summaries[0]["env_steps"], listed, fmean(scores), baseline)
