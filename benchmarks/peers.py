@@ -156,7 +156,9 @@ if __name__ == "__main__":
         # So that Ray stays on loopback, asks no metadata address and leaves the real home alone.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         os.environ.update(
-            HOME=home, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"
+            HOME=home,
+            RAY_USAGE_STATS_ENABLED="0",
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+            RAY_ADDRESS="local",  # not a cluster that this machine has, or had
         )
-        os.environ["RAY_ADDRESS"] = "local"  # not a cluster that this machine has, or had
         print("result:", json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)

@@ -37,12 +37,13 @@ class RunnerPool:
         self, request: SampleRequest, infer: Inference | None = None, rounds: int = 1
     ) -> Rollout:
         """One rollout of all runners. More `rounds` need each of them to end its episodes."""
-        parts = self._shares(request, infer)
-        episodes = _in_order_of_ending(parts)
-        for number in range(1, rounds):
-            more = self._shares(replace(request, entropy=(*request.entropy, number)), infer)
-            parts += more
-            episodes += _in_order_of_ending(more)
+        entropies = [request.entropy, *((*request.entropy, number) for number in range(1, rounds))]
+        parts: list[Rollout] = []
+        episodes: list[Episode] = []
+        for entropy in entropies:
+            shares = self._shares(replace(request, entropy=entropy), infer)
+            parts += shares
+            episodes += _in_order_of_ending(shares)
         return Rollout(
             {p: Batch.side_by_side([part.batches[p] for part in parts]) for p in request.graphs},
             Ledger(
