@@ -10,13 +10,17 @@ from rl_entry.config.presets import DEFAULT_PRESET
 from rl_entry.config.request import Override, Rank, Request
 from rl_entry.core.errors import BadInput, Problems
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.legacy.advice import import_advice
-from rl_entry.legacy.coach_preset import with_python_preset
-from rl_entry.legacy.translation import OLD_NAMES, translate
-from rl_entry.platform import program
+from rl_entry.old_jobs.adapters import OldJobAdapters
+from rl_entry.old_jobs.advice import import_advice
+from rl_entry.old_jobs.coach_preset import with_python_preset
+from rl_entry.old_jobs.translation import OLD_NAMES, translate
+from rl_entry.platform import adapters, program
 
 if TYPE_CHECKING:
     from rl_entry.platform.inputs import Inputs
+
+# Every job passes through a Launcher, so this is where support for old jobs is switched on.
+adapters.install(OldJobAdapters())
 
 
 class Launcher:

@@ -10,7 +10,7 @@ import pytest
 
 from rl_entry import load_policy
 from rl_entry.config.algorithms import ALGORITHMS
-from rl_entry.envs.spaces import describe
+from rl_entry.spaces.from_gymnasium import describe
 from support.jobs import TINY
 from toys import ACTIONS, OBSERVATIONS
 

@@ -7,7 +7,7 @@ import pytest
 
 from rl_entry.config import paths
 from rl_entry.config.algorithms import ALGORITHMS
-from rl_entry.config.schema import Passthrough
+from rl_entry.config.schema import RllibSettings
 from support.plans import DQN, SAC, TQC, fitted, network_of, trained
 
 pytestmark = pytest.mark.slow
@@ -112,7 +112,7 @@ def weights(keys):
 def changes_for(algorithm):
     plan, _ = fitted(BASES[algorithm])
     walked = [p for p in paths.fields(algorithm) if paths.is_under(p, "algorithm", "model", "env")]
-    walked += ["seed", *(f"rllib.{name}" for name in Passthrough.model_fields)]
+    walked += ["seed", *(f"rllib.{name}" for name in RllibSettings.model_fields)]
     idle = plan.algorithm.idle_settings(plan)
     for path in sorted(set(walked) - TESTED_ELSEWHERE - idle.keys()):
         now = plan.values.get(path)

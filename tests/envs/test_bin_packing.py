@@ -1,7 +1,7 @@
 import runpy
 from pathlib import Path
 
-from rl_entry.envs.preflight import inspect_environment, recipe_for
+from rl_entry.preflight.environment import inspect_environment, recipe_for
 from support.plans import notices, resolved
 from support.rollouts import played
 

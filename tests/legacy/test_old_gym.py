@@ -12,7 +12,7 @@ import json, sys
 from pathlib import Path
 from rl_entry.envs.context import Position
 from rl_entry.envs.recipe import Recipe
-from rl_entry.envs.spaces import describe
+from rl_entry.spaces.from_gymnasium import describe
 
 results = []
 for name, config in json.loads(sys.argv[2]):

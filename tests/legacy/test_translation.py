@@ -2,7 +2,7 @@ import pytest
 
 from rl_entry.config import paths
 from rl_entry.core.errors import BadInput
-from rl_entry.legacy.translation import OLD_NAMES, translate
+from rl_entry.old_jobs.translation import OLD_NAMES, translate
 from support.plans import fitted, notices, refusal, resolved
 
 A, N, C = (

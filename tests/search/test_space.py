@@ -2,7 +2,7 @@ import optuna
 import pytest
 
 from rl_entry.search.records import Record
-from rl_entry.search.space import Space, inspect_search
+from rl_entry.search.space import SearchSpace, inspect_search
 from support.plans import notices, refusal, resolved
 
 S = "rl.search.space."
@@ -15,7 +15,7 @@ def inspected(keys):
 
 def samples(keys, count=30):
     space, study = (
-        Space(inspected(keys)),
+        SearchSpace(inspected(keys)),
         optuna.create_study(sampler=optuna.samplers.RandomSampler(0)),
     )
     return space, [space.sample(study.ask()) for _ in range(count)]

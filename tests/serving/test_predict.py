@@ -12,12 +12,12 @@ from click.testing import CliRunner
 from onnx import TensorProto, helper
 
 from rl_entry.cli import main
-from rl_entry.envs.actions import ActionLayout, ActionLeaf
-from rl_entry.envs.layout import Leaf, ObservationLayout, Spaces
 from rl_entry.policy.loading import load_model
 from rl_entry.serving.bodies import CSV, JSON, JSON_LINES, answer
 from rl_entry.serving.prediction import predict_csv
 from rl_entry.serving.rows import ROWS_AT_ONCE
+from rl_entry.spaces.actions import ActionLayout, ActionLeaf
+from rl_entry.spaces.layout import Leaf, ObservationLayout, Spaces
 from support.jobs import COMMAND
 
 SHAPES = {

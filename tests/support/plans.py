@@ -9,12 +9,12 @@ import pytest
 from rl_entry import Launcher
 from rl_entry.config.resolve import resolve
 from rl_entry.core.errors import BadInput
-from rl_entry.envs.preflight import inspect_environment, recipe_for
 from rl_entry.jobs.sizing import fit
 from rl_entry.platform.folders import Root
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.machine import Machine
 from rl_entry.policy.weights import NETWORK
+from rl_entry.preflight.environment import inspect_environment, recipe_for
 from rl_entry.rllib.passthrough import inspect_passthrough
 from rl_entry.training.budget import Counters
 from rl_entry.training.iteration import Iteration

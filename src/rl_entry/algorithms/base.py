@@ -12,12 +12,11 @@ from torch import Tensor
 
 from rl_entry.algorithms.optimizer import FlatAdam, copied, load_into
 from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.cadence import Cadence
 from rl_entry.config.schema import Settings
 from rl_entry.data.batch import Batch
 from rl_entry.data.moments import Moments, RewardScaler
 from rl_entry.data.replay import ReplayBuffer
-from rl_entry.envs.actions import Array
-from rl_entry.envs.features import FeatureLayout
 from rl_entry.envs.task import Task
 from rl_entry.models.encoders import without_key
 from rl_entry.models.export import NamedPolicy, array_name
@@ -33,6 +32,8 @@ from rl_entry.policy.weights import (
 )
 from rl_entry.rllib import compat
 from rl_entry.rllib.learner import PolicyLearner
+from rl_entry.spaces.actions import Array
+from rl_entry.spaces.features import FeatureLayout
 
 FEATURE_VALUES_AT_ONCE = 2**22  # bounds the floats that are made from raw observations at a time
 
@@ -47,9 +48,12 @@ class Algorithm:
     rllib_catalog: ClassVar[Any]
     adam_epsilon: ClassVar[float] = 1e-8
 
-    def __init__(self, settings: Any, task: Task, policy: str, device: torch.device) -> None:
+    def __init__(
+        self, settings: Any, task: Task, policy: str, device: torch.device, cadence: Cadence
+    ) -> None:
+        self.cadence = cadence
         self.settings, self.spaces, self.device = settings, task.spaces[policy], device
-        own, env, passthrough = settings.algorithm, settings.env, settings.passthrough
+        own, env, passthrough = settings.algorithm, settings.env, settings.rllib_settings
         seen = without_key(task.gym_spaces.get(policy), self.spaces.mask_key)
         shape = architecture(FeatureLayout.of(self.spaces, settings), settings.model, seen)
         self.learner = PolicyLearner(*self._rllib_parts(shape), device)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from rl_entry.algorithms.base import Algorithm, Minibatches
-from rl_entry.config.cadence import Cadence
 from rl_entry.data.batch import Batch
 from rl_entry.data.replay import ReplayBuffer
 from rl_entry.models.networks import in_action_space
@@ -19,7 +18,7 @@ class OffPolicy(Algorithm):
 
     def __init__(self, settings: Any, *arguments: Any) -> None:
         super().__init__(settings, *arguments)
-        own, self._sync_period = settings.algorithm, Cadence.of(settings).target_sync_steps
+        own, self._sync_period = settings.algorithm, self.cadence.target_sync_steps
         self.replay = ReplayBuffer(own.replay_buffer_config.capacity)
         self._synced_at: int | None = None
         rows = np.empty((own.updates_per_rollout, own.minibatch_size), bool)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_entry.envs.actions import Array
 from rl_entry.policy.weights import Arrays
+from rl_entry.spaces.actions import Array
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 

@@ -10,11 +10,10 @@ from threadpoolctl import threadpool_limits
 
 from rl_entry.algorithms.accelerators.traced_gradient import accelerated
 from rl_entry.algorithms.base import Algorithm, algorithm_class
+from rl_entry.config.cadence import Cadence
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, JobFailure, one_line
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.envs.actions import Array
-from rl_entry.envs.layout import Spaces
 from rl_entry.envs.task import Task
 from rl_entry.models.encoder_check import check_encoder, definition_line, unexportable_line
 from rl_entry.models.export import export_graph
@@ -27,6 +26,8 @@ from rl_entry.platform.user_code import (
 from rl_entry.policy.graph import DISTRIBUTION, NEXT_STATE, checked_graph, is_weight
 from rl_entry.policy.weights import CHECK, GRAPH, Arrays, prefixed
 from rl_entry.rllib.logs import quieten_ray
+from rl_entry.spaces.actions import Array
+from rl_entry.spaces.layout import Spaces
 
 THREADED_WEIGHTS, THREADED_VALUES = 500_000, 2**17  # the latter: observed, in a minibatch
 
@@ -37,7 +38,7 @@ class Policies:
     def __init__(self, plan: Plan, task: Task, entropy: Sequence[int], threads: int = 1) -> None:
         settings = plan.settings
         _use_threads(1)
-        quieten_ray(settings.passthrough.log_level)
+        quieten_ray(settings.rllib_settings.log_level)
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))  # CUDA's too
         self.device = torch.device("cuda:0" if settings.resources.gpus else "cpu")
         self.algorithms: dict[str, Algorithm] = {}
@@ -82,7 +83,9 @@ class Policies:
 
     def _build(self, plan: Plan, task: Task) -> None:
         for policy, spaces in task.spaces.items():
-            own = algorithm_class(plan.settings)(plan.settings, task, policy, self.device)
+            own = algorithm_class(plan.settings)(
+                plan.settings, task, policy, self.device, Cadence.of(plan.settings)
+            )
             inputs = self._inputs[policy] = own.policy.varied_inputs(task.samples[policy])
             if spaces not in self._graphs:  # it holds no weights, so like policies share it
                 graph, self._frozen_lines = export_graph(own.policy, inputs)

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from rl_entry.algorithms.base import Algorithm, Minibatch, Minibatches
 from rl_entry.data.batch import Batch, advantages, sequences
-from rl_entry.envs.actions import Array
 from rl_entry.models.networks import in_action_space, initialize_orthogonally
 from rl_entry.models.policy_module import masked
+from rl_entry.spaces.actions import Array
 
 LOG_STD_LIMIT = 20.0  # where RLlib clamps it
 _CRITIC = ("vf.", "encoder.critic_encoder.")
@@ -64,7 +64,7 @@ class PPO(Algorithm):
         if model.orthogonal_init:
             initialize_orthogonally(network, {network.pi: 0.01, network.vf: 1.0})
         config.vf_clip_param = own.vf_clip_param or math.inf
-        config.use_critic = self.settings.passthrough.use_critic
+        config.use_critic = self.settings.rllib_settings.use_critic
         # What follows a schedule is a tensor, so that a traced loss sees it change.
         self.scheduled = {
             name: torch.tensor(getattr(own, name), device=self.device)
@@ -157,7 +157,10 @@ class PPO(Algorithm):
 
         All have one size: as in RLlib, a pass's last minibatch is filled from the next pass.
         """
-        own, shuffles = self.settings.algorithm, self.settings.passthrough.shuffle_batch_per_epoch
+        own, shuffles = (
+            self.settings.algorithm,
+            self.settings.rllib_settings.shuffle_batch_per_epoch,
+        )
         size = math.ceil(own.minibatch_size * units / steps)
         count = math.ceil(own.num_epochs * units / size)
         passes = range(math.ceil(count * size / units))

@@ -12,10 +12,10 @@ import numpy as np
 
 from rl_entry.aws.account import Account, tell
 from rl_entry.core.errors import JobFailure, one_line, shortened
-from rl_entry.envs.layout import Leaf
 from rl_entry.envs.masks import KEY
 from rl_entry.policy.loading import Model
 from rl_entry.serving.bodies import JSON, answer
+from rl_entry.spaces.layout import Leaf
 
 
 def sample_request(model: Model) -> tuple[str, Any]:

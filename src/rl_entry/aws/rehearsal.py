@@ -17,7 +17,7 @@ from rl_entry.core.errors import BadInput, JobFailure, Problems, did_you_mean
 from rl_entry.jobs import pipeline
 from rl_entry.jobs.evaluation_job import evaluation_plan, is_evaluation
 from rl_entry.launcher import Launcher
-from rl_entry.legacy.coach_preset import find_python_preset
+from rl_entry.old_jobs.coach_preset import find_python_preset
 from rl_entry.platform.folders import MODEL_CHANNELS, SAGEMAKER_ROOT, Root
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.script_mode import PROGRAM_KEY

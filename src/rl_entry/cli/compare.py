@@ -14,7 +14,7 @@ from rl_entry.cli.evaluate import prepared
 from rl_entry.core.errors import BadInput, Problems, one_line
 
 if TYPE_CHECKING:
-    from rl_entry.reporting.comparison import Entrant
+    from rl_entry.reporting.comparison import ComparedJob
 
 EPISODES = 20
 
@@ -39,7 +39,7 @@ EPISODES = 20
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 def compare(locations: tuple[Path, ...], episodes: int | None, page: Path, as_json: bool) -> None:
     """Set job folders or models side by side: scores, settings and curves."""
-    from rl_entry.jobs.finished_work import read_entrant
+    from rl_entry.jobs.finished_work import read_compared_job
     from rl_entry.reporting.comparison import Comparison
 
     if len(locations) < 2:
@@ -48,7 +48,7 @@ def compare(locations: tuple[Path, ...], episodes: int | None, page: Path, as_js
     problems, entrants = Problems(), []
     for location, name in zip(locations, _names(locations), strict=True):
         with problems.gathered():
-            entrants.append(read_entrant(location, name))
+            entrants.append(read_compared_job(location, name))
     problems.raise_any()
     # A model with no score plays the episodes of a job that has one, so that their luck cancels.
     like = None if episodes else next((own for own in entrants if own.returns), None)
@@ -79,7 +79,7 @@ def _names(locations: Sequence[Path]) -> list[str]:
     return [f"{name} ({i})" if names.count(name) > 1 else name for i, name in enumerate(names, 1)]
 
 
-def _scored(entrant: "Entrant", location: Path, seed: int, episodes: int) -> "Entrant":
+def _scored(entrant: "ComparedJob", location: Path, seed: int, episodes: int) -> "ComparedJob":
     from dataclasses import replace
 
     from rl_entry.evaluation.evaluator import Evaluator

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 @dataclass(frozen=True)
 class Facts:
-    free: bool = False  # it may change on a restart
+    may_change_on_restart: bool = False
     of_the_run: bool = False  # a job that starts from a model does not inherit it
     of_the_environment: bool = False  # nor this, if it names another environment
     shapes_network: bool = False  # stored weights mean nothing with another value

@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.decoding import MAX_DEPTH, decode, too_deep, unquote
 from rl_entry.config.facts import Facts, Section, declared_facts
-from rl_entry.config.schema import Passthrough
+from rl_entry.config.schema import RllibSettings
 from rl_entry.config.value_types import one_of
 from rl_entry.core.errors import BadInput, shortened
 
@@ -45,7 +45,7 @@ def fields(algorithm: str) -> dict[str, FieldInfo]:
 
 @cache
 def _facts(algorithm: str) -> dict[str, Facts]:
-    declared = (*_walk(ALGORITHMS[algorithm].settings, "", {}), *_walk(Passthrough, "rllib.", {}))
+    declared = (*_walk(ALGORITHMS[algorithm].settings, "", {}), *_walk(RllibSettings, "rllib.", {}))
     return {path: own for path, _, own in declared}
 
 

@@ -90,7 +90,7 @@ class Env(Section):
     info_metrics: dict[MetricName, Annotated[str, one_of("last", "sum", "mean")]] = setting(
         {},
         "For each key of `info` to report: its `last`, `sum` or `mean` over an episode",
-        free=True,
+        may_change_on_restart=True,
         of_the_environment=True,
         evaluates=True,
     )
@@ -118,13 +118,13 @@ class AlgorithmSection(Section):
     sample_timeout_s: Annotated[Positive, Field(le=1e7)] = setting(
         600.0,
         "The longest that a rollout, an evaluation episode or other code of yours may take",
-        free=True,
+        may_change_on_restart=True,
         evaluates=True,
     )
     max_num_env_runner_restarts: Whole = setting(
         3,
         "Crashes of a runner or an environment that one run of the job survives",
-        free=True,
+        may_change_on_restart=True,
         rllib="restart_failed_env_runners restart_failed_sub_environments "
         "ignore_env_runner_failures",
     )
@@ -169,10 +169,14 @@ class Schedule(Section):
         rllib="target_network_update_freq",
     )
     evaluate_every_env_steps: Count = setting(
-        20_480, "Period of evaluation", free=True, smoke=256, rllib="evaluation_interval"
+        20_480,
+        "Period of evaluation",
+        may_change_on_restart=True,
+        smoke=256,
+        rllib="evaluation_interval",
     )
     evaluate_every_episodes: Count | None = setting(
-        None, "Period of evaluation in training episodes instead", free=True
+        None, "Period of evaluation in training episodes instead", may_change_on_restart=True
     )
 
 
@@ -273,7 +277,7 @@ class Export(Section):
 
 class Search(Section):
     trials: Annotated[Whole, Field(le=100_000)] = setting(
-        0, "Trials to run; 0 is a single job", free=True, smoke=2
+        0, "Trials to run; 0 is a single job", may_change_on_restart=True, smoke=2
     )
     space: dict[str, Any] = setting({}, "What to search, by alias or path")
     define: Importable | None = setting(None, "`module:function` that takes an Optuna trial")
@@ -281,13 +285,15 @@ class Search(Section):
     metric: Text = setting("evaluation_return_mean", "What trials are ranked by")
     mode: Annotated[str, one_of("max", "min")] = setting("max", "`max` or `min`")
     max_concurrent: Auto | Count = setting(
-        "auto", "Trials at once; `auto` is what fits, up to 4", free=True
+        "auto", "Trials at once; `auto` is what fits, up to 4", may_change_on_restart=True
     )
     grace_iterations: Auto | Count = setting("auto", "Iterations before a trial can be pruned")
     reduction_factor: Annotated[Number, Field(gt=1)] = setting(
         3.0, "One trial in this many passes each of ASHA's rungs"
     )
-    seconds: Positive | None = setting(None, "Time limit of all trials together", free=True)
+    seconds: Positive | None = setting(
+        None, "Time limit of all trials together", may_change_on_restart=True
+    )
 
 
 class Tracking(Section):
@@ -297,7 +303,7 @@ class Tracking(Section):
     experiment: Text = setting("rl-entry", "The MLflow experiment that the run goes into")
 
 
-class Passthrough(Section):
+class RllibSettings(Section):
     """Those of RLlib's other settings that act on a job of ours."""
 
     batch_mode: Annotated[str, one_of("truncate_episodes", "complete_episodes")] = (
@@ -307,10 +313,10 @@ class Passthrough(Section):
     explore: bool = True
     grad_clip_by: Annotated[str, one_of("global_norm", "norm", "value")] = "global_norm"
     log_level: Annotated[str, one_of("DEBUG", "INFO", "WARN", "ERROR")] | None = setting(
-        None, "", free=True
+        None, "", may_change_on_restart=True
     )
     metrics_num_episodes_for_smoothing: Annotated[Count, Field(le=100_000)] = setting(
-        100, "", free=True
+        100, "", may_change_on_restart=True
     )
     policies_to_train: Annotated[list[str], Field(min_length=1)] | None = None
     shuffle_batch_per_epoch: bool = True
@@ -329,7 +335,7 @@ class Settings(Section):
     repeats: Annotated[Count, Field(le=1000)] = setting(
         1,
         "Train this many seeds, counting up from `seed`, and export the best",
-        free=True,
+        may_change_on_restart=True,
         of_the_run=True,
         smoke=2,
     )
@@ -337,24 +343,29 @@ class Settings(Section):
     algorithm: AlgorithmSection = section(AlgorithmSection)
     model: ModelSection = section(ModelSection, shapes_network=True)
     schedule: Schedule = section(Schedule)
-    evaluation: Evaluation = section(Evaluation, free=True)
-    stop: Stop = section(Stop, free=True)
-    resources: Resources = section(Resources, free=True, of_the_run=True)
+    evaluation: Evaluation = section(Evaluation, may_change_on_restart=True)
+    stop: Stop = section(Stop, may_change_on_restart=True)
+    resources: Resources = section(Resources, may_change_on_restart=True, of_the_run=True)
     agents: Agents = section(Agents, of_the_environment=True)
-    checkpoint: Checkpoint = section(Checkpoint, free=True, of_the_run=True)
-    export: Export = section(Export, free=True)
+    checkpoint: Checkpoint = section(Checkpoint, may_change_on_restart=True, of_the_run=True)
+    export: Export = section(Export, may_change_on_restart=True)
     search: Search = section(Search, of_the_run=True)
-    tracking: Tracking = section(Tracking, free=True, of_the_run=True, evaluates=True)
+    tracking: Tracking = section(
+        Tracking, may_change_on_restart=True, of_the_run=True, evaluates=True
+    )
     rllib: dict[str, Any] = setting(
         {}, "Some of RLlib's [other settings](hyperparameters.md#rllibs-other-settings)"
     )
     fast_path: Annotated[str, one_of("auto", "true", "false")] = setting(
-        "auto", "Use the accelerator: `auto`, `true` or `false`", free=True, of_the_run=True
+        "auto",
+        "Use the accelerator: `auto`, `true` or `false`",
+        may_change_on_restart=True,
+        of_the_run=True,
     )
     smoke_test: bool = setting(False, "Shrink the job to under a minute", of_the_run=True)
 
     @property
-    def passthrough(self) -> Passthrough:
+    def rllib_settings(self) -> RllibSettings:
         """Once the preflight has checked `rllib`."""
-        known = {name: x for name, x in self.rllib.items() if name in Passthrough.model_fields}
-        return Passthrough.model_construct(**known)
+        known = {name: x for name, x in self.rllib.items() if name in RllibSettings.model_fields}
+        return RllibSettings.model_construct(**known)

@@ -35,6 +35,18 @@ class BadInput(JobFailure):
         return "\n".join([heading, *(f"  - {line}" for line in lines)])
 
 
+class EnvironmentFault(JobFailure):
+    """The environment breaks its contract, and would again."""
+
+
+class EnvironmentCrash(EnvironmentFault):
+    """The environment raised, or its process died. A new one may do better."""
+
+
+class TooSlow(EnvironmentFault):
+    """The user's code did not answer within its time limit."""
+
+
 class Problems(list[str]):
     """Gathers bad input, so that one paid job start reports all of it."""
 

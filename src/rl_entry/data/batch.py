@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rl_entry.envs.actions import Array
+from rl_entry.spaces.actions import Array
 
 
 class Batch(dict[str, Array]):

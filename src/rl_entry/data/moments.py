@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from rl_entry.data.batch import Batch
-from rl_entry.envs.actions import Array
+from rl_entry.spaces.actions import Array
 
 _VARIANCE_FLOOR = 1e-8
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from rl_entry.data.batch import Batch, n_step_returns
-from rl_entry.envs.actions import Array
 from rl_entry.policy.weights import Arrays
+from rl_entry.spaces.actions import Array
 
 CHUNKS = 64  # that a full buffer is stored in
 SMALLEST_CHUNK_BYTES = 2**16

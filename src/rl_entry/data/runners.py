@@ -8,7 +8,7 @@ from typing import Any
 from rl_entry.core.errors import JobFailure
 from rl_entry.data.sampler import Rollout, Sampler, SampleRequest, SamplerSetup
 from rl_entry.envs.faults import naming
-from rl_entry.envs.worker import PENDING, POLL_SECONDS, Question, Worker, close_all
+from rl_entry.platform.worker import PENDING, POLL_SECONDS, Question, Worker, close_all
 
 # Takes a policy and its graph's inputs, and returns the outputs.
 Inference = Callable[..., Any]

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from rl_entry.core.errors import TooSlow
 from rl_entry.data.batch import Batch
-from rl_entry.data.recorder import Recorder
-from rl_entry.envs.actions import Array
+from rl_entry.data.batch_builder import BatchBuilder
 from rl_entry.envs.context import Position
-from rl_entry.envs.env_batch import EnvBatch, Simulations, TimeStep
-from rl_entry.envs.episode import Ledger
-from rl_entry.envs.faults import TooSlow
+from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, TimeStep
+from rl_entry.envs.episode import Tally
 from rl_entry.envs.slots import FIRST
 from rl_entry.envs.task import Task, draw_seed
-from rl_entry.envs.worker import Question
+from rl_entry.platform.worker import Question
 from rl_entry.policy.distributions import Explorer
 from rl_entry.policy.graph import DISTRIBUTION, MASK, NEXT_STATE, STATE, open_session, state_size
 from rl_entry.policy.memory import StateLayout
 from rl_entry.policy.weights import Arrays
+from rl_entry.spaces.actions import Array
 
 PACE_CHECK_SECONDS = 60.0
 
@@ -62,11 +62,11 @@ class SampleRequest:
 @dataclass(frozen=True)
 class Rollout:
     batches: dict[str, Batch]  # by policy
-    ledger: Ledger
-    ended_at: Sequence[int] = ()  # the step of the rollout that ended each of the ledger's episodes
+    tally: Tally
+    ended_at: Sequence[int] = ()  # the step of the rollout that ended each of the tally's episodes
 
 
-class Sampler(Simulations):
+class Sampler(EnvironmentOwner):
     """Lives in a worker.
 
     Seeds and noise go by an environment's number in the whole job, so it does not matter to what
@@ -83,14 +83,14 @@ class Sampler(Simulations):
     def collect(self, request: SampleRequest) -> Generator[Question | Rollout, Any, None]:
         setup, started = self._setup, time.monotonic()
         envs = self._envs or self._open(request)
-        envs.new_ledger()
+        envs.new_tally()
         steps = self._steps if envs.is_running else envs.reset()
         random = np.random.default_rng(request.entropy)
         wanted = setup.steps_per_env * setup.envs_per_runner
         ended_at: list[int] = []
         for number in itertools.count():
-            ended_at += [number] * (len(envs.ledger.finished) - len(ended_at))
-            is_full = envs.ledger.decisions >= wanted
+            ended_at += [number] * (len(envs.tally.finished) - len(ended_at))
+            is_full = envs.tally.decisions >= wanted
             is_done = is_full and not (setup.ends_episodes and envs.is_running)
             actions = {}
             for policy, own in self._agents.items():
@@ -110,17 +110,17 @@ class Sampler(Simulations):
             if is_done:
                 break
             is_ending = (
-                setup.ends_episodes and envs.ledger.decisions + len(envs.simulations) >= wanted
+                setup.ends_episodes and envs.tally.decisions + len(envs.simulations) >= wanted
             )
             steps = envs.step(actions, restart=not is_ending)
-            self._check_pace(time.monotonic() - started, envs.ledger.decisions / wanted)
+            self._check_pace(time.monotonic() - started, envs.tally.decisions / wanted)
         self._steps = steps
         yield Rollout(
             {
-                policy: own.recorder.batch(len(steps[policy].slots) if policy in steps else 0)
+                policy: own.builder.batch(len(steps[policy].slots) if policy in steps else 0)
                 for policy, own in self._agents.items()
             },
-            envs.ledger,
+            envs.tally,
             ended_at,
         )
 
@@ -166,7 +166,7 @@ class _PolicySampler:
         self, setup: SamplerSetup, policy: str, session: Any, slots: int, runner: int
     ) -> None:
         self._spaces = spaces = setup.task.spaces[policy]
-        self.session, self.recorder = session, Recorder(spaces, slots)
+        self.session, self.builder = session, BatchBuilder(spaces, slots)
         self.explorer = Explorer(spaces.action, setup.exploration)
         self.all_slots, self._first_slot = slots * max(setup.runners, 1), slots * runner
         self._layout = StateLayout(spaces.features.leaves, setup.frame_stack)
@@ -190,7 +190,7 @@ class _PolicySampler:
                 "action": np.zeros((rows, len(layout.sizes) + layout.values), np.float32),
                 "distribution": np.zeros((rows, layout.options + 2 * layout.values), np.float32),
             }
-            self.recorder.add(step, step.observation, columns)
+            self.builder.add(step, step.observation, columns)
 
     def decide(
         self, step: TimeStep, outputs: list[Array], noise: Any, epsilon: float, is_tentative: bool
@@ -211,5 +211,5 @@ class _PolicySampler:
                 }
             if not is_tentative:
                 self._states[slots] = outputs[1]
-        self.recorder.add(step, observation, columns)
+        self.builder.add(step, observation, columns)
         return self._spaces.action.one_by_one(self._spaces.action.decoded(actions))

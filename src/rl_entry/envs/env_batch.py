@@ -13,19 +13,18 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from rl_entry.core.errors import BadInput
+from rl_entry.core.errors import BadInput, EnvironmentFault
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.envs.actions import Array
 from rl_entry.envs.context import Position
-from rl_entry.envs.episode import Ledger
-from rl_entry.envs.faults import EnvironmentFault
-from rl_entry.envs.layout import BadObservation, Spaces, mask_rows
+from rl_entry.envs.episode import Tally
 from rl_entry.envs.multi_agent import MultiAgent, is_multi_agent
 from rl_entry.envs.recipe import Made, Recipe
 from rl_entry.envs.simulation import Copies, Simulation, SingleAgent, Stepping
 from rl_entry.envs.slots import TERMINATED, Slot, SlotGroup
 from rl_entry.envs.vector import Vectorized
 from rl_entry.platform.user_code import USER_ERRORS
+from rl_entry.spaces.actions import ActionLayout, Array
+from rl_entry.spaces.layout import BadObservation, Spaces, mask_rows
 
 
 @dataclass
@@ -58,16 +57,16 @@ class EnvBatch:
         for simulation in self.simulations:
             policies = [(agent, policy_of[agent]) for agent in simulation.agents()]
             simulation.seat([Slot(self.groups[p], agent, sources[p]) for agent, p in policies])
-        self.new_ledger()
+        self.new_tally()
 
     @property
     def is_running(self) -> bool:
         return any(simulation.is_running for simulation in self.simulations)
 
-    def new_ledger(self) -> None:
-        self.ledger = Ledger()
+    def new_tally(self) -> None:
+        self.tally = Tally()
         for simulation in self.simulations:
-            simulation.ledger = self.ledger
+            simulation.tally = self.tally
 
     def reset(self, seeds: Sequence[int] | None = None) -> dict[str, TimeStep]:
         for index, simulation in enumerate(self.simulations):
@@ -105,6 +104,21 @@ class EnvBatch:
         return steps
 
 
+def random_actions(layout: ActionLayout, step: TimeStep, random: np.random.Generator) -> list[Any]:
+    """Uniform over what is legal, and normal where there is no bound."""
+    rows = len(step.slots)
+    scores = random.random((rows, layout.options)) + (0 if step.mask is None else step.mask)
+    actions = random.uniform(-1, 1, (rows, len(layout.sizes) + layout.values))
+    for column, block in enumerate(layout.blocks):
+        actions[:, column] = scores[:, block].argmax(axis=1)
+    for leaf, columns in zip(layout.leaves, layout.columns, strict=True):
+        if None in leaf.low + leaf.high:
+            is_bounded = np.isfinite(leaf.bounds[0]) & np.isfinite(leaf.bounds[1])
+            normal = random.standard_normal((rows, leaf.width))
+            actions[:, columns] = np.where(is_bounded, actions[:, columns], normal)
+    return layout.one_by_one(layout.decoded(actions.astype(np.float32)))
+
+
 def _masks(
     spaces: Spaces, observation: Mapping[str, Array], given: Sequence[Any], phases: Sequence[int]
 ) -> Array:
@@ -128,7 +142,7 @@ def _masks(
     return masks
 
 
-class Simulations:
+class EnvironmentOwner:
     """Makes copies of an environment, and closes all that it made."""
 
     def __init__(self) -> None:

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_entry.core.errors import shortened
-from rl_entry.envs.faults import EnvironmentFault
+from rl_entry.core.errors import EnvironmentFault, shortened
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Episode:
 
 
 @dataclass
-class Ledger:
+class Tally:
     finished: list[Episode] = field(default_factory=list)
     decisions: int = 0
     simulator_steps: int = 0

@@ -6,19 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from rl_entry.core.errors import BadInput, JobFailure, shortened
-
-
-class EnvironmentFault(JobFailure):
-    """The environment breaks its contract, and would again."""
-
-
-class EnvironmentCrash(EnvironmentFault):
-    """The environment raised, or its process died. A new one may do better."""
-
-
-class TooSlow(EnvironmentFault):
-    pass
+from rl_entry.core.errors import BadInput, EnvironmentCrash, EnvironmentFault, JobFailure, shortened
 
 
 def where_defined(env: Any, method: str) -> str:

@@ -6,12 +6,11 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from rl_entry.core.errors import BadInput, did_you_mean
+from rl_entry.core.errors import BadInput, EnvironmentCrash, did_you_mean
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.envs.faults import EnvironmentCrash
-from rl_entry.envs.layout import MaskSource, Spaces, flat_mask
 from rl_entry.envs.wrappers import layers
 from rl_entry.platform.user_code import USER_ERRORS
+from rl_entry.spaces.layout import MaskSource, Spaces, flat_mask
 
 KEY, METHOD = "action_mask", "action_masks"
 _OTHER_KEYS = ("action_masks", "actions_mask", "avail_actions", "valid_actions", "legal_actions")

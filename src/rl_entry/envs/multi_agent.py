@@ -4,8 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rl_entry.core.errors import BadInput
-from rl_entry.envs.faults import EnvironmentFault
+from rl_entry.core.errors import BadInput, EnvironmentFault
 from rl_entry.envs.masks import read_mask
 from rl_entry.envs.simulation import Simulation, Stepping, copied, reset_arguments
 from rl_entry.envs.slots import FIRST, MIDDLE, TERMINATED, TRUNCATED, Slot
@@ -66,7 +65,7 @@ class MultiAgent(Simulation):
             # An action can only be held while the very same agents are asked again.
             if is_over or set(self._due) != actions.keys():
                 break
-        self.ledger.decisions += 1
+        self.tally.decisions += 1
         # A last row waits for the episode's end only where finished agents are known to be paid.
         for agent in [a for a in self._ended if is_over or not self._pays_late or a in self._due]:
             self._observe(agent, self._owed.pop(agent), self._ended.pop(agent))
@@ -104,7 +103,7 @@ class MultiAgent(Simulation):
             elif reward and agent in self._done:
                 self._pays_late = True
         self.steps += 1
-        self.ledger.simulator_steps += 1
+        self.tally.simulator_steps += 1
         if self.stepping.info_metrics:
             self._info.add([self._infos, *self._infos.values()])
 

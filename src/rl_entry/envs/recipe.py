@@ -13,13 +13,11 @@ from typing import Any, Self
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from rl_entry.core.errors import BadInput, did_you_mean
+from rl_entry.core.errors import BadInput, EnvironmentCrash, did_you_mean
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.context import EnvConfig, Position
-from rl_entry.envs.faults import EnvironmentCrash
 from rl_entry.envs.wrappers import with_own_rewards, wrapped
-from rl_entry.legacy.old_api import on_new_api
-from rl_entry.legacy.registries import installed_gyms_spec, launchers_spec
+from rl_entry.platform import adapters
 from rl_entry.platform.user_code import (
     USER_ERRORS,
     callable_in,
@@ -82,7 +80,7 @@ class Recipe:
     def find_spec(self) -> EnvSpec | None:
         """None for `module:callable`."""
         use_code_folders(self.code_folders)
-        if spec := launchers_spec(self.id, self.spec, import_user_module):
+        if spec := adapters.installed().registered_first(self.id, self.spec):
             return spec
         module_name, _, name = self.id.rpartition(":")
         if module_name and callable_in(import_user_module(module_name), name) is not None:
@@ -90,7 +88,7 @@ class Recipe:
         if self.spec is not None:
             return self.spec
         versions = [s for s in gym.registry.values() if name in (s.id, s.id.rpartition("-v")[0])]
-        if not versions and (spec := installed_gyms_spec(name)):
+        if not versions and (spec := adapters.installed().registered_last(name)):
             return spec
         if not versions:
             raise BadInput(self._unknown(module_name, name))
@@ -115,7 +113,7 @@ class Recipe:
                 keywords = _as_keywords(values, parameters)
             if render and "render_mode" in parameters:
                 keywords["render_mode"] = "rgb_array"
-            env = on_new_api(_construct(creator, spec, keywords))
+            env = adapters.installed().as_gymnasium(_construct(creator, spec, keywords))
             env = with_own_rewards(wrapped(env, self.wrappers))
         except BadInput:
             raise

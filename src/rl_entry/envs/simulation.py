@@ -11,10 +11,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rl_entry.core.errors import shortened
+from rl_entry.core.errors import EnvironmentCrash, EnvironmentFault, shortened
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.envs.episode import Episode, InfoMetrics, Ledger, finite_number
-from rl_entry.envs.faults import EnvironmentCrash, EnvironmentFault, where_defined
+from rl_entry.envs.episode import Episode, InfoMetrics, Tally, finite_number
+from rl_entry.envs.faults import where_defined
 from rl_entry.envs.masks import read_mask
 from rl_entry.envs.slots import FIRST, MIDDLE, TERMINATED, TRUNCATED, Slot
 from rl_entry.platform.user_code import USER_ERRORS
@@ -40,7 +40,7 @@ class Simulation:
 
     def __init__(self, env: Any, stepping: Stepping) -> None:
         self.env, self.stepping = env, stepping
-        self.ledger = Ledger()
+        self.tally = Tally()
         self.is_running = False
         self.steps = 0  # of the simulator, in this episode
         self.last_info: Any = {}
@@ -121,7 +121,7 @@ class Simulation:
 
     def _finish(self) -> None:
         self.is_running = False
-        self.ledger.finished.append(self.episode())
+        self.tally.finished.append(self.episode())
 
     def _crash(self, method: str, error: BaseException) -> EnvironmentFault:
         if isinstance(error, EnvironmentFault):
@@ -142,7 +142,7 @@ class SingleAgent(Simulation):
 
     def step(self) -> None:
         """The hottest loop in the product, so `_step_env` is written out in it."""
-        slot, stepping, ledger = self.slots[0], self.stepping, self.ledger
+        slot, stepping, tally = self.slots[0], self.stepping, self.tally
         step, steps_before, total = self.env.step, self.steps, 0.0
         for action in _repeated(slot.action, stepping.action_repeat):
             try:
@@ -164,8 +164,8 @@ class SingleAgent(Simulation):
                 break
         self._returns[slot.agent] += (total := float(total))
         self.last_info = info
-        ledger.decisions += 1
-        ledger.simulator_steps += self.steps - steps_before
+        tally.decisions += 1
+        tally.simulator_steps += self.steps - steps_before
         mask = None
         if slot.mask_source and not terminated:
             mask = read_mask(slot.mask_source, self.env, info)
@@ -196,7 +196,7 @@ class Copies(Simulation):
             # Only the low bits change, so each copy's seed stays in the range of its purpose.
             seeds = (np.random.default_rng(seed).choice(2**24, len(seeds), False) ^ seed).tolist()
         for own, own_seed in zip(self._copies, seeds, strict=True):
-            own.ledger = Ledger()
+            own.tally = Tally()
             own.reset(own_seed)
         self._running, self.is_running, self.steps = list(self._copies), True, 0
 
@@ -206,8 +206,8 @@ class Copies(Simulation):
             own.step()
             self.steps = max(self.steps, own.steps)
         self._running = [own for own in self._running if own.is_running]
-        self.ledger.decisions += 1
-        self.ledger.simulator_steps += self.steps - steps_before
+        self.tally.decisions += 1
+        self.tally.simulator_steps += self.steps - steps_before
         if not self._running:
             self._finish()
 

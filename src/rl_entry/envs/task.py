@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rl_entry.envs.actions import Array
 from rl_entry.envs.episode import Episode
-from rl_entry.envs.layout import Spaces
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.simulation import SOLE_AGENT
+from rl_entry.spaces.actions import Array
+from rl_entry.spaces.layout import Spaces
 
 SOLE_POLICY = "policy"
 

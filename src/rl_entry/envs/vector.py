@@ -7,9 +7,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from rl_entry.core.errors import BadInput
+from rl_entry.core.errors import BadInput, EnvironmentFault
 from rl_entry.envs.episode import Episode, InfoMetrics
-from rl_entry.envs.faults import EnvironmentFault
 from rl_entry.envs.masks import read_mask
 from rl_entry.envs.simulation import SOLE_AGENT, Simulation, Stepping, copied
 from rl_entry.envs.slots import FIRST, MIDDLE, TERMINATED, TRUNCATED
@@ -75,8 +74,8 @@ class Vectorized(Simulation):
                 mask = self._mask(index, own)
             self._totals[index] += reward
             self._lengths[index] += 1
-            self.ledger.decisions += 1
-            self.ledger.simulator_steps += 1
+            self.tally.decisions += 1
+            self.tally.simulator_steps += 1
             if not is_over:
                 self.slots[index].observe(observation, reward, MIDDLE, mask)
                 continue
@@ -118,7 +117,7 @@ class Vectorized(Simulation):
 
     def _end(self, index: int) -> None:
         if not self.follows_first or index == 0:
-            self.ledger.finished.append(self.episode(index))
+            self.tally.finished.append(self.episode(index))
             self.is_running = not self.follows_first
         self._totals[index], self._lengths[index] = 0.0, 0
         self._metrics[index] = InfoMetrics(self.stepping.info_metrics)

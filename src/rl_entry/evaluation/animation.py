@@ -16,13 +16,12 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from rl_entry.core.errors import JobFailure
+from rl_entry.core.errors import EnvironmentCrash, JobFailure
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.envs.faults import EnvironmentCrash
 from rl_entry.envs.simulation import Simulation
-from rl_entry.envs.worker import PENDING, Worker
 from rl_entry.evaluation.episodes import EvaluationSetup, Player
 from rl_entry.evaluation.score import Score
+from rl_entry.platform.worker import PENDING, Worker
 
 if TYPE_CHECKING:
     from PIL.Image import Image

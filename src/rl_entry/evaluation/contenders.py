@@ -8,12 +8,11 @@ import numpy as np
 
 from rl_entry.core.errors import JobFailure
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.envs.env_batch import TimeStep
-from rl_entry.envs.layout import Spaces
-from rl_entry.envs.probe import random_actions
+from rl_entry.envs.env_batch import TimeStep, random_actions
 from rl_entry.envs.slots import FIRST, TERMINATED
 from rl_entry.platform.user_code import USER_ERRORS, import_user_callable
 from rl_entry.policy.actor import Actor
+from rl_entry.spaces.layout import Spaces
 
 RANDOM = "random"
 _DRAWN_AHEAD = 256
@@ -22,7 +21,7 @@ _DRAWN_AHEAD = 256
 Contender = Mapping[str, bytes] | str
 
 
-class Agents:
+class Controller:
     """A contender in some slots, for one episode."""
 
     def __init__(self, chooser: Actor | str, spaces: Spaces, slots: int, seed: list[int]) -> None:

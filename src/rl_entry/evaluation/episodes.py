@@ -9,14 +9,14 @@ from typing import Literal, Self
 from rl_entry.config.schema import Settings
 from rl_entry.core.errors import BadInput
 from rl_entry.envs.context import Position
-from rl_entry.envs.env_batch import EnvBatch, Simulations, seed_global_generators
+from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, seed_global_generators
 from rl_entry.envs.episode import Episode
 from rl_entry.envs.simulation import Simulation
-from rl_entry.envs.spaces import describe
 from rl_entry.envs.task import Task, draw_seed
 from rl_entry.envs.vector import Vectorized
-from rl_entry.evaluation.contenders import Agents, Contender
+from rl_entry.evaluation.contenders import Contender, Controller
 from rl_entry.policy.actor import Actor
+from rl_entry.spaces.from_gymnasium import describe
 
 # An environment with no limit of its own plays on to the first of these. If an episode has not
 # ended by then, it is taken to have no end, and this one and all later ones count up to the second.
@@ -53,7 +53,7 @@ class EvaluationSetup:
         )
 
 
-class Player(Simulations):
+class Player(EnvironmentOwner):
     """Lives in a worker, and keeps one environment for all the episodes that it plays."""
 
     def __init__(self, setup: EvaluationSetup, *, render: bool = False) -> None:
@@ -87,9 +87,9 @@ class Player(Simulations):
         for index, (name, group) in enumerate(envs.groups.items()):
             policy = task.policy_of[name] if seat else name
             chooser = setup.opponent if setup.opponent and name != seat else choosers[policy]
-            agents[name] = Agents(chooser, task.spaces[policy], group.size, [seed, index])
+            agents[name] = Controller(chooser, task.spaces[policy], group.size, [seed, index])
         seed_global_generators(seed)
-        envs.new_ledger()
+        envs.new_tally()
         steps, started, cut = envs.reset([seed]), time.monotonic(), None
         while simulation.is_running:
             steps = envs.step(
@@ -102,7 +102,7 @@ class Player(Simulations):
                 if self._is_endless or is_late or simulation.steps >= LONGEST_EPISODE:
                     self._is_endless = True
                     break
-        episode = cut if cut and simulation.is_running else envs.ledger.finished[0]
+        episode = cut if cut and simulation.is_running else envs.tally.finished[0]
         return replace(episode, returns={seat: episode.returns.get(seat, 0.0)}) if seat else episode
 
     def _open(self) -> EnvBatch:

@@ -7,10 +7,10 @@ from typing import Self
 
 from rl_entry.core.errors import JobFailure
 from rl_entry.envs.faults import Restarts, naming
-from rl_entry.envs.worker import PENDING, POLL_SECONDS, Worker, close_all
 from rl_entry.evaluation.contenders import Contender
 from rl_entry.evaluation.episodes import EvaluationSetup, Player
 from rl_entry.evaluation.score import Score
+from rl_entry.platform.worker import PENDING, POLL_SECONDS, Worker, close_all
 
 
 class Evaluator:

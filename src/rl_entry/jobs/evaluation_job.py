@@ -18,7 +18,6 @@ from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput
 from rl_entry.core.events import Callbacks, JobEnded, JobStarted
 from rl_entry.core.files import write_json
-from rl_entry.envs.preflight import probed, recipe_for
 from rl_entry.evaluation.animation import Scene
 from rl_entry.evaluation.baselines import Baselines
 from rl_entry.evaluation.episodes import EvaluationSetup
@@ -31,6 +30,7 @@ from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import Model, load_model
 from rl_entry.policy.manifest import FILE_NAME
 from rl_entry.policy.writing import write_model
+from rl_entry.preflight.environment import probed, recipe_for
 from rl_entry.reporting.plan_view import plan_in_brief
 from rl_entry.reporting.score_table import score_table
 from rl_entry.reporting.summary import bare_summary, conclude

@@ -13,7 +13,7 @@ from rl_entry.jobs.evaluation_job import recorded_settings
 from rl_entry.platform.folders import Root
 from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import load_model
-from rl_entry.reporting.comparison import Entrant
+from rl_entry.reporting.comparison import ComparedJob
 from rl_entry.reporting.metrics_file import read_rows
 from rl_entry.training.state_files import STATE_FILE
 
@@ -23,7 +23,7 @@ def model_of(location: Path) -> Path:
     return root.model if root.model.is_dir() or root.data.is_dir() else location
 
 
-def read_entrant(location: Path, name: str) -> Entrant:
+def read_compared_job(location: Path, name: str) -> ComparedJob:
     """It has no returns unless it is a job's folder that holds them."""
     root = Root(location)
     try:
@@ -37,7 +37,7 @@ def read_entrant(location: Path, name: str) -> Entrant:
         raise BadInput(f"what {location} has recorded cannot be read: {cause}") from None
 
 
-def _of_job(root: Root, name: str) -> Entrant:
+def _of_job(root: Root, name: str) -> ComparedJob:
     summary = json.loads((root.data / "summary.json").read_bytes())
     score, repeats = summary["evaluation"], summary.get("repeats", [])
     if not (score["episodes"] or summary["iterations"]):
@@ -46,7 +46,7 @@ def _of_job(root: Root, name: str) -> Entrant:
     if "search" in summary:  # the winner's own
         settings |= _of_model(root.model, name).settings
     folders = [root.data / "repeats" / f"seed-{own['seed']}" for own in repeats] or [root.data]
-    return Entrant(
+    return ComparedJob(
         name,
         settings,
         [read_rows(folder / "metrics.jsonl") for folder in folders],
@@ -58,11 +58,11 @@ def _of_job(root: Root, name: str) -> Entrant:
     )
 
 
-def _of_model(location: Path, name: str) -> Entrant:
+def _of_model(location: Path, name: str) -> ComparedJob:
     with opened(location) as folder:
         model, checkpoint = load_model(folder, location), folder / "checkpoint"
         settings = jsonable(recorded_settings(model))
-        entrant = Entrant(name, settings, [], model.manifest.env_steps)
+        entrant = ComparedJob(name, settings, [], model.manifest.env_steps)
         if not (checkpoint / STATE_FILE).is_file():
             return entrant
         state = json.loads((checkpoint / STATE_FILE).read_bytes())

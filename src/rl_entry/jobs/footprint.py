@@ -10,9 +10,9 @@ from rl_entry.config.algorithms.replay_settings import CAPACITY
 from rl_entry.config.algorithms.spec import MINIBATCH, ROLLOUT
 from rl_entry.config.cadence import Cadence
 from rl_entry.config.plan import Plan
-from rl_entry.envs.features import FeatureLayout, convolved_shape
-from rl_entry.envs.layout import Spaces
 from rl_entry.envs.task import Task
+from rl_entry.spaces.features import FeatureLayout, convolved_shape
+from rl_entry.spaces.layout import Spaces
 
 ENVS = "algorithm.num_envs_per_env_runner"
 _NETWORK = "model.fcnet_hiddens"

@@ -7,7 +7,6 @@ from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.core.errors import BadInput, Problems
 from rl_entry.core.events import Callbacks
-from rl_entry.envs.preflight import inspect_environment, inspect_name, recipe_for
 from rl_entry.envs.task import Task
 from rl_entry.jobs.base_job import Job
 from rl_entry.jobs.early_stop import wind_up_early
@@ -16,6 +15,7 @@ from rl_entry.jobs.repeats_job import RepeatsJob, fit_repeats
 from rl_entry.jobs.sizing import check_disk, fit
 from rl_entry.jobs.stored_work import StoredWork
 from rl_entry.jobs.train_job import TrainJob
+from rl_entry.old_jobs.metric_lines import OldMetrics, is_old_job
 from rl_entry.platform import stopping
 from rl_entry.platform.hosts import Hosts
 from rl_entry.platform.inputs import Inputs
@@ -23,9 +23,9 @@ from rl_entry.platform.machine import Machine, this_machine
 from rl_entry.platform.program import run_program
 from rl_entry.platform.rendezvous import Rendezvous
 from rl_entry.platform.script_mode import local_code, user_code
+from rl_entry.preflight.environment import inspect_environment, inspect_name, recipe_for
 from rl_entry.reporting.console import Console
 from rl_entry.reporting.metrics_file import MetricsFile
-from rl_entry.reporting.old_metric_lines import OldMetrics, is_old_job
 from rl_entry.reporting.tensorboard import TensorBoard
 from rl_entry.rllib.cluster import Cluster
 from rl_entry.rllib.passthrough import inspect_passthrough

@@ -12,7 +12,6 @@ from rl_entry.config.decoding import jsonable
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import JobFailure, one_line
 from rl_entry.core.events import Callbacks, JobStarted, TrialEnded
-from rl_entry.envs.preflight import recipe_for
 from rl_entry.envs.task import Task
 from rl_entry.jobs.base_job import Job
 from rl_entry.jobs.outputs import Outputs
@@ -20,6 +19,7 @@ from rl_entry.jobs.stored_work import SEARCH_FILE, StoredWork
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import scratch_folder
 from rl_entry.platform.imports import heavy_imports
+from rl_entry.preflight.environment import recipe_for
 from rl_entry.reporting.metric_lines import metric_line
 from rl_entry.reporting.progress import columns
 from rl_entry.reporting.summary import bare_summary, conclude
@@ -37,7 +37,7 @@ from rl_entry.search.records import (
 )
 from rl_entry.search.reports import FAILURE, PARCEL
 from rl_entry.search.results import write_best_preset, write_results
-from rl_entry.search.space import Space
+from rl_entry.search.space import SearchSpace
 from rl_entry.training.budget import Counters
 from rl_entry.training.checkpoints import StoredFile
 from rl_entry.training.state import TrainingState, new_job_id
@@ -126,8 +126,8 @@ class SearchJob(Job):
             from rl_entry.jobs.trial import Brief, TrainingTrial
             from rl_entry.search import tuning
 
-        quieten_ray(plan.settings.passthrough.log_level)
-        space, training, self._started = Space(plan), None, time.monotonic()
+        quieten_ray(plan.settings.rllib_settings.log_level)
+        space, training, self._started = SearchSpace(plan), None, time.monotonic()
         if self.task:
             brief = Brief(space, self.task, tuning.rungs(plan.settings), self.start_from)
             trainable = tune.with_parameters(TrainingTrial, brief=brief)
@@ -244,7 +244,7 @@ class SearchJob(Job):
         return Outputs(self.root, own, task, self.states[best.number], self.callbacks)
 
     def _plan_and_task(self, plan: Plan, record: Record) -> tuple[Plan, Task]:
-        state, own = self.states[record.number], Space(plan).plan_for(record.params)
+        state, own = self.states[record.number], SearchSpace(plan).plan_for(record.params)
         own = own.with_value("evaluation.opponent", state.stored("evaluation.opponent"))
         recipe = recipe_for(own, self.root.path, like=self.task.recipe if self.task else None)
         return own, Task(recipe, state.policy_of, state.spaces)

@@ -12,10 +12,10 @@ from rl_entry.config.algorithms.spec import MINIBATCH, ROLLOUT
 from rl_entry.config.cadence import Cadence, rounding_notices
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput
-from rl_entry.envs.features import FeatureLayout
 from rl_entry.envs.task import Task
 from rl_entry.jobs.footprint import ENVS, disk_needs, memory_needs, weights
 from rl_entry.platform.machine import Machine
+from rl_entry.spaces.features import FeatureLayout
 from rl_entry.training.checkpoints import SHARED
 
 GIB = 2**30

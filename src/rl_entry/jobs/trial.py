@@ -12,15 +12,15 @@ from ray.tune.utils import flatten_dict
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.envs.preflight import inspect_environment, recipe_for
 from rl_entry.envs.task import Task
 from rl_entry.jobs.sizing import fit_training
 from rl_entry.platform.machine import this_machine
 from rl_entry.policy.weights import Arrays
+from rl_entry.preflight.environment import inspect_environment, recipe_for
 from rl_entry.rllib.cluster import restore_home
 from rl_entry.rllib.passthrough import inspect_passthrough
 from rl_entry.search.reports import FAILURE, PARCEL, VALUE, Parcel
-from rl_entry.search.space import Space
+from rl_entry.search.space import SearchSpace
 from rl_entry.training.resume import network_differences
 from rl_entry.training.state import TrainingState
 from rl_entry.training.trainer import Placement, Trainer
@@ -33,7 +33,7 @@ _INDEX_CYCLE = 64  # trials this far apart give their environments the same work
 class Brief:
     """What all trials share."""
 
-    space: Space
+    space: SearchSpace
     task: Task
     rungs: list[float]  # the env steps at which ASHA judges a trial
     start_from: Mapping[str, Arrays] | None

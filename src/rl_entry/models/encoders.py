@@ -11,10 +11,10 @@ from ray.rllib.core.models.configs import CNNEncoderConfig, ModelConfig
 from torch import Tensor, nn
 
 from rl_entry.core.errors import JobFailure
-from rl_entry.envs.features import FeatureLayout
-from rl_entry.envs.layout import Leaf
 from rl_entry.models.preprocessing import as_picture
 from rl_entry.platform.user_code import import_user_callable
+from rl_entry.spaces.features import FeatureLayout
+from rl_entry.spaces.layout import Leaf
 
 
 @dataclass

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from rl_entry.core.tracebacks import is_users
-from rl_entry.envs.actions import Array
 from rl_entry.models.policy_module import PolicyModule
 from rl_entry.policy.graph import DISTRIBUTION, MASK, NEXT_STATE, STATE
 from rl_entry.policy.weights import Arrays
+from rl_entry.spaces.actions import Array
 
 OPSET = 17  # old enough for any runtime that is still in use
 _TRACED_ROWS = 3  # not the check's number, so that a frozen batch size shows there

@@ -12,10 +12,10 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from torch import nn
 
 from rl_entry.config.schema import ModelSection
-from rl_entry.envs.actions import ActionLayout
-from rl_entry.envs.features import FeatureLayout
 from rl_entry.models.encoders import EncoderConfig, PicturesEncoder, UsersEncoder
 from rl_entry.models.preprocessing import Preprocessing
+from rl_entry.spaces.actions import ActionLayout
+from rl_entry.spaces.features import FeatureLayout
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import torch
 import tree
 from torch import Tensor, nn
 
-from rl_entry.envs.actions import ActionLeaf
-from rl_entry.envs.layout import Spaces
 from rl_entry.models.preprocessing import Preprocessing
 from rl_entry.policy.graph import MASKED
 from rl_entry.policy.memory import StateLayout
+from rl_entry.spaces.actions import ActionLeaf
+from rl_entry.spaces.layout import Spaces
 
 # Takes RLlib's batch. Returns the `action_dist_inputs`, and the `state_out` of an LSTM.
 Inference = Callable[[dict[str, Any]], Mapping[str, Any]]

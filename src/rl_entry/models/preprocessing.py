@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_entry.envs.features import FeatureLayout, Picture
-from rl_entry.envs.layout import Leaf
+from rl_entry.spaces.features import FeatureLayout, Picture
+from rl_entry.spaces.layout import Leaf
 
 CLIP = 10.0
 

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 
 from rl_entry.core.errors import BadInput, JobFailure, one_line
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.legacy.advice import import_advice
-from rl_entry.legacy.stand_ins.finder import launcher_globals, offer_stand_ins
+from rl_entry.platform import adapters
 from rl_entry.platform.supervisor import note_completed
 
 if TYPE_CHECKING:
@@ -57,9 +56,11 @@ def run_program(
 
     own_arguments, sys.argv, handover = sys.argv, [str(program), *arguments], take_over
     sys.path.insert(0, str(program.parent))
-    offer_stand_ins()
+    adapters.installed().offer_modules()
     try:
-        runpy.run_path(str(program), launcher_globals(program), run_name="__main__")
+        runpy.run_path(
+            str(program), adapters.installed().launcher_globals(program), run_name="__main__"
+        )
     except _Finished as finished:
         if finished.error is not None:
             raise finished.error from None
@@ -79,5 +80,5 @@ def run_program(
 def _failure(program: Path, error: Exception) -> JobFailure:
     cause = f"{program.name} raised {what_raised(error)}"
     if isinstance(error, SyntaxError | ImportError):
-        return BadInput(cause + import_advice(error))
+        return BadInput(cause + adapters.installed().import_advice(error))
     return JobFailure(f"{cause}\n\n{''.join(traceback.format_exception(error))}")

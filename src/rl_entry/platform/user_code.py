@@ -12,8 +12,7 @@ from typing import Any
 
 from rl_entry.core.errors import BadInput, did_you_mean, shortened
 from rl_entry.core.tracebacks import what_raised, where_raised
-from rl_entry.legacy.advice import import_advice
-from rl_entry.legacy.stand_ins.finder import offer_stand_ins
+from rl_entry.platform import adapters
 
 # A simulator may call sys.exit, or raise an interrupt of its own.
 USER_ERRORS = (Exception, SystemExit)
@@ -28,7 +27,7 @@ def raise_expired(_signal: int, _frame: FrameType | None) -> None:
 
 
 def use_code_folders(folders: Sequence[Path]) -> None:
-    offer_stand_ins()
+    adapters.installed().offer_modules()
     sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
 
 
@@ -36,7 +35,7 @@ def import_user_module(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except USER_ERRORS as error:
-        hint = import_advice(error)
+        hint = adapters.installed().import_advice(error)
         raise BadInput(f"importing {shortened(name)} raised {what_raised(error)}{hint}") from None
 
 

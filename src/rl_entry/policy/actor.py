@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from rl_entry.envs.actions import Array
-from rl_entry.envs.layout import BadObservation, Leaf, Spaces, mask_rows
 from rl_entry.policy.distributions import Explorer
 from rl_entry.policy.graph import (
     DISTRIBUTION,
@@ -20,6 +18,8 @@ from rl_entry.policy.graph import (
     state_size,
     with_distribution,
 )
+from rl_entry.spaces.actions import Array
+from rl_entry.spaces.layout import BadObservation, Leaf, Spaces, mask_rows
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from rl_entry.core.errors import BadInput
-from rl_entry.envs.actions import Array
-from rl_entry.envs.layout import BadObservation, Leaf
 from rl_entry.policy.actor import Actor
 from rl_entry.policy.loading import Model, load_model
+from rl_entry.spaces.actions import Array
+from rl_entry.spaces.layout import BadObservation, Leaf
 
 
 class Policy:

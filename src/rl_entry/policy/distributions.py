@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rl_entry.envs.actions import ActionLayout, ActionLeaf, Array
 from rl_entry.policy.graph import MASKED
+from rl_entry.spaces.actions import ActionLayout, ActionLeaf, Array
 
 _SQUASHED_LOG_STD = (-5, 2)  # where RLlib clamps it
 _erfc = np.vectorize(math.erfc, otypes=[float])

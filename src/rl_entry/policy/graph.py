@@ -11,8 +11,8 @@ import numpy as np
 import onnxruntime
 
 from rl_entry.core.errors import JobFailure
-from rl_entry.envs.actions import Array
 from rl_entry.policy.weights import CHECK, GRAPH, NETWORK, PREPROCESSING, under
+from rl_entry.spaces.actions import Array
 
 STATE, NEXT_STATE, MASK = "state", "next_state", "action_mask"
 DISTRIBUTION = "distribution"  # the network's outputs. An export holds them, and does not list them

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rl_entry.core.errors import BadInput, did_you_mean, shortened
-from rl_entry.envs.layout import Spaces
 from rl_entry.policy.actor import Actor
 from rl_entry.policy.archive import opened
 from rl_entry.policy.distributions import Explorer
 from rl_entry.policy.manifest import Manifest, read_manifest
+from rl_entry.spaces.layout import Spaces
 
 
 class Model:

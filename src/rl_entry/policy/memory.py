@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from rl_entry.envs.layout import Leaf
+from rl_entry.spaces.layout import Leaf
 
 
 @dataclass(frozen=True)

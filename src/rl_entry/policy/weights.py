@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from rl_entry.envs.actions import Array
+from rl_entry.spaces.actions import Array
 
 Arrays = dict[str, Array]
 _Value = TypeVar("_Value")

@@ -20,8 +20,8 @@ from rl_entry.evaluation.intervals import (
 )
 from rl_entry.reporting.pages import setting_text, write_page
 from rl_entry.reporting.report_charts import (
+    ScoreRow,
     Series,
-    Standing,
     by_env_step,
     chart,
     on_one_scale,
@@ -41,7 +41,7 @@ _STANDS = {"better": "ahead", "worse": "behind", "unclear": "within noise"}
 
 
 @dataclass(frozen=True)
-class Entrant:
+class ComparedJob:
     name: str
     settings: Mapping[str, Any]  # by path
     curves: Sequence[Sequence[Row]]  # one for each seed
@@ -66,7 +66,7 @@ class Entrant:
 
 
 class Comparison:
-    def __init__(self, entrants: Sequence[Entrant]) -> None:
+    def __init__(self, entrants: Sequence[ComparedJob]) -> None:
         self.entrants = entrants
         self.differences = _differences([own.settings for own in entrants])
         self.misfits = list(_differences([own.scenario for own in entrants]))
@@ -141,7 +141,7 @@ class Comparison:
 
     def write_page(self, file: Path) -> None:
         standings = [
-            Standing.of(
+            ScoreRow.of(
                 own.name,
                 run_style(i),
                 self._values(own),
@@ -166,10 +166,10 @@ class Comparison:
             info_keys=self._info_keys(),
         )
 
-    def _values(self, entrant: Entrant) -> Sequence[float]:
+    def _values(self, entrant: ComparedJob) -> Sequence[float]:
         return entrant.seed_returns if self.is_over_seeds else entrant.returns
 
-    def _lead(self, entrant: Entrant) -> Estimate | None:
+    def _lead(self, entrant: ComparedJob) -> Estimate | None:
         if self.best is None or entrant is self.best:
             return None
         best = self.best
@@ -185,17 +185,17 @@ class Comparison:
         luck = 0.0 if is_same else models.margin or 0.0
         return replace(seeds, margin=math.hypot(seeds.margin or 0.0, luck))
 
-    def _outcome(self, entrant: Entrant) -> str | None:
+    def _outcome(self, entrant: ComparedJob) -> str | None:
         lead = self._lead(entrant)
         return lead.outcome(2 if self.is_over_seeds else FEWEST_EPISODES) if lead else None
 
-    def _note(self, entrant: Entrant) -> str:
+    def _note(self, entrant: ComparedJob) -> str:
         if (lead := self._lead(entrant)) is None:
             return "the best" if entrant is self.best else ""
         stands = _STANDS[self._outcome(entrant) or ""]
         return f"{stands}: {number(lead.mean)} ({span(lead.interval)})"
 
-    def _described(self, entrant: Entrant) -> dict[str, Any]:
+    def _described(self, entrant: ComparedJob) -> dict[str, Any]:
         values, lead = self._values(entrant), self._lead(entrant)
         return {
             "name": entrant.name,

@@ -6,8 +6,8 @@ from statistics import fmean, median
 from typing import TYPE_CHECKING
 
 from rl_entry.core.events import Row
-from rl_entry.envs.layout import Spaces
 from rl_entry.reporting.verdict import FEWEST_TO_JUDGE, number, training_change
+from rl_entry.spaces.layout import Spaces
 from rl_entry.training.budget import BOUNDS
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ from rl_entry.reporting.pages import write_page
 from rl_entry.reporting.report_charts import (
     Chart,
     Point,
+    ScoreRow,
     Series,
-    Standing,
     by_env_step,
     chart,
     on_one_scale,
@@ -130,17 +130,17 @@ def _learner_charts(rows: Sequence[Row]) -> list[tuple[Chart, str]]:
     return [(own, meaning) for own, meaning in charts if own]
 
 
-def _contenders(summary: Mapping[str, Any]) -> list[Standing]:
+def _contenders(summary: Mapping[str, Any]) -> list[ScoreRow]:
     if not summary["baselines"]:
         return []
     model = summary["evaluation"]["returns"]
-    rows = [Standing.of("exported model", "run2", model, is_marked=True)]
+    rows = [ScoreRow.of("exported model", "run2", model, is_marked=True)]
     for name, own in summary["baselines"].items():
         notes = [f"{own['episodes']} episodes: {own['error']}."] if own["error"] else []
         if own["model_is"]:
             lead = f"{number(own['model_lead'])} ({span(own['model_lead_interval'])})"
             notes.insert(0, f"The model {_MODEL_IS[own['model_is']]}: {lead}.")
-        rows.append(Standing.of(name, "run7", own["returns"], " ".join(notes)))
+        rows.append(ScoreRow.of(name, "run7", own["returns"], " ".join(notes)))
     return on_one_scale(rows)
 
 
@@ -150,11 +150,11 @@ def _repeats(root: Root, summary: Mapping[str, Any]) -> dict[str, Any]:
         name, style = f"seed {own['seed']}", run_style(index)
         is_best = bool(overall) and own["seed"] == overall["best_seed"]
         note = f"Failed: {own['error']}" if own["error"] else "Exported." if is_best else ""
-        rows.append(Standing.of(name, style, own.get("returns", []), note, is_marked=is_best))
+        rows.append(ScoreRow.of(name, style, own.get("returns", []), note, is_marked=is_best))
         history = read_rows(root.data / "repeats" / f"seed-{own['seed']}" / "metrics.jsonl")
         series.append(Series(name, style, by_env_step(history, "return_mean")))
     means = [own["return_mean"] for own in summary["repeats"] if own["return_mean"] is not None]
-    rows.append(Standing.of("mean", "run7", means, "Its 95% interval is over seeds, not episodes."))
+    rows.append(ScoreRow.of("mean", "run7", means, "Its 95% interval is over seeds, not episodes."))
     return {"standings": on_one_scale(rows), "chart": chart("Training return", "env steps", series)}
 
 

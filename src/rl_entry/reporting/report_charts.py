@@ -33,7 +33,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Standing:
+class ScoreRow:
     """A mean with its interval, in a list of several."""
 
     name: str
@@ -65,7 +65,7 @@ class Standing:
         return [] if mean is None else [mean - margin, mean, mean + margin]
 
 
-def on_one_scale(rows: Sequence[Standing]) -> list[Standing]:
+def on_one_scale(rows: Sequence[ScoreRow]) -> list[ScoreRow]:
     axis = _Axis.around([mark for row in rows for mark in row.marks] or [0])
     return [replace(row, at=[axis.at(mark) for mark in row.marks]) for row in rows]
 

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from rl_entry.config import hints, paths
 from rl_entry.config.plan import Plan
-from rl_entry.config.schema import Passthrough
+from rl_entry.config.schema import RllibSettings
 from rl_entry.core.errors import BadInput, Problems, did_you_mean
 from rl_entry.envs.task import Task
 
@@ -47,7 +47,7 @@ def _inspected(plan: Plan, path: str, task: Task | None) -> Plan:
         raise BadInput(f"set rl.{ours} instead")
     if name in _REFUSED:
         raise BadInput(_REFUSED[name])
-    if name in Passthrough.model_fields:
+    if name in RllibSettings.model_fields:
         value = _checked(name, plan.settings.rllib[name], task)
         return plan.with_value(path, value, entry.source, entry.origin)
     known = _settings_of_rllib(algorithm)
@@ -68,7 +68,7 @@ def _inspected(plan: Plan, path: str, task: Task | None) -> Plan:
 
 def _checked(name: str, value: Any, task: Task | None) -> Any:
     try:
-        value = getattr(Passthrough.model_validate({name: value}), name)
+        value = getattr(RllibSettings.model_validate({name: value}), name)
     except ValidationError as error:
         reason = error.errors()[-1]["msg"]
         raise BadInput(

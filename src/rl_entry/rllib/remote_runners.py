@@ -8,12 +8,11 @@ from typing import Any
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.env.env_runner import EnvRunner
 
-from rl_entry.core.errors import JobFailure
+from rl_entry.core.errors import EnvironmentCrash, JobFailure, TooSlow
 from rl_entry.data.runners import Inference, LocalRunners
 from rl_entry.data.sampler import Rollout, SampleRequest, SamplerSetup
-from rl_entry.envs.faults import EnvironmentCrash, TooSlow
-from rl_entry.envs.worker import CLOSING_SECONDS
 from rl_entry.platform import stopping
+from rl_entry.platform.worker import CLOSING_SECONDS
 from rl_entry.rllib import compat
 from rl_entry.rllib.cluster import restore_home
 from rl_entry.rllib.logs import quieten_ray

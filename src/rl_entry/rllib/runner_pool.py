@@ -8,7 +8,7 @@ from rl_entry.core.errors import JobFailure
 from rl_entry.data.batch import Batch
 from rl_entry.data.runners import Inference, LocalRunners
 from rl_entry.data.sampler import Rollout, SampleRequest, SamplerSetup
-from rl_entry.envs.episode import Episode, Ledger
+from rl_entry.envs.episode import Episode, Tally
 from rl_entry.envs.faults import Restarts
 from rl_entry.platform.imports import heavy_imports
 
@@ -46,10 +46,10 @@ class RunnerPool:
             episodes += _in_order_of_ending(shares)
         return Rollout(
             {p: Batch.side_by_side([part.batches[p] for part in parts]) for p in request.graphs},
-            Ledger(
+            Tally(
                 episodes,
-                sum(part.ledger.decisions for part in parts),
-                sum(part.ledger.simulator_steps for part in parts),
+                sum(part.tally.decisions for part in parts),
+                sum(part.tally.simulator_steps for part in parts),
             ),
         )
 
@@ -71,6 +71,6 @@ class RunnerPool:
 def _in_order_of_ending(shares: Sequence[Rollout]) -> list[Episode]:
     """As one runner would list them, so that the most recent are the same with any number."""
     ended = [
-        pair for share in shares for pair in zip(share.ended_at, share.ledger.finished, strict=True)
+        pair for share in shares for pair in zip(share.ended_at, share.tally.finished, strict=True)
     ]
     return [episode for _, episode in sorted(ended, key=lambda pair: pair[0])]

@@ -34,7 +34,7 @@ _METRICS = (
 _DEFINE_PROBES = 20
 
 
-class Space:
+class SearchSpace:
     """With an objective of the user's, names and values are theirs and mean nothing to us."""
 
     def __init__(self, plan: Plan) -> None:
@@ -199,7 +199,7 @@ def inspect_search(plan: Plan, policies: list[str]) -> Plan:
             )
         )
     with problems.gathered():
-        space = Space(plan)
+        space = SearchSpace(plan)
         plan = plan.with_notices(*space.notices)
         if search.define:
             with time_limit(limit):

@@ -29,7 +29,7 @@ from rl_entry.rllib.cluster import CLIENT_SCHEME
 from rl_entry.search.objective import run_objective
 from rl_entry.search.records import STUDY_NAME, Record, new_study
 from rl_entry.search.reports import FAILURE, PARCEL, VALUE, Parcel
-from rl_entry.search.space import Space
+from rl_entry.search.space import SearchSpace
 
 NO_LIMIT = 10**16  # ASHA's own default would end every trial at 100
 TABLE_SECONDS = 15
@@ -74,7 +74,9 @@ def rungs(settings: Settings) -> list[float]:
 class Searcher(OptunaSearch):
     """Passes on all that it hears. With Ray Client it runs on the cluster, and uses a Ray queue."""
 
-    def __init__(self, space: Space, finished: Sequence[Record], outbox: Queue | None) -> None:
+    def __init__(
+        self, space: SearchSpace, finished: Sequence[Record], outbox: Queue | None
+    ) -> None:
         settings, storage = space.plan.settings, optuna.storages.InMemoryStorage()
         new_study(settings.search.mode, finished, storage)
         # A search that continues must not draw its first samples again.
@@ -209,7 +211,7 @@ class Training:
 
 
 def search(
-    space: Space, training: Training | None, finished: Sequence[Record], seconds: float | None
+    space: SearchSpace, training: Training | None, finished: Sequence[Record], seconds: float | None
 ) -> Iterator[Event]:
     """Runs the trials that are still owed."""
     settings = space.plan.settings
@@ -246,7 +248,7 @@ def search(
 
 
 def _tuner(
-    space: Space,
+    space: SearchSpace,
     training: Training | None,
     searcher: Searcher,
     finished: Sequence[Record],

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from rl_entry.core.errors import shortened
-from rl_entry.envs.actions import Array
 from rl_entry.policy.actor import Actor
 from rl_entry.serving.rows import flat_leaves, flat_widths
+from rl_entry.spaces.actions import Array
 
 
 def read_array(body: bytes) -> Array:

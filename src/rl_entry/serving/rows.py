@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_entry.envs.actions import Array
-from rl_entry.envs.layout import BadObservation, Leaf
 from rl_entry.policy.actor import Actor
+from rl_entry.spaces.actions import Array
+from rl_entry.spaces.layout import BadObservation, Leaf
 
 # Together they bound the memory of one step, however many rows there are and however wide.
 ROWS_AT_ONCE = 4096

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from rl_entry.core.events import Row
-from rl_entry.envs.episode import Episode, Ledger, mean_info
+from rl_entry.envs.episode import Episode, Tally, mean_info
 from rl_entry.envs.task import Task
 from rl_entry.training.budget import Counters
 
@@ -29,11 +29,11 @@ class Iteration:
         self.seconds_spent[activity] += seconds  # type: ignore[assignment]
         self.counters.seconds += seconds
 
-    def count(self, ledger: Ledger) -> None:
-        self.counters.env_steps += ledger.decisions
-        self.counters.simulator_steps += ledger.simulator_steps
-        self.counters.episodes += len(ledger.finished)
-        self.episodes += ledger.finished
+    def count(self, tally: Tally) -> None:
+        self.counters.env_steps += tally.decisions
+        self.counters.simulator_steps += tally.simulator_steps
+        self.counters.episodes += len(tally.finished)
+        self.episodes += tally.finished
 
     def row(self, recent: Sequence[Episode], task: Task) -> Row:
         counters, figures = self.counters, list(filter(None, self.figures.values()))

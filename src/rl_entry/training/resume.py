@@ -7,10 +7,10 @@ from typing import Any
 
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, shortened
-from rl_entry.envs.layout import Spaces
-from rl_entry.envs.preflight import MASKED_BY
 from rl_entry.envs.task import Task
 from rl_entry.policy.weights import NETWORK, NORMALIZER, RETURNS, Arrays
+from rl_entry.preflight.environment import MASKED_BY
+from rl_entry.spaces.layout import Spaces
 from rl_entry.training.checkpoints import Checkpoints, damage
 from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import STATE_FILE, read_state
@@ -29,7 +29,9 @@ def continued(plan: Plan, stored: Plan, where: Path) -> Plan:
     if stored.values[_MASK] == "none" and plan.entries[_MASK].source == "default":
         plan = plan.with_value(_MASK, "none", "default")
     changes = dict(_changes(plan, stored))
-    if refused := [text for path, text in changes.items() if not plan.facts(path).free]:
+    if refused := [
+        text for path, text in changes.items() if not plan.facts(path).may_change_on_restart
+    ]:
         raise BadInput(f"the job differs from {where}: {'; '.join(refused)}. {_WAYS_OUT}")
     if changes:
         return plan.with_notices(f"Changed since the checkpoint: {'; '.join(changes.values())}.")

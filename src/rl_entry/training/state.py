@@ -11,11 +11,11 @@ from rl_entry.config.plan import Plan
 from rl_entry.core.events import Row
 from rl_entry.data.replay import ReplayBuffer
 from rl_entry.envs.episode import Episode
-from rl_entry.envs.layout import Spaces
-from rl_entry.envs.preflight import recipe_for
 from rl_entry.envs.task import Task
 from rl_entry.platform import stopping
 from rl_entry.policy.weights import Arrays, Snapshot
+from rl_entry.preflight.environment import recipe_for
+from rl_entry.spaces.layout import Spaces
 from rl_entry.training.budget import Counters
 
 

@@ -16,9 +16,9 @@ from rl_entry.config.algorithms.replay_settings import CAPACITY
 from rl_entry.core.events import Row, metrics_line
 from rl_entry.data.replay import ReplayBuffer
 from rl_entry.envs.episode import Episode
-from rl_entry.envs.layout import Spaces
 from rl_entry.policy.weights import GRAPH, Arrays, Snapshot, prefixed, under
 from rl_entry.policy.writing import package_versions
+from rl_entry.spaces.layout import Spaces
 from rl_entry.training.budget import Counters
 from rl_entry.training.checkpoints import StoredFile, intact_files
 from rl_entry.training.state import TrainingState, new_job_id
@@ -85,7 +85,7 @@ def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
     if with_replay and state.stored(CAPACITY):
         state.replay = _read_replay(files, state.spaces, state.stored(CAPACITY))
     if any(GRAPH not in arrays for arrays in state.latest.values()):
-        from rl_entry.training.format_1 import add_graphs  # it needs torch
+        from rl_entry.training.migrations import add_graphs  # it needs torch
 
         add_graphs(state)
     return state

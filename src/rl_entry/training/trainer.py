@@ -47,7 +47,7 @@ class Trainer:
     def __post_init__(self) -> None:
         settings, state, task = self.plan.settings, self.state, self.task
         self.settings, self._cadence = settings, Cadence.of(settings)
-        self._trained = settings.passthrough.policies_to_train or list(task.spaces)
+        self._trained = settings.rllib_settings.policies_to_train or list(task.spaces)
         self._unreported: deque[IterationEnded] = deque()
         self._has_told_of_cuts = self._is_export_checked = False
         # The workers are forked first, while this process is small and has not touched a GPU.
@@ -119,7 +119,7 @@ class Trainer:
         self._selection.close()
 
     def _sampler_setup(self) -> SamplerSetup:
-        settings, passthrough = self.settings, self.settings.passthrough
+        settings, passthrough = self.settings, self.settings.rllib_settings
         in_episodes = bool(self._cadence.episodes_per_env)  # a request then yields one of each copy
         return SamplerSetup(
             self.task,
@@ -153,7 +153,7 @@ class Trainer:
         rollout = self._runners.collect(
             request, policies.infer, self._cadence.episodes_per_env or 1
         )
-        iteration.count(rollout.ledger)
+        iteration.count(rollout.tally)
         return rollout
 
     def _update(self, rollout: Rollout, iteration: Iteration) -> None:
@@ -177,7 +177,7 @@ class Trainer:
         with iteration.timing("learning"):
             self._check_finite(iteration)
             latest = self.policies.arrays()
-        window = self.settings.passthrough.metrics_num_episodes_for_smoothing
+        window = self.settings.rllib_settings.metrics_num_episodes_for_smoothing
         recent = [*state.recent_episodes, *iteration.episodes][-window:]
         row = iteration.row(recent, self.task)
         with stopping.deferred():

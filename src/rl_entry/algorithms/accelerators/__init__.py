@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput
-from rl_entry.envs.features import FeatureLayout
 from rl_entry.envs.task import Task
+from rl_entry.spaces.features import FeatureLayout
 
 
 def with_fast_path(plan: Plan, task: Task) -> Plan:

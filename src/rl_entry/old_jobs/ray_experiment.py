@@ -9,9 +9,9 @@ from rl_entry.config.consistency import BOUNDS
 from rl_entry.config.request import Request
 from rl_entry.config.value_types import LARGEST_COUNT
 from rl_entry.core.errors import BadInput
-from rl_entry.legacy.old_preset import OldPreset, over_the_budget
-from rl_entry.legacy.ray_names import REPLACEMENTS
-from rl_entry.legacy.rules import decoded
+from rl_entry.old_jobs.old_preset import OldPreset, over_the_budget
+from rl_entry.old_jobs.ray_names import REPLACEMENTS
+from rl_entry.old_jobs.rules import decoded
 
 _CONFIG = "training.config"
 _SECTIONS = ("training", "training.stop", _CONFIG, f"{_CONFIG}.model")

@@ -16,7 +16,7 @@ from typing import Any
 from rl_entry.core.tracebacks import is_users
 
 _ORIGIN = "a stand-in of rl-entry"
-_LEGACY = "rl_entry.legacy"
+_OLD_JOBS = "rl_entry.old_jobs"
 _LAUNCHERS = {
     "sagemaker_rl.coach_launcher": ("coach", "SageMakerCoachPresetLauncher"),
     "sagemaker_rl.ray_launcher": ("ray", "SageMakerRayLauncher"),
@@ -66,11 +66,11 @@ _BEFORE, _AFTER = _Finder(replaces=True), _Finder(replaces=False)
 def _contents(name: str) -> Mapping[str, Any] | None:
     if name in _LAUNCHERS:
         file, launcher = _LAUNCHERS[name]
-        return {launcher: getattr(importlib.import_module(f"{_LEGACY}.launchers.{file}"), launcher)}
+        return {launcher: getattr(importlib.import_module(f"rl_entry.legacy.{file}"), launcher)}
     if name.startswith("sagemaker_rl"):
         return {} if name == "sagemaker_rl" else None
     file = "old_gym" if name.startswith("gym") else "recorders"
-    return importlib.import_module(f"{_LEGACY}.stand_ins.{file}").module_contents(name)  # type: ignore[no-any-return]
+    return importlib.import_module(f"{_OLD_JOBS}.stand_ins.{file}").module_contents(name)  # type: ignore[no-any-return]
 
 
 def _is_asked_for(package: str) -> bool:
@@ -79,7 +79,7 @@ def _is_asked_for(package: str) -> bool:
         frame = frame.f_back
     if frame is None:
         return False
-    if str(frame.f_globals.get("__name__")).startswith(_LEGACY):
+    if str(frame.f_globals.get("__name__")).startswith(_OLD_JOBS):
         return True
     file = frame.f_code.co_filename
     # A file that tries gym and falls back on Gymnasium must go on getting Gymnasium.

@@ -21,9 +21,8 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn, Self
 
-from rl_entry.core.errors import JobFailure
+from rl_entry.core.errors import EnvironmentCrash, JobFailure, TooSlow
 from rl_entry.core.tracebacks import where_raised
-from rl_entry.envs.faults import EnvironmentCrash, TooSlow
 from rl_entry.platform import stopping
 from rl_entry.platform.user_code import Expired, raise_expired
 

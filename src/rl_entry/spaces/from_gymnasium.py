@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_entry.core.errors import BadInput, shortened
-from rl_entry.envs.actions import ActionLayout, ActionLeaf
-from rl_entry.envs.layout import Leaf, ObservationLayout, Spaces
+from rl_entry.spaces.actions import ActionLayout, ActionLeaf
+from rl_entry.spaces.layout import Leaf, ObservationLayout, Spaces
 
 # Environments write "no bound" as the largest float32, too.
 _UNBOUNDED = 1e30

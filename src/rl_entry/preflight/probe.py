@@ -15,20 +15,20 @@ import numpy as np
 from rl_entry.config.schema import Settings
 from rl_entry.core.errors import BadInput, JobFailure, Problems, did_you_mean
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.envs.actions import ActionLayout, Array
 from rl_entry.envs.context import Position
-from rl_entry.envs.env_batch import EnvBatch, Simulations, TimeStep
+from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, TimeStep, random_actions
 from rl_entry.envs.episode import Episode, have_one_sum
-from rl_entry.envs.layout import MaskSource, ObservationLayout, Spaces
 from rl_entry.envs.masks import find_mask, lookalike_notices
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.simulation import SOLE_AGENT, Simulation
-from rl_entry.envs.spaces import describe
 from rl_entry.envs.task import SOLE_POLICY, Task, draw_seed
 from rl_entry.envs.vector import Vectorized
 from rl_entry.envs.wrappers import stateful_wrapper_notices
-from rl_entry.legacy.old_api import old_api_notices
+from rl_entry.platform import adapters
 from rl_entry.platform.user_code import import_user_callable
+from rl_entry.spaces.actions import Array
+from rl_entry.spaces.from_gymnasium import describe
+from rl_entry.spaces.layout import MaskSource, ObservationLayout, Spaces
 
 SAMPLE_ROWS = 8  # real ones, and as many drawn from the space
 PROBE_STEPS = 100  # the first few are slow, and would make any environment look costly
@@ -50,7 +50,7 @@ class Findings:
     unused_mask: MaskSource | None
 
 
-class Probe(Simulations):
+class Probe(EnvironmentOwner):
     """Lives in a worker. It pickles by value, as its answers may hold the launcher's classes."""
 
     def __init__(self, settings: Settings, recipe: Recipe, worker_index: int) -> None:
@@ -81,12 +81,12 @@ class Probe(Simulations):
                 import_user_callable(reference)
         simulation, made = self.start(recipe, settings.env.action_repeat, self._position)
         task = _with_declared_masks(_task(settings, recipe, simulation), settings.env.action_mask)
-        task, episodes = self._play(task, simulation), simulation.ledger.finished
+        task, episodes = self._play(task, simulation), simulation.tally.finished
         return Findings(
             task,
             [
                 *stateful_wrapper_notices(made.env),
-                *old_api_notices(made.env),
+                *adapters.installed().environment_notices(made.env),
                 *sorted(self._lookalikes),
             ],
             episodes,
@@ -128,7 +128,7 @@ class Probe(Simulations):
             # In a game, an agent's mask may first show when its turn comes.
             if (masked := self._with_masks(task, simulation, steps)) is not task:
                 return self._play(masked, simulation)
-            if not _wants_more(task, durations, envs.ledger.finished):
+            if not _wants_more(task, durations, envs.tally.finished):
                 break
             actions = {}
             for policy, step in steps.items():
@@ -146,21 +146,6 @@ class Probe(Simulations):
             samples[policy] = _varied(real, own, task.gym_spaces[policy])
         seconds = statistics.median(durations) / (task.vector_size or 1)
         return replace(task, spaces=spaces, samples=samples, seconds_per_step=seconds)
-
-
-def random_actions(layout: ActionLayout, step: TimeStep, random: np.random.Generator) -> list[Any]:
-    """Uniform over what is legal, and normal where there is no bound."""
-    rows = len(step.slots)
-    scores = random.random((rows, layout.options)) + (0 if step.mask is None else step.mask)
-    actions = random.uniform(-1, 1, (rows, len(layout.sizes) + layout.values))
-    for column, block in enumerate(layout.blocks):
-        actions[:, column] = scores[:, block].argmax(axis=1)
-    for leaf, columns in zip(layout.leaves, layout.columns, strict=True):
-        if None in leaf.low + leaf.high:
-            is_bounded = np.isfinite(leaf.bounds[0]) & np.isfinite(leaf.bounds[1])
-            normal = random.standard_normal((rows, leaf.width))
-            actions[:, columns] = np.where(is_bounded, actions[:, columns], normal)
-    return layout.one_by_one(layout.decoded(actions.astype(np.float32)))
 
 
 def _wants_more(task: Task, durations: Sequence[float], episodes: Sequence[Episode]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rl_entry.config.request import Request
 from rl_entry.core.events import Callback, IterationEnded, PolicyScored, TrialEnded
-from rl_entry.legacy.translation import is_old_name
+from rl_entry.old_jobs.translation import is_old_name
 from rl_entry.platform.inputs import Inputs
 
 # Coach printed every episode, but one iteration here can end thousands.

@@ -9,11 +9,11 @@ from rl_entry.config.names import ALIASES, PRESET_KEYS
 from rl_entry.config.request import Request
 from rl_entry.core.errors import BadInput
 from rl_entry.launcher import Launcher
-from rl_entry.legacy import registries
-from rl_entry.legacy.launchers.notices import launcher_notices
-from rl_entry.legacy.ray_experiment import with_experiment
-from rl_entry.legacy.ray_names import RAY_KEYS
-from rl_entry.legacy.rules import decoded
+from rl_entry.legacy.notices import launcher_notices
+from rl_entry.old_jobs import registries
+from rl_entry.old_jobs.ray_experiment import with_experiment
+from rl_entry.old_jobs.ray_names import RAY_KEYS
+from rl_entry.old_jobs.rules import decoded
 from rl_entry.platform.machine import this_machine
 
 _ENV_KEYS = ("rl.training.env", "rl.training.config.env", "rl.env.id")

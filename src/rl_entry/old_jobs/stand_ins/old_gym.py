@@ -12,7 +12,7 @@ from gymnasium.envs import registration
 from gymnasium.utils import seeding
 from gymnasium.utils.step_api_compatibility import convert_to_done_step_api
 
-from rl_entry.legacy.old_api import TRUNCATED, OldEnv
+from rl_entry.old_jobs.old_api import TRUNCATED, OldEnv
 
 
 class _AnyBox(type):

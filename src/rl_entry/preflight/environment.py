@@ -10,16 +10,15 @@ from typing import Any
 
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.plan import Plan
-from rl_entry.core.errors import BadInput, Problems
+from rl_entry.core.errors import BadInput, EnvironmentFault, Problems
 from rl_entry.envs.episode import Episode, have_one_sum
-from rl_entry.envs.faults import EnvironmentFault
-from rl_entry.envs.features import FeatureLayout
-from rl_entry.envs.layout import Spaces
-from rl_entry.envs.probe import Findings, Probe
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
-from rl_entry.envs.worker import Worker
 from rl_entry.platform.user_code import time_limit, use_code_folders
+from rl_entry.platform.worker import Worker
+from rl_entry.preflight.probe import Findings, Probe
+from rl_entry.spaces.features import FeatureLayout
+from rl_entry.spaces.layout import Spaces
 
 MASKED_BY = "Actions are masked by"
 SELF_PLAY_ENTROPY = 0.25  # tuned on tic-tac-toe, where 0.05 is no better than 0

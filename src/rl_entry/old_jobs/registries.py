@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rl_entry.core.errors import BadInput
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.legacy.stand_ins.finder import is_stand_in
+from rl_entry.old_jobs.stand_ins.finder import is_stand_in
 
 _registered_launchers: set[str] = set()  # by module
 is_importing = False  # if so, a launcher's unguarded `train_main()` must not start a job

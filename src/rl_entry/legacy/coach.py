@@ -11,8 +11,8 @@ from rl_entry.config.request import Override, Rank, Request
 from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput, Problems, shortened
 from rl_entry.launcher import Launcher
-from rl_entry.legacy.launchers.notices import launcher_notices
-from rl_entry.legacy.rules import decoded
+from rl_entry.legacy.notices import launcher_notices
+from rl_entry.old_jobs.rules import decoded
 
 if TYPE_CHECKING:
     from rl_entry.platform.inputs import Inputs

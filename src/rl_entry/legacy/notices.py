@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 
-from rl_entry.legacy.stand_ins.finder import is_stand_in
+from rl_entry.old_jobs.stand_ins.finder import is_stand_in
 
 
 def launcher_notices(launcher: object, module: str, never_called: Sequence[str]) -> Iterator[str]:

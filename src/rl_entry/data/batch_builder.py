@@ -4,18 +4,18 @@ from itertools import chain
 
 import numpy as np
 
+from rl_entry.core.errors import EnvironmentFault
 from rl_entry.data.batch import Batch
-from rl_entry.envs.actions import Array
 from rl_entry.envs.env_batch import TimeStep
-from rl_entry.envs.faults import EnvironmentFault
-from rl_entry.envs.layout import Spaces
 from rl_entry.envs.slots import FIRST, TERMINATED
+from rl_entry.spaces.actions import Array
+from rl_entry.spaces.layout import Spaces
 
 # What a time step's rows are called, and their types.
 _FIELDS = {"slots": np.int64, "rewards": np.float32, "phases": np.int8}
 
 
-class Recorder:
+class BatchBuilder:
     def __init__(self, spaces: Spaces, slots: int) -> None:
         self._slots, self._leaves = slots, spaces.features.leaves
         self._steps: list[TimeStep] = []

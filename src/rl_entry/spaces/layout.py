@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from rl_entry.envs.actions import ActionLayout, Array, frozen
+from rl_entry.spaces.actions import ActionLayout, Array, frozen
 
 
 class BadObservation(ValueError):

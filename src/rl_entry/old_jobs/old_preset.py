@@ -11,7 +11,7 @@ from rl_entry.config.presets import Preset
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput, Problems, did_you_mean, shortened
-from rl_entry.legacy.translation import OLD_NAMES, translate
+from rl_entry.old_jobs.translation import OLD_NAMES, translate
 
 # Coach and Ray had none of the links between periods.
 _NO_LINKS = dict.fromkeys(("schedule.target_sync_env_steps", "schedule.evaluate_every_env_steps"))

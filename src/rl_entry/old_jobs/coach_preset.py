@@ -12,12 +12,12 @@ from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.core.errors import BadInput
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.legacy import coach_defaults
-from rl_entry.legacy.advice import import_advice
-from rl_entry.legacy.coach_names import ALGORITHM, EMBEDDER, NETWORK, TARGET_COPY
-from rl_entry.legacy.old_preset import OldPreset, over_the_budget
-from rl_entry.legacy.stand_ins.finder import offer_stand_ins
-from rl_entry.legacy.stand_ins.recorders import UNITS, Recorder, assigned, kind
+from rl_entry.old_jobs import coach_defaults
+from rl_entry.old_jobs.advice import import_advice
+from rl_entry.old_jobs.coach_names import ALGORITHM, EMBEDDER, NETWORK, TARGET_COPY
+from rl_entry.old_jobs.old_preset import OldPreset, over_the_budget
+from rl_entry.old_jobs.stand_ins.finder import offer_stand_ins
+from rl_entry.old_jobs.stand_ins.recorders import UNITS, Recorder, assigned, kind
 
 _MIDDLEWARE = f"{NETWORK}.middleware_parameters"
 _EPSILON = "agent_params.exploration.epsilon_schedule"

@@ -9,8 +9,8 @@ import numpy as np
 
 from rl_entry.config.schema import Settings
 from rl_entry.core.errors import BadInput
-from rl_entry.envs.actions import Array
-from rl_entry.envs.layout import Leaf, Spaces
+from rl_entry.spaces.actions import Array
+from rl_entry.spaces.layout import Leaf, Spaces
 
 SMALLEST_PICTURE, SMALLEST_GREY_PICTURE = 5, 16  # along each side; a smaller grid is a table
 _FEW_CHANNELS = 4

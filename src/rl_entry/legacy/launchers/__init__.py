@@ -1,1 +1,0 @@
-"""The classes that old launchers extend."""

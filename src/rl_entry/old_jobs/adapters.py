@@ -1,0 +1,35 @@
+"""Plug the support for old jobs into the rest of the product."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+
+from rl_entry.old_jobs import advice, old_api, registries
+from rl_entry.old_jobs.stand_ins import finder
+from rl_entry.platform.adapters import Adapters
+from rl_entry.platform.user_code import import_user_module
+
+
+class OldJobAdapters(Adapters):
+    def offer_modules(self) -> None:
+        finder.offer_stand_ins()
+
+    def launcher_globals(self, launcher: Path) -> dict[str, Any]:
+        return finder.launcher_globals(launcher)
+
+    def import_advice(self, error: BaseException) -> str:
+        return advice.import_advice(error)
+
+    def registered_first(self, env_id: str, carried: EnvSpec | None) -> EnvSpec | None:
+        return registries.launchers_spec(env_id, carried, import_user_module)
+
+    def registered_last(self, name: str) -> EnvSpec | None:
+        return registries.installed_gyms_spec(name)
+
+    def as_gymnasium(self, env: Any) -> Any:
+        return old_api.on_new_api(env)
+
+    def environment_notices(self, env: Any) -> Iterable[str]:
+        return old_api.old_api_notices(env)

@@ -1,0 +1,1 @@
+"""Observations and actions as arrays: their layouts, and the features that networks see."""
