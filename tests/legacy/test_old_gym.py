@@ -10,6 +10,7 @@ from support.jobs import ENVIRONMENTS
 PLAY = """
 import json, sys
 from pathlib import Path
+import rl_entry.launcher  # which switches on the support for old jobs
 from rl_entry.envs.context import Position
 from rl_entry.envs.recipe import Recipe
 from rl_entry.spaces.from_gymnasium import describe
