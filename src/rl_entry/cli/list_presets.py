@@ -1,8 +1,10 @@
-"""`rl-entry presets`."""
+"""`rl-entry presets`: list the shipped presets, or print one."""
 
 from pathlib import Path
 
 import click
+
+from rl_entry.core.tables import aligned
 
 
 @click.command()
@@ -14,7 +16,10 @@ def presets(name: str | None) -> None:
     if name is not None:
         click.echo(find(name, [Path.cwd()]).read_bytes(), nl=False)
         return
-    width = max(len(path.stem) for path in shipped())
-    for path in sorted(shipped(), key=lambda path: path.stem != DEFAULT_PRESET):
-        purpose = path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
-        click.echo(f"{path.stem:{width}}  {purpose}")
+    default_first = sorted(shipped(), key=lambda path: path.stem != DEFAULT_PRESET)
+    click.echo(aligned((path.stem, _purpose(path)) for path in default_first))
+
+
+def _purpose(preset: Path) -> str:
+    """A shipped preset says what it is for in the comment on its first line."""
+    return preset.read_text("utf-8").partition("\n")[0].removeprefix("# ")

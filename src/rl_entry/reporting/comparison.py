@@ -10,6 +10,7 @@ from typing import Any
 from rl_entry.config.paths import is_under
 from rl_entry.core.errors import one_line, shortened
 from rl_entry.core.events import Row
+from rl_entry.core.tables import aligned
 from rl_entry.evaluation.intervals import (
     FEWEST_EPISODES,
     Estimate,
@@ -27,7 +28,6 @@ from rl_entry.reporting.report_charts import (
     on_one_scale,
     run_style,
 )
-from rl_entry.reporting.score_table import aligned
 from rl_entry.reporting.verdict import listed, number, span
 
 _SCENARIO = (

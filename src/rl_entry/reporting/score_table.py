@@ -1,9 +1,9 @@
 """Scores as plain text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from rl_entry.core.errors import one_line
+from rl_entry.core.tables import aligned
 from rl_entry.evaluation.score import Score
 
 _COLUMNS = ("mean", "std", "min", "max", "stderr")
@@ -25,16 +25,6 @@ def score_table(score: Score, baselines: Mapping[str, Mapping[str, Any]]) -> str
             [name, *(_cell(x, ".2f") for x in returns), *(_cell(x, ".6g") for x in figures)]
         )
     return aligned(rows)
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """The first column to the left, and the others to the right."""
-    cells = [list(map(one_line, row)) for row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return "\n".join(
-        "   ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip()
-        for name, *rest in cells
-    )
 
 
 def _cell(value: float | None, form: str) -> str:
