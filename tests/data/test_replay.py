@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from rl_entry.data import replay
 from rl_entry.data.batch import Batch
 from rl_entry.data.replay import ReplayBuffer
 from support.plans import DQN, trained
@@ -49,6 +50,34 @@ def test_the_oldest_rows_make_room_also_after_a_restart():
         restarted.write(arrays.pop("first").item(), arrays)
     restarted.add(rollout(0, 1))
     assert [step[0] for step in steps_in(restarted)] == [0, 5, 6]
+
+
+def restored(buffer, lost=()):
+    """A buffer that was read from the chunks of this one, except for some."""
+    copy = ReplayBuffer(buffer.capacity)
+    for chunk in buffer.chunks():
+        if chunk.end not in lost:
+            rows = chunk.rows()
+            copy.write(rows.pop("first").item(), rows)
+    return copy
+
+
+@pytest.mark.parametrize("lost", [[8], [12], [16], [20], [12, 20]])
+def test_lost_chunks_cost_their_own_rows_and_no_step_is_made_up(lost, monkeypatch):
+    monkeypatch.setattr(replay, "SMALLEST_CHUNK_BYTES", 1)
+    monkeypatch.setattr(replay, "CHUNKS", 4)
+    buffer = ReplayBuffer(16)
+    buffer.add(rollout(0, 21))  # rows 6 to 21 are held, in chunks of four
+    held = {row for row in range(6, 22) if row // 4 * 4 + 4 not in lost}
+    expected = [step for step in steps_in(buffer) if {step[0], step[0] + 1} <= held]
+    damaged = restored(buffer, lost)
+    assert steps_in(damaged) == steps_in(restored(damaged)) == expected
+    assert all(
+        set(range(step[0], step[4] + 1)) <= held and step[4] - step[0] == step[3]
+        for step in steps_in(damaged, n_step=3)
+    )
+    damaged.add(rollout(0, 15))  # new rows fill the whole ring, the gaps included
+    assert [step[0] for step in steps_in(restored(damaged))] == list(range(15))
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 from rl_entry import load_policy
 from rl_entry.training.checkpoints import Checkpoints
 from rl_entry.training.state_files import read_state
+from support.plans import collected, running
 
 pytestmark = pytest.mark.slow
 
@@ -72,7 +73,21 @@ def assert_nothing_is_left_behind(old, job):
     replay = load_file(file) if (file := old / "replay.safetensors").exists() else {}
     for name, rows in replay.items():
         policy, _, column = name.partition("/")
-        np.testing.assert_array_equal(state.replay[policy].inherited[column], rows)
+        np.testing.assert_array_equal(state.replay[policy].old_rows()[column], rows)
+
+
+@pytest.mark.parametrize("name", ["dqn", "sac"])
+def test_its_replay_rows_are_learned_from_in_their_share(name):
+    stored = Checkpoints(Path(__file__).parent / "format-1" / name / "checkpoints").newest
+    state = read_state(stored)
+    old = {tuple(row) for row in load_file(stored / "replay.safetensors")["policy/obs"].tolist()}
+    keys = {"rl.algorithm.updates_per_rollout": 64, "rl.algorithm.minibatch_size": 32}
+    with running(hyperparameters(stored.parents[1]) | keys, state, base={}) as run:
+        algorithm, batch, seen = run.policies.algorithms["policy"], collected(run)["policy"], []
+    algorithm.descend = lambda minibatches: seen.append(minibatches["obs"].flatten(0, 1)) or 0
+    algorithm.learn(batch, 10**6)
+    share = np.mean([tuple(row) in old for rows in seen for row in rows.tolist()])
+    assert share == pytest.approx(len(old) / (len(old) + algorithm.replay.end), abs=0.06)
 
 
 @each_stored

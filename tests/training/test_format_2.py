@@ -71,14 +71,15 @@ def test_rows_that_left_the_buffer_leave_the_disk(tmp_path, state):
     assert CAPACITY + 20_000 < size / ROW_BYTES < CAPACITY + 25_000
 
 
-def test_a_lost_part_of_the_buffer_costs_no_weights(tmp_path, state):
+def test_a_lost_part_of_the_buffer_costs_only_its_own_rows(tmp_path, state):
     Checkpoints(tmp_path).save(state_files(state), keep=2)
     next(tmp_path.glob("shared/*-replay-policy-20000.*")).write_bytes(b"")
     checkpoints = Checkpoints(tmp_path)
     assert "goes on without that" in checkpoints.notices[0]
     restored = read_state(checkpoints.newest)
     np.testing.assert_equal(restored.latest, state.latest)
-    assert (restored.replay["policy"].first, restored.replay["policy"].end) == (20_000, 50_500)
+    held = sum(len(chunk.rows()["previous"]) for chunk in restored.replay["policy"].chunks())
+    assert held == 50_500 - 1000
 
 
 def test_a_checkpoint_stays_while_it_is_being_uploaded(tmp_path, state):

@@ -1,4 +1,4 @@
-"""What algorithms that learn from a replay buffer share."""
+"""What algorithms that learn from a replay buffer share: the buffer, and target networks."""
 
 from typing import Any
 
@@ -14,29 +14,32 @@ from rl_entry.platform import stopping
 
 
 class OffPolicy(Algorithm):
+    """Stores each rollout, and then takes `updates_per_rollout` steps on samples of the buffer."""
+
     replay: ReplayBuffer
 
     def __init__(self, settings: Any, *arguments: Any) -> None:
         super().__init__(settings, *arguments)
-        own, self._sync_period = settings.algorithm, self.cadence.target_sync_steps
-        self.replay = ReplayBuffer(own.replay_buffer_config.capacity)
-        self._synced_at: int | None = None
-        rows = np.empty((own.updates_per_rollout, own.minibatch_size), bool)
-        self._group_sizes = [len(part) for part in self.in_parts(rows)]
-        pairs = self.network.get_target_network_pairs()
-        self._targets, self._target_buffers = (
-            [pair for main, target in pairs for pair in zip(kind(main), kind(target), strict=True)]
-            for kind in (torch.nn.Module.parameters, torch.nn.Module.buffers)
-        )
+        algorithm = settings.algorithm
+        self.replay = ReplayBuffer(algorithm.replay_buffer_config.capacity)
+        self._sync_period: int | None = None  # the number of the period of the latest rollout
+        # Sampling many minibatches at once is faster, as far as their features fit in memory.
+        rows = np.empty((algorithm.updates_per_rollout, algorithm.minibatch_size), bool)
+        self._group_sizes = [len(group) for group in self.in_parts(rows)]
+        # Pairs of a main network's tensor and its target network's.
+        self._target_weights: list[tuple[Tensor, Tensor]] = []
+        self._target_buffers: list[tuple[Tensor, Tensor]] = []
+        for main, target in self.network.get_target_network_pairs():
+            self._target_weights += zip(main.parameters(), target.parameters(), strict=True)
+            self._target_buffers += zip(main.buffers(), target.buffers(), strict=True)
 
     def learn(self, batch: Batch, env_steps: int) -> dict[str, float]:
-        own = self.settings.algorithm
         self.observe(batch)
         with stopping.deferred():  # a stop saves the buffer, so it must find whole rows
             self.replay.add(batch)
-        periods = env_steps // self._sync_period
-        is_sync_due, self._synced_at = self._synced_at not in (None, periods), periods
-        if env_steps < own.num_steps_sampled_before_learning_starts:
+        period = env_steps // self.cadence.target_sync_steps
+        is_sync_due, self._sync_period = self._sync_period not in (None, period), period
+        if env_steps < self.settings.algorithm.num_steps_sampled_before_learning_starts:
             return {}
         groups = filter(None, map(self._minibatches, self._group_sizes))
         losses = [self.descend(minibatches) for minibatches in groups]
@@ -45,34 +48,32 @@ class OffPolicy(Algorithm):
         return {"loss": float(losses[-1])} if losses else {}
 
     def _minibatches(self, count: int) -> Minibatches | None:
-        own, replay = self.settings.algorithm, self.replay
-        rows = count * own.minibatch_size
-        sampled = replay.sample(rows, own.n_step, own.gamma, self.rewards, self.random)
+        """Sample that many minibatches. Return None while the buffer holds no whole step."""
+        algorithm = self.settings.algorithm
+        rows = count * algorithm.minibatch_size
+        sampled = self.replay.sample(
+            rows, algorithm.n_step, algorithm.gamma, self.rewards, self.random
+        )
         if sampled is None:
             return None
-        steps, later = sampled
-        columns = {n: self.tensor(x) for n, x in steps.items() if not n.startswith("observation")}
+        steps, observed_later = sampled
+        columns = {
+            name: self.tensor(column)
+            for name, column in steps.items()
+            if not name.startswith("observation")
+        }
         columns["actions"] = in_action_space(columns["actions"], self.spaces.action)
-        columns |= {"obs": self.features(steps), "new_obs": self.features(later)}
-        if replay.inherited and (inherited := replay.remaining_inherited()):
-            self._mix_in(columns, inherited)
-        columns["weights"] = self.tensor(np.ones(rows, np.float32))
-        if "mask" in later:
-            columns["new_mask"] = self.tensor(later["mask"])
-        return {name: x.unflatten(0, (count, -1)) for name, x in columns.items()}
-
-    def _mix_in(self, columns: dict[str, Tensor], inherited: dict[str, Any]) -> None:
-        """Rows from a checkpoint of format 1 take their share of the places."""
-        count = len(inherited["rewards"])
-        drawn = self.random.integers(count + self.replay.end, size=len(columns["rewards"]))
-        places = np.flatnonzero(drawn < count)
-        for name, column in columns.items():
-            rows = self.tensor(inherited[name][drawn[places]]).to(column.dtype)
-            column[self.tensor(places)] = rows.reshape(len(places), *column.shape[1:])
+        columns |= {"obs": self.features(steps), "new_obs": self.features(observed_later)}
+        self.replay.amend(columns, self.random)
+        columns["weights"] = self.tensor(np.ones(rows, np.float32))  # no step has priority
+        if "mask" in observed_later:
+            columns["new_mask"] = self.tensor(observed_later["mask"])
+        return {name: column.unflatten(0, (count, -1)) for name, column in columns.items()}
 
     @torch.no_grad()
     def _sync_targets(self) -> None:
-        for main, target in self._targets:
+        """Move the target weights `tau` of the way. Buffers, such as BatchNorm's, are copied."""
+        for main, target in self._target_weights:
             target.lerp_(main, self.settings.algorithm.tau)
         for main, target in self._target_buffers:
             target.copy_(main)

@@ -3,7 +3,8 @@
 import mmap
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,22 @@ from rl_entry.data.batch import Batch, n_step_returns
 from rl_entry.policy.weights import Arrays
 from rl_entry.spaces.actions import Array
 
-CHUNKS = 64  # that a full buffer is stored in
+if TYPE_CHECKING:
+    from torch import Tensor
+
+CHUNKS = 64  # how many files a full buffer is stored in
 SMALLEST_CHUNK_BYTES = 2**16
-_LARGEST_COLUMN_BYTES = 2**40
+_LARGEST_COLUMN_BYTES = 2**40  # of address space; a larger capacity is lowered to fit
 _NOT_RESERVED = 0x4000 if sys.platform == "linux" else 0  # MAP_NORESERVE
-_OF_THE_STEP = ("action", "reward", "terminated")
+_STEP_COLUMNS = ("action", "reward", "terminated")
+
+
+class Chunk(NamedTuple):
+    """Consecutive rows of a buffer, which a checkpoint stores as one file."""
+
+    end: int  # the number of the row after its last
+    is_full: bool  # no row will be added to it, so it need be stored only once
+    rows: Callable[[], Arrays]  # copies out its columns, and `first`, the number of its first row
 
 
 class ReplayBuffer:
@@ -23,22 +35,26 @@ class ReplayBuffer:
 
     A row is an observation, with the `action`, `reward` and `terminated` of the step that led to
     it. Its `previous` is how many rows earlier that step began, and 0 at an episode's start.
+
+    Rows are numbered as they come, over the whole job. The buffer holds those from `first` up to
+    `end`, and a row's place in the ring is its number modulo the capacity.
     """
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.first = self.end = 0  # rows are numbered as they come, over the whole job
+        self.first = self.end = 0
         self._columns: Arrays = {}
-        self._next: Array = np.zeros(0, np.int32)  # how many rows later its step ends; 0: not yet
+        # By place: how many rows later the step from this row ends, or 0 if there is no such row.
+        self._next: Array = np.zeros(0, np.int32)
         self._newest: Array | None = None  # by slot: the number of its latest row
-        # Format 1's rows, which hold features and summed rewards. They leave as others come.
-        self.inherited: Arrays = {}
+        self._gaps: list[range] = []  # the numbers of rows whose file was lost, in order
 
     def add(self, batch: Batch) -> None:
+        """Append a rollout, and link each slot's first step to where its last rollout ended."""
         is_step = batch["is_step"]
-        follows = np.zeros_like(is_step)
-        follows[1:] = is_step[:-1]
-        is_new = follows | (is_step & batch["is_first"])
+        follows_step = np.zeros_like(is_step)
+        follows_step[1:] = is_step[:-1]
+        is_new = follows_step | (is_step & batch["is_first"])
         times, slots = np.nonzero(is_new)
         if self._newest is None:
             self._newest = np.full(is_step.shape[1], -1)
@@ -46,42 +62,54 @@ class ReplayBuffer:
             is_new, self.end - 1 + is_new.cumsum().reshape(is_new.shape), self._newest
         )
         self._newest = numbers.max(axis=0)
-        rows = {name: x[times, slots] for name, x in batch.items() if _is_observed(name)}
-        rows |= {name: batch[name][times - 1, slots] for name in _OF_THE_STEP}
+        rows = {name: column[times, slots] for name, column in batch.items() if _is_observed(name)}
+        rows |= {name: batch[name][times - 1, slots] for name in _STEP_COLUMNS}
         distances = numbers[times, slots] - numbers[times - 1, slots]
-        rows["previous"] = (distances * follows[times, slots]).astype(np.int32)
+        rows["previous"] = (distances * follows_step[times, slots]).astype(np.int32)
         self.write(self.end, rows)
 
     def write(self, first: int, rows: Mapping[str, Array]) -> None:
-        """Appends rows. After a gap in their numbers, what came before is dropped."""
+        """Append rows that are numbered from `first`.
+
+        If that skips some numbers, those rows count as lost. No step into or out of them is
+        sampled, and the rows on both sides stay.
+        """
         if not self._columns:
-            largest = max(column[:1].nbytes for column in rows.values())
-            self.capacity = min(self.capacity, _LARGEST_COLUMN_BYTES // max(largest, 4))
-            self._columns = {name: _ring(self.capacity, like) for name, like in rows.items()}
-            self._next = _ring(self.capacity, self._next)
+            self._allocate(rows)
+            self.first = self.end = first
         end = first + len(rows["previous"])
-        self.first = max(self.first if first <= self.end else first, end - self.capacity)
+        self.first = max(self.first, end - self.capacity)
+        if first > self.end:
+            self._gaps.append(range(self.end, first))
+            self._next[np.arange(max(self.end, self.first), first) % self.capacity] = 0
+        self._gaps = [gap for gap in self._gaps if gap.stop > self.first]
         kept = slice(max(self.first - first, 0), None)
         numbers, distances = np.arange(first, end)[kept], rows["previous"][kept]
         places, self.end = numbers % self.capacity, end
         for name, column in self._columns.items():
             column[places] = rows[name][kept]
         self._next[places] = 0
-        is_linked = (distances > 0) & (numbers - distances >= self.first)
-        self._next[(numbers - distances)[is_linked] % self.capacity] = distances[is_linked]
+        origins = numbers - distances
+        is_linked = (distances > 0) & (origins >= self.first)
+        for gap in self._gaps:
+            is_linked &= (origins < gap.start) | (origins >= gap.stop)
+        self._next[origins[is_linked] % self.capacity] = distances[is_linked]
 
     def sample(
         self,
         count: int,
         n_step: int,
         gamma: float,
-        scaled: Callable[[Array], Array],
+        scale_rewards: Callable[[Array], Array],
         random: np.random.Generator,
     ) -> tuple[Arrays, Arrays] | None:
-        """Steps under the names that RLlib's losses read, and what was observed `n_step` later.
+        """Draw steps uniformly, with replacement. Return None if there is no whole step yet.
 
-        A step sums fewer rewards at its episode's end, or while the later ones are still to come.
+        Returns the steps, under the names that RLlib's losses read, and what was observed `n_step`
+        steps after each. A step sums fewer rewards at its episode's end, or while the later ones
+        are still to come.
         """
+        # A row from which no step begins is passed over, so more are drawn than are needed.
         places = random.integers(self.first, max(self.end, 1), 2 * count + 64) % self.capacity
         starts = places[self._next.take(places) > 0] if self._columns else places[:0]
         if not len(starts):
@@ -93,39 +121,58 @@ class ReplayBuffer:
             ends = later[:, step] = (ends + distances) % self.capacity
             is_real[:, step] = distances > 0
         columns = self._columns  # `take` is several times faster than indexing
-        returns = n_step_returns(scaled(columns["reward"].take(later)), is_real, gamma)
-        steps = {n: x.take(starts, 0) for n, x in columns.items() if n.startswith("observation")}
+        returns = n_step_returns(scale_rewards(columns["reward"].take(later)), is_real, gamma)
+        steps = {
+            name: column.take(starts, 0)
+            for name, column in columns.items()
+            if name.startswith("observation")
+        }
         steps |= {
             "actions": columns["action"].take(later[:, 0], 0),
             "rewards": returns.astype(np.float32),
             "terminateds": columns["terminated"].take(ends),
             "n_step": is_real.sum(axis=1),
         }
-        return steps, {name: x.take(ends, 0) for name, x in columns.items() if _is_observed(name)}
+        observed_later = {
+            name: column.take(ends, 0) for name, column in columns.items() if _is_observed(name)
+        }
+        return steps, observed_later
 
-    def remaining_inherited(self) -> Arrays:
-        room = self.capacity - self.end
-        return {name: rows[-room:] for name, rows in self.inherited.items()} if room > 0 else {}
+    def amend(self, columns: Mapping[str, "Tensor"], random: np.random.Generator) -> None:
+        """A hook: a subclass may change sampled steps in place, once they are ready for a loss."""
 
-    def chunks(self) -> Iterator[tuple[int, bool, Callable[[], Arrays]]]:
-        """Each one's last row number, whether it is full and so will not change, and its rows."""
+    def chunks(self) -> Iterator[Chunk]:
+        """Yield all rows, oldest first, cut at the same row numbers in every checkpoint."""
         row_bytes = sum(column[:1].nbytes for column in self._columns.values())
         size = max(self.capacity // CHUNKS, SMALLEST_CHUNK_BYTES // max(row_bytes, 1), 1)
-        for start in range(self.first // size * size, self.end, size):
-            first, end = max(start, self.first), min(start + size, self.end)
-            yield end, end == start + size, lambda first=first, end=end: self._rows(first, end)  # type: ignore[misc]
+        starts = [self.first, *(gap.stop for gap in self._gaps)]
+        stops = [*(gap.start for gap in self._gaps), self.end]
+        for held in filter(None, map(range, starts, stops)):
+            for boundary in range(held.start // size * size, held.stop, size):
+                first, end = max(boundary, held.start), min(boundary + size, held.stop)
+                yield Chunk(end, end == boundary + size, partial(self._rows, first, end))
+
+    def _allocate(self, rows: Mapping[str, Array]) -> None:
+        largest = max(column[:1].nbytes for column in rows.values())
+        self.capacity = min(self.capacity, _LARGEST_COLUMN_BYTES // max(largest, 4))
+        self._columns = {name: _ring(self.capacity, like) for name, like in rows.items()}
+        self._next = _ring(self.capacity, self._next)
 
     def _rows(self, first: int, end: int) -> Arrays:
         places = np.arange(first, end) % self.capacity
-        return {"first": np.array([first])} | {name: x[places] for name, x in self._columns.items()}
+        columns = {name: column[places] for name, column in self._columns.items()}
+        return {"first": np.array([first])} | columns
 
 
 def _is_observed(name: str) -> bool:
     return name.startswith("observation") or name == "mask"
 
 
-def _ring(rows: int, like: Array) -> Any:
-    """Memory is taken as it is filled. It is shared, or each forked worker would pin a copy."""
+def _ring(rows: int, like: Array) -> Array:
+    """Make a column of zeros that takes memory only as it is filled.
+
+    The mapping is shared, so that a process that is forked later does not pin a copy of it.
+    """
     size = rows * like.dtype.itemsize * int(np.prod(like.shape[1:]))
     memory = mmap.mmap(-1, size, mmap.MAP_SHARED | mmap.MAP_ANONYMOUS | _NOT_RESERVED)
     return np.frombuffer(memory, like.dtype).reshape(rows, *like.shape[1:])

@@ -14,19 +14,19 @@ from safetensors import numpy as safetensors
 
 from rl_entry.config.algorithms.replay_settings import CAPACITY
 from rl_entry.core.events import Row, metrics_line
-from rl_entry.data.replay import ReplayBuffer
+from rl_entry.data.replay import Chunk, ReplayBuffer
 from rl_entry.envs.episode import Episode
-from rl_entry.policy.weights import GRAPH, Arrays, Snapshot, prefixed, under
+from rl_entry.policy.weights import Arrays, Snapshot, prefixed, under
 from rl_entry.policy.writing import package_versions
 from rl_entry.spaces.layout import Spaces
+from rl_entry.training import migrations
 from rl_entry.training.budget import Counters
 from rl_entry.training.checkpoints import StoredFile, intact_files
-from rl_entry.training.state import TrainingState, new_job_id
+from rl_entry.training.state import TrainingState
 
 STATE_FILE = "state.json"
 ROWS_IN_A_FILE = 128
 _LATEST_ROWS = "metrics.jsonl"
-_FORMAT_1_REPLAY = "replay.safetensors"
 
 
 def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[StoredFile]:
@@ -61,33 +61,30 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
 def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
     """Of any format."""
     files = intact_files(folder)
-    stored = json.loads(files[STATE_FILE].read_bytes())
+    stored = migrations.upgraded_description(json.loads(files[STATE_FILE].read_bytes()))
     histories = [*_in_order(files, r"metrics-(\d+)\.jsonl"), files[_LATEST_ROWS]]
     state = TrainingState(
         plan=stored["plan"],
         policy_of=stored["policy_of"],
         spaces={policy: Spaces.from_json(data) for policy, data in stored["spaces"].items()},
-        job_id=stored.get("job_id") or new_job_id(),
+        job_id=stored["job_id"],
         counters=Counters(**stored["counters"]),
         latest=_unpacked(files["latest.safetensors"]),
         history=[json.loads(line) for file in histories for line in file.read_bytes().splitlines()],
         recent_episodes=[Episode(**episode) for episode in stored["recent_episodes"]],
-        awaits_evaluation=stored.get("awaits_evaluation", False),
+        awaits_evaluation=stored["awaits_evaluation"],
         restarts=stored["restarts"],
         seconds_spent=stored["seconds_spent"],
     )
     for name in ("best", "candidate"):
-        if own := stored.get(name):
+        if own := stored[name]:
             policies = _unpacked(files[f"{name}.safetensors"])
             setattr(state, name, Snapshot(policies, own["iteration"], own["env_steps"]))
     if best := stored["best"]:
-        state.best_return, state.best_returns = best["return_mean"], best.get("returns", [])
+        state.best_return, state.best_returns = best["return_mean"], best["returns"]
     if with_replay and state.stored(CAPACITY):
         state.replay = _read_replay(files, state.spaces, state.stored(CAPACITY))
-    if any(GRAPH not in arrays for arrays in state.latest.values()):
-        from rl_entry.training.migrations import add_graphs  # it needs torch
-
-        add_graphs(state)
+    migrations.add_graphs(state)
     return state
 
 
@@ -106,26 +103,24 @@ def _history_files(state: TrainingState) -> Iterator[StoredFile]:
 
 
 def _replay_files(policy: str, buffer: ReplayBuffer) -> Iterator[StoredFile]:
-    for end, is_full, rows in buffer.chunks():
-        name = f"replay-{policy}-{end}.safetensors"
-        yield StoredFile(name, lambda rows=rows: safetensors.save(rows()), is_full)  # type: ignore[misc]
-    if inherited := buffer.remaining_inherited():
-        content = partial(_packed, {policy: inherited})
-        yield StoredFile(f"inherited-{policy}.safetensors", content, is_final=True)
+    def content(chunk: Chunk) -> bytes:
+        return safetensors.save(chunk.rows())
+
+    for chunk in buffer.chunks():
+        name = f"replay-{policy}-{chunk.end}.safetensors"
+        yield StoredFile(name, partial(content, chunk), is_final=chunk.is_full)
+    yield from migrations.carried_files(policy, buffer)
 
 
 def _read_replay(
     files: Mapping[str, Path], policies: Iterable[str], capacity: int
 ) -> dict[str, ReplayBuffer]:
-    buffers = {policy: ReplayBuffer(capacity) for policy in policies}
+    """Fill a buffer for each policy from the chunks that are among the intact `files`."""
+    buffers = {policy: migrations.replay_buffer_for(policy, capacity, files) for policy in policies}
     for policy, buffer in buffers.items():
         for file in _in_order(files, rf"replay-{re.escape(policy)}-(\d+)\.safetensors"):
             rows = safetensors.load_file(file)
             buffer.write(rows.pop("first").item(), rows)
-    for name, file in files.items():
-        if name == _FORMAT_1_REPLAY or name.startswith("inherited-"):
-            for policy, rows in _unpacked(file).items():
-                buffers[policy].inherited = rows
     return buffers
 
 
