@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 from werkzeug.wrappers import Response
 
-from rl_entry.aws import account, following
+from rl_entry.aws import account, training_jobs
 from rl_entry.cli import main
 from rl_entry.policy.loading import load_model
 from rl_entry.serving.bodies import JSON, answer
@@ -46,7 +46,7 @@ def command(aws, laptop, monkeypatch):
     # The SDK takes 0.3 s to check any file, and rl-entry calls nothing that has telemetry.
     monkeypatch.setenv("SAGEMAKER_USER_CONFIG_OVERRIDE", os.devnull)
     monkeypatch.setattr(account, "POLL_SECONDS", 0)
-    monkeypatch.setattr(following, "LOG_DELAY_SECONDS", 0)
+    monkeypatch.setattr(training_jobs, "LOG_DELAY_SECONDS", 0)
 
     def run(*arguments, status=0):
         result = CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False)

@@ -6,5 +6,6 @@ from rl_entry.core.errors import BadInput
 
 
 def require_extra() -> None:
+    """Refuse to go on unless boto3 and the SageMaker SDK are installed."""
     if not all(map(importlib.util.find_spec, ("boto3", "sagemaker"))):
         raise BadInput('working with AWS needs the extra `aws`: pip install ".[aws]"')

@@ -16,7 +16,11 @@ MAX_MIB = 500
 
 
 class Bundle:
-    """A copy of just what the job will get, so that checking it here proves something."""
+    """A scratch folder with a copy of exactly the files that the job will get.
+
+    The job is checked against this copy and not the user's own folder, so a file that would be left
+    behind is missed here, before anything is paid for.
+    """
 
     def __init__(self, folder: Path, code: Path | None) -> None:
         self.folder, self.code = folder, code and code.resolve()
@@ -27,6 +31,7 @@ class Bundle:
         return not any(self.folder.iterdir())
 
     def add_code(self) -> None:
+        """Copy the folder given as --code, if there is one."""
         if self.code is None:
             return
         if not self.code.is_dir():
@@ -38,7 +43,7 @@ class Bundle:
             raise BadInput(f"--code {self.code}: it holds no files to send")
 
     def add_program(self, program: Path) -> str:
-        """Returns its name in the job."""
+        """Copy the user's launcher, and return its path within the job's code."""
         places = [self.code / program, program] if self.code else [program]
         file = next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113
         if file is None or file.suffix != ".py":
@@ -46,7 +51,10 @@ class Bundle:
         return self._add(file)
 
     def add_presets(self, hyperparameters: Mapping[str, str], near: list[Path]) -> dict[str, str]:
-        """Returns the keys that name a preset of the user's, as they must read in the job."""
+        """Copy the user's preset files, which are looked for in the folders `near`.
+
+        Returns the hyperparameters that name a preset, with the values that they need in the job.
+        """
         renamed = {}
         for key in PRESET_KEYS & hyperparameters.keys():
             name = unquote(hyperparameters[key])
@@ -67,11 +75,13 @@ class Bundle:
         return renamed
 
     def pack(self, archive: Path) -> None:
+        """Write the bundle as a tar.gz archive."""
         with tarfile.open(archive, "w:gz", compresslevel=6) as tar:
             for entry in sorted(self.folder.iterdir()):
                 tar.add(entry, entry.name)
 
     def _means_the_same(self, name: str, chain: list[presets.Preset]) -> bool:
+        """Whether the bundle alone gives `name` the same chain of presets as the user's folders."""
         sent = {file.stem for file in (*self.folder.rglob("*.y*ml"), *presets.shipped())}
         try:
             is_same = presets.load(name, [self.folder]) == chain
@@ -80,6 +90,7 @@ class Bundle:
         return is_same and all(preset.name in sent for preset in chain)
 
     def _add(self, file: Path) -> str:
+        """Copy one file, and return its path in the bundle. One outside --code goes to the top."""
         file = file.parent.resolve() / file.name
         is_inside = self.code and file.is_relative_to(self.code)
         name = file.relative_to(self.code) if self.code and is_inside else Path(file.name)

@@ -10,6 +10,8 @@ from rl_entry.core.errors import one_line
 
 @dataclass
 class _Position:
+    """How far one log stream has been read."""
+
     token: str | None = None
     start_time: int = 0  # the one that the token belongs with
     # Tokens expire after a day. Reading then goes on from the last event's time.
@@ -19,7 +21,10 @@ class _Position:
 
 
 class CloudWatchLog:
-    """A job has a stream for each host, and another each time that a spot job starts again."""
+    """The streams of a log group whose names start with `prefix`.
+
+    A job has a stream for each host, and another each time that a spot job starts again.
+    """
 
     def __init__(self, account: Account, group: str, prefix: str = "") -> None:
         self._account, self._group = account, group
@@ -27,6 +32,7 @@ class CloudWatchLog:
         self._positions: dict[str, _Position] = {}
 
     def new_lines(self) -> Iterator[str]:
+        """Yield the lines that no earlier call has yielded, stream by stream."""
         for stream in self._streams():
             for message in self._messages(stream, self._positions.setdefault(stream, _Position())):
                 yield from map(one_line, message.splitlines())
@@ -43,6 +49,7 @@ class CloudWatchLog:
             return []
 
     def _messages(self, stream: str, position: _Position) -> Iterator[str]:
+        """Yield a stream's events from `position` on, and move `position` past each."""
         while True:
             page = self._page(stream, position)
             for event in page["events"]:
@@ -59,6 +66,7 @@ class CloudWatchLog:
             position.token = page["nextForwardToken"]
 
     def _page(self, stream: str, position: _Position) -> Any:
+        """Fetch the next page. If its token has expired, go on from the last event's time."""
         try:
             with self._account.using("logs:GetLogEvents", "reading the log") as logs:
                 return logs.get_log_events(

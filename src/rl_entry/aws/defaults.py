@@ -13,7 +13,10 @@ _OVERRIDES = ("SAGEMAKER_ADMIN_CONFIG_OVERRIDE", "SAGEMAKER_USER_CONFIG_OVERRIDE
 
 
 def sdk_defaults(account: Account) -> Fields:
-    """The administrator's file with the user's over it. Its sections are shaped as requests."""
+    """Read the SageMaker SDK's defaults: the administrator's file, with the user's over it.
+
+    Each section, such as `TrainingJob`, has the shape of the request that it supplies.
+    """
     from sagemaker.core.config import load_sagemaker_config
 
     # Making a client looks for credentials, which a dry run must not need.
@@ -32,6 +35,7 @@ def sdk_defaults(account: Account) -> Fields:
 
 
 def default_output(defaults: Mapping[str, Any]) -> str | None:
+    """The S3 location for results that the SDK's defaults name, if they name one."""
     session = at(defaults, "PythonSDK.Modules.Session") or {}
     if bucket := session.get("DefaultS3Bucket"):
         return f"s3://{bucket}/{session.get('DefaultS3ObjectKeyPrefix', '')}".rstrip("/")
@@ -39,7 +43,7 @@ def default_output(defaults: Mapping[str, Any]) -> str | None:
 
 
 class Stack:
-    """The outputs of cloudformation.yaml. It is read only if one of them is needed."""
+    """The role, bucket and images that cloudformation.yaml made. It is read on first use."""
 
     def __init__(self, account: Account, name: str) -> None:
         self._account, self._name = account, name
@@ -51,7 +55,10 @@ class Stack:
         return self._output("Output", "--output")
 
     def image(self, for_gpu: bool = False) -> str:
-        """By digest, so that a later push cannot change what a restarted job runs."""
+        """The newest pushed image: the one tagged `gpu` if asked for and there, else `latest`.
+
+        It is named by its digest, so that a later push cannot change what a restarted job runs.
+        """
         repository = self._output("Repository", "--image")
         if for_gpu and (digest := self._digest(repository, "gpu")):
             return f"{repository}@{digest}"
@@ -65,6 +72,7 @@ class Stack:
         return f"{repository}@{digest}"
 
     def _digest(self, repository: str, tag: str) -> str | None:
+        """The digest of the image with this tag, or None if there is no such image."""
         try:
             with self._account.using("ecr:DescribeImages", f"finding {repository}:{tag}") as ecr:
                 found = ecr.describe_images(
@@ -77,6 +85,7 @@ class Stack:
         return str(found["imageDetails"][0]["imageDigest"])
 
     def _output(self, key: str, option: str) -> str:
+        """One of the stack's outputs. If it is missing, the error offers `option` in its place."""
         try:
             return self._outputs[key]
         except KeyError:

@@ -9,8 +9,13 @@ from typing import Any
 
 from rl_entry.aws.account import Account, tell
 from rl_entry.aws.fields import Fields, at
-from rl_entry.aws.following import follow, raise_unless_completed
-from rl_entry.aws.training_jobs import describe_job, has_ended, tell_bill
+from rl_entry.aws.training_jobs import (
+    describe_job,
+    follow,
+    has_ended,
+    raise_unless_completed,
+    tell_bill,
+)
 from rl_entry.config.decoding import unquote
 from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.platform.folders import Root
@@ -19,7 +24,11 @@ from rl_entry.policy.archive import unpack
 
 
 def follow_and_download(account: Account, name: str) -> None:
-    """Returns if the job completed. One that failed or was stopped has saved its model too."""
+    """Follow a job to its end, and fetch its results into runs/JOB.
+
+    A job that failed or was stopped may have saved a model too, so its results are fetched before
+    its failure is raised.
+    """
     job = follow(account, name)
     try:
         _download(account, job, Root(Path("runs", name)))
@@ -31,6 +40,7 @@ def follow_and_download(account: Account, name: str) -> None:
 
 
 def download_job(account: Account, name: str, folder: Path | None) -> Path:
+    """Fetch an ended job's results into `folder`, or runs/JOB, and return that folder."""
     if folder and folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise BadInput(f"--to {folder}: it must be a new or empty folder")
     job = ended_job(account, name)
@@ -41,6 +51,7 @@ def download_job(account: Account, name: str, folder: Path | None) -> Path:
 
 
 def ended_job(account: Account, name: str) -> Fields:
+    """Describe a job, and refuse one that is still running."""
     if not has_ended(job := describe_job(account, name)):
         raise BadInput(
             f"{name} has not ended, and SageMaker uploads its model only then. To wait for it: "
@@ -50,6 +61,7 @@ def ended_job(account: Account, name: str) -> Fields:
 
 
 def model_location(job: Mapping[str, Any]) -> str:
+    """Where in S3 an ended job's model.tar.gz is."""
     name, location = job["TrainingJobName"], at(job, "ModelArtifacts.S3ModelArtifacts")
     if not location:
         raise JobFailure(f"{name} ended as {job['TrainingJobStatus']}, and left no model")
@@ -85,6 +97,7 @@ def _download(account: Account, job: Mapping[str, Any], root: Root) -> None:
 
 
 def _code_archive(job: Mapping[str, Any]) -> str | None:
+    """Where in S3 the job's code is, if it was given as one archive."""
     channels = {entry["ChannelName"]: entry for entry in job.get("InputDataConfig", [])}
     given = unquote(job.get("HyperParameters", {}).get(CODE_KEY, ""))
     location = given or at(channels, "code.DataSource.S3DataSource.S3Uri") or ""

@@ -1,7 +1,7 @@
-"""The requests that make an endpoint.
+"""Build the requests that make an endpoint.
 
-Each of these wins over the one before: the stack, the job that trained the model, the SDK's
-defaults file, and the options.
+A field may come from the stack, the job that trained the model, the SDK's defaults file or the
+options. Each of these wins over the ones before it.
 """
 
 import hashlib
@@ -22,11 +22,11 @@ from rl_entry.aws.options import Deployment, place_problems
 from rl_entry.core.errors import BadInput, Problems, shortened
 from rl_entry.policy.loading import load_model
 
-_PRIVATE = ("VpcConfig", "EnableNetworkIsolation")
+_NETWORK_FIELDS = ("VpcConfig", "EnableNetworkIsolation")
 
 
 def local_model(source: str) -> Path | None:
-    """The source may be a model, or a job's root."""
+    """The model that `source` names on this machine, itself or as a job's root, or else None."""
     if not os.path.exists(source):  # noqa: PTH110, which takes a name of any length
         return None
     inner = Path(source, "model")
@@ -34,7 +34,10 @@ def local_model(source: str) -> Path | None:
 
 
 def endpoint_name(deployment: Deployment) -> str:
-    """The same for the same source, so that `--delete` finds it."""
+    """Name the endpoint: by --name, after the job, or after a hash of the model.
+
+    The same source always gets the same name, so that `--delete` finds it.
+    """
     source = deployment.source
     if deployment.name:
         return deployment.name
@@ -52,7 +55,7 @@ def _job_name(source: str) -> str:
 
 
 def creations(deployment: Deployment, account: Account) -> dict[str, Fields]:
-    """By operation, in order."""
+    """Build and check the requests that make the endpoint. Returns them by operation, in order."""
     problems, name, source = Problems(), endpoint_name(deployment), deployment.source
     defaults, stack = sdk_defaults(account), Stack(account, deployment.stack)
     job: Fields = {}
@@ -78,13 +81,13 @@ def creations(deployment: Deployment, account: Account) -> dict[str, Fields]:
     }
     model = merged(
         {"ModelName": name},
-        _inherited(job, deployment),
+        _from_training_job(job, deployment),
         _model_defaults(defaults),
         company | {"ExecutionRoleArn": deployment.role, "PrimaryContainer": container},
     )
     if "ExecutionRoleArn" not in model:
         model["ExecutionRoleArn"] = at(defaults, "TrainingJob.RoleArn") or stack.role()
-    if deployment.serverless and any(map(model.get, _PRIVATE)):
+    if deployment.serverless and any(map(model.get, _NETWORK_FIELDS)):
         problems.append(
             "--serverless: SageMaker gives such an endpoint no VPC or network isolation, which the "
             "options or the SDK's defaults file ask for. Deploy a real-time endpoint"
@@ -109,20 +112,24 @@ def creations(deployment: Deployment, account: Account) -> dict[str, Fields]:
     return requests
 
 
-def _inherited(job: Mapping[str, Any], deployment: Deployment) -> Fields:
-    private = {key: job[key] for key in _PRIVATE if job.get(key)}
-    if deployment.serverless and private:
+def _from_training_job(job: Mapping[str, Any], deployment: Deployment) -> Fields:
+    """The fields that a model takes over from its training job: the role, VPC and isolation."""
+    network = {key: job[key] for key in _NETWORK_FIELDS if job.get(key)}
+    if deployment.serverless and network:
         tell("notice: a serverless endpoint cannot keep the job's VPC or network isolation.")
-        private = {}
-    return {"ExecutionRoleArn": job.get("RoleArn"), **private}
+        network = {}
+    return {"ExecutionRoleArn": job.get("RoleArn"), **network}
 
 
 def _model_defaults(defaults: Mapping[str, Any]) -> Fields:
-    """`Containers` is for models that have several."""
-    return {key: x for key, x in (defaults.get("Model") or {}).items() if key != "Containers"}
+    """The SDK's defaults for a model, but for `Containers`, which is for models with several."""
+    return {
+        key: value for key, value in (defaults.get("Model") or {}).items() if key != "Containers"
+    }
 
 
 def _variant(name: str, deployment: Deployment, problems: Problems) -> Fields:
+    """The hardware that serves the model: instances, or a serverless configuration."""
     real_time = {
         "InstanceType": deployment.instance_type,
         "InitialInstanceCount": deployment.instances,

@@ -20,6 +20,8 @@ _SERVICES = {"DeleteObject": "s3", "DeleteLogGroup": "logs"}
 
 
 class Endpoint:
+    """Describes, waits for and removes an endpoint, with its configuration, model and log."""
+
     def __init__(self, account: Account, name: str) -> None:
         self._account, self.name = account, name
         self.log_group = f"/aws/sagemaker/Endpoints/{name}"
@@ -29,15 +31,17 @@ class Endpoint:
         return self._account.command("deploy", self.name, "--delete")
 
     def call(self, operation: str, request: Mapping[str, object]) -> Fields:
+        """Send one request, by the name of its operation, such as CreateModel."""
         action = f"{_SERVICES.get(operation, 'sagemaker')}:{operation}"
         with self._account.using(action, f"{operation} for {self.name}") as client:
             return dict(getattr(client, xform_name(operation))(**request))
 
     def describe(self, kind: str) -> Fields | None:
+        """Describe the thing of this name, of one of KINDS. None if there is none."""
         return self._if_present(f"Describe{kind}", {f"{kind}Name": self.name})
 
     def settled(self, passing: Sequence[str] = _CHANGING) -> Fields | None:
-        """Its description once it has stopped changing, or None if it is gone."""
+        """Wait until the status is none of `passing`. Returns the description, or None if gone."""
         deadline, status = time.monotonic() + WAIT_SECONDS, None
         while endpoint := self._account.patiently(lambda: self.describe("Endpoint")):
             if endpoint["EndpointStatus"] not in passing:
@@ -50,7 +54,7 @@ class Endpoint:
         return endpoint
 
     def deletions(self) -> dict[str, Fields]:
-        """The requests that remove what `deploy` made under this name."""
+        """The requests that remove this deployment. One that `deploy` did not make is refused."""
         if not (model := self.describe("Model")) or not at(
             model, f"PrimaryContainer.Environment.{MARK}"
         ):
@@ -59,7 +63,10 @@ class Endpoint:
         return self.deletions_for(model["PrimaryContainer"])
 
     def deletions_for(self, container: Mapping[str, Any]) -> dict[str, Fields]:
-        """The model goes after whatever costs money, since its mark lets a later try go on."""
+        """The requests that remove the deployment of a container, by operation, in order.
+
+        The model goes after whatever costs money, since its mark lets a later try go on.
+        """
         bucket, key = bucket_and_key(container["ModelDataUrl"])
         is_our_copy = container["Environment"][MARK] == UPLOADED
         return {
@@ -71,6 +78,7 @@ class Endpoint:
         }
 
     def remove(self, deletions: Mapping[str, Fields]) -> None:
+        """Send the deletions in order. What is already gone is no error."""
         for operation, request in deletions.items():
             delete = functools.partial(self._if_present, operation, request)
             if operation == "DeleteEndpoint":
@@ -88,6 +96,7 @@ class Endpoint:
                 self._account.patiently(delete)
 
     def _if_present(self, operation: str, request: Mapping[str, object]) -> Fields | None:
+        """Send a request, and return None if its subject does not exist."""
         try:
             return self.call(operation, request)
         except AwsError as error:

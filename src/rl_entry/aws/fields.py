@@ -1,4 +1,4 @@
-"""The fields of SageMaker's requests, as they come from several sources."""
+"""Merge and read the nested fields of SageMaker's requests."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,7 +10,11 @@ _NAMED_BY = {"Tags": "Key", "InputDataConfig": "ChannelName", "MetricDefinitions
 
 
 def merged(*layers: Mapping[str, Any]) -> Fields:
-    """Later layers win. None, and whatever is then empty, is left out: the API refuses some."""
+    """Merge requests deeply, with later layers winning.
+
+    None stands for a field that is not given. It is left out, and so is whatever is then empty,
+    since the API refuses some empty fields.
+    """
     result: Fields = {}
     for layer in layers:
         for key, value in layer.items():
@@ -31,7 +35,9 @@ def overridden(lower: Mapping[str, Any], result: Mapping[str, Any]) -> Iterator[
         if isinstance(value, Mapping):
             yield from (f"{key}.{path}" for path in overridden(value, result[key]))
         elif isinstance(value, list) and key in _NAMED_BY:
-            yield from (f"{key}.{x.get(_NAMED_BY[key])}" for x in value if x not in result[key])
+            yield from (
+                f"{key}.{item.get(_NAMED_BY[key])}" for item in value if item not in result[key]
+            )
         elif value != result[key]:
             yield key
 

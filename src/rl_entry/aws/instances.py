@@ -1,4 +1,4 @@
-"""What a job needs of its instances, as far as its Plan tells."""
+"""What SageMaker's instance types offer, and what a job's settings need of them."""
 
 import itertools
 import math
@@ -26,7 +26,10 @@ def has_gpu(instance_type: str) -> bool:
 
 
 def has_own_disk(instance_type: str) -> bool:
-    """Such an instance has a disk of fixed size in place of a volume, and encrypts it by itself."""
+    """Whether the instance has a local disk in place of a volume.
+
+    Such a disk has a fixed size, and SageMaker encrypts it and refuses a KMS key for it.
+    """
     return bool(re.match(r"ml\.(g\d|trn|p([4-9]|\d\d)|\w+dn?\.)", instance_type))
 
 
@@ -47,7 +50,10 @@ def volume_gb(plan: Plan | None, instance_type: str) -> int:
 
 
 def idle_hardware(plan: Plan | None, instance_type: str, count: int) -> str | None:
-    """A warning about what would be paid for and not used."""
+    """A warning about hardware that the job would pay for and not use, or None.
+
+    A job that asks for a GPU on an instance that has none is refused.
+    """
     if instance_type.startswith("ml.trn"):
         return f"rl-entry cannot use the Trainium chips of {instance_type}."
     if plan is None or plan.values["resources.server_address"]:

@@ -1,4 +1,8 @@
-"""Check a request against the API's own model. boto3 checks types and minimums, and no more."""
+"""Check a request against botocore's model of SageMaker's API, before it is sent.
+
+boto3 itself checks types and minimums only. This adds maximums, patterns and allowed values, and
+names the option that the user typed for each field.
+"""
 
 import functools
 import re
@@ -47,18 +51,22 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "integer": ((int,), "an integer"),
     "long": ((int,), "an integer"),
 }
-# The model's patterns are Java's.
+# The model's patterns are written for Java. These are Python's nearest character classes.
 _CLASSES = {r"\p{L}": r"\w", r"\p{N}": r"\d", r"\p{Z}": r"\s"}
 
 
 def limit_problems(request: Mapping[str, Any], operation: str = "CreateTrainingJob") -> list[str]:
+    """List what SageMaker would refuse in a complete request."""
     return list(
         _problems(request, _model().operation_model(operation).input_shape, "", is_part=False)
     )
 
 
 def part_problems(fields: Mapping[str, Any], label: str) -> list[str]:
-    """For some of CreateTrainingJob's fields, which are named by their paths."""
+    """List what SageMaker would refuse in some of CreateTrainingJob's fields.
+
+    No field is required. A problem names its field by `label` and the field's path.
+    """
     shape = _model().operation_model("CreateTrainingJob").input_shape
     return list(_problems(dict(fields), shape, label, is_part=True))
 
@@ -71,6 +79,7 @@ def _model() -> Any:
 
 
 def _problems(value: Any, shape: Any, label: str, is_part: bool) -> Iterator[str]:
+    """Yield the problems of a value and all within it, against its `shape` in the model."""
     shown = f"{label}{'' if label.endswith(('=', ' ')) else ' '}{shortened(value)}"
     types, kind = _TYPES.get(shape.type_name, ((type(value),), ""))
     if type(value) not in types:
@@ -101,6 +110,8 @@ def _problems(value: Any, shape: Any, label: str, is_part: bool) -> Iterator[str
 
 
 def _member_problems(value: Any, shape: Any, label: str, is_part: bool) -> Iterator[str]:
+    """Yield the problems of a structure's fields, the unknown and the missing ones included."""
+
     def label_of(name: str) -> str:
         path = f"{label}{'.' if label[-1:].strip() else ''}{name}"
         return path if is_part else _OPTIONS.get(name, label if label[:2] == "--" else path)
@@ -117,17 +128,18 @@ def _member_problems(value: Any, shape: Any, label: str, is_part: bool) -> Itera
 
 
 def _fault(text: str, limits: Mapping[str, Any]) -> str | None:
+    """Why SageMaker would refuse a string, or None."""
     if len(text) > limits.get("max", len(text)):
         return f"it has {len(text):,} characters, and SageMaker allows {limits['max']:,}"
     if text not in limits.get("enum", [text]):
         hint = did_you_mean(text, limits["enum"])
         return f"SageMaker has no such value.{hint} If it is new, upgrade boto3"
-    pattern = ours = limits.get("pattern", r"[\S\s]*")
-    for theirs, own in _CLASSES.items():
-        ours = ours.replace(theirs, own)
-    if ("\n" in text or "\r" in text) and r"\s" not in ours:
+    pattern = python_pattern = limits.get("pattern", r"[\S\s]*")
+    for java_class, python_class in _CLASSES.items():
+        python_pattern = python_pattern.replace(java_class, python_class)
+    if ("\n" in text or "\r" in text) and r"\s" not in python_pattern:
         return "SageMaker allows no line break in it"
     # S3 locations have a stricter check of their own, with a plainer message.
-    if "s3)://" in ours or r"\p" in ours or re.fullmatch(ours, text):
+    if "s3)://" in python_pattern or r"\p" in python_pattern or re.fullmatch(python_pattern, text):
         return None
     return f"SageMaker needs it to match {pattern}"

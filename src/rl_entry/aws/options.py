@@ -16,6 +16,8 @@ Pairs = Sequence[str] | Mapping[str, Any]  # KEY=VALUE words, or from Python a d
 
 @dataclass(frozen=True, kw_only=True)
 class SharedOptions:
+    """The options that `submit` and `deploy` both take."""
+
     image: str | None = None
     role: str | None = None
     output: str | None = None
@@ -32,7 +34,7 @@ class SharedOptions:
     profile: str | None = None
 
     def company_fields(self, problems: Problems) -> Fields:
-        """Those that a job and a model spell alike."""
+        """The VPC, isolation and tags, as CreateTrainingJob and CreateModel both spell them."""
         tags = read_pairs(self.tags, "KEY=VALUE, for --tag", problems)
         return {
             "VpcConfig": {
@@ -44,11 +46,14 @@ class SharedOptions:
         }
 
     def variables(self, problems: Problems) -> dict[str, str]:
+        """The container's environment variables."""
         return read_pairs(self.env, "NAME=VALUE, for --env", problems)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Submission(SharedOptions):
+    """The options of `submit`."""
+
     hyperparameters: Pairs = ()
     job_name: str | None = None
     spot: bool | None = None
@@ -63,6 +68,8 @@ class Submission(SharedOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class Deployment(SharedOptions):
+    """The options of `deploy`."""
+
     source: str
     name: str | None = None
     serverless: bool = False
@@ -71,6 +78,7 @@ class Deployment(SharedOptions):
 
 
 def read_pairs(words: Pairs, form: str, problems: Problems) -> dict[str, str]:
+    """Read KEY=VALUE words, or a dict, into text by key. An error shows the right `form`."""
     if isinstance(words, Mapping):
         return {key: _text(value) for key, value in words.items()}
     pairs: dict[str, str] = {}
@@ -84,6 +92,8 @@ def read_pairs(words: Pairs, form: str, problems: Problems) -> dict[str, str]:
 
 
 def _text(value: Any) -> str:
+    """Write a Python value as the text that SageMaker takes: JSON, unless it is text already."""
+
     def from_numpy(part: Any) -> Any:
         if not hasattr(part, "tolist"):
             raise TypeError(f"{shortened(repr(part))} cannot be sent to a job; give plain data")
@@ -93,10 +103,12 @@ def _text(value: Any) -> str:
 
 
 def _ids(given: str | Sequence[str]) -> list[str]:
+    """Split ids that are given as a list, with commas, or both."""
     return ",".join([given] if isinstance(given, str) else given).replace(",", " ").split()
 
 
 def place_problems(image: str, output: str | None) -> list[str]:
+    """List what is wrong with the image's address and the S3 location for results."""
     problems = [] if output is None else location_problems("--output ", output)
     if not re.fullmatch(r"[^\s/]+/\S+", image) or "://" in image:
         problems.append(

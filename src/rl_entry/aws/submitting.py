@@ -32,7 +32,7 @@ _ON_THE_HOST = re.compile(r"https?://(localhost|127\.)|file:|sqlite:|[^:]+$")
 
 
 def start_job(submission: Submission, account: Account, *, dry_run: bool) -> Fields:
-    """Returns the request."""
+    """Check a job, upload its code, start it, and return the request. A dry run only checks."""
     with tempfile.TemporaryDirectory(prefix="rl-entry-submit-") as scratch:
         archive = Path(scratch).resolve() / "sourcedir.tar.gz"
         request = _checked_request(submission, account, archive)
@@ -58,14 +58,17 @@ def start_job(submission: Submission, account: Account, *, dry_run: bool) -> Fie
 
 
 def _refuse_if_taken(account: Account, name: str) -> None:
-    """Before the upload, which would replace the code of the job that has the name."""
+    """Refuse a name that a job has. The upload that follows would replace that job's code."""
     with contextlib.suppress(NoSuchJob):
         describe_job(account, name)
         raise BadInput(f"--job-name {name}: a job has that name, and SageMaker never frees one")
 
 
 def _checked_request(submission: Submission, account: Account, archive: Path) -> Fields:
-    """Writes `archive` if the job has files to take along. Raises all of its problems as one."""
+    """Build the request, and raise all of the job's problems as one.
+
+    If the job has files to take along, they are written to `archive`.
+    """
     problems, plan, notices = Problems(), None, []
     request = draft_request(submission, account, problems)
     if CODE_KEY in request["HyperParameters"] or "code" in _channels(request):
@@ -96,7 +99,11 @@ def _channels(request: Mapping[str, Any]) -> list[str]:
 def _bundle_and_rehearse(
     submission: Submission, request: Fields, archive: Path
 ) -> tuple[Plan | None, list[str]]:
-    """Changes the hyperparameters that name a file here, so that they name it in the job."""
+    """Pack the job's files into `archive`, and resolve its settings from those files alone.
+
+    Returns the settings, if they can be known here, and notices. `request` is changed so that it
+    names the code's location, and each file as the job will find it.
+    """
     root, hyperparameters = Root(archive.with_name("root")), request["HyperParameters"]
     bundle = Bundle(root.code, Path(submission.code) if submission.code else None)
     bundle.add_code()
@@ -129,6 +136,7 @@ def _bundle_and_rehearse(
 
 
 def _program(submission: Submission, hyperparameters: Mapping[str, str]) -> Path | None:
+    """The user's launcher, from --program or script mode's hyperparameter."""
     if PROGRAM_KEY not in hyperparameters:
         return Path(submission.program) if submission.program else None
     if submission.program:
@@ -137,6 +145,7 @@ def _program(submission: Submission, hyperparameters: Mapping[str, str]) -> Path
 
 
 def _isolation_problems(hyperparameters: Mapping[str, str], plan: Plan | None) -> list[str]:
+    """List the settings that need a network, which a job under isolation does not have."""
     remedies = {
         CODE_KEY: "Give the code with --input code=S3URI",
         "sagemaker_s3_output": "Leave it out",
@@ -152,12 +161,16 @@ def _isolation_problems(hyperparameters: Mapping[str, str], plan: Plan | None) -
 
 
 def _tracker(plan: Plan | None) -> str:
+    """The address of the job's MLflow tracker, or ""."""
     return str((plan and plan.values.get("tracking.mlflow_uri")) or "")
 
 
 @contextlib.contextmanager
 def _imports_undone(scratch: Path) -> Iterator[None]:
-    """A notebook submits again after an edit, and must then check the new code."""
+    """Forget, after the block, the modules that it imported from `scratch`.
+
+    A notebook submits again after an edit, and must then check the new code.
+    """
     path, dont_write_bytecode = [*sys.path], sys.dont_write_bytecode
     try:
         yield

@@ -1,7 +1,7 @@
-"""The CreateTrainingJob request.
+"""Build the CreateTrainingJob request.
 
-Each of these wins over the one before: our own defaults, the stack, the SDK's defaults file,
-`--request`, and the other options.
+A field may come from our own defaults, the stack, the SDK's defaults file, `--request` or the other
+options. Each of these wins over the ones before it.
 """
 
 import math
@@ -30,7 +30,7 @@ _IMAGE, _OUTPUT = "AlgorithmSpecification.TrainingImage", "OutputDataConfig.S3Ou
 
 
 def draft_request(submission: Submission, account: Account, problems: Problems) -> Fields:
-    """All of the request but what follows from the job's code and Plan."""
+    """Build the request, apart from the fields that depend on the job's code and settings."""
     from_file = _file_fields(submission.request)
     asked = merged(from_file, _option_fields(submission, problems))
     for path in overridden(from_file, asked):
@@ -51,7 +51,10 @@ def draft_request(submission: Submission, account: Account, problems: Problems) 
 
 
 def fit_request(request: Fields, plan: Plan | None, problems: Problems) -> None:
-    """Sizes the volume, and adds whatever SageMaker would refuse to `problems`."""
+    """Complete the request from the job's settings, and add what SageMaker would refuse.
+
+    `plan` is None if the settings cannot be resolved on this machine.
+    """
     resources, instance_type = request["ResourceConfig"], instance_type_of(request)
     resources.setdefault("VolumeSizeInGB", instances.volume_gb(plan, instance_type))
     if instances.has_own_disk(instance_type) and resources.pop("VolumeKmsKeyId", None):
@@ -71,15 +74,17 @@ def instance_type_of(request: Mapping[str, Any]) -> str:
 
 
 def folder_of(request: Mapping[str, Any]) -> str:
-    """Where SageMaker puts the job's model, and so where the rest goes too."""
+    """The job's folder in S3. SageMaker puts the model there, and we put the rest beside it."""
     return f"{at(request, _OUTPUT).rstrip('/')}/{request['TrainingJobName']}"
 
 
 def code_location(request: Mapping[str, Any]) -> str:
+    """Where in S3 the job's code is uploaded."""
     return f"{folder_of(request)}/source/sourcedir.tar.gz"
 
 
 def channel(name: str, location: str) -> Fields:
+    """An input channel, which SageMaker copies whole to every host."""
     source = {
         "S3DataType": "S3Prefix",
         "S3Uri": location,
@@ -93,12 +98,14 @@ def _new_name() -> str:
 
 
 def _file_fields(request: str | Path | Mapping[str, Any] | None) -> Fields:
+    """Read and check the fields that --request gives."""
     fields = read_json_object(Path(request)) if isinstance(request, str | Path) else request or {}
     Problems(part_problems(fields, "--request ")).raise_any()
     return dict(fields)
 
 
 def _option_fields(submission: Submission, problems: Problems) -> Fields:
+    """The fields that the options give. Those of an option that is not given are None."""
     inputs = read_pairs(submission.inputs, "NAME=S3URI, for --input", problems)
     for name, location in inputs.items():
         problems += location_problems(f"--input {name}=", location)
@@ -123,6 +130,7 @@ def _option_fields(submission: Submission, problems: Problems) -> Fields:
 
 
 def _seconds(hours: float | None, problems: Problems) -> int | None:
+    """Convert --max-hours to whole seconds."""
     if hours is None:
         return None
     if not 0 < hours * 3600 <= LONGEST_SECONDS:
@@ -135,6 +143,7 @@ def _seconds(hours: float | None, problems: Problems) -> int | None:
 
 
 def _own_defaults(given: Mapping[str, Any]) -> Fields:
+    """Our defaults for the fields that nothing else gives. Some depend on the `given` ones."""
     seconds = at(given, "StoppingCondition.MaxRuntimeInSeconds") or 24 * 3600
     # It counts the run and the waits for capacity together.
     wait = min(seconds + max(seconds, 3600), LONGEST_SECONDS)

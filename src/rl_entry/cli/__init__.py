@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rl_entry.cli.aws_jobs import jobs
 from rl_entry.cli.compare import compare
-from rl_entry.cli.deploy import deploy
 from rl_entry.cli.evaluate import evaluate
 from rl_entry.cli.list_presets import presets
 from rl_entry.cli.predict import predict
+from rl_entry.cli.sagemaker import deploy, jobs, submit
 from rl_entry.cli.serve import serve
-from rl_entry.cli.submit import submit
 from rl_entry.cli.train import plan, train
 from rl_entry.core.errors import JobFailure
 

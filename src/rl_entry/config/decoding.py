@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import tree
+
 from rl_entry.core.errors import BadInput, shortened
 
 # SageMaker itself allows 100 hyperparameters of 2,500 characters each.
@@ -60,8 +62,8 @@ def decode(text: str) -> Any:
         return text
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text, mode="eval")
-        return within_limits(_literal(tree.body))
+            parsed = ast.parse(text, mode="eval")
+        return within_limits(_literal(parsed.body))
     except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
         if text.startswith(("[", "{")):
             raise BadInput(
@@ -72,7 +74,10 @@ def decode(text: str) -> Any:
 
 
 def _literal(node: ast.expr | None) -> Any:
-    """Like `ast.literal_eval`, but it reads `inf`, as `str()` writes it, and sees repeated keys."""
+    """Evaluate a parsed Python literal.
+
+    Unlike `ast.literal_eval`, it reads `inf`, as `str()` writes it, and refuses a repeated key.
+    """
     match node:
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return [_literal(item) for item in items]
@@ -90,7 +95,10 @@ def _literal(node: ast.expr | None) -> Any:
 
 
 def unique_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
-    """Keys become text, as they do when a submitter sends the same mapping as JSON."""
+    """Build a dict, and refuse a key that appears twice.
+
+    Keys become text, as they do when a submitter sends the same mapping as JSON.
+    """
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if str(key) in mapping:
@@ -100,7 +108,10 @@ def unique_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
 
 
 def within_limits(value: Any) -> Any:
-    """Walks level by level, so that neither deep nesting nor a YAML alias bomb can hang it."""
+    """Return the value, unless it is too deep or too large.
+
+    It is walked level by level, so that neither deep nesting nor a YAML alias bomb can hang it.
+    """
     level, items, characters = [value], 0, 0
     for _ in range(MAX_DEPTH + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
@@ -113,7 +124,11 @@ def within_limits(value: Any) -> Any:
             raise BadInput(f"written out, it is larger than the limit of {_MAX_FILE_MIB} MiB")
         if not containers:
             return value
-        level = [x for c in containers for x in (c.values() if isinstance(c, dict) else c)]
+        level = [
+            item
+            for container in containers
+            for item in (container.values() if isinstance(container, dict) else container)
+        ]
     raise too_deep()
 
 
@@ -126,6 +141,7 @@ def too_deep() -> BadInput:
 
 
 def read_limited(path: Path) -> bytes:
+    """Read a file of settings, and refuse one that is too large."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -137,6 +153,7 @@ def read_limited(path: Path) -> bytes:
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
+    """Read a file that holds one JSON object. Every refusal names the file."""
     try:
         content = within_limits(json.loads(read_limited(path), object_pairs_hook=unique_keys))
     except BadInput as error:
@@ -153,20 +170,21 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 
 def jsonable(value: Any) -> Any:
-    """Strict JSON has no infinity, so it is written as the text that `decode` reads back."""
-    if isinstance(value, dict):
-        return {key: jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [jsonable(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    return value
+    """Make a value fit for strict JSON, which has no tuples, infinity or NaN.
+
+    Such numbers are written as the text that `decode` reads back.
+    """
+
+    def convert(item: Any) -> Any:
+        if isinstance(item, float) and not math.isfinite(item):
+            return str(item)
+        return list(item) if isinstance(item, tuple) else item
+
+    return tree.traverse(convert, value, top_down=False)
 
 
 def with_infinities(value: Any) -> Any:
-    """Undoes `jsonable`."""
-    if isinstance(value, dict):
-        return {key: with_infinities(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [with_infinities(item) for item in value]
-    return float(value) if value in ("inf", "-inf", "nan") else value
+    """Undo `jsonable`: turn the text for infinity and NaN back into numbers."""
+    return tree.map_structure(
+        lambda item: float(item) if item in ("inf", "-inf", "nan") else item, value
+    )

@@ -13,6 +13,7 @@ _CAPACITY = "algorithm.replay_buffer_config.capacity"
 
 
 def _by_name(table: Mapping[str, str]) -> dict[str, list[str]]:
+    """Invert a table of {our name: "their names"} into {their name: [our names]}."""
     targets: dict[str, list[str]] = {}
     for ours, theirs in table.items():
         for name in theirs.split():
@@ -141,6 +142,7 @@ def counterparts(name: str, algorithm: str) -> list[str]:
 
 
 def caution(name: str, path: str) -> str:
+    """A sentence on how our setting `path` differs from another library's `name`, or ""."""
     text = _CAUTIONS.get((name, path.rpartition(".")[2]))
     return f" {text}" if text else ""
 

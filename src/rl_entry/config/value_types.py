@@ -27,11 +27,15 @@ def _whole_number(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
+    """Take a single value for a list of one."""
     return value if isinstance(value, list | tuple) else [value]
 
 
 def one_of(*choices: str, or_text: bool = False) -> BeforeValidator:
-    """Matches in any case. `None` and booleans match the words that they were decoded from."""
+    """A validator that accepts one of the words, in any case, and with `or_text` other text too.
+
+    `None` and booleans match the words that they were decoded from.
+    """
 
     def choose(value: Any) -> str:
         for choice in choices:
@@ -46,6 +50,8 @@ def one_of(*choices: str, or_text: bool = False) -> BeforeValidator:
 
 
 def _convolution(value: Any) -> list[Any]:
+    """Check one layer of `model.conv_filters`. A kernel or a stride may be a pair."""
+
     def size(part: Any) -> int | list[int]:
         pair = isinstance(part, list | tuple) and len(part) == 2
         numbers = [_whole_number(number) for number in (part if pair else [part])]
@@ -60,6 +66,7 @@ def _convolution(value: Any) -> list[Any]:
 
 
 def _wrapper(value: Any) -> Any:
+    """Check one entry of `env.wrappers`."""
     is_call = isinstance(value, dict) and len(value) == 1
     name, arguments = next(iter(value.items())) if is_call else (value, None)
     if not (re.fullmatch(_REFERENCE, str(name)) and isinstance(arguments, dict | None)):
@@ -74,7 +81,7 @@ def _opponent(value: Any) -> str:
 
 
 def _metric_name(value: Any) -> str:
-    """It goes into log lines, where a regex finds it."""
+    """Check a metric's name. It goes into log lines, where a regex must be able to find it."""
     if not re.fullmatch(r"[\w./-]{1,64}", str(value)):
         raise ValueError("must be named with up to 64 letters, digits and . / - _")
     return str(value)

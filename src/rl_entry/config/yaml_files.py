@@ -24,6 +24,7 @@ _WORDS |= {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
 def read_yaml(path: Path) -> Any:
+    """Read a YAML file into plain text, numbers, lists and mappings, or raise BadInput."""
     try:
         return within_limits(yaml.load(read_limited(path), _Loader))
     except RecursionError:
@@ -34,7 +35,10 @@ def read_yaml(path: Path) -> Any:
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads bare words as hyperparameters are read. YAML 1.1 would make 1e-4 text and 010 eight."""
+    """A loader that reads unquoted values as hyperparameters are read.
+
+    YAML 1.1's own rules would make 1e-4 text, and 010 eight.
+    """
 
     def __init__(self, stream: bytes) -> None:
         super().__init__(stream)
@@ -42,12 +46,13 @@ class _Loader(yaml.SafeLoader):
         self._stated_types: dict[yaml.Node, type] = {}
 
     def _count(self, values: int) -> None:
-        """Counted while reading: a chain of merges copies far more than the file holds."""
+        """Count values against the limit as they are read. Merges can copy more than a file has."""
         self._values += values
         if self._values > MAX_ITEMS:
             raise too_many_values()
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
+        """Parse one node, and refuse any tag but those of plain data."""
         event = self.peek_event()  # type: ignore[no-untyped-call]
         tag = (getattr(event, "tag", None) or "").replace(_STANDARD, "!!")
         if tag and tag not in [f"!!{name}" for name in _TAGS.get(type(event), ["map"])]:
@@ -68,6 +73,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_object(node, deep)
 
     def _scalar(self, node: yaml.ScalarNode) -> Any:
+        """The value of a scalar: text if it is quoted, and otherwise decoded."""
         stated = self._stated_types.get(node)
         if stated is str or (stated is None and node.style is not None):
             return node.value
@@ -81,9 +87,10 @@ class _Loader(yaml.SafeLoader):
         return value
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """Build a mapping over those that `<<` merges into it, and refuse a repeated key."""
         merged = [value for key, value in node.value if key.tag.endswith(":merge")]
-        own = [(key, value) for key, value in node.value if not key.tag.endswith(":merge")]
-        if any(not isinstance(key, yaml.ScalarNode) for key, _ in own):
+        written = [(key, value) for key, value in node.value if not key.tag.endswith(":merge")]
+        if any(not isinstance(key, yaml.ScalarNode) for key, _ in written):
             raise BadInput(f"line {node.start_mark.line + 1}: a key must be plain text")
         mapping: dict[str, Any] = {}
         for value in merged:
@@ -93,4 +100,6 @@ class _Loader(yaml.SafeLoader):
                     raise BadInput(f"line {node.start_mark.line + 1}: `<<` needs a mapping")
                 self._count(len(base) + 1)
                 mapping |= base
-        return mapping | unique_keys((k.value, self.construct_object(v, True)) for k, v in own)
+        return mapping | unique_keys(
+            (key.value, self.construct_object(value, True)) for key, value in written
+        )

@@ -11,7 +11,7 @@ from rl_entry.config.request import Override, Rank, Request
 from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput, Problems, shortened
 from rl_entry.launcher import Launcher
-from rl_entry.legacy.notices import launcher_notices
+from rl_entry.old_jobs.advice import launcher_notices
 from rl_entry.old_jobs.rules import decoded
 
 if TYPE_CHECKING:
@@ -24,7 +24,10 @@ _NEVER_CALLED = (
 
 
 class _Values(dict[str, Any]):
-    """Reading a path that the job did not give yields the value that it will train with."""
+    """The job's hyperparameters, by Coach's path.
+
+    Reading a path that the job did not give yields the value that it will train with.
+    """
 
     def __init__(self, look_up: Callable[[str], Any]) -> None:
         super().__init__()
@@ -35,6 +38,8 @@ class _Values(dict[str, Any]):
 
 
 class _Hyperparameters:
+    """Stands in for the old launcher's `self.hyperparameters`."""
+
     def __init__(self, look_up: Callable[[str], Any]) -> None:
         self.hp_dict: dict[str, Any] = _Values(look_up)
 
@@ -49,14 +54,19 @@ class SageMakerCoachPresetLauncher(Launcher):
     _prints_old_metrics = True
 
     def get_config_args(self, parser: argparse.ArgumentParser) -> argparse.Namespace:
-        """Maps the hyperparameters into `self.hyperparameters.hp_dict`, by full Coach path."""
+        """Map the hyperparameters into `self.hyperparameters.hp_dict`, by full Coach path.
+
+        Those that the subclass added to `parser` are its own, and are returned as parsed arguments.
+        """
         inputs, self._is_mapped = self._inputs, True
-        own_options = {action.dest for action in parser._actions}
-        own = [given for given in inputs.overrides if given.key in own_options]
+        parser_keys = {action.dest for action in parser._actions}
+        for_parser = [given for given in inputs.overrides if given.key in parser_keys]
         rest = replace(
             inputs,
-            from_file={k: v for k, v in inputs.from_file.items() if k not in own_options},
-            arguments=[pair for pair in inputs.arguments if pair[0] not in own_options],
+            from_file={
+                key: value for key, value in inputs.from_file.items() if key not in parser_keys
+            },
+            arguments=[pair for pair in inputs.arguments if pair[0] not in parser_keys],
         )
         super()._map_all(rest, self._problems)
         self._as_mapped = {
@@ -65,9 +75,12 @@ class SageMakerCoachPresetLauncher(Launcher):
             if applied.name not in PRESET_KEYS
         }
         self.hyperparameters.hp_dict.update(self._as_mapped)
-        return parser.parse_args([f"--{given.key}={_readable(given.value)}" for given in own])
+        return parser.parse_args(
+            [f"--{given.key}={_readable(given.value)}" for given in for_parser]
+        )
 
     def _map_all(self, inputs: "Inputs", problems: Problems) -> None:
+        """Run `get_config_args`, and apply what the subclass changed in `hp_dict` meanwhile."""
         self._inputs, self._problems, self._is_mapped = inputs, problems, False
         self.hyperparameters = _Hyperparameters(self._effective_value)
         self.get_config_args(_Parser(add_help=False))
@@ -90,6 +103,7 @@ class SageMakerCoachPresetLauncher(Launcher):
         return super()._with_own_preset(replace(request, launcher_preset=preset, notices=notices))
 
     def _effective_value(self, name: str) -> Any:
+        """The value that the job would so far train with, for a Coach path, or a KeyError."""
         plan, _ = resolve_what_is_valid(self._request_so_far(self._inputs, Problems()))
         vocabulary = Vocabulary(plan.request, ALIASES, plan.settings.algorithm.name)
         with contextlib.suppress(BadInput):
@@ -99,11 +113,14 @@ class SageMakerCoachPresetLauncher(Launcher):
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises its errors, where argparse's would exit."""
+
     def error(self, message: str) -> Any:
         raise BadInput(f"the launcher's own arguments: {message}")
 
 
 def _readable(value: Any) -> Any:
+    """Decode a value for the launcher's code. Text that cannot be decoded stays text."""
     with contextlib.suppress(BadInput):
         return decoded(value)
     return value

@@ -9,8 +9,8 @@ from rl_entry.config.names import ALIASES, PRESET_KEYS
 from rl_entry.config.request import Request
 from rl_entry.core.errors import BadInput
 from rl_entry.launcher import Launcher
-from rl_entry.legacy.notices import launcher_notices
 from rl_entry.old_jobs import registries
+from rl_entry.old_jobs.advice import launcher_notices
 from rl_entry.old_jobs.ray_experiment import with_experiment
 from rl_entry.old_jobs.ray_names import RAY_KEYS
 from rl_entry.old_jobs.rules import decoded
@@ -47,17 +47,19 @@ class SageMakerRayLauncher(Launcher):
         return config
 
     def map_hyperparameter(self, name: str, value: Any) -> None:
-        """The old launcher left every key outside `rl.` to the user's code."""
+        """Apply the keys that we know. Any other outside `rl.` is left to the user's code."""
         is_ours = name in (*ALIASES, *self.aliases, *RAY_KEYS, *_EVALUATION_KEYS, "repeats")
         if is_ours or name.startswith("rl."):
             super().map_hyperparameter(name, value)
 
     @classmethod
     def train_main(cls) -> None:
+        """Run the job, unless the launcher is only being imported for its environment."""
         if not registries.is_importing:
             super().train_main()
 
     def _with_own_preset(self, request: Request) -> Request:
+        """Register the launcher's environment, and add its experiment as the job's preset."""
         module = type(self).__module__
         file = Path(getattr(sys.modules.get(module), "__file__", None) or module)
         module = file.stem if module == "__main__" else module

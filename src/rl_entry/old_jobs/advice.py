@@ -1,9 +1,12 @@
-"""What to change in old code that cannot be imported here."""
+"""Tell the user of an old job what to change in its code, and which parts have no effect."""
 
+import sys
 import traceback
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rl_entry.core.tracebacks import is_users
+from rl_entry.old_jobs.stand_ins.finder import is_stand_in
 
 _MODELS = (
     "A model that only applies `action_mask` is not needed, since masks are built in. Write any "
@@ -24,11 +27,13 @@ _FRAMEWORKS = ("tensorflow", "tf_slim", "keras", "mxnet")
 
 
 def import_advice(error: BaseException) -> str:
-    """A sentence to append to the error, or nothing."""
+    """A sentence that says how to mend a failed import of an old library, or ""."""
     if not isinstance(error, ImportError):
         return ""
     name = error.name or ""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)
+    ]
     is_old = name.startswith(("sagemaker_rl", "ray.rllib.agents", "tensorflow"))
     if is_old and frames and Path(frames[0].filename).name.startswith("evaluate"):
         return f". {_EVALUATION}"
@@ -40,3 +45,14 @@ def import_advice(error: BaseException) -> str:
         )
     known = (advice for module, advice in _BY_MODULE.items() if f"{name}.".startswith(f"{module}."))
     return next((f". {advice}" for advice in known), "")
+
+
+def launcher_notices(launcher: object, module: str, never_called: Sequence[str]) -> Iterator[str]:
+    """Yield notices that the launcher's base class is ours, and of methods that nothing calls."""
+    if is_stand_in(f"sagemaker_rl.{module}"):
+        is_carried = "sagemaker_rl" in sys.modules and not is_stand_in("sagemaker_rl")
+        instead = ", in place of the copy in the job's code" if is_carried else ""
+        yield f"sagemaker_rl.{module} is rl-entry's own{instead}."
+    for method in never_called:
+        if hasattr(launcher, method):
+            yield f"The launcher's {method} has no effect: nothing calls it here."

@@ -1,4 +1,4 @@
-"""What Coach 1.0 did where a preset is silent, as settings of ours."""
+"""The defaults of Coach 1.0, written as our settings. They apply where a Coach preset is silent."""
 
 from typing import Any
 
@@ -52,9 +52,9 @@ SCHEDULES: dict[str, dict[str, Any]] = {
 }
 EPSILON_STEPS = 1_000_000
 
-# The widths of the named schemes.
+# The layer widths of Coach's named schemes, for the embedder and for the middleware.
 EMBEDDERS = {"Empty": [], "Shallow": [128], "Medium": [256], "Deep": [128, 128, 128]}
-FC = {"Empty": [], "Shallow": [64], "Medium": [512], "Deep": [128, 128, 128]}
+MIDDLEWARES = {"Empty": [], "Shallow": [64], "Medium": [512], "Deep": [128, 128, 128]}
 
 # Classes that stand for what is used here anyway, so that only their attributes matter.
 HOLDERS = (
@@ -63,6 +63,6 @@ HOLDERS = (
     *("InputFilter", "NoInputFilter", "NoOutputFilter"),
 )
 
-# Ours, not Coach's.
+# Limits of our own, which Coach did not have.
 MOST_COPIES = 16  # of the environment, among which a rollout's episodes are shared
 SMALLEST_CLIP = 1e-6  # a schedule may end at 0, which the setting cannot hold

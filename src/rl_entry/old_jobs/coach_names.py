@@ -1,4 +1,8 @@
-"""Coach's paths, after `rl.`. One that ends in `.*` covers all that lies below it."""
+"""What each of Coach's hyperparameters stands for.
+
+The tables give Coach's paths without their leading `rl.`. A path that ends in `.*` covers all that
+lies below it.
+"""
 
 from typing import Any
 
@@ -17,7 +21,11 @@ _VALIDATION = no_effect("only Coach's own tests read it")
 
 
 def _in_steps(name: str, rule: Rule, *, episodes: Rule) -> dict[str, Rule]:
-    """In Coach's schedule, TrainingSteps ticks with every environment step."""
+    """The rules for a period, in each unit that Coach lets it have.
+
+    `rule` serves for steps and `episodes` for episodes. In Coach's schedule, TrainingSteps ticks
+    with every environment step, so the two are the same unit.
+    """
     uncounted = refused(f"Coach never counted this unit; use rl.{name}:EnvironmentSteps")
     return {
         **{name + unit: rule for unit in (":EnvironmentSteps", ":TrainingSteps", "")},
@@ -27,12 +35,12 @@ def _in_steps(name: str, rule: Rule, *, episodes: Rule) -> dict[str, Rule]:
 
 
 def _episode_budget(value: Any, _algorithm: str) -> Translation:
-    """It is the whole budget, so the preset's count of steps must not end the job first."""
+    """Set the budget in episodes, and drop the preset's budget in steps, which could end first."""
     return Translation({"stop.episodes": value, "stop.env_steps": None})
 
 
 def _capacity(value: Any, _algorithm: str) -> Translation:
-    """A preset writes (MemoryGranularity.Transitions, size)."""
+    """Set the replay buffer's size, which a preset writes as (MemoryGranularity.Transitions, N)."""
     if isinstance(value, tuple) and len(value) == 2:
         unit, value = value
         if str(unit) != "Transitions":
@@ -41,6 +49,7 @@ def _capacity(value: Any, _algorithm: str) -> Translation:
 
 
 def _layers(value: Any, _algorithm: str) -> Translation:
+    """Set the widths of the hidden layers from a list."""
     if not isinstance(decoded(value), list):
         raise BadInput("give the widths of all hidden layers as rl.model.fcnet_hiddens=[64,64]")
     return Translation(

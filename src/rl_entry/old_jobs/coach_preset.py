@@ -28,7 +28,10 @@ _SECTIONS = {"schedule_params": "", "vis_params": "visualization_parameters"}
 
 
 def find_python_preset(name: str, folders: Sequence[Path]) -> Path | None:
-    """None if there is none, or if it has been rewritten as YAML."""
+    """Find the Coach preset of this name in the folders, or in their `presets/`.
+
+    Returns None if there is none, or if a YAML preset of the same name has replaced it.
+    """
     namesakes = [
         file
         for folder in folders
@@ -48,6 +51,7 @@ def find_python_preset(name: str, folders: Sequence[Path]) -> Path | None:
 
 
 def with_python_preset(request: Request) -> Request:
+    """Add the job's Coach preset to the request, if the job names one that is written in Python."""
     given = {override.name: unquote(str(override.value)) for override in request.overrides}
     name = given.get("RLCOACH_PRESET", request.launcher_preset)
     if name is None or "preset" in given or "rl.preset" in given:
@@ -72,6 +76,7 @@ def with_python_preset(request: Request) -> Request:
 
 
 def _run(file: Path, folders: Sequence[Path]) -> Recorder:
+    """Run a preset's file, and return the graph manager that it defines."""
     offer_stand_ins()
     sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
     try:
@@ -84,6 +89,7 @@ def _run(file: Path, folders: Sequence[Path]) -> Recorder:
 
 
 def _read(manager: Recorder, preset: OldPreset, request: Request) -> None:
+    """Fill `preset` with Coach's defaults for the agent, and with all that the file has set."""
     agent = kind(manager.agent_params)
     if agent not in coach_defaults.AGENTS:
         raise BadInput(f"{agent} is not offered; use {' or '.join(coach_defaults.AGENTS)}")
@@ -114,7 +120,7 @@ def _read(manager: Recorder, preset: OldPreset, request: Request) -> None:
 
 
 def _flattened(path: str, value: Any, preset: OldPreset) -> Iterator[tuple[str, Any]]:
-    """By Coach's path, as a hyperparameter would give it."""
+    """Yield each value that was set below `path`, by the path that a hyperparameter would use."""
     if path.count(".") > MAX_DEPTH:
         raise too_deep()
     if kind(value) in UNITS:
@@ -134,14 +140,19 @@ def _flattened(path: str, value: Any, preset: OldPreset) -> Iterator[tuple[str, 
 
 
 def _holds_settings(path: str, value: Recorder) -> bool:
+    """Whether an object is a group of settings, as opposed to the value of one."""
     is_a_part = path in ("", "agent_params", "visualization_parameters", "preset_validation_params")
     return is_a_part or kind(value) in ("Recorder", *coach_defaults.HOLDERS)
 
 
 def _read_network(values: dict[str, Any], preset: OldPreset) -> None:
+    """Take the layers out of `values`. Coach's embedder and middleware become one stack."""
     widths: list[Any] = []
     filters, activations = [], []
-    for part, schemes in ((EMBEDDER, coach_defaults.EMBEDDERS), (_MIDDLEWARE, coach_defaults.FC)):
+    for part, schemes in (
+        (EMBEDDER, coach_defaults.EMBEDDERS),
+        (_MIDDLEWARE, coach_defaults.MIDDLEWARES),
+    ):
         scheme = values.pop(f"{part}.scheme", "Medium")
         for layer in scheme if isinstance(scheme, list) else schemes.get(str(scheme), [scheme]):
             if isinstance(layer, int) or kind(layer) == "Dense":
@@ -151,8 +162,8 @@ def _read_network(values: dict[str, Any], preset: OldPreset) -> None:
                 filters.append([layer.num_filters, layer.kernel_size, layer.strides, "valid"])
             else:
                 preset.refuse(f"{part}.scheme", f"{layer!r} is not offered; use Conv2d, then Dense")
-        usual = preset.defaults["model.fcnet_activation"]
-        activations.append(values.pop(f"{part}.activation_function", usual))
+        default_activation = preset.defaults["model.fcnet_activation"]
+        activations.append(values.pop(f"{part}.activation_function", default_activation))
     if filters:
         preset.settings |= {"model.conv_filters": filters, "env.pictures": "channels_last"}
     if widths:
@@ -175,10 +186,11 @@ def _read_network(values: dict[str, Any], preset: OldPreset) -> None:
 
 
 def _read_filters(values: dict[str, Any], preset: OldPreset) -> None:
+    """Take the filters out of `values`. Only normalising and reward rescaling are offered."""
     for path in [path for path in values if path.startswith(_FILTERS)]:
         method = values.pop(path)
         for call in getattr(method, "_calls", [(method,)]):
-            added = next((x for x in call if isinstance(x, Recorder)), call)
+            added = next((argument for argument in call if isinstance(argument, Recorder)), call)
             if kind(added) == "ObservationNormalizationFilter":
                 preset.settings["env.normalize_observations"] = True
                 if {"clip_min", "clip_max"} & assigned(added).keys():
@@ -190,6 +202,7 @@ def _read_filters(values: dict[str, Any], preset: OldPreset) -> None:
 
 
 def _read_on_policy(values: dict[str, Any], preset: OldPreset, *, has_epsilon: bool) -> None:
+    """Take the settings that mean nothing to PPO out of `values`, with a notice for each."""
     exploring = [path for path in values if path.startswith("agent_params.exploration")]
     for path in exploring + [_EPSILON] * has_epsilon:
         values.pop(path, None)
@@ -199,10 +212,15 @@ def _read_on_policy(values: dict[str, Any], preset: OldPreset, *, has_epsilon: b
 
 
 def _line(path: str, schedule: Any, preset: OldPreset) -> tuple[float, float, float] | None:
-    """A schedule's first value, its last, and the steps between them."""
-    own = assigned(schedule) if kind(schedule) in ("LinearSchedule", "ConstantSchedule") else {}
-    first = own.get("initial_value")
-    line: Any = first, own.get("final_value", first), own.get("decay_steps", 1)
+    """Read a linear schedule as its first value, its last, and the steps between them.
+
+    Any other schedule is refused, and gives None.
+    """
+    arguments = (
+        assigned(schedule) if kind(schedule) in ("LinearSchedule", "ConstantSchedule") else {}
+    )
+    first = arguments.get("initial_value")
+    line: Any = first, arguments.get("final_value", first), arguments.get("decay_steps", 1)
     if all(isinstance(number, int | float) for number in line):
         return line  # type: ignore[no-any-return]
     preset.refuse(path, "use a LinearSchedule or a ConstantSchedule of numbers")
@@ -210,8 +228,9 @@ def _line(path: str, schedule: Any, preset: OldPreset) -> tuple[float, float, fl
 
 
 def _read_epsilon(schedule: Any, preset: OldPreset, plan: Plan) -> None:
-    usual = 1.0, preset.defaults["algorithm.epsilon_final"], coach_defaults.EPSILON_STEPS
-    if (line := usual if schedule is None else _line(_EPSILON, schedule, preset)) is None:
+    """Set DQN's exploration from Coach's schedule, which counts steps where ours takes a share."""
+    default = 1.0, preset.defaults["algorithm.epsilon_final"], coach_defaults.EPSILON_STEPS
+    if (line := default if schedule is None else _line(_EPSILON, schedule, preset)) is None:
         return
     first, last, steps = line
     preset.settings["algorithm.epsilon_initial"] = first
@@ -224,7 +243,7 @@ def _read_epsilon(schedule: Any, preset: OldPreset, plan: Plan) -> None:
 
 
 def _read_clipping(schedule: Any, preset: OldPreset, plan: Plan) -> None:
-    """The schedule multiplies the range."""
+    """Set PPO's first and last clipping range from Coach's schedule, which multiplies the range."""
     line, clip = _line(_CLIPPING, schedule, preset), plan.values.get("algorithm.clip_param")
     if line is None or clip is None:
         return

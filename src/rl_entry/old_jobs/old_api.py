@@ -18,7 +18,7 @@ _MOST_LAYERS = 100
 
 
 class OldEnv(gymnasium.Env[Any, Any]):
-    """`gym.Env`, where gym is not installed."""
+    """Stands in for `gym.Env`, where gym is not installed."""
 
     reward_range = (-float("inf"), float("inf"))
 
@@ -28,14 +28,21 @@ class OldEnv(gymnasium.Env[Any, Any]):
 
 
 class FromOldApi(gymnasium.Env[Any, Any]):
+    """Gives an old environment Gymnasium's spaces, `reset`, `step` and `render`.
+
+    gym changed its API in stages, so each result is converted by the shape that it has.
+    """
+
     def __init__(self, env: Any) -> None:
         self.env = env
         self.observation_space = _space(env.observation_space)
         self.action_space = _space(env.action_space)
         self._takes_seed = all(_takes(layer.reset, "seed") for layer in _layers(env))
         self._takes_seed &= any("seed" in _parameters(layer.reset) for layer in _layers(env))
-        own = [getattr(layer, "__dict__", {}).get("_max_episode_steps") for layer in _layers(env)]
-        if limits := list(filter(None, own)):
+        time_limits = [
+            getattr(layer, "__dict__", {}).get("_max_episode_steps") for layer in _layers(env)
+        ]
+        if limits := list(filter(None, time_limits)):
             self.spec = EnvSpec("old", max_episode_steps=min(limits))
 
     @property
@@ -63,7 +70,9 @@ class FromOldApi(gymnasium.Env[Any, Any]):
     def render(self) -> Any:
         if not hasattr(self.env, "render"):
             return None
-        has_modes = all(_takes(getattr(x, "render", bool), "mode") for x in _layers(self.env))
+        has_modes = all(
+            _takes(getattr(layer, "render", bool), "mode") for layer in _layers(self.env)
+        )
         return self.env.render(mode="rgb_array") if has_modes else self.env.render()
 
     def close(self) -> None:
@@ -71,11 +80,12 @@ class FromOldApi(gymnasium.Env[Any, Any]):
 
 
 def on_new_api(env: Any) -> Any:
-    """Any other environment is returned as it is."""
+    """Convert an environment that is on the old gym API. Any other is returned as it is."""
     return FromOldApi(env) if _is_old(env) else env
 
 
 def old_api_notices(env: Any) -> Iterator[str]:
+    """Yield a notice if the environment, or one that it wraps, was converted."""
     if any(isinstance(layer, FromOldApi) for layer in _layers(env)):
         yield (
             "The environment is on the old gym API, and is converted. An episode's end counts as "
@@ -84,6 +94,7 @@ def old_api_notices(env: Any) -> Iterator[str]:
 
 
 def _is_old(env: Any) -> bool:
+    """Whether it extends the old `gym.Env`, has gym's spaces, or has a `reset` with no seed."""
     if isinstance(env, OldEnv):
         return True
     if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
@@ -97,11 +108,12 @@ def _is_old(env: Any) -> bool:
 
 
 def _gym_classes(space: Any) -> set[str]:
-    return {own.__name__ for own in type(space).__mro__ if own.__module__.startswith("gym.")}
+    """The names of the classes of an installed gym that a space is an instance of."""
+    return {base.__name__ for base in type(space).__mro__ if base.__module__.startswith("gym.")}
 
 
 def _space(space: Any) -> Any:
-    """Those of an installed gym become Gymnasium's. The preflight refuses what is left."""
+    """Convert a space of an installed gym to Gymnasium's. Any other is returned as it is."""
     kinds = _gym_classes(space)
     if "Box" in kinds:
         return spaces.Box(space.low, space.high, space.shape, space.dtype)
@@ -124,6 +136,7 @@ def _has_such_pairs(space: Any) -> bool:
 
 
 def _layers(env: Any) -> Iterator[Any]:
+    """Yield the environment, and then each one that it wraps."""
     for _ in range(_MOST_LAYERS):
         yield env
         if not hasattr(env := getattr(env, "__dict__", {}).get("env"), "reset"):
@@ -138,5 +151,8 @@ def _parameters(method: Any) -> Mapping[str, inspect.Parameter]:
 
 
 def _takes(method: Any, name: str) -> bool:
+    """Whether a method accepts a keyword argument, by name or through `**kwargs`."""
     parameters = _parameters(method)
-    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    return name in parameters or any(
+        parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()
+    )

@@ -19,6 +19,8 @@ _NO_LINKS = dict.fromkeys(("schedule.target_sync_env_steps", "schedule.evaluate_
 
 @dataclass
 class OldPreset:
+    """The settings, notices and problems that reading one old preset has found so far."""
+
     name: str
     file: str  # for messages
     algorithm: str = "PPO"
@@ -28,10 +30,10 @@ class OldPreset:
     derived: dict[str, Any] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     problems: Problems = field(default_factory=Problems)
-    _idle: dict[str, list[str]] = field(default_factory=dict)  # old names, by notice
+    _noted: dict[str, list[str]] = field(default_factory=dict)  # old names, by notice
 
     def take(self, old_path: str, value: Any) -> None:
-        """Sends one of its settings through the tables of old names."""
+        """Translate one of the old preset's settings, and keep the result or the problem."""
         with self.problems.gathered(f"{self.file}, {shortened(old_path)}={shortened(value)}: "):
             translation = translate(f"rl.{old_path}", value, self.algorithm)
             if translation is None:
@@ -44,41 +46,51 @@ class OldPreset:
                     self._put(old_path, path, item)
 
     def note(self, old_path: str, notice: str) -> None:
-        self._idle.setdefault(notice, []).append(old_path)
+        """Give a notice about an old setting. Settings with the same notice share one line."""
+        self._noted.setdefault(notice, []).append(old_path)
 
     def refuse(self, old_path: str, why: str) -> None:
+        """Record why an old setting cannot be honoured."""
         self.problems.append(f"{self.file}, {shortened(old_path)}: {why}")
 
     def _put(self, old_path: str, path: str, value: Any) -> None:
-        having = paths.algorithms_with(path)
-        if having and self.algorithm not in having:
+        """Keep one translated setting, unless the algorithm does not have it."""
+        algorithms = paths.algorithms_with(path)
+        if algorithms and self.algorithm not in algorithms:
             self.note(old_path, f"it has no effect, since {self.algorithm} has no {path}.")
             return
         if _has_other_keys(value):
             self.note(old_path, "the keys of its mappings become text.")
         # An unknown path is passed on, to be refused where hints are given.
-        self.settings[path] = paths.coerce(self.algorithm, path, value) if having else value
+        self.settings[path] = paths.coerce(self.algorithm, path, value) if algorithms else value
 
     def plan(self, request: Request) -> Plan:
-        """With the job's hyperparameters, as far as it is known yet."""
+        """Resolve what has been read so far, with the job's hyperparameters over it."""
         return resolve_what_is_valid(replace(request, presets=self._chain(), problems=()))[0]
 
     def applied_to(self, request: Request) -> Request:
-        idle = [f"{self.file}, {', '.join(names)}: {why}" for why, names in self._idle.items()]
+        """Return the request with this preset, its notices and its problems."""
+        notes = [f"{self.file}, {', '.join(names)}: {why}" for why, names in self._noted.items()]
         return replace(
             request,
             presets=self._chain(),
-            notices=[*request.notices, *self.notices, *idle],
+            notices=[*request.notices, *self.notices, *notes],
             problems=[*request.problems, *self.problems],
         )
 
     def _chain(self) -> list[Preset]:
-        own = {"algorithm.name": self.algorithm, **self.settings}
-        beneath = self.defaults | self.derived
+        """The presets, lowest first: the algorithm's, the old library's defaults, the user's."""
+        written = {"algorithm.name": self.algorithm, **self.settings}
+        implied = self.defaults | self.derived
         return [
             *presets.load(self.algorithm),
-            Preset(f"{self.name} (implied)", beneath, {}, _NO_LINKS, is_shipped=True),
-            Preset(self.name, {p: x for p, x in own.items() if p not in self.derived}, {}, {}),
+            Preset(f"{self.name} (implied)", implied, {}, _NO_LINKS, is_shipped=True),
+            Preset(
+                self.name,
+                {path: value for path, value in written.items() if path not in self.derived},
+                {},
+                {},
+            ),
         ]
 
 
@@ -89,6 +101,7 @@ def over_the_budget(first: float, last: float, steps: float, budget: int) -> tup
 
 
 def _has_other_keys(value: Any) -> bool:
+    """Whether any mapping within a value has a key that is not text."""
     if isinstance(value, Mapping):
-        return any(not isinstance(key, str) or _has_other_keys(x) for key, x in value.items())
+        return any(not isinstance(key, str) or _has_other_keys(item) for key, item in value.items())
     return isinstance(value, list | tuple) and any(map(_has_other_keys, value))

@@ -1,5 +1,6 @@
 """Read what a Ray launcher's `get_experiment_config` returns."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,11 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 def with_experiment(
     request: Request, experiment: Any, launcher: Path, env_id: Callable[[Any], Any]
 ) -> Request:
-    """`rl.training.*` hyperparameters win over it, as they do over any preset."""
+    """Add a Ray launcher's experiment to the request, as its preset.
+
+    `rl.training.*` hyperparameters win over it, as they do over any preset. `env_id` turns the name
+    that the launcher registered into an id that any process can look up.
+    """
     if not isinstance(experiment, Mapping) or list(experiment) != ["training"]:
         raise BadInput('get_experiment_config must return {"training": {...}}, and nothing else')
     given = {override.name.removeprefix("rl."): override.value for override in request.overrides}
@@ -67,7 +72,7 @@ def with_experiment(
 
     plan = preset.plan(request)
     if isinstance(runners := plan.settings.resources.env_runners, int) and runners > 1:
-        preset.defaults["algorithm.num_envs_per_env_runner"] = -(-_COPIES // runners)
+        preset.defaults["algorithm.num_envs_per_env_runner"] = math.ceil(_COPIES / runners)
     if all(plan.values[bound] is None for bound in BOUNDS):
         preset.defaults["stop.env_steps"] = LARGEST_COUNT
         goal = "" if plan.settings.stop.return_mean is None else "it reaches its return, or "
@@ -85,6 +90,7 @@ def with_experiment(
 
 
 def _flattened(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each setting of the experiment by its dotted path."""
     if path in _SECTIONS and isinstance(value, Mapping):
         for key, inner in value.items():
             yield from _flattened(f"{path}.{key}", inner)
@@ -93,7 +99,7 @@ def _flattened(path: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _read_decay(decay: Mapping[str, Any], preset: OldPreset, request: Request) -> None:
-    """RLlib counted epsilon's decay in steps, whatever the budget."""
+    """Set DQN's exploration from RLlib's decay, which counts steps where ours takes a share."""
     if not all(isinstance(number, int | float) for number in decay.values()):
         preset.refuse(_CONFIG, f"{' and '.join(decay)} must be numbers")
         return

@@ -1,4 +1,8 @@
-"""The old Ray launcher's paths, after `rl.`. One that ends in `.*` covers all below it."""
+"""What each hyperparameter of the old Ray launcher stands for.
+
+The tables give the paths without their leading `rl.`. A path that ends in `.*` covers all that lies
+below it.
+"""
 
 import math
 from typing import Any
@@ -22,12 +26,14 @@ REPLACEMENTS |= {"APEX": "DQN", "APEX_DDPG": "SAC", "DDPG": "SAC", "TD3": "SAC"}
 
 
 def _whole_gpus(value: Any, _algorithm: str) -> Translation:
+    """Round a share of a GPU up to a whole one."""
     share = decoded(value)
     is_fraction = isinstance(share, float) and math.isfinite(share)
     return Translation({"resources.gpus": math.ceil(share) if is_fraction else value})
 
 
 def _custom_model(value: Any, _algorithm: str) -> Translation:
+    """Accept a custom model only if its name says that it applies masks, which are built in."""
     if decoded(value) is None:
         return Translation({"model.encoder": None})
     if "mask" not in str(value).lower():
@@ -42,7 +48,6 @@ _CONFIG: dict[str, Rule] = {
     **{
         path.removeprefix("algorithm."): path for path in all_paths() if is_under(path, "algorithm")
     },
-    "updates_per_stage": "algorithm.updates_per_rollout",
     "num_workers": "resources.env_runners",
     "num_envs_per_worker": "algorithm.num_envs_per_env_runner",
     "num_gpus": _whole_gpus,

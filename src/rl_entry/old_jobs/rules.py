@@ -1,4 +1,4 @@
-"""The kinds of entry in the tables of old names."""
+"""The rules from which the tables of old names are built. Each translates one old setting."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,18 +13,23 @@ Rule = str | Callable[[Any, str], Translation]
 
 
 def applied(rule: Rule, value: Any, algorithm: str) -> Translation:
+    """Translate a value by a rule."""
     return Translation({rule: value}) if isinstance(rule, str) else rule(value, algorithm)
 
 
 def decoded(value: Any) -> Any:
+    """Decode a value that is still a hyperparameter's text. Any other is returned as it is."""
     return decode(value) if isinstance(value, str) else value
 
 
 def no_effect(why: str) -> Rule:
+    """A rule that sets nothing, and gives a notice that says `why`."""
     return lambda _value, _algorithm: Translation(notice=f"it has no effect, since {why}.")
 
 
 def refused(what_to_do: str) -> Rule:
+    """A rule that refuses the job, and says what to do."""
+
     def refuse(_value: Any, _algorithm: str) -> Translation:
         raise BadInput(what_to_do)
 
@@ -32,6 +37,8 @@ def refused(what_to_do: str) -> Rule:
 
 
 def by_algorithm(*, on_policy: Rule, replaying: Rule) -> Rule:
+    """A rule that chooses between two others, by whether the algorithm has a replay buffer."""
+
     def choose(value: Any, algorithm: str) -> Translation:
         return applied(replaying if ALGORITHMS[algorithm].replays else on_policy, value, algorithm)
 
@@ -39,6 +46,8 @@ def by_algorithm(*, on_policy: Rule, replaying: Rule) -> Rule:
 
 
 def by_value(rules: Mapping[Any, Rule], otherwise: Rule) -> Rule:
+    """A rule that chooses among others by the setting's value."""
+
     def choose(value: Any, algorithm: str) -> Translation:
         given = decoded(value)
         rule = next((rule for case, rule in rules.items() if case == given), otherwise)
@@ -48,4 +57,5 @@ def by_value(rules: Mapping[Any, Rule], otherwise: Rule) -> Rule:
 
 
 def sets(path: str, value: Any) -> Rule:
+    """A rule that gives one of our settings a fixed value."""
     return lambda _value, _algorithm: Translation({path: value})

@@ -1,4 +1,4 @@
-"""Look an old name up in the tables."""
+"""Translate the names that AWS's Coach and Ray launchers took into our settings."""
 
 from typing import Any
 
@@ -20,6 +20,10 @@ _COVERING = [name for name in RULES if name.endswith("*")]
 
 
 def translate(name: str, value: Any, algorithm: str) -> Translation | None:
+    """Translate a hyperparameter by the most specific rule that covers it.
+
+    Returns None if the name is not an old one, and raises BadInput if it cannot be honoured.
+    """
     if name in RULES:
         return applied(RULES[name], value, algorithm)
     if name in _SECTIONS and isinstance(mapping := decoded(value), dict):
@@ -34,6 +38,7 @@ def translate(name: str, value: Any, algorithm: str) -> Translation | None:
 
 
 def is_old_name(name: str) -> bool:
+    """Whether a hyperparameter's name shows that the job was written for an old image."""
     return (
         name in RULES
         or name == "RLCOACH_PRESET"
@@ -42,6 +47,7 @@ def is_old_name(name: str) -> bool:
 
 
 def _section(name: str, mapping: dict[str, Any], algorithm: str) -> Translation:
+    """Translate a whole section that is given as one mapping, key by key."""
     settings: dict[str, Any] = {}
     inner_keys: dict[str, str] = {}
     notices, problems = [], Problems()

@@ -17,6 +17,8 @@ SCRATCH_VARIABLE = "RL_ENTRY_SCRATCH"
 
 @dataclass(frozen=True)
 class Root:
+    """The folder that holds a job's inputs and results: /opt/ml on SageMaker."""
+
     path: Path
 
     @property
@@ -29,7 +31,7 @@ class Root:
 
     @property
     def checkpoints(self) -> Path:
-        """Where SageMaker syncs them, if the job was given another place than the usual one."""
+        """The folder that SageMaker syncs with S3: `checkpoints`, unless the job names another."""
         file = self.config / "checkpointconfig.json"
         synced = read_json_object(file).get("LocalPath") if file.exists() else None
         place = Path(str(synced or SAGEMAKER_ROOT / "checkpoints"))
@@ -62,12 +64,15 @@ class Root:
 
     @property
     def model_channel(self) -> Path | None:
-        """An earlier job's result, given to this one as input."""
+        """The channel that holds an earlier job's model, if this job was given one."""
         channels = map(self.channel, MODEL_CHANNELS)
         return next((channel for channel in channels if channel.exists()), None)
 
     def check_usable(self, *, keeps_results: bool) -> None:
-        """Refuses what would otherwise fail after paid training. Leaves nothing behind."""
+        """Refuse channels that cannot be read, and folders for results that cannot be written.
+
+        Either would otherwise fail only after paid training. The check leaves nothing behind.
+        """
         problems = Problems()
         file = self.config / "inputdataconfig.json"
         for name, channel in (read_json_object(file) if file.exists() else {}).items():
@@ -83,7 +88,7 @@ class Root:
 
 
 def _try_writing(folder: Path) -> None:
-    """A folder that does not exist yet is tried where it would be made."""
+    """Write a temporary file in a folder, or in its nearest parent if it does not exist yet."""
     existing = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
     if not os.path.isdir(existing):  # noqa: PTH112 (Path raises where it may not look)
         raise BadInput(f"{existing} is not a folder")
@@ -96,7 +101,11 @@ def _try_writing(folder: Path) -> None:
 
 
 def find_root(given: Path | None) -> Root:
-    """Creates nothing."""
+    """Choose the job's root, without creating it.
+
+    It is the one given, or $SAGEMAKER_BASE_DIR, or /opt/ml if SageMaker has filled that, or else a
+    new folder under runs/.
+    """
     if given is not None:
         return Root(given.absolute())
     if base := os.environ.get("SAGEMAKER_BASE_DIR"):
@@ -107,5 +116,5 @@ def find_root(given: Path | None) -> Root:
 
 
 def scratch_folder() -> Path:
-    """The supervisor removes it when the job has ended."""
+    """The job's folder for temporary files. The supervisor removes it when the job has ended."""
     return Path(os.environ.get(SCRATCH_VARIABLE) or tempfile.gettempdir())

@@ -33,12 +33,15 @@ class _ResourceConfig(BaseModel):
 
 @dataclass(frozen=True)
 class Hosts:
+    """The names of a job's hosts. The head learns and writes the results; workers only help."""
+
     current: str = "algo-1"
     head: str = "algo-1"
     workers: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, root: Root) -> Self:
+        """Read the hosts from SageMaker's resourceconfig.json. With no such file, there is one."""
         file = root.config / "resourceconfig.json"
         try:
             config = _ResourceConfig.model_validate(read_json_object(file) if file.exists() else {})
@@ -62,18 +65,21 @@ class Hosts:
 
     @property
     def has_secret(self) -> bool:
+        """Whether the token was given to the job, and so is not one that anyone can work out."""
         return os.environ.get(TOKEN_VARIABLE, self._public_token) != self._public_token
 
     @property
     def token(self) -> str:
+        """What the hosts authenticate each other with."""
         return os.environ.get(TOKEN_VARIABLE) or self._public_token
 
     @property
     def _public_token(self) -> str:
+        """The token of a job that was given none. Every host derives the same from the names."""
         job = os.environ.get("TRAINING_JOB_NAME", "")
         return hashlib.sha256(" ".join([job, self.head, *self.workers]).encode()).hexdigest()
 
 
 def _natural(name: str) -> list[Any]:
-    """algo-2 comes before algo-10."""
+    """A sort key by which algo-2 comes before algo-10."""
     return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

@@ -34,6 +34,7 @@ class Machine:
 
 
 def this_machine(cgroup: Path = CGROUP) -> Machine:
+    """Measure this machine, within the limits of the container's cgroup."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cpus = min([allowed or 1, *_cpu_quotas(cgroup)])
     memory = min([psutil.virtual_memory().total, *_memory_limits(cgroup)])
@@ -41,14 +42,17 @@ def this_machine(cgroup: Path = CGROUP) -> Machine:
 
 
 def _numbers(file: Path) -> list[int]:
-    """Nothing where the file is absent or says that there is no limit."""
+    """The numbers in a cgroup file, or none if it is absent or says that there is no limit."""
     words = file.read_text().split() if os.access(file, os.R_OK) else []
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
 
 
 def _cpu_quotas(cgroup: Path) -> Iterator[float]:
+    """Yield the CPU limit of cgroup version 2 and of version 1, in cores, where they are set."""
     version_1 = [
-        n for name in ("quota", "period") for n in _numbers(cgroup / f"cpu/cpu.cfs_{name}_us")
+        number
+        for name in ("quota", "period")
+        for number in _numbers(cgroup / f"cpu/cpu.cfs_{name}_us")
     ]
     for numbers in (_numbers(cgroup / "cpu.max"), version_1):
         if len(numbers) == 2:
@@ -56,12 +60,16 @@ def _cpu_quotas(cgroup: Path) -> Iterator[float]:
 
 
 def _memory_limits(cgroup: Path) -> list[int]:
+    """The memory limit of cgroup version 2 and of version 1, in bytes, where they are set."""
     return _numbers(cgroup / "memory.max") + _numbers(cgroup / "memory/memory.limit_in_bytes")
 
 
 @cache
 def _gpus() -> tuple[int, str | None]:
-    """Asked in another process: CUDA cannot be used in a fork of one that has started it."""
+    """Count the GPUs that torch can use. If there is one that it cannot use, also say why.
+
+    Another process is asked, so that CUDA is not started in this one.
+    """
     # Importing torch takes seconds, which `plan` should not spend where there is no driver.
     if not any(Path(device).exists() for device in GPU_DEVICES):
         return 0, None

@@ -30,7 +30,10 @@ State = dict[str, Any]
 
 
 class Rendezvous:
-    """This host's side. With one host it does nothing."""
+    """This host's connections to its peers: the head's to all workers, a worker's to the head.
+
+    In a job with one host it does nothing.
+    """
 
     def __init__(self, hosts: Hosts) -> None:
         self.hosts = hosts
@@ -42,7 +45,10 @@ class Rendezvous:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Whichever way the block ends, the other hosts end the same way."""
+        """Stay in touch with the peers during the block, and then tell them how it ended.
+
+        They end in the same way, whether the block completed, failed or was stopped.
+        """
         if self.hosts.is_head and self._peers:
             _in_background(self._accept, socket.create_server(("", PORT)))
         elif self._peers:
@@ -60,18 +66,20 @@ class Rendezvous:
                 time.sleep(0.05)
 
     def announce(self, **news: Any) -> None:
+        """Add to the state that is sent to the peers with every heartbeat."""
         self._state = self._state | news
 
     def announce_ready(self) -> None:
+        """Tell the head that this host is ready to work, and what hardware it has."""
         self.announce(machine=asdict(this_machine()))
 
     def machines(self, seconds: float) -> dict[str, Machine]:
-        """Waits until every worker has its code installed and its environment checked."""
+        """Wait until every worker is ready, and return each one's hardware."""
         self._wait_for_everyone("machine", seconds)
         return {host: Machine(**self._heard[host]["machine"]) for host in self._peers}
 
     def invitation(self, seconds: float) -> State | None:
-        """The cluster that the head wants this worker in. None if it finished without one."""
+        """Wait for the head to name the Ray cluster to join. None if it finished without one."""
         self._wait_for_everyone("host", seconds)
         while not (self.head_is_done or "cluster" in self._heard[self.hosts.head]):
             time.sleep(0.1)  # a head that ends or falls silent interrupts this
@@ -82,6 +90,7 @@ class Rendezvous:
         return self._heard.get(self.hosts.head, {}).get("ending") == {"status": 0}
 
     def _wait_for_everyone(self, news: str, seconds: float) -> None:
+        """Wait until the state of every peer has the key `news`, and fail after `seconds`."""
         deadline = time.monotonic() + seconds
         while absent := [host for host in self._peers if news not in self._heard.get(host, {})]:
             if time.monotonic() > deadline:
@@ -93,10 +102,12 @@ class Rendezvous:
             time.sleep(0.1)
 
     def _accept(self, server: socket.socket) -> None:
+        """On the head: talk to each worker that connects, in a thread of its own."""
         while True:
             _in_background(self._converse, server.accept()[0])
 
     def _call_head(self) -> None:
+        """On a worker: connect to the head, again and again until it has answered."""
         while not self._heard:
             # Its name may not resolve yet, and it may not have started.
             with contextlib.suppress(OSError):
@@ -104,6 +115,7 @@ class Rendezvous:
             time.sleep(BEAT_SECONDS)
 
     def _converse(self, connection: socket.socket) -> None:
+        """Exchange states with one peer, until either side ends or the connection is lost."""
         peer, me = None, self.hosts.current
         connection.settimeout(SILENCE_SECONDS)
         with (
@@ -125,9 +137,10 @@ class Rendezvous:
                 time.sleep(BEAT_SECONDS)
         if peer is not None:
             self._gone.add(peer)
-            self._follow(peer, self._heard[peer].get("ending"))
+            self._stop_with(peer, self._heard[peer].get("ending"))
 
     def _proof(self, host: str) -> str:
+        """Evidence that `host` knows the job's token, which does not give the token away."""
         return hmac.new(self.hosts.token.encode(), host.encode(), "sha256").hexdigest()
 
     def _is_from_peer(self, heard: Any) -> bool:
@@ -137,7 +150,8 @@ class Rendezvous:
             str(heard.get("proof")).encode(), self._proof(heard["host"]).encode()
         )
 
-    def _follow(self, peer: str, ending: State | None) -> None:
+    def _stop_with(self, peer: str, ending: State | None) -> None:
+        """Stop this host because a peer failed, was stopped or, with no `ending`, fell silent."""
         if "ending" in self._state or ending == {"status": 0}:
             return
         if ending is None:
@@ -151,6 +165,7 @@ class Rendezvous:
 
 
 def _ending(error: BaseException) -> State:
+    """Describe how this host ends, for its peers: an exit status, and the cause of a failure."""
     cause = stopping.failure() if isinstance(error, KeyboardInterrupt) else error
     if cause is None:
         return {"status": 143}

@@ -1,7 +1,7 @@
-"""Install a job's requirements.txt into an environment of its own, layered over this one.
+"""Install a job's requirements.txt into a virtual environment that is layered over this one.
 
-So any user can install, and the packages of the image or the laptop stay as they are. The
-toolkit's installer has no time limit and drops pip's message, so pip is run from here.
+That way any user can install, and the packages of the image or the laptop stay as they are.
+sagemaker-training's installer has no time limit and drops pip's message, so pip is run from here.
 """
 
 import contextlib
@@ -20,11 +20,12 @@ from importlib import metadata
 from pathlib import Path
 
 from rl_entry.core.errors import BadInput, JobFailure, one_line
+from rl_entry.core.notices import notice
 from rl_entry.platform.folders import scratch_folder
 
 INSTALL_SECONDS = 900.0
 # Training depends on these versions, and some are loaded by now.
-_HELD = ("gymnasium", "numpy", "onnx", "onnxruntime", "pydantic", "ray", "torch")
+_PINNED = ("gymnasium", "numpy", "onnx", "onnxruntime", "pydantic", "ray", "torch")
 _PIP = ("-m", "pip", "install", "--no-input", "--no-cache-dir", "--disable-pip-version-check")
 _EXPLAINS = re.compile(
     r"(?i:error)\b|[\w.]+(Error|Exception):|The user requested|\S+ \S+ depends on"
@@ -32,22 +33,22 @@ _EXPLAINS = re.compile(
 
 
 def install_requirements(file: Path, index: str | None = None) -> None:
-    """Afterwards this process, and those that it starts, can import the packages."""
+    """Install the packages, for this process and those that it starts, from `index` if given."""
     print(one_line(f"Installing {file}"), flush=True)
     layer = scratch_folder() / "requirements"
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(layer)}))
-    python, held = layer / "bin" / "python", layer / "held.txt"
+    python, pinned = layer / "bin" / "python", layer / "pinned.txt"
     venv.create(layer, symlinks=True)
     below = [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
     additions = [f"import site; site.addsitedir({folder!r})\n" for folder in below]
     (packages / "below.pth").write_text("".join(additions))
-    held.write_text("".join(f"{name}=={metadata.version(name)}\n" for name in _HELD))
+    pinned.write_text("".join(f"{name}=={metadata.version(name)}\n" for name in _PINNED))
 
-    command = [str(python), *_PIP, "--constraint", str(held), "--requirement", file.name]
+    command = [str(python), *_PIP, "--constraint", str(pinned), "--requirement", file.name]
     _run_pip(command, file, os.environ | ({"PIP_INDEX_URL": index} if index else {}))
 
-    for name in sorted(p.stem for p in packages.iterdir() if p.stem in sys.modules):
-        print(f"notice: {name} was loaded before the install, so this process keeps its version.")
+    for name in sorted(entry.stem for entry in packages.iterdir() if entry.stem in sys.modules):
+        notice(f"{name} was loaded before the install, so this process keeps its version.")
     sys.path.insert(0, str(packages))
     site.addsitedir(str(packages))
     importlib.invalidate_caches()
@@ -56,6 +57,7 @@ def install_requirements(file: Path, index: str | None = None) -> None:
 
 
 def _run_pip(command: list[str], file: Path, environment: dict[str, str]) -> None:
+    """Run pip within the time limit, printing its lines. If it fails, raise with its reason."""
     pip = subprocess.Popen(
         command,
         cwd=file.parent,
@@ -94,11 +96,14 @@ def _run_pip(command: list[str], file: Path, environment: dict[str, str]) -> Non
 
 
 def _cause(lines: list[str]) -> str:
-    """Short enough for the 1,024 characters of a failure that SageMaker shows."""
-    said = [line for line in lines if _EXPLAINS.match(line)] or lines[-3:]
+    """Pick the lines of pip's output that explain its failure.
+
+    They must fit in the 1,024 characters of a failure that SageMaker shows.
+    """
+    telling = [line for line in lines if _EXPLAINS.match(line)] or lines[-3:]
     # With no network pip ends on "no matching distribution", and only a warning says why.
-    said += [line for line in lines if "Retrying" in line][-1:]
-    cause = " ".join(line[:250] for line in dict.fromkeys(said))
+    telling += [line for line in lines if "Retrying" in line][-1:]
+    cause = " ".join(line[:250] for line in dict.fromkeys(telling))
     if "(constraint)" in cause:
-        return f"the versions of {', '.join(_HELD)} can only change with the image. {cause}"
+        return f"the versions of {', '.join(_PINNED)} can only change with the image. {cause}"
     return cause

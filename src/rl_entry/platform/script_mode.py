@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rl_entry.core.errors import BadInput, one_line, shortened
+from rl_entry.core.errors import BadInput, shortened
 from rl_entry.core.files import is_stray
+from rl_entry.core.notices import notice
 from rl_entry.platform import stopping, toolkit
 from rl_entry.platform.folders import SAGEMAKER_ROOT, scratch_folder
 from rl_entry.platform.inputs import Inputs
@@ -21,7 +22,11 @@ _OUTPUT_KEY = "sagemaker_s3_output"
 
 @contextlib.contextmanager
 def user_code(inputs: Inputs) -> Iterator[tuple[Inputs, Sequence[str]]]:
-    """Yields the inputs with `program` filled in, and the arguments that the program is given."""
+    """Fetch the user's code, install its requirements, and run the block in its folder.
+
+    Yields the inputs with `program` and `submitted_code` filled in, and the arguments that the
+    program is given.
+    """
     arguments: Sequence[str] = ()
     with contextlib.ExitStack() as stack:
         with stopping.interruptible():
@@ -43,7 +48,10 @@ def user_code(inputs: Inputs) -> Iterator[tuple[Inputs, Sequence[str]]]:
 
 @contextlib.contextmanager
 def local_code(inputs: Inputs) -> Iterator[tuple[Inputs, Sequence[str], Sequence[str]]]:
-    """As `user_code`, but fetches and installs nothing. Also yields notices of what is not here."""
+    """Like `user_code`, but use only code that is on this machine, and install nothing.
+
+    It also yields notices about the code that is not here.
+    """
     code, missing = None, []
     try:
         place = _place_of_code(inputs)
@@ -65,17 +73,23 @@ def local_code(inputs: Inputs) -> Iterator[tuple[Inputs, Sequence[str], Sequence
 
 
 def _is_script_mode(inputs: Inputs) -> bool:
+    """Whether the job was submitted in a way that promises its code the SM_* variables."""
     has_channel = inputs.root.channel("code").is_dir() and toolkit.is_installed()
     return has_channel or any(inputs.text(key) for key in (PROGRAM_KEY, CODE_KEY, _OUTPUT_KEY))
 
 
 def _label(inputs: Inputs) -> str:
+    """How messages name the job's code."""
     given = inputs.text(CODE_KEY)
     return f"{CODE_KEY}={shortened(given)}" if given else "the code channel"
 
 
 def _place_of_code(inputs: Inputs) -> Path | str | None:
-    """A folder that is ready to use, or as text a location that has to be fetched."""
+    """Find the job's code.
+
+    Returns a Path for a folder that is ready to use, text for a location that has to be fetched or
+    unpacked, and None if the job has no code.
+    """
     root, given, label = inputs.root, inputs.text(CODE_KEY), _label(inputs)
     if given and given.startswith("s3://"):
         return given
@@ -98,6 +112,7 @@ def _place_of_code(inputs: Inputs) -> Path | str | None:
 
 
 def _fetched(location: str, inputs: Inputs) -> Path:
+    """Download and unpack the code, and return its folder."""
     # What code/ holds already must be neither overwritten nor run in place of the job's code.
     folder = scratch_folder() / "code" if _has_content(inputs.root.code) else inputs.root.code
     try:
@@ -114,6 +129,7 @@ def _has_content(folder: Path) -> bool:
 
 
 def _named_program(inputs: Inputs) -> Path | None:
+    """The launcher that `sagemaker_program` names, if the job has that hyperparameter."""
     if not (name := inputs.text(PROGRAM_KEY)):
         return None
     label = f"{PROGRAM_KEY}={shortened(name)}"
@@ -131,7 +147,8 @@ def _named_program(inputs: Inputs) -> Path | None:
 
 
 def _install(code: Path, inputs: Inputs) -> None:
+    """Install the code's requirements.txt, if it has one."""
     if (code / "requirements.txt").is_file():
         install_requirements(code / "requirements.txt", toolkit.private_index(inputs))
     elif (code / "setup.py").is_file():
-        print(one_line(f"notice: {code}/setup.py runs only if a requirements.txt lists `.`."))
+        notice(f"{code}/setup.py runs only if a requirements.txt lists `.`.")

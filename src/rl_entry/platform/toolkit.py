@@ -1,4 +1,8 @@
-"""Every use of `sagemaker-training`. It fixes its paths on import, so that waits for the root."""
+"""Every use of AWS's `sagemaker-training` toolkit.
+
+The toolkit fixes its paths when it is imported, so it is imported only once the job's root is
+known.
+"""
 
 import contextlib
 import importlib
@@ -13,6 +17,7 @@ from typing import Any
 from rl_entry.config.decoding import read_json_object
 from rl_entry.config.names import is_platform_key
 from rl_entry.core.errors import BadInput, JobFailure, one_line, shortened
+from rl_entry.core.notices import notice
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.platform.inputs import Inputs
@@ -26,6 +31,7 @@ def is_installed() -> bool:
 
 
 def _module(name: str, root: Root) -> Any:
+    """Import one of the toolkit's modules, with its paths under `root`."""
     if not is_installed():
         raise BadInput('script mode needs the extra `container`: pip install ".[container]"')
     os.environ["SAGEMAKER_BASE_DIR"] = str(root.path)  # or it makes a root in the home folder
@@ -38,6 +44,7 @@ def _region(inputs: Inputs) -> str | None:
 
 
 def fetch(inputs: Inputs, location: str, folder: Path) -> None:
+    """Put the code from an archive, a Python file or a folder in S3 into `folder`."""
     if region := _region(inputs):
         os.environ["SAGEMAKER_REGION"] = region
     files = _module("files", inputs.root)
@@ -47,14 +54,19 @@ def fetch(inputs: Inputs, location: str, folder: Path) -> None:
 
 
 def _fetch_prefix(location: str, folder: Path, region: str | None) -> bool:
-    """Whether it held files. SDK v3's tuner names a folder in S3, which the toolkit cannot read."""
+    """Download a folder in S3, and return whether it held any files.
+
+    SDK v3's tuner names the code in that way, which the toolkit cannot read.
+    """
     import boto3
 
     name, _, prefix = f"{location.removeprefix('s3://').rstrip('/')}/".partition("/")
     bucket = boto3.resource("s3", region, endpoint_url=os.environ.get("S3_ENDPOINT_URL")).Bucket(
         name
     )
-    keys = [o.key for o in bucket.objects.filter(Prefix=prefix) if not o.key.endswith("/")]
+    keys = [
+        entry.key for entry in bucket.objects.filter(Prefix=prefix) if not entry.key.endswith("/")
+    ]
     for key in keys:
         file = (folder / key.removeprefix(prefix)).resolve()
         if not file.is_relative_to(folder.resolve()):
@@ -65,14 +77,17 @@ def _fetch_prefix(location: str, folder: Path, region: str | None) -> bool:
 
 
 class _Given(dict[str, Any]):
-    """The toolkit takes an empty mapping for none, and then reads a file that may be absent."""
+    """A dict that is true even when empty.
+
+    The toolkit takes an empty mapping for none, and then reads a file that may be absent.
+    """
 
     def __bool__(self) -> bool:
         return True
 
 
 def export_variables(inputs: Inputs) -> list[str]:
-    """Sets the SM_* variables, and returns the hyperparameters as `--name value` arguments."""
+    """Set the SM_* variables, and return the hyperparameters as `--name value` arguments."""
     root = inputs.root
     resources = _config(root, "resourceconfig.json")
     host = resources.get("current_host", "algo-1")
@@ -91,7 +106,7 @@ def export_variables(inputs: Inputs) -> list[str]:
     for name, value in environment.to_env_vars().items():
         setting = f"{name}={value}".encode(errors="replace")
         if "=" in name or b"\0" in setting or len(setting) >= _LONGEST_VARIABLE:
-            print(one_line(f"notice: {shortened(name)} is not set: no variable can hold it."))
+            notice(f"{shortened(name)} is not set: no variable can hold it.")
         else:
             os.environ[name] = value
     return list(environment.to_cmd_args())
@@ -102,7 +117,7 @@ def _config(root: Root, name: str) -> dict[str, Any]:
 
 
 def _loaded(value: Any) -> Any:
-    """As the toolkit reads the file, which is what programs written for it expect."""
+    """Decode a hyperparameter as the toolkit does, which is what programs written for it expect."""
     try:
         return json.loads(value)
     except (TypeError, ValueError, RecursionError):
@@ -110,7 +125,7 @@ def _loaded(value: Any) -> Any:
 
 
 def private_index(inputs: Inputs) -> str | None:
-    """The CodeArtifact repository that the job names, with its token."""
+    """The address, with a token, of the CodeArtifact repository that the job names, or None."""
     if not os.environ.get("CA_REPOSITORY_ARN"):
         return None
     modules = _module("modules", inputs.root)
@@ -122,7 +137,7 @@ def private_index(inputs: Inputs) -> str | None:
 
 @contextlib.contextmanager
 def uploading_intermediate(inputs: Inputs, location: str) -> Iterator[None]:
-    """Copies each file that is closed under output/intermediate to S3, while the block runs."""
+    """Copy each file that is closed under output/intermediate to S3, while the block runs."""
     uploading = _module("intermediate_output", inputs.root)
     # The uploader makes its last pass once this file exists, however the job ended.
     end_mark = Path(uploading.success_file_path)
@@ -133,7 +148,7 @@ def uploading_intermediate(inputs: Inputs, location: str) -> Iterator[None]:
     uploader = uploading.start_sync(location, _region(inputs), endpoint)
     if uploader is None:
         if location.startswith("s3://"):
-            print("notice: output/intermediate was there before the job, so it is not uploaded.")
+            notice("output/intermediate was there before the job, so it is not uploaded.")
         yield
         return
     try:
@@ -143,4 +158,4 @@ def uploading_intermediate(inputs: Inputs, location: str) -> Iterator[None]:
         uploader.join(UPLOAD_SECONDS)
         end_mark.unlink()
         if uploader.exitcode != 0:
-            print("notice: the upload of output/intermediate did not finish, so S3 may lack files.")
+            notice("the upload of output/intermediate did not finish, so S3 may lack files.")

@@ -1,4 +1,8 @@
-"""Answer the user's imports of `sagemaker_rl`, `rl_coach` and `gym`. Libraries get no answer."""
+"""Answer the user's imports of `sagemaker_rl`, `rl_coach` and `gym` with stand-ins.
+
+An installed library that tries one of these imports gets no stand-in, so that it does not take one
+for the real package.
+"""
 
 import builtins
 import importlib
@@ -21,23 +25,26 @@ _LAUNCHERS = {
     "sagemaker_rl.coach_launcher": ("coach", "SageMakerCoachPresetLauncher"),
     "sagemaker_rl.ray_launcher": ("ray", "SageMakerRayLauncher"),
 }
-# They import on behalf of their caller.
+# Modules that import on behalf of their caller.
 _GO_BETWEENS = ("importlib", "_frozen_importlib", "cloudpickle", "ray.cloudpickle", __name__)
 _IMPORTS_GYMNASIUM = re.compile(r"\s*(import|from) gymnasium\b")
 
 
 def offer_stand_ins() -> None:
-    """Nothing is made until it is imported."""
+    """Make the stand-ins importable. None of them is built until it is imported."""
     if _BEFORE not in sys.meta_path:
         sys.meta_path.insert(0, _BEFORE)
         sys.meta_path.append(_AFTER)
 
 
 def is_stand_in(name: str) -> bool:
+    """Whether the module of this name has been imported, and is one of ours."""
     return getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None) == _ORIGIN
 
 
 class _Finder(MetaPathFinder, Loader):
+    """An import hook. One is asked before the real modules, and one only where there is none."""
+
     def __init__(self, *, replaces: bool) -> None:
         self._replaces = replaces  # it is asked before the real modules, and not after them
 
@@ -64,6 +71,7 @@ _BEFORE, _AFTER = _Finder(replaces=True), _Finder(replaces=False)
 
 
 def _contents(name: str) -> Mapping[str, Any] | None:
+    """The names that a stand-in module defines, or None if there is no such stand-in."""
     if name in _LAUNCHERS:
         file, launcher = _LAUNCHERS[name]
         return {launcher: getattr(importlib.import_module(f"rl_entry.legacy.{file}"), launcher)}
@@ -74,6 +82,7 @@ def _contents(name: str) -> Mapping[str, Any] | None:
 
 
 def _is_asked_for(package: str) -> bool:
+    """Whether the import that is under way was written by the user, and not by a library."""
     frame: FrameType | None = sys._getframe()
     while frame and str(frame.f_globals.get("__name__")).startswith(_GO_BETWEENS):
         frame = frame.f_back
@@ -88,6 +97,8 @@ def _is_asked_for(package: str) -> bool:
 
 
 class _Absent:
+    """What `import tensorflow` gives a launcher. Using it raises what the import would have."""
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
@@ -95,9 +106,10 @@ class _Absent:
 
 
 def launcher_globals(program: Path) -> dict[str, Any]:
-    """Old launchers import TensorFlow for an export that is never called, so only its use fails.
+    """The globals with which an old launcher can import TensorFlow, though it is not installed.
 
-    It stays out of `sys.modules`, where libraries would take it for the real one.
+    Old launchers import it for an export that is never called here, so only its use fails. It stays
+    out of `sys.modules`, where libraries would take it for the real one.
     """
     if b"sagemaker_rl" not in program.read_bytes():
         return {}

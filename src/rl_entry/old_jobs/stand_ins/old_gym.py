@@ -16,13 +16,15 @@ from rl_entry.old_jobs.old_api import TRUNCATED, OldEnv
 
 
 class _AnyBox(type):
+    """Makes `isinstance(space, gym.spaces.Box)` true of Gymnasium's own Box too."""
+
     def __instancecheck__(cls, instance: Any) -> bool:
         is_plain = cls is Box and type(instance) is gymnasium.spaces.Box
         return is_plain or super().__instancecheck__(instance)
 
 
 class Box(gymnasium.spaces.Box, metaclass=_AnyBox):
-    """The old one cast any bound to its type, where Gymnasium refuses or warns."""
+    """A Box that casts any bound to its type, as gym's did. Gymnasium's refuses or warns."""
 
     def __init__(
         self, low: Any, high: Any, shape: Any = None, dtype: Any = None, seed: Any = None
@@ -35,6 +37,7 @@ class Box(gymnasium.spaces.Box, metaclass=_AnyBox):
 
 
 def _cast(bound: Any, dtype: np.dtype[Any]) -> Any:
+    """Cast a bound to `dtype`. One beyond an integer type's range becomes the end of that range."""
     with np.errstate(invalid="ignore", over="ignore"):
         cast = bound.astype(dtype)
     if dtype.kind in "iu":
@@ -116,7 +119,10 @@ class TimeLimit(Wrapper):
 
 @cache
 def _with_old_api(new: Any) -> Any:
-    """One of Gymnasium's own environments, as a class that old code can extend."""
+    """Give one of Gymnasium's environment classes the old API, so that old code can extend it.
+
+    Anything else is returned as it is.
+    """
     if not (isinstance(new, type) and new.__module__.startswith("gymnasium.envs.")):
         return new
 
@@ -136,6 +142,7 @@ def _with_old_api(new: Any) -> Any:
 
 
 def make(id: str, **keywords: Any) -> Any:
+    """`gym.make`: build a registered environment, on the old API and with its time limit."""
     module, _, name = id.rpartition(":")
     if module:
         importlib.import_module(module)
@@ -149,6 +156,7 @@ def make(id: str, **keywords: Any) -> Any:
 
 
 def register(id: str, entry_point: Any = None, **keywords: Any) -> None:
+    """`gym.register`: add an environment to Gymnasium's registry, in place of any namesake."""
     keywords.pop("tags", None)
     gymnasium.registry.pop(id, None)
     gymnasium.register(id, entry_point, **keywords)
@@ -172,7 +180,7 @@ _SPACES = {name: getattr(gymnasium.spaces, name) for name in gymnasium.spaces.__
 _SPACES["Box"] = Box
 _CORE = {
     "Env": OldEnv,
-    **{c.__name__: c for c in (Wrapper, ObservationWrapper, RewardWrapper, ActionWrapper)},
+    **{base.__name__: base for base in (Wrapper, ObservationWrapper, RewardWrapper, ActionWrapper)},
 }
 _REGISTRY = {
     "make": make,
@@ -196,7 +204,7 @@ _MODULES: dict[str, dict[str, Any]] = {
 
 
 def module_contents(name: str) -> dict[str, Any] | None:
-    """None for a module that has no stand-in."""
+    """The names that the stand-in for a module of gym defines, or None if it has no stand-in."""
     if name == "gym":
         # Code of that age may use these, which NumPy 1.24 removed.
         vars(np).update({"int": int, "float": float})
@@ -209,10 +217,12 @@ def module_contents(name: str) -> dict[str, Any] | None:
         contents = _SPACES
     else:
         classes = _public(importlib.import_module(twin)).items()
-        contents = {key: _with_old_api(x) for key, x in classes if _is_an_environment(x)}
+        contents = {
+            key: _with_old_api(value) for key, value in classes if _is_an_environment(value)
+        }
 
     def submodule(attribute: str) -> Any:
-        """`import gym` brought `gym.spaces` and the others along."""
+        """Import a submodule on first use, as `import gym` brought `gym.spaces` along."""
         if attribute.startswith("_") or module_contents(f"{name}.{attribute}") is None:
             raise AttributeError(
                 f"the stand-in for the old gym has no {name}.{attribute}. List gym in "

@@ -39,7 +39,10 @@ class _Enumeration(type):
 
 
 class Recorder(metaclass=_Enumeration):
-    """An attribute that was never set is another Recorder, so that any path can be assigned."""
+    """An object that keeps its arguments, and whatever is assigned to it, as attributes.
+
+    An attribute that was never set is another Recorder, so that any path can be assigned.
+    """
 
     _calls: tuple[tuple[Any, ...], ...] = ()  # the arguments of each, where it is used as a method
     _unnamed: tuple[Any, ...] = ()
@@ -70,10 +73,12 @@ class Recorder(metaclass=_Enumeration):
 
 
 def kind(value: Any) -> str:
+    """The name of a value's class, which for a Recorder is the name that it has in Coach."""
     return type(value).__name__
 
 
 def assigned(recorder: Recorder) -> dict[str, Any]:
+    """The attributes that the preset gave a Recorder."""
     return {name: value for name, value in vars(recorder).items() if not name.startswith("_")}
 
 
@@ -85,4 +90,5 @@ def _class_named(name: str) -> type[Recorder]:
 
 
 def module_contents(_name: str) -> dict[str, Any]:
+    """The contents of any module of `rl_coach`: a Recorder class for each name asked for."""
     return {"__getattr__": _class_named, "__all__": _STAR_IMPORTS}
