@@ -100,7 +100,7 @@ def test_with_no_arguments_it_trains_and_sigterm_saves(start, tmp_path):
     summary = container.read("output/data/summary.json", tmp_path)
     assert summary["status"] == "interrupted"
     assert summary["env_steps"] > 0
-    assert container.read("model/manifest.json", tmp_path)["format"] == 1
+    assert container.read("model/manifest.json", tmp_path)["format"] == 2
 
 
 def test_any_user_trains_without_a_mount(start, tmp_path):

@@ -31,7 +31,7 @@ def test_a_job_leaves_what_the_contract_names(job):
     }
     assert summary | expected | {"simulator_steps": 256, "resumed_from_env_steps": 0} == summary
     assert summary["policies"]["policy"]["return_mean"] == summary["evaluation"]["return_mean"]
-    assert (manifest["format"], manifest["action_repeat"]) == (1, 1)
+    assert (manifest["format"], manifest["action_repeat"]) == (2, 1)
     assert [(row["iteration"], row["env_steps"]) for row in job.rows] == [(1, 128), (2, 256)]
     assert (job.model / "checkpoint" / "manifest.json").exists()
     assert not re.search(r"WARNING|INFO|Deprecat|\bnan\b", log)

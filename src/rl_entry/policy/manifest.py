@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from rl_entry.core.errors import BadInput, shortened
 
-FORMAT = 2  # a model with no mask, memory, wrapper or new kind of action is written as format 1
+FORMAT = 2  # what is written; format 1 has a subset of its fields, and loads too
 FILE_NAME = "manifest.json"
 
 

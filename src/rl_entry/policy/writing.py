@@ -16,7 +16,7 @@ from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.core.files import write_atomically
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
-from rl_entry.policy.graph import STATE, checked_graph
+from rl_entry.policy.graph import checked_graph
 from rl_entry.policy.manifest import (
     FILE_NAME,
     FORMAT,
@@ -26,7 +26,7 @@ from rl_entry.policy.manifest import (
     Manifest,
     PolicyRecord,
 )
-from rl_entry.policy.weights import CHECK, Snapshot
+from rl_entry.policy.weights import Snapshot
 
 _PACKAGES = ("rl-entry", "ray", "torch", "gymnasium", "onnx", "onnxruntime")
 
@@ -42,7 +42,7 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
         graphs[file], checksum = graph, hashlib.sha256(graph).hexdigest()
         records[policy] = PolicyRecord(file=file, sha256=checksum, agents=task.agents_of(policy))
     manifest = Manifest(
-        format=1 if _is_of_format_1(snapshot, task) else FORMAT,
+        format=FORMAT,
         algorithm=settings.algorithm.name,
         environment=_environment(task.recipe),
         action_repeat=evaluation.action_repeat or settings.env.action_repeat,
@@ -64,15 +64,6 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
     for file, graph in graphs.items():
         write_atomically(folder / file, graph)
     write_atomically(folder / FILE_NAME, manifest.model_dump_json(indent=2).encode())
-
-
-def _is_of_format_1(snapshot: Snapshot, task: Task) -> bool:
-    """Whether a release that reads only that would run it rightly."""
-    has_memory = any(CHECK + STATE in arrays for arrays in snapshot.policies.values())
-    leaves = [leaf for spaces in task.spaces.values() for leaf in spaces.action.leaves]
-    has_new_action = any(leaf.path or (leaf.kind == "box" and leaf.is_whole) for leaf in leaves)
-    has_mask = any(spaces.mask for spaces in task.spaces.values())
-    return not (has_memory or has_new_action or has_mask or task.recipe.wrappers)
 
 
 @cache
