@@ -1,6 +1,6 @@
 """Open a model wherever SageMaker leaves one: as a folder, or as model.tar.gz."""
 
-import shutil
+import gzip
 import tarfile
 import tempfile
 import zlib
@@ -17,7 +17,11 @@ MAX_MEMBERS = 10_000
 
 @contextmanager
 def opened(location: Path) -> Iterator[Path]:
-    """A folder with the content, in scratch space if `location` is or holds an archive."""
+    """Give the folder that holds the files at `location`.
+
+    If `location` is an archive, or a folder with an archive in place of a model, that is unpacked
+    into scratch space, which is removed afterwards.
+    """
     if not location.exists():
         raise BadInput(f"{location} does not exist")
     if location.is_dir():
@@ -31,11 +35,15 @@ def opened(location: Path) -> Iterator[Path]:
         location = named[0]
     with tempfile.TemporaryDirectory(prefix="rl-entry-model-") as scratch:
         unpack(location, Path(scratch))
-        yield _content(Path(scratch))
+        yield _model_folder(Path(scratch))
 
 
-def _content(folder: Path) -> Path:
-    """`tar czf model.tar.gz model` puts everything one folder down, maybe beside other files."""
+def _model_folder(folder: Path) -> Path:
+    """Find the model in an unpacked archive.
+
+    It is at the top, or one folder down as `tar czf model.tar.gz model` leaves it, perhaps beside
+    loose files such as a README.
+    """
     if (folder / "manifest.json").exists():
         return folder
     entries = [path for path in folder.iterdir() if not is_stray(path.name)]
@@ -46,6 +54,10 @@ def _content(folder: Path) -> Path:
 
 
 def unpack(archive: Path, folder: Path) -> None:
+    """Write the files of a tar archive into `folder`, leaving out those of file managers.
+
+    Raises BadInput if it is damaged or too large, or holds a link or a path outside itself.
+    """
     size = 0
     try:
         with tarfile.open(archive) as tar:
@@ -56,15 +68,15 @@ def unpack(archive: Path, folder: Path) -> None:
                         f"{archive} is beyond the limit of {MAX_UNPACKED_BYTES // 2**30} GiB "
                         f"or {MAX_MEMBERS:,} files"
                     )
-                target = (folder / member.name).resolve()
-                is_plain = member.isfile() or member.isdir()
-                if not (is_plain and target.is_relative_to(folder.resolve())):
-                    raise BadInput(
-                        f"{archive}: {shortened(member.name)} is a link or lies outside the archive"
-                    )
-                if not is_stray(target.name) and (source := tar.extractfile(member)):
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    with target.open("wb") as file:
-                        shutil.copyfileobj(source, file)
-    except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
+                path = Path(member.name)
+                if path.is_absolute() or not (member.isfile() or member.isdir()):
+                    raise tarfile.FilterError  # stricter than the filter, which allows some
+                if member.isfile() and not is_stray(path.name):
+                    tar.extract(member, folder, set_attrs=False, filter="data")
+    except tarfile.FilterError:
+        name = shortened(member.name)
+        raise BadInput(f"{archive}: {name} is a link or lies outside the archive") from None
+    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise BadInput(f"{archive} is not a complete tar archive: {shortened(error)}") from None
+    except OSError as error:
+        raise BadInput(f"cannot unpack {archive}: {shortened(error.strerror or error)}") from None
