@@ -1,4 +1,4 @@
-"""`rl-entry predict`."""
+"""`rl-entry predict`: print the actions for a file of observations."""
 
 import io
 import os

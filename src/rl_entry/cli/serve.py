@@ -1,4 +1,4 @@
-"""`rl-entry serve`."""
+"""`rl-entry serve`: answer requests over HTTP."""
 
 import os
 from pathlib import Path

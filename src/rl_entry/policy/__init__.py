@@ -1,4 +1,4 @@
-"""Export, load, score and serve a policy, without Ray or torch."""
+"""Export, load and run a policy, without Ray or torch."""
 
 import os
 

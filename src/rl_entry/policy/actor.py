@@ -24,12 +24,16 @@ from rl_entry.spaces.layout import BadObservation, Leaf, Spaces, mask_rows
 
 @dataclass(frozen=True)
 class Decision:
+    """What a policy answers for a batch of observations."""
+
     actions: list[Array]  # [rows, ...] for each leaf of the action
-    state: Array | None = None
-    log_probabilities: Array | None = None
+    state: Array | None = None  # for the next step, if the policy has memory
+    log_probabilities: Array | None = None  # if the actions were drawn
 
 
 class Actor:
+    """Runs one policy's ONNX graph on batches of observations. It keeps no state of its own."""
+
     def __init__(self, graph: bytes, spaces: Spaces, explorer: Explorer | None = None) -> None:
         self.graph, self._session, self._explorer = graph, open_session(graph), explorer
         self.spaces, self.state_size = spaces, state_size(self._session)
@@ -38,7 +42,10 @@ class Actor:
         self._containers = _containers(spaces.observation.leaves)
 
     def inputs(self, observations: Sequence[Any]) -> dict[str, Array]:
-        """Raw observations as the graph takes them. Raises BadObservation if one does not fit."""
+        """Turn observations, as the environment returns them, into the graph's inputs.
+
+        Raises BadObservation if one does not fit the space.
+        """
         inputs = self.spaces.observation.inputs(observations)
         for container, length in self._containers.items():
             for part in map(container.pick, observations):
@@ -52,7 +59,7 @@ class Actor:
     def run(
         self, observation: Mapping[str, Array], state: Array | None, mask: Array | None
     ) -> Decision:
-        """For inputs that are known to fit."""
+        """Choose the most likely actions, for inputs that are known to fit. Nothing is checked."""
         outputs = self._session.run(self._outputs, self._feed(observation, state, mask))
         return Decision(outputs[:-1], outputs[-1]) if self.state_size else Decision(outputs)
 
@@ -63,27 +70,34 @@ class Actor:
         masks: Sequence[Any] | None = None,
         random: np.random.Generator | None = None,
     ) -> Decision:
-        """For inputs from outside. With `random`, the actions are drawn as in training."""
+        """Choose actions for inputs that come from a user, checking the masks and the result.
+
+        With `random`, the actions are drawn as in training. Raises BadObservation.
+        """
         mask = self._checked_mask(observation, masks)
         if random is None:
             decision = self.run(observation, state, mask)
         else:
             decision = self._drawn(self._feed(observation, state, mask), random)
-        if not all(
-            np.isfinite(x).all() for x in (*decision.actions, decision.state) if x is not None
-        ):
+        outputs = (*decision.actions, decision.state)
+        if not all(np.isfinite(array).all() for array in outputs if array is not None):
             raise BadObservation("the observation is so large that its action is NaN or infinite")
         return decision
 
     def _feed(
         self, observation: Mapping[str, Array], state: Array | None, mask: Array | None
     ) -> Mapping[str, Any]:
+        """All of the graph's inputs, by name."""
         extra = {STATE: state} if self.state_size else {}
         return {**observation, **extra, **({MASK: mask} if self.spaces.has_mask_input else {})}
 
     def _checked_mask(
         self, observation: Mapping[str, Array], masks: Sequence[Any] | None
     ) -> Array | None:
+        """The legal options as [rows, options], from `masks` or from inside the observation.
+
+        It is None for a policy that was trained without a mask.
+        """
         spaces = self.spaces
         if masks is not None and not spaces.has_mask_input:
             held = f"its mask is {spaces.mask}" if spaces.mask else "it was trained without one"
@@ -102,6 +116,7 @@ class Actor:
         return mask
 
     def _drawn(self, feed: Mapping[str, Any], random: np.random.Generator) -> Decision:
+        """Draw actions from the network's outputs, and note how likely each was."""
         if (explorer := self._explorer) is None:
             raise ValueError(
                 "this model cannot draw actions, as an earlier release exported it. To export it "
@@ -116,6 +131,7 @@ class Actor:
 
     @cached_property
     def _drawing_session(self) -> Any:
+        """A second session, which also gives the network's outputs. It is opened on first use."""
         return open_session(with_distribution(self.graph))
 
 

@@ -14,14 +14,16 @@ from rl_entry.spaces.layout import BadObservation, Leaf
 
 
 class Policy:
-    """Call it with one raw observation for one action, or with a batch for a batch."""
+    """A trained model as a function: one observation gives one action, and a batch a batch."""
 
     def __init__(self, model: Model, *, remembers: bool = False) -> None:
         self._model, self._random = model, np.random.default_rng()
+        # Each policy's memory so far. It is None except in what `episode` returns.
         self._states: dict[Actor, Array | None] | None = {} if remembers else None
 
     @property
     def policies(self) -> list[str]:
+        """The ids of the model's policies."""
         return list(self._model.actors)
 
     @property
@@ -34,8 +36,9 @@ class Policy:
         return Policy(self._model, remembers=True)
 
     def __call__(self, observation: Any, policy: str | None = None, *, mask: Any = None) -> Any:
-        """A batch is a list of observations, or one observation with a leading axis throughout.
+        """Choose the most likely action for an observation, or for each of a batch.
 
+        A batch is a list of observations, or one observation whose arrays all have a leading axis.
         Raises ValueError for an unknown policy, or an observation or mask that does not fit.
         """
         return self._decide(observation, policy, mask, None)[0]
@@ -43,13 +46,14 @@ class Policy:
     def sample(
         self, observation: Any, policy: str | None = None, *, mask: Any = None, seed: Any = None
     ) -> tuple[Any, Any]:
-        """An action drawn as in training, and the log of its probability."""
+        """Draw an action as in training, and return it with the log of its probability."""
         random = self._random if seed is None else np.random.default_rng(seed)
         return self._decide(observation, policy, mask, random)
 
     def _decide(
         self, observation: Any, policy: str | None, mask: Any, random: np.random.Generator | None
     ) -> tuple[Any, Any]:
+        """The actions, and their log-probabilities if they are drawn with `random`."""
         actor = self._model.actor(policy)
         is_single = _is_single(actor.spaces.observation.leaves[0], observation)
         inputs = actor.inputs([observation]) if is_single else _batch(actor, observation)
@@ -58,16 +62,16 @@ class Policy:
         decision, layout = actor.act(inputs, state, masks, random), actor.spaces.action
         if self._states is not None:
             self._states[actor] = decision.state
+        log_probabilities = decision.log_probabilities
         if is_single:
-            drawn = decision.log_probabilities
-            return layout.one_by_one(decision.actions)[0], None if drawn is None else float(
-                drawn[0]
-            )
+            action = layout.one_by_one(decision.actions)[0]
+            return action, None if log_probabilities is None else float(log_probabilities[0])
         pairs = zip(layout.leaves, decision.actions, strict=True)
-        actions = layout.nested([x.astype(leaf.dtype, copy=False) for leaf, x in pairs])
-        return actions, decision.log_probabilities
+        actions = layout.nested([array.astype(leaf.dtype, copy=False) for leaf, array in pairs])
+        return actions, log_probabilities
 
     def _state(self, actor: Actor, rows: int) -> Array | None:
+        """The memory to feed the policy: zeros at first, and then what its last call returned."""
         if not actor.state_size:
             return None
         if self._states is None:
@@ -85,6 +89,7 @@ class Policy:
 
 
 def _batch(actor: Actor, observations: Any) -> dict[str, Array]:
+    """The graph's inputs, from a list of observations or from a Dict or Tuple of batches."""
     if isinstance(observations, list | np.ndarray):
         if len(observations) == 0:
             raise BadObservation("the batch is empty")
@@ -97,7 +102,10 @@ def _batch(actor: Actor, observations: Any) -> dict[str, Array]:
 
 
 def _is_single(leaf: Leaf, observation: Any) -> bool:
-    """By rank alone, so that a faulty batch is told of its own fault."""
+    """Whether this is one observation and not a batch.
+
+    Only the number of axes counts, so that a batch of the wrong shape is reported as a batch.
+    """
     try:
         return np.ndim(leaf.pick(observation)) <= len(leaf.shape)
     except ValueError:

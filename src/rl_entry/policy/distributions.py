@@ -18,23 +18,28 @@ _erfc = np.vectorize(math.erfc, otypes=[float])
 
 @dataclass(frozen=True)
 class Noise:
-    gumbel: Array | None  # [rows, options]
-    normal: Array | None  # [rows, values]
-    uniform: Array | None  # [rows]
+    """The random numbers behind one draw for each row. Those that are not needed are None."""
+
+    gumbel: Array | None  # [rows, options], for discrete choices
+    normal: Array | None  # [rows, values], for continuous values
+    uniform: Array | None  # [rows], for whether epsilon-greedy explores
 
     def of(self, rows: Array) -> "Noise":
-        return Noise(
-            *(x if x is None else x[rows] for x in (self.gumbel, self.normal, self.uniform))
-        )
+        """The noise of those rows only."""
+        arrays = (self.gumbel, self.normal, self.uniform)
+        return Noise(*(None if array is None else array[rows] for array in arrays))
 
 
 @dataclass(frozen=True)
 class Explorer:
+    """An algorithm's distribution over actions, in NumPy, for sampling and for serving alike."""
+
     layout: ActionLayout
     kind: str  # an algorithm's `exploration`
     epsilon: float = 0.0
 
     def noise(self, random: np.random.Generator, rows: int) -> Noise:
+        """Draw the random numbers that `draw` needs for that many rows."""
         options, values = self.layout.options, self.layout.values
         return Noise(
             random.gumbel(size=(rows, options)) if options else None,
@@ -43,7 +48,10 @@ class Explorer:
         )
 
     def draw(self, outputs: Array, noise: Noise | None) -> Array:
-        """A network's actions, [rows, choices + values]. With no noise, the most likely ones."""
+        """Choose actions, as [rows, choices + values] in the network's units.
+
+        With no noise, they are the most likely ones.
+        """
         layout = self.layout
         actions = np.empty((len(outputs), len(layout.sizes) + layout.values), np.float32)
         if layout.options:
@@ -56,14 +64,14 @@ class Explorer:
             for column, block in enumerate(layout.blocks):
                 actions[:, column] = scores[:, block].argmax(axis=1)
         if layout.values:
-            values, std = self._normal(outputs)
+            values, std = self._mean_and_std(outputs)
             if noise is not None:
                 values = values + std * noise.normal
             actions[:, len(layout.sizes) :] = np.tanh(values) if self.kind == "squashed" else values
         return actions
 
     def log_probability(self, outputs: Array, actions: Array) -> Array:
-        """Of the action as the environment gets it.
+        """The log-probability of each row's action, as the environment gets it.
 
         A continuous value counts with its density, in the environment's units. One that was
         clipped to a bound, or rounded, counts with the probability of all that would be.
@@ -78,27 +86,33 @@ class Explorer:
                 total += scores[np.arange(len(scores)), chosen] - np.logaddexp.reduce(
                     scores, axis=1
                 )
-        mean, std = self._normal(outputs.astype(float))
+        mean, std = self._mean_and_std(outputs.astype(float))
         for leaf, columns in zip(layout.leaves, layout.columns, strict=True):
             if leaf.kind == "box":
-                own = slice(columns.start - len(layout.sizes), columns.stop - len(layout.sizes))
-                parts = self._of_values(leaf, actions[:, columns], mean[:, own], std[:, own])
-                total += parts.sum(axis=1)
+                span = slice(columns.start - len(layout.sizes), columns.stop - len(layout.sizes))
+                by_value = self._box_log_probabilities(
+                    leaf, actions[:, columns], mean[:, span], std[:, span]
+                )
+                total += by_value.sum(axis=1)
         return total
 
-    def _normal(self, outputs: Array) -> tuple[Array, Array]:
+    def _mean_and_std(self, outputs: Array) -> tuple[Array, Array]:
+        """The normal distribution of each continuous value, before any squashing."""
         start, count = self.layout.options, self.layout.values
         log_std = outputs[:, start + count :]
         log_std = np.clip(log_std, *_SQUASHED_LOG_STD) if self.kind == "squashed" else log_std
         return outputs[:, start : start + count], np.exp(log_std)
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def _of_values(self, leaf: ActionLeaf, drawn: Array, mean: Array, std: Array) -> Array:
+    def _box_log_probabilities(
+        self, leaf: ActionLeaf, drawn: Array, mean: Array, std: Array
+    ) -> Array:
+        """The log-probability of each value of one Box, as [rows, width]."""
         (centre, radius), (low, high) = leaf.centre_and_radius, leaf.bounds
         values = leaf.decoded(drawn).reshape(drawn.shape).astype(float)
 
-        def standardized(x: Array) -> Array:
-            unit = (x - centre) / radius
+        def standardized(points: Array) -> Array:
+            unit = (points - centre) / radius
             unit = np.arctanh(np.clip(unit, -1, 1)) if self.kind == "squashed" else unit
             return (unit - mean) / std  # type: ignore[no-any-return]
 
@@ -106,9 +120,10 @@ class Explorer:
         if self.kind == "squashed":
             slope = slope * (1 - ((values - centre) / radius) ** 2)
         density = -0.5 * standardized(values) ** 2 - np.log(math.sqrt(2 * math.pi) * slope)
+        # A value that is rounded or clipped stands for an interval of draws.
         margin = 0.5 if leaf.is_whole else 1e-7 * radius
-        above = np.where(values <= low, -np.inf, standardized(values - margin))
-        below = np.where(values >= high, np.inf, standardized(values + margin))
-        mass = np.log(0.5 * (_erfc(above / math.sqrt(2)) - _erfc(below / math.sqrt(2))))
-        is_lumped = leaf.is_whole | (values <= low) | (values >= high)
-        return np.asarray(np.where(is_lumped, mass, density))
+        start = np.where(values <= low, -np.inf, standardized(values - margin))
+        end = np.where(values >= high, np.inf, standardized(values + margin))
+        mass = np.log(0.5 * (_erfc(start / math.sqrt(2)) - _erfc(end / math.sqrt(2))))
+        is_interval = leaf.is_whole | (values <= low) | (values >= high)
+        return np.asarray(np.where(is_interval, mass, density))

@@ -15,29 +15,33 @@ from rl_entry.policy.weights import CHECK, GRAPH, NETWORK, PREPROCESSING, under
 from rl_entry.spaces.actions import Array
 
 STATE, NEXT_STATE, MASK = "state", "next_state", "action_mask"
-DISTRIBUTION = "distribution"  # the network's outputs. An export holds them, and does not list them
-MASKED = -1e30  # what they are for an illegal option
+# The network's raw outputs. An exported graph computes them, but does not list them as an output.
+DISTRIBUTION = "distribution"
+MASKED = -1e30  # the logit or Q-value of an illegal option
 
 
 def open_session(graph: bytes, threads: int = 1) -> Any:
+    """Load a graph into onnxruntime, on the CPU."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    # Between calls, the CPUs are the environments'.
+    # Threads that spin between calls would take the CPUs from the environments.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
 def state_size(session: Any) -> int:
+    """The number of values in the policy's memory, which is 0 if it has none."""
     return next((int(port.shape[1]) for port in session.get_inputs() if port.name == STATE), 0)
 
 
 def is_weight(name: str) -> bool:
+    """Whether the graph input of that name is a weight, and not something that a caller gives."""
     return name.startswith((NETWORK, PREPROCESSING))
 
 
 def exported_graph(arrays: Mapping[str, Array]) -> bytes:
-    """The graph as users get it, with the weights inside."""
+    """Build the graph as users get it, with the weights inside, from a policy's arrays."""
     import onnx
 
     model = onnx.load_from_string(arrays[GRAPH].tobytes())
@@ -52,6 +56,7 @@ def exported_graph(arrays: Mapping[str, Array]) -> bytes:
 
 
 def with_distribution(exported: bytes) -> bytes:
+    """An exported graph that also lists the network's raw outputs, to draw actions from."""
     import onnx
 
     model = onnx.load_from_string(exported)
@@ -60,7 +65,10 @@ def with_distribution(exported: bytes) -> bytes:
 
 
 def checked_graph(policy: str, arrays: Mapping[str, Array]) -> bytes:
-    """The exported graph, if its outputs on varied observations are those of the torch module."""
+    """Build the exported graph, and check it against the outputs that torch gave.
+
+    Raises JobFailure if it cannot be run, or acts otherwise on the stored observations.
+    """
     graph, check = exported_graph(arrays), under(CHECK, arrays)
     try:
         session = open_session(with_distribution(graph))
@@ -78,6 +86,7 @@ def checked_graph(policy: str, arrays: Mapping[str, Array]) -> bytes:
 
 
 def _agree(found: Array, expected: Array) -> bool:
+    """Whether one of onnxruntime's outputs equals torch's, up to rounding."""
     if found.shape != expected.shape:
         return False
     if found.dtype.kind != "f":

@@ -13,12 +13,15 @@ from rl_entry.spaces.layout import Spaces
 
 
 class Model:
+    """A loaded model: its manifest, and an actor for each of its policies."""
+
     def __init__(self, manifest: Manifest, actors: Mapping[str, Actor]) -> None:
         self.manifest = manifest
         self.actors = actors
         self.graphs = {policy: actor.graph for policy, actor in actors.items()}
 
     def actor(self, policy: str | None) -> Actor:
+        """The actor of the named policy, or of the only one. Raises ValueError."""
         listing = ", ".join(self.actors)
         if policy is None:
             if len(self.actors) > 1:
@@ -31,7 +34,10 @@ class Model:
 
 
 def load_model(source: Path, known_as: Path | None = None) -> Model:
-    """`known_as` names it in messages, where the source is scratch space."""
+    """Load a model folder or archive, and verify its checksums. Raises BadInput.
+
+    Messages call the model `known_as`, if given: the user does not know a copy in scratch space.
+    """
     location = known_as or source
     with opened(source) as folder:
         manifest, actors = read_manifest(folder, location), {}
@@ -46,9 +52,14 @@ def load_model(source: Path, known_as: Path | None = None) -> Model:
             if hashlib.sha256(graph).hexdigest() != record.sha256:
                 raise BadInput(f"the model in {location} is damaged: {record.file} has changed")
             try:
-                spaces, drawing = Spaces.from_json(manifest.spaces[policy]), manifest.exploration
+                spaces, exploration = (
+                    Spaces.from_json(manifest.spaces[policy]),
+                    manifest.exploration,
+                )
                 explorer = (
-                    Explorer(spaces.action, drawing.kind, drawing.epsilon) if drawing else None
+                    Explorer(spaces.action, exploration.kind, exploration.epsilon)
+                    if exploration
+                    else None
                 )
                 actors[policy] = Actor(graph, spaces, explorer)
             except Exception as error:  # onnxruntime's errors have no common base

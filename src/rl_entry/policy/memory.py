@@ -9,9 +9,11 @@ from rl_entry.spaces.layout import Leaf
 
 @dataclass(frozen=True)
 class StateLayout:
-    """A state is [rows, n]: the frame stack if there is one, then the LSTM's state.
+    """Finds the frame stack within a policy's state.
 
-    The stack is a flag, 0 until the episode's first observation, and each leaf's latest raw values.
+    A state is [rows, n]: the frame stack if there is one, then the LSTM's state. The stack starts
+    with a flag, which is 0 until the episode's first observation. The latest raw values of each
+    leaf follow.
     """
 
     leaves: tuple[Leaf, ...]
@@ -19,11 +21,12 @@ class StateLayout:
 
     @property
     def stack_size(self) -> int:
+        """The number of values that the stack and its flag take up."""
         values = sum(math.prod(leaf.shape) for leaf in self.leaves)
         return 1 + self.frames * values if self.frames > 1 else 0
 
     def stacks(self, state: Any) -> dict[str, Any]:
-        """By leaf: [rows, frames, ...], oldest first. It takes arrays and tensors alike."""
+        """Each leaf's frames as [rows, frames, ...], oldest first, from an array or a tensor."""
         stacks, start = {}, 1
         for leaf in self.leaves:
             end = start + self.frames * math.prod(leaf.shape)

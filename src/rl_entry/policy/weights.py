@@ -13,7 +13,7 @@ NETWORK = "network/"  # then the name of a parameter or buffer in RLlib's module
 PREPROCESSING = "preprocessing/"  # what the graph standardises observations by
 OPTIMIZER = "optimizer/"
 NORMALIZER = "normalizer/"  # the moments of the observations
-RETURNS = "returns/"  # and of the discounted returns
+RETURNS = "returns/"  # the moments of the discounted returns
 CHECK = "check/"  # inputs, and the outputs that torch gave for them
 GRAPH = "graph"  # the bytes of an ONNX graph that takes the weights as inputs
 
@@ -28,8 +28,14 @@ class Snapshot:
 
 
 def under(prefix: str, arrays: Mapping[str, _Value]) -> dict[str, _Value]:
-    return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
+    """The arrays whose names start with the prefix, by the rest of their names."""
+    return {
+        name.removeprefix(prefix): array
+        for name, array in arrays.items()
+        if name.startswith(prefix)
+    }
 
 
 def prefixed(prefix: str, arrays: Mapping[str, _Value]) -> dict[str, _Value]:
+    """The same arrays, with the prefix before each name."""
     return {prefix + name: array for name, array in arrays.items()}

@@ -1,1 +1,1 @@
-"""What a job tells people and CloudWatch."""
+"""What a job tells people and trackers: its log, verdict, report, TensorBoard and MLflow."""

@@ -9,13 +9,20 @@ from rl_entry.platform.folders import Root
 
 
 def read_rows(file: Path) -> list[Row]:
-    """Empty if it is absent. A job that was killed may have left its last line unfinished."""
+    """Read a metrics.jsonl, which has no rows if it is absent.
+
+    An unfinished last line, as a killed job may leave, is skipped.
+    """
     lines = file.read_bytes().split(b"\n")[:-1] if file.is_file() else []
     return list(map(json.loads, lines))
 
 
 class MetricsFile(Callback):
-    """Starts from the checkpoint's rows, so a restart leaves no gap and repeats no row."""
+    """Appends a row to metrics.jsonl after each iteration.
+
+    It starts the file anew from the checkpoint's rows, so a restart leaves no gap and repeats no
+    row.
+    """
 
     def __init__(self, root: Root) -> None:
         self._path = root.data / "metrics.jsonl"

@@ -1,4 +1,7 @@
-"""The process that sends a job's updates to MLflow: `python -m THIS SPOOL EXPERIMENT JOB_PID`."""
+"""The process that sends a job's updates to MLflow: `python -m THIS SPOOL EXPERIMENT JOB_PID`.
+
+The spool is a file to which the job appends one `RunUpdate` a line, as JSON.
+"""
 
 import contextlib
 import io
@@ -12,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rl_entry.core.errors import one_line
+from rl_entry.core.notices import notice
 
 JOB_TAG = "rl_entry.job_id"
 POLL_SECONDS, SEND_EVERY_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 2.0, 60.0
@@ -22,20 +25,25 @@ Point = tuple[int, int, dict[str, float]]  # step, time in ms, and values by nam
 
 @dataclass
 class RunUpdate:
+    """What to add to one MLflow run, which is created if it does not exist."""
+
     key: str  # what the run is found by, also after a restart
     name: str = ""
-    parent: str = ""  # its key
+    parent: str = ""  # the key of the parent run, for a trial or a seed
     params: dict[str, str] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
-    history: list[Point] = field(default_factory=list)  # the run may have some of these
+    history: list[Point] = field(default_factory=list)  # sent only where the run lacks them
     points: list[Point] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     status: str = ""
-    is_last: bool = False
+    is_last: bool = False  # the job has ended
 
 
 class _Runs:
-    """Applying an update twice does no harm, so one that failed halfway can be tried again."""
+    """Applies updates to the runs of one experiment.
+
+    Applying an update twice does no harm, so one that failed halfway can be tried again.
+    """
 
     def __init__(self, experiment: str) -> None:
         from mlflow import MlflowClient
@@ -51,7 +59,10 @@ class _Runs:
             self._experiment = client.create_experiment(experiment, place)
 
     def apply(self, update: RunUpdate) -> list[Exception]:
-        """Returns the errors of files, which must not keep the run from ending."""
+        """Send one update, and return the errors of any files that could not be uploaded.
+
+        Those are not raised, so that the run still gets its final status.
+        """
         from mlflow.entities import Metric, Param, RunTag
 
         run = self._runs[update.key] = self._runs.get(update.key) or self._open(update)
@@ -62,12 +73,13 @@ class _Runs:
             for key, value in update.params.items()
             if known.get(key, value) != value or f"latest.{key}" in run.data.tags
         }
-        missed = [p for p in update.history if p[0] > run.data.metrics.get("env_steps", -1)]
+        last_step = run.data.metrics.get("env_steps", -1)
+        missed = [point for point in update.history if point[0] > last_step]
         self._client.log_batch(
             run_id,
             [
-                Metric(name, value, at, step)
-                for step, at, values in [*missed, *update.points]
+                Metric(name, value, timestamp, step)
+                for step, timestamp, values in [*missed, *update.points]
                 for name, value in values.items()
             ],
             [Param(key, value) for key, value in update.params.items() if key not in known],
@@ -87,6 +99,7 @@ class _Runs:
         return errors
 
     def _open(self, update: RunUpdate) -> Any:
+        """Find the run that has the update's key, or create it."""
         wanted = f"tags.`{JOB_TAG}` = '{update.key}'"
         found = self._client.search_runs([self._experiment], wanted, max_results=1)
         tags = {JOB_TAG: update.key}
@@ -98,17 +111,19 @@ class _Runs:
 
 
 class _Sender:
+    """Follows the spool, and sends its updates in order, pausing longer after each failure."""
+
     def __init__(self, spool: io.TextIOBase, experiment: str) -> None:
         self._spool, self._experiment = spool, experiment
         self._unread = ""
         self._pending: list[RunUpdate] = []
         self._runs: _Runs | None = None
-        self._causes: set[type] = set()
+        self._causes: set[type] = set()  # each kind of error gets one notice
 
-    def run(self, job: int) -> bool:
-        """Whether everything arrived."""
+    def run(self, job_pid: int) -> bool:
+        """Send until the job ends or dies, and return whether everything arrived."""
         pause, due = SEND_EVERY_SECONDS, 0.0
-        while not self._read() and os.getppid() == job:
+        while not self._read() and os.getppid() == job_pid:
             if self._pending and time.monotonic() > due:
                 longer = min(2 * pause, LONGEST_PAUSE_SECONDS)
                 pause = SEND_EVERY_SECONDS if self._flush() else longer
@@ -119,7 +134,10 @@ class _Sender:
         return self._flush() if self._pending else is_sent
 
     def _read(self) -> bool:
-        """Whether the job has ended. Iterations are joined, so that a slow tracker keeps up."""
+        """Queue the spool's new updates, and return whether the job has ended.
+
+        Successive iterations are joined into one update, so that a slow tracker keeps up.
+        """
         *lines, self._unread = (self._unread + self._spool.read()).split("\n")
         for update in (RunUpdate(**json.loads(line)) for line in lines):
             is_only_points = update == RunUpdate(update.key, points=update.points)
@@ -130,6 +148,7 @@ class _Sender:
         return bool(self._pending) and self._pending[-1].is_last
 
     def _flush(self) -> bool:
+        """Send the queued updates, and return whether that went without an error."""
         errors: list[Exception] = []
         try:
             with contextlib.redirect_stdout(io.StringIO()):  # MLflow prints a link for each run
@@ -137,21 +156,20 @@ class _Sender:
                 while self._pending:
                     errors += self._runs.apply(self._pending[0])
                     del self._pending[0]
-        except Exception as error:  # as do its tracking stores
+        except Exception as error:  # each kind of tracking store raises its own
             errors.append(error)
         for failure in errors:
             if type(failure) not in self._causes:
                 self._causes.add(type(failure))
                 cause = re.sub(r"//[^/\s]*@", "//", " ".join(str(failure).split()))[:400]
-                notice = f"notice: sending to MLflow failed, and the job goes on: {cause}"
-                print(one_line(notice), flush=True)
+                notice(f"sending to MLflow failed, and the job goes on: {cause}")
         return not errors
 
 
-def main(spool: str, experiment: str, job: str) -> int:
+def main(spool: str, experiment: str, job_pid: str) -> int:
     logging.disable()  # each failure becomes one notice instead
     with Path(spool).open() as file:
-        return 0 if _Sender(file, experiment).run(int(job)) else 1
+        return 0 if _Sender(file, experiment).run(int(job_pid)) else 1
 
 
 if __name__ == "__main__":

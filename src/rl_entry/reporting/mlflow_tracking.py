@@ -1,7 +1,7 @@
 """Track a job in MLflow.
 
 The job only appends to a file, which `mlflow_sender` reads in a process of its own. So no tracker
-can stall training, and the workers that the job forks inherit no thread or lock of MLflow's.
+can stall training, and the job's own process holds no thread or lock of MLflow's.
 """
 
 import hashlib
@@ -14,18 +14,21 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import tree
+
 from rl_entry.core import events
-from rl_entry.core.errors import BadInput, one_line, shortened
+from rl_entry.core.errors import BadInput, shortened
+from rl_entry.core.notices import notice
 from rl_entry.platform.folders import scratch_folder
 from rl_entry.reporting.mlflow_sender import Point, RunUpdate
 
 END_SECONDS = 30.0  # for the last metrics and the files; a stopped job has 120 s in all
 _ARN = re.compile(r"arn:aws[\w-]*:sagemaker:[\w-]+:\d{12}:mlflow-(tracking-server|app)/[\w-]+")
-_DEFAULTS = {
+_SENDER_VARIABLES = {  # unless the user has set them
     "MLFLOW_ALLOW_FILE_STORE": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the sender tries again by itself
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
@@ -33,6 +36,10 @@ _DEFAULTS = {
 
 
 class MlflowTracking(events.Callback):
+    """Turns a job's events into updates of its MLflow run, and of a child run for each trial or
+    seed.
+    """
+
     def __init__(self, uri: str, experiment: str) -> None:
         label = f"rl.tracking.mlflow_uri={shortened(re.sub('//.*@', '//', uri))}"
         if uri.startswith("arn:") and not _ARN.fullmatch(uri):
@@ -106,7 +113,9 @@ class MlflowTracking(events.Callback):
         self._send(
             RunUpdate(
                 self._job_id,
-                points=[_point(summary.get("env_steps", 0), {"final": scores})],
+                points=[
+                    _point(summary.get("env_steps", 0), {"final": _without_sole_policy(scores)})
+                ],
                 tags=_texts({name: word for name, word in words.items() if word}),
                 files=sorted(self._files.values(), key=os.path.isdir),  # the small ones first
                 status=status,
@@ -129,12 +138,13 @@ class MlflowTracking(events.Callback):
         module = "rl_entry.reporting.mlflow_sender"
         self._sender = subprocess.Popen(
             [sys.executable, "-P", "-m", module, name, self._experiment, str(os.getpid())],
-            env=_DEFAULTS | dict(os.environ) | fixed,
+            env=_SENDER_VARIABLES | dict(os.environ) | fixed,
             stdin=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C must leave it to send the job's end
         )
 
     def _send_trial(self, trial: Mapping[str, Any], history: Sequence[events.Row]) -> None:
+        """Send a trial as a child run."""
         params = _texts(trial["params"])
         # A restart may give the number of a trial that was not saved to other settings.
         digest = hashlib.sha256(json.dumps(params, sort_keys=True).encode()).hexdigest()[:8]
@@ -153,6 +163,7 @@ class MlflowTracking(events.Callback):
         )
 
     def _send(self, update: RunUpdate) -> None:
+        """Append an update to the spool, unless tracking has been given up."""
         try:
             if self._sender:
                 with self._spool.open("a") as spool:
@@ -161,38 +172,43 @@ class MlflowTracking(events.Callback):
             self._give_up(f"cannot write {self._spool}: {error.strerror}")
 
     def _give_up(self, cause: str) -> None:
+        """End the sender and tell the user why. The job goes on."""
         if self._sender:
             self._sender.kill()
             self._sender.wait()
         self._sender = None
-        print(one_line(f"notice: MLflow lacks some of this job, as {cause}."), flush=True)
+        notice(f"MLflow lacks some of this job, as {cause}.")
 
 
 def _points(rows: Sequence[events.Row]) -> list[Point]:
-    return [_point(row["env_steps"], row) for row in rows]
+    return [_point(row["env_steps"], _without_sole_policy(row)) for row in rows]
 
 
-def _point(step: int, values: Mapping[str, Any]) -> Point:
-    return step, int(time.time() * 1000), dict(_numbers(values))
+def _without_sole_policy(figures: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Drop the figures by policy if there is just one, as they repeat the job's own."""
+    return figures if len(figures.get("policies") or ()) > 1 else {**figures, "policies": None}
 
 
-def _numbers(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            # A sole policy's figures are the job's own.
-            if key != "policies" or len(value) > 1:
-                yield from _numbers(value, f"{prefix}{key}.")
-        elif isinstance(value, int | float) and math.isfinite(value):
-            yield _allowed(f"{prefix}{key}"), float(value)
+def _point(step: int, figures: Mapping[str, Any]) -> Point:
+    """The finite numbers in nested dicts, by dotted name. Lists, such as returns, are left out."""
+    numbers = {
+        _valid_name(".".join(path)): float(value)
+        for path, value in tree.flatten_with_path(figures)
+        if all(isinstance(key, str) for key in path)
+        and isinstance(value, int | float)
+        and math.isfinite(value)
+    }
+    return step, int(time.time() * 1000), numbers
 
 
 def _texts(values: Mapping[str, Any]) -> dict[str, str]:
+    """Values as MLflow takes parameters and tags: as text of a limited length."""
     return {
-        _allowed(key): (value if isinstance(value, str) else json.dumps(value))[:5000]
+        _valid_name(key): (value if isinstance(value, str) else json.dumps(value))[:5000]
         for key, value in values.items()
     }
 
 
-def _allowed(name: str) -> str:
-    """MLflow refuses a batch for one name with other characters."""
+def _valid_name(name: str) -> str:
+    """Replace the characters that MLflow does not allow, as one such name fails a whole batch."""
     return re.sub(r"[^\w. -]|^\.|^$", "_", name)[:240]

@@ -12,6 +12,7 @@ from rl_entry.reporting.verdict import number
 
 
 def write_page(file: Path, template: str, **values: Any) -> None:
+    """Fill `<template>.html.jinja` of this package with the values, and write it to the file."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rl_entry.reporting", ""),
         autoescape=True,
@@ -36,6 +37,7 @@ def _duration(seconds: float) -> str:
 
 
 def setting_text(value: Any, digits: int = 12) -> str:
+    """A setting's value as the user would type it."""
     if isinstance(value, float):
         return f"{value:.{digits}g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

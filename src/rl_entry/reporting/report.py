@@ -26,7 +26,7 @@ from rl_entry.reporting.verdict import Verdict, number, span
 
 MOST_CHARTS = 12  # of policies, and of info keys
 MOST_TRIAL_ROWS = 50
-_LEARNER = {
+_LEARNER_CHARTS = {  # by column of metrics.jsonl: the chart's title, and how to read it
     "entropy": ("Entropy", "How much the policy explores. It should fall slowly."),
     "kl": ("KL", "How far one update moves the policy."),
     "clip_fraction": ("Clipped share", "The share of steps whose update PPO's clip held back."),
@@ -46,12 +46,16 @@ def write_report(
     rows: Sequence[Row],
     scene: Scene | None,
 ) -> None:
+    """Write report.html from a job's summary, its plan.json and its rows of metrics.
+
+    `scene` is the episode to film for it, if any.
+    """
     plan = json.loads((root.data / "plan.json").read_bytes())
     values = {path: entry["value"] for path, entry in plan["settings"].items()}
     policies = list(summary["policies"]) if len(summary["policies"]) > 1 else []
     animation, no_animation = _animation(scene)
-    keys = dict.fromkeys(
-        key for own in (*rows, summary["evaluation"]) for key in own.get("info", {})
+    info_keys = dict.fromkeys(
+        key for figures in (*rows, summary["evaluation"]) for key in figures.get("info", {})
     )
     write_page(
         root.data / "report.html",
@@ -59,7 +63,9 @@ def write_report(
         title=values.get("search.objective") or f"{values['algorithm.name']} on {values['env.id']}",
         notices=plan["notices"],
         entries=[
-            (p, entry) for p, entry in plan["settings"].items() if _is_relevant(p, entry, values)
+            (path, entry)
+            for path, entry in plan["settings"].items()
+            if _is_relevant(path, entry, values)
         ],
         values=values,
         summary=summary,
@@ -67,9 +73,9 @@ def write_report(
         curve=_curve(summary, rows, None),
         contenders=_contenders(summary),
         repeats=_repeats(root, summary) if "repeats" in summary else None,
-        info_keys=list(keys),
+        info_keys=list(info_keys),
         info_charts=list(
-            filter(None, (_info_chart(rows, key) for key in list(keys)[:MOST_CHARTS]))
+            filter(None, (_info_chart(rows, key) for key in list(info_keys)[:MOST_CHARTS]))
         ),
         learner_charts=_learner_charts(rows),
         policies=policies,
@@ -81,13 +87,18 @@ def write_report(
 
 
 def _is_relevant(path: str, entry: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
-    """A search of the user's own function trains nothing, whatever its preset holds."""
+    """Whether the report lists a setting.
+
+    All are listed, except in a search of the user's own function. That trains nothing, so most of
+    its preset has no effect.
+    """
     if not values.get("search.objective") or entry["source"] == "hyperparameter":
         return True
     return path.startswith(("seed", "search.", "resources.", "stop.iterations"))
 
 
 def _animation(scene: Scene | None) -> tuple[Animation | None, str | None]:
+    """Film the scene. Returns the animation, or else the reason why there is none."""
     if scene is None:
         return None, None
     if stopping.requested():
@@ -99,6 +110,7 @@ def _animation(scene: Scene | None) -> tuple[Animation | None, str | None]:
 
 
 def _curve(summary: Mapping[str, Any], rows: Sequence[Row], policy: str | None) -> Chart | None:
+    """Chart the returns in training and evaluation, of one policy or else of the whole job."""
     if not rows:
         return None
     if policy:
@@ -123,42 +135,50 @@ def _info_chart(rows: Sequence[Row], key: str) -> Chart | None:
 
 
 def _learner_charts(rows: Sequence[Row]) -> list[tuple[Chart, str]]:
+    """A chart of each of the learner's figures that this algorithm has, with its explanation."""
     charts = (
         (chart(title, "env steps", [Series("", "run3", by_env_step(rows, name))]), meaning)
-        for name, (title, meaning) in _LEARNER.items()
+        for name, (title, meaning) in _LEARNER_CHARTS.items()
     )
-    return [(own, meaning) for own, meaning in charts if own]
+    return [(drawn, meaning) for drawn, meaning in charts if drawn]
 
 
 def _contenders(summary: Mapping[str, Any]) -> list[ScoreRow]:
+    """The exported model's score and each baseline's, on one scale."""
     if not summary["baselines"]:
         return []
     model = summary["evaluation"]["returns"]
     rows = [ScoreRow.of("exported model", "run2", model, is_marked=True)]
-    for name, own in summary["baselines"].items():
-        notes = [f"{own['episodes']} episodes: {own['error']}."] if own["error"] else []
-        if own["model_is"]:
-            lead = f"{number(own['model_lead'])} ({span(own['model_lead_interval'])})"
-            notes.insert(0, f"The model {_MODEL_IS[own['model_is']]}: {lead}.")
-        rows.append(ScoreRow.of(name, "run7", own["returns"], " ".join(notes)))
+    for name, baseline in summary["baselines"].items():
+        notes = (
+            [f"{baseline['episodes']} episodes: {baseline['error']}."] if baseline["error"] else []
+        )
+        if baseline["model_is"]:
+            lead = f"{number(baseline['model_lead'])} ({span(baseline['model_lead_interval'])})"
+            notes.insert(0, f"The model {_MODEL_IS[baseline['model_is']]}: {lead}.")
+        rows.append(ScoreRow.of(name, "run7", baseline["returns"], " ".join(notes)))
     return on_one_scale(rows)
 
 
 def _repeats(root: Root, summary: Mapping[str, Any]) -> dict[str, Any]:
+    """The section on several seeds: each one's score and curve, and their mean."""
     rows, series, overall = [], [], summary["over_repeats"]
-    for index, own in enumerate(summary["repeats"]):
-        name, style = f"seed {own['seed']}", run_style(index)
-        is_best = bool(overall) and own["seed"] == overall["best_seed"]
-        note = f"Failed: {own['error']}" if own["error"] else "Exported." if is_best else ""
-        rows.append(ScoreRow.of(name, style, own.get("returns", []), note, is_marked=is_best))
-        history = read_rows(root.data / "repeats" / f"seed-{own['seed']}" / "metrics.jsonl")
+    for index, repeat in enumerate(summary["repeats"]):
+        name, style = f"seed {repeat['seed']}", run_style(index)
+        is_best = bool(overall) and repeat["seed"] == overall["best_seed"]
+        note = f"Failed: {repeat['error']}" if repeat["error"] else "Exported." if is_best else ""
+        rows.append(ScoreRow.of(name, style, repeat.get("returns", []), note, is_marked=is_best))
+        history = read_rows(root.data / "repeats" / f"seed-{repeat['seed']}" / "metrics.jsonl")
         series.append(Series(name, style, by_env_step(history, "return_mean")))
-    means = [own["return_mean"] for own in summary["repeats"] if own["return_mean"] is not None]
+    means = [
+        repeat["return_mean"] for repeat in summary["repeats"] if repeat["return_mean"] is not None
+    ]
     rows.append(ScoreRow.of("mean", "run7", means, "Its 95% interval is over seeds, not episodes."))
     return {"standings": on_one_scale(rows), "chart": chart("Training return", "env steps", series)}
 
 
 def _search(search: Mapping[str, Any]) -> dict[str, Any]:
+    """The section on a search: the best value over time, the best trials, and the time spent."""
     trials, sign = search["trials"], 1 if search["mode"] == "max" else -1
     valued = [trial for trial in trials if isinstance(trial["value"], int | float)]
     ends = sorted((trial["ended_at_seconds"], trial["value"]) for trial in valued)
@@ -172,8 +192,7 @@ def _search(search: Mapping[str, Any]) -> dict[str, Any]:
     ranked += [trial for trial in trials if not isinstance(trial["value"], int | float)]
     seconds_spent: Counter[str] = Counter()
     for trial in trials:
-        status = "pruned" if trial["status"] == "cut" else trial["status"]
-        seconds_spent[f"{status} trials"] += trial["seconds"]
+        seconds_spent[f"{trial['status']} trials"] += trial["seconds"]
     seconds_spent["start-up and waiting"] = max(search["seconds"] - _busy_seconds(trials), 0)
     return {
         **search,

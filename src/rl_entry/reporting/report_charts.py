@@ -1,4 +1,7 @@
-"""Where a chart's marks go, in percent of its area, so that it fits any width unscaled."""
+"""Lay out the charts that parts.html.jinja draws.
+
+Positions are in percent of a chart's area, so that it fits any width without scaling its text.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,13 +13,15 @@ from rl_entry.evaluation.intervals import mean_of
 
 Point = tuple[float, float]
 
-MOST_POINTS = 400
+MOST_POINTS = 400  # a longer series is thinned to about this many
 _COLOURS = 8
 _PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"))
 
 
 @dataclass(frozen=True)
 class Series:
+    """One line or set of dots in a chart."""
+
     label: str
     style: str  # a class in page.html.jinja
     points: Sequence[Point]
@@ -24,6 +29,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
+    """A chart that is ready to draw. Each tick is a position and its label."""
+
     title: str
     x_label: str
     series: list[Series]
@@ -34,7 +41,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class ScoreRow:
-    """A mean with its interval, in a list of several."""
+    """A mean with its 95% interval, as one row in a list of scores."""
 
     name: str
     style: str
@@ -42,7 +49,7 @@ class ScoreRow:
     margin: float | None
     note: str
     is_marked: bool
-    at: Sequence[float] = ()  # of the interval's start, the mean and the interval's end
+    at: Sequence[float] = ()  # the positions of `marks`, once `on_one_scale` has set them
 
     @classmethod
     def of(
@@ -54,27 +61,32 @@ class ScoreRow:
         *,
         is_marked: bool = False,
     ) -> Self:
-        own = mean_of(values) if values else None
-        return cls(
-            name, style, own.mean if own else None, own.margin if own else None, note, is_marked
-        )
+        """The row for the mean of those values, which is blank if there are none."""
+        if not values:
+            return cls(name, style, None, None, note, is_marked)
+        estimate = mean_of(values)
+        return cls(name, style, estimate.mean, estimate.margin, note, is_marked)
 
     @property
     def marks(self) -> list[float]:
+        """The interval's start, the mean, and the interval's end."""
         mean, margin = self.mean, self.margin or 0.0
         return [] if mean is None else [mean - margin, mean, mean + margin]
 
 
 def on_one_scale(rows: Sequence[ScoreRow]) -> list[ScoreRow]:
+    """Place the rows' marks on an axis that spans them all."""
     axis = _Axis.around([mark for row in rows for mark in row.marks] or [0])
     return [replace(row, at=[axis.at(mark) for mark in row.marks]) for row in rows]
 
 
 def run_style(index: int) -> str:
+    """The CSS class that colours the job or seed with that index."""
     return f"run{index % _COLOURS}"
 
 
 def by_env_step(rows: Sequence[Row], name: str, section: str | None = None) -> list[Point]:
+    """The curve of one metric, which may lie in a section of each row such as `info`."""
     values = (
         (row["env_steps"], (row.get(section, {}) if section else row).get(name)) for row in rows
     )
@@ -89,20 +101,26 @@ def chart(
     *,
     from_zero: bool = True,
 ) -> Chart | None:
-    """None if there is nothing to show."""
-    shown = [replace(own, points=_thinned(own.points)) for own in series if own.points]
+    """Lay the series out on shared axes. Returns None if they have no points."""
+    shown = [replace(line, points=_thinned(line.points)) for line in series if line.points]
     if not shown:
         return None
-    xs, ys = zip(*(point for own in shown for point in own.points), strict=True)
-    x = _Axis(0, max([*xs, *restarts]) or 1) if from_zero else _Axis.around(xs)
-    y = _Axis.around(ys)
+    xs, ys = zip(*(point for line in shown for point in line.points), strict=True)
+    x_axis = _Axis(0, max([*xs, *restarts]) or 1) if from_zero else _Axis.around(xs)
+    y_axis = _Axis.around(ys)
     return Chart(
         title,
         x_label,
-        [replace(own, points=[(x.at(a), y.at(b, True)) for a, b in own.points]) for own in shown],
-        [(x.at(value), label) for value, label in x.ticks()],
-        [(y.at(value, True), label) for value, label in y.ticks()],
-        [x.at(value) for value in restarts],
+        [
+            replace(
+                line,
+                points=[(x_axis.at(x), y_axis.at(y, from_the_top=True)) for x, y in line.points],
+            )
+            for line in shown
+        ],
+        [(x_axis.at(value), label) for value, label in x_axis.ticks()],
+        [(y_axis.at(value, from_the_top=True), label) for value, label in y_axis.ticks()],
+        [x_axis.at(value) for value in restarts],
     )
 
 
@@ -113,17 +131,19 @@ class _Axis:
 
     @classmethod
     def around(cls, values: Sequence[float]) -> Self:
+        """An axis that spans the values, with a margin."""
         low, high = min(values), max(values)
         is_flat = math.isclose(low, high, rel_tol=1e-7)
         margin = 0.06 * ((abs(low) or 1) if is_flat else high - low)
         return cls(low - margin, high + margin)
 
-    def at(self, value: float, from_the_top: bool = False) -> float:
+    def at(self, value: float, *, from_the_top: bool = False) -> float:
+        """A value's position along the axis, in percent."""
         share = (value - self.low) / (self.high - self.low)
         return round(100 * (1 - share if from_the_top else share), 2)
 
     def ticks(self) -> list[tuple[float, str]]:
-        """Up to six round values."""
+        """Up to six round values on the axis, each with its label."""
         rough = (self.high - self.low) / 5.5
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
@@ -133,7 +153,10 @@ class _Axis:
 
 
 def _thinned(points: Sequence[Point]) -> Sequence[Point]:
-    """Keeps the ends, and each stretch's lowest and highest point, so that a collapse shows."""
+    """Reduce a long series to about MOST_POINTS.
+
+    It keeps the ends, and each stretch's lowest and highest point, so that a collapse still shows.
+    """
     if len(points) <= MOST_POINTS:
         return points
     length = math.ceil(2 * len(points) / MOST_POINTS)

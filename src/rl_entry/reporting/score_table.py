@@ -10,7 +10,10 @@ _COLUMNS = ("mean", "std", "min", "max", "stderr")
 
 
 def score_table(score: Score, baselines: Mapping[str, Mapping[str, Any]]) -> str:
-    """A row for each policy and baseline. The user's own figures are further columns."""
+    """A table of returns, with a row for each policy and baseline.
+
+    Each of `env.info_metrics` adds a column.
+    """
     overall = score.overall()
     if score.task.is_multi_agent:
         named = [*score.by_policy().items(), ("all agents", overall)]
@@ -18,12 +21,10 @@ def score_table(score: Score, baselines: Mapping[str, Mapping[str, Any]]) -> str
         named = [(policy, overall) for policy in score.task.spaces]
     keys = list(score.task.recipe.info_metrics)
     rows = [["return", *_COLUMNS, *(f"info.{key}" for key in keys)]]
-    for name, own in [*named, *baselines.items()]:
-        returns = [own[f"return_{column}"] for column in _COLUMNS]
-        figures = [own.get("info", {}).get(key) for key in keys]
-        rows.append(
-            [name, *(_cell(x, ".2f") for x in returns), *(_cell(x, ".6g") for x in figures)]
-        )
+    for name, figures in [*named, *baselines.items()]:
+        returns = [_cell(figures[f"return_{column}"], ".2f") for column in _COLUMNS]
+        info = [_cell(figures.get("info", {}).get(key), ".6g") for key in keys]
+        rows.append([name, *returns, *info])
     return aligned(rows)
 
 

@@ -4,13 +4,13 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from rl_entry.core.errors import one_line
 from rl_entry.core.events import Callback, IterationEnded, JobEnded, JobStarted, Row, TrialEnded
+from rl_entry.core.notices import notice
 from rl_entry.platform.folders import Root
 from rl_entry.platform.imports import heavy_imports
 
 _SUFFIX = ".rl-entry"
-_TAGS = {
+_TAGS = {  # TensorBoard's name for each column of metrics.jsonl
     "return_mean": "return/training",
     "evaluation_return_mean": "return/evaluation",
     "episode_len_mean": "episode/length",
@@ -25,7 +25,11 @@ _TAGS = {
 
 
 class _EventFile:
-    """Replaces this job's earlier files, which may hold steps that its checkpoint does not."""
+    """A TensorBoard event file, flushed after every event.
+
+    Opening it deletes this job's earlier files, which may hold steps past its checkpoint. If it
+    cannot be written, the job goes on with a notice.
+    """
 
     def __init__(self, root: Root) -> None:
         with heavy_imports():
@@ -47,7 +51,12 @@ class _EventFile:
         self._write(wall_time=time.time(), step=0, session_log={"status": SessionLog.START})
 
     def add(self, step: int, scalars: Mapping[str, float | None], seconds_ago: float = 0.0) -> None:
-        values = [{"tag": tag, "simple_value": x} for tag, x in scalars.items() if x is not None]
+        """Write the scalars that are not None, dated that many seconds back."""
+        values = [
+            {"tag": tag, "simple_value": value}
+            for tag, value in scalars.items()
+            if value is not None
+        ]
         self._write(wall_time=time.time() - seconds_ago, step=step, summary={"value": values})
 
     def close(self) -> None:
@@ -65,16 +74,20 @@ class _EventFile:
     def _give_up(self, error: OSError) -> None:
         self._records = None
         cause = f"{self._folder}: {error.strerror}"
-        print(one_line(f"notice: the job goes on without TensorBoard events. {cause}."))
+        notice(f"the job goes on without TensorBoard events. {cause}.")
 
 
 class TensorBoard(Callback):
-    """Training goes by env step. Trials go by how many have ended, as steps must only rise."""
+    """Writes each iteration's metrics, or each trial's value, for TensorBoard.
+
+    An iteration's step is its env steps. A trial's is the number of trials that have ended, since
+    steps must only rise.
+    """
 
     def __init__(self, root: Root) -> None:
         self._root = root
-        self._before: Row = {"env_steps": 0, "seconds": 0.0}
-        self._values: list[float | None] = []  # of the trials
+        self._previous_row: Row = {"env_steps": 0, "seconds": 0.0}
+        self._trial_values: list[float | None] = []
         self._file: _EventFile
 
     def on_start(self, event: JobStarted) -> None:
@@ -84,12 +97,12 @@ class TensorBoard(Callback):
         self._file = _EventFile(self._root)
         self._better = max if event.plan["settings"]["search.mode"]["value"] == "max" else min
         for row in event.history:
-            self._add(row, event.history[-1]["seconds"] - row["seconds"])
+            self._add_iteration(row, event.history[-1]["seconds"] - row["seconds"])
         for trial in event.trials:
             self._add_trial(trial, event.trials[-1]["ended_at_seconds"] - trial["ended_at_seconds"])
 
     def on_iteration(self, event: IterationEnded) -> None:
-        self._add(event.row)
+        self._add_iteration(event.row)
 
     def on_trial(self, event: TrialEnded) -> None:
         self._add_trial(event.trial)
@@ -98,21 +111,25 @@ class TensorBoard(Callback):
         if self._kind != "evaluate":
             self._file.close()
 
-    def _add(self, row: Row, seconds_ago: float = 0.0) -> None:
+    def _add_iteration(self, row: Row, seconds_ago: float = 0.0) -> None:
         scalars = {tag: row.get(name) for name, tag in _TAGS.items()}
-        scalars |= {f"learner/{name}": x for name, x in row.items() if name.endswith("loss")}
+        scalars |= {
+            f"learner/{name}": value for name, value in row.items() if name.endswith("loss")
+        }
         for section in ("info", "evaluation_info"):
-            scalars |= {f"{section}/{key}": x for key, x in row.get(section, {}).items()}
-        if (seconds := row["seconds"] - self._before["seconds"]) > 0:
-            steps = row["env_steps"] - self._before["env_steps"]
+            scalars |= {f"{section}/{key}": value for key, value in row.get(section, {}).items()}
+        if (seconds := row["seconds"] - self._previous_row["seconds"]) > 0:
+            steps = row["env_steps"] - self._previous_row["env_steps"]
             scalars["speed/env_steps_per_second"] = steps / seconds
-        for policy, own in row["policies"].items() if len(row["policies"]) > 1 else ():
-            scalars |= {f"{_TAGS[name]}/{policy}": value for name, value in own.items()}
+        for policy, figures in row["policies"].items() if len(row["policies"]) > 1 else ():
+            scalars |= {f"{_TAGS[name]}/{policy}": value for name, value in figures.items()}
         self._file.add(row["env_steps"], scalars, seconds_ago)
-        self._before = row
+        self._previous_row = row
 
     def _add_trial(self, trial: Mapping[str, Any], seconds_ago: float = 0.0) -> None:
-        self._values.append(trial["value"])
-        best = self._better((value for value in self._values if value is not None), default=None)
+        self._trial_values.append(trial["value"])
+        best = self._better(
+            (value for value in self._trial_values if value is not None), default=None
+        )
         scalars = {"search/trial_value": trial["value"], "search/best_value": best}
-        self._file.add(len(self._values), scalars, seconds_ago)
+        self._file.add(len(self._trial_values), scalars, seconds_ago)

@@ -13,12 +13,14 @@ from rl_entry.evaluation.intervals import FEWEST_EPISODES
 Tone = Literal["good", "plain", "unclear", "bad"]
 
 FEWEST_TO_JUDGE = 10  # episodes behind "solved", and at each end of the training curve
-STANDARD_ERRORS = 3.0
+STANDARD_ERRORS = 3.0  # a change in the training return must exceed this many to count
 _WINDOW = 100  # the episodes that a row's return is the mean of
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A headline, the sentences that support it, and the tone that colours it in the report."""
+
     tone: Tone
     headline: str
     reasons: Sequence[str]
@@ -28,11 +30,15 @@ class Verdict:
 
 
 def verdict_of(summary: Mapping[str, Any], rows: Sequence[Row], recipe: Recipe | None) -> Verdict:
-    """It leads with the baselines, since a curve that rises can still end below a simple rule."""
+    """Judge a job by its summary and its rows of metrics.
+
+    The headline is about the baselines, since a curve that rises can still end below a simple rule.
+    The environment's threshold, the training curve, and any search or seeds follow.
+    """
     baselines = summary.get("baselines", {})
-    tone, headline = _standing(baselines) or _without_baselines(summary)
-    by_urgency = sorted(baselines, key=lambda name: _urgency(baselines[name]))
-    reasons = [_comparison(name, baselines[name], summary["evaluation"]) for name in by_urgency]
+    tone, headline = _against_baselines(baselines) or _without_baselines(summary)
+    worst_first = sorted(baselines, key=lambda name: _worst_first(baselines[name]))
+    reasons = [_comparison(name, baselines[name], summary["evaluation"]) for name in worst_first]
     is_ahead = tone in ("good", "plain") and bool(baselines)
     if recipe and (judged := _against_threshold(summary, recipe)):
         is_solved, sentence = judged
@@ -50,41 +56,46 @@ def verdict_of(summary: Mapping[str, Any], rows: Sequence[Row], recipe: Recipe |
 
 
 def number(value: float | None) -> str:
+    """A number for people to read, or a dash for None."""
     if value is None:
         return "\N{EN DASH}"
     return f"{value:,.2f}".removesuffix(".00") if 1 <= abs(value) < 1e12 else f"{value + 0:.3g}"
 
 
 def span(interval: Sequence[float] | None) -> str:
+    """An interval as `low to high`."""
     return " to ".join(map(number, interval)) if interval else number(None)
 
 
 def listed(names: Sequence[object]) -> str:
+    """Names as `a, b and c`."""
     *others, last = map(str, names)
     return f"{', '.join(others)} and {last}" if others else last
 
 
 def training_change(before: Row, after: Row) -> float:
-    """Of the training return. 0 where chance could explain it."""
+    """The change in the training return between two rows, or 0 if chance could explain it."""
     change: float = after["return_mean"] - before["return_mean"]
     noise = STANDARD_ERRORS * math.hypot(_standard_error(before), _standard_error(after))
     return change if abs(change) > noise else 0.0
 
 
-def _called(name: str) -> str:
+def _display_name(name: str) -> str:
     return "random play" if name == RANDOM else name
 
 
-def _urgency(baseline: Mapping[str, Any]) -> tuple[int, float]:
-    """The one that the model does least well against comes first."""
+def _worst_first(baseline: Mapping[str, Any]) -> tuple[int, float]:
+    """A sort key that puts first the baseline that the model does least well against."""
     order = ("worse", "unclear", "better", None)
     return order.index(baseline["model_is"]), baseline["model_lead"] or 0
 
 
-def _standing(baselines: Mapping[str, Any]) -> tuple[Tone, str] | None:
+def _against_baselines(baselines: Mapping[str, Any]) -> tuple[Tone, str] | None:
+    """The tone and headline that the model's worst comparison earns. None if it has none."""
+
     def where(outcome: str | None) -> list[str]:
         names = sorted(baselines, key=lambda name: name == RANDOM)
-        return [_called(name) for name in names if baselines[name]["model_is"] == outcome]
+        return [_display_name(name) for name in names if baselines[name]["model_is"] == outcome]
 
     if worse := where("worse"):
         return "bad", f"Worse than {listed(worse)}"
@@ -100,6 +111,7 @@ def _standing(baselines: Mapping[str, Any]) -> tuple[Tone, str] | None:
 
 
 def _without_baselines(summary: Mapping[str, Any]) -> tuple[Tone, str]:
+    """The tone and headline of a job whose model was compared with nothing."""
     if summary["evaluation"]["episodes"]:
         return "unclear", "Not compared with a baseline"
     if summary["iterations"]:
@@ -109,27 +121,32 @@ def _without_baselines(summary: Mapping[str, Any]) -> tuple[Tone, str]:
     return "unclear", "No result yet"
 
 
-def _comparison(name: str, own: Mapping[str, Any], model: Mapping[str, Any]) -> str:
-    if not (count := own["episodes"]):
-        return f"No episode of {_called(name)} ended: {own['error']}."
-    lead = own["model_lead"]
+def _comparison(name: str, baseline: Mapping[str, Any], model: Mapping[str, Any]) -> str:
+    """A sentence on how the model and one baseline scored on the same episodes."""
+    if not (count := baseline["episodes"]):
+        return f"No episode of {_display_name(name)} ended: {baseline['error']}."
+    lead = baseline["model_lead"]
     episodes = f"{count} episodes" if count > 1 else "episode"
     scores = (
-        f"On the same {episodes}, the model scores {number(own['return_mean'] + lead)} "
-        f"and {_called(name)} {number(own['return_mean'])}"
+        f"On the same {episodes}, the model scores {number(baseline['return_mean'] + lead)} "
+        f"and {_display_name(name)} {number(baseline['return_mean'])}"
     )
     if count < FEWEST_EPISODES:
         is_limited = count < model["episodes"]
         return f"{scores}, but it takes {FEWEST_EPISODES} to tell" + (
             "." if is_limited else " (rl.evaluation.final_episodes)."
         )
-    interval = f"95% interval {span(own['model_lead_interval'])}"
+    interval = f"95% interval {span(baseline['model_lead_interval'])}"
     return f"{scores}: a difference of {number(lead)} ({interval})."
 
 
 def _against_threshold(summary: Mapping[str, Any], recipe: Recipe) -> tuple[bool, str] | None:
-    """A threshold only holds for the environment as it is registered."""
-    spec, scores = recipe.spec, [own["return_mean"] for own in summary["policies"].values()]
+    """Whether the model reaches the environment's reward threshold, and a sentence that says so.
+
+    It is None where that cannot be told. In particular, a threshold only holds for the environment
+    as it is registered.
+    """
+    spec, scores = recipe.spec, [policy["return_mean"] for policy in summary["policies"].values()]
     if spec is None or spec.reward_threshold is None or not scores or None in scores:
         return None
     is_changed = recipe.max_episode_steps not in (None, spec.max_episode_steps)
@@ -144,7 +161,8 @@ def _against_threshold(summary: Mapping[str, Any], recipe: Recipe) -> tuple[bool
 
 
 def _trend(rows: Sequence[Row]) -> str:
-    first, last = next((r for r in rows if r["episodes"] >= FEWEST_TO_JUDGE), None), rows[-1]
+    """A sentence on how the training return changed from start to end."""
+    first, last = next((row for row in rows if row["episodes"] >= FEWEST_TO_JUDGE), None), rows[-1]
     if first is None or last["episodes"] < first["episodes"] + FEWEST_TO_JUDGE:
         return f"Training was too short to show a trend: {last['episodes']:,} episodes."
     ends = f"from {number(first['return_mean'])} to {number(last['return_mean'])}"
@@ -154,12 +172,16 @@ def _trend(rows: Sequence[Row]) -> str:
 
 
 def _standard_error(row: Row) -> float:
-    """A row has no standard deviation, but a quarter of the range comes near it."""
+    """Estimate the standard error of a row's mean return.
+
+    A row has no standard deviation, but a quarter of the range comes near it.
+    """
     spread: float = (row["return_max"] - row["return_min"]) / 4
     return spread / math.sqrt(min(row["episodes"], _WINDOW))
 
 
 def _on_search(summary: Mapping[str, Any]) -> Iterator[str]:
+    """A sentence on how clearly a search's winner won, if there was a search."""
     search = summary.get("search", {})
     if close := search.get("within_noise"):
         others = f"trial {close[0]}" if len(close) == 1 else f"trials {listed(close[:8])}"
@@ -170,6 +192,7 @@ def _on_search(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _on_repeats(summary: Mapping[str, Any]) -> Iterator[str]:
+    """Sentences on the mean over seeds and on those that failed, if there were several."""
     if overall := summary.get("over_repeats"):
         interval = overall["return_interval"]
         seeds = f"{overall['seeds']} seeds" if interval else "1 seed"
@@ -178,5 +201,5 @@ def _on_repeats(summary: Mapping[str, Any]) -> Iterator[str]:
             f"The mean over {seeds} is {number(overall['return_mean'])}{spread}. The model is "
             f"that of seed {overall['best_seed']}, which did best on other episodes."
         )
-    if failed := [own["seed"] for own in summary.get("repeats", ()) if own["error"]]:
+    if failed := [repeat["seed"] for repeat in summary.get("repeats", ()) if repeat["error"]]:
         yield f"Training failed with seed{'s' * (len(failed) > 1)} {listed(failed)}."
