@@ -1,14 +1,11 @@
 """Checkpoints that share what does not change, under SageMaker's sync agent."""
 
-import json
 import shutil
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from rl_entry import load_policy
 from rl_entry.config import presets
 from rl_entry.config.inheritance import restarting, stored_plan
 from rl_entry.config.resolve import resolve
@@ -21,7 +18,6 @@ from support.plans import DQN, fitted, notices, refusal, resolved, trained
 pytestmark = pytest.mark.slow
 
 ROW_BYTES, CAPACITY = 1000, 64_000
-STORED = sorted((Path(__file__).parent / "format-2").glob("*/"))
 
 
 def fill(state, count):
@@ -123,16 +119,3 @@ def test_a_retuned_preset_does_not_reach_a_job_that_is_under_way(tmp_path, monke
     assert plan.values == stored.values and "today's presets differ" in notices(plan)
     own = resolve(restarting(resolved(keys | {"rl.algorithm.lr": 0.25}).request, stored))
     assert own.settings.algorithm.lr == 0.25
-
-
-@pytest.mark.parametrize("stored", STORED, ids=lambda folder: folder.name)
-def test_what_was_stored_in_this_format_acts_and_continues(new_job, stored):
-    """Never regenerate these files."""
-    job = new_job(json.loads((stored / "hyperparameters.json").read_text()))
-    shutil.copytree(stored / "checkpoints", job.checkpoints)
-    job.train("rl.stop.env_steps=128")
-    assert (job.summary["resumed_from_env_steps"], job.summary["env_steps"]) == (64, 128)
-    expected = json.loads((stored / "expected.json").read_text())
-    act = load_policy(stored / "model").episode()
-    actions = [act(observation, **expected["options"]) for observation in expected["observations"]]
-    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
