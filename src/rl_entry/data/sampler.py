@@ -15,7 +15,7 @@ from rl_entry.data.batch_builder import BatchBuilder
 from rl_entry.envs.context import Position
 from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, TimeStep
 from rl_entry.envs.episode import Tally
-from rl_entry.envs.slots import FIRST
+from rl_entry.envs.simulation import FIRST
 from rl_entry.envs.task import Task, draw_seed
 from rl_entry.platform.worker import Question
 from rl_entry.policy.distributions import Explorer
@@ -29,29 +29,33 @@ PACE_CHECK_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class SamplerSetup:
-    """What stays the same over a job."""
+    """What a runner needs to know that stays the same over a whole job."""
 
     task: Task
-    runners: int  # 0: one, which counts as the learner's own
+    runners: int  # as in RLlib, 0 means a single runner that counts as the learner's own
     envs_per_runner: int
     steps_per_env: int  # in a rollout
     action_repeat: int
     frame_stack: int
-    exploration: str
-    explores: bool
+    exploration: str  # the algorithm's way of drawing actions
+    explores: bool  # if not, the most likely actions are taken
     ends_episodes: bool  # a rollout goes on until each environment's episode is over
     timeout_s: float
     first_worker_index: int = 0
 
     @property
     def rollout(self) -> str:
+        """What a runner is doing, for the message that says it took too long."""
         steps = self.steps_per_env * self.envs_per_runner
         return f"collecting a rollout of {steps} steps (rl.algorithm.sample_timeout_s)"
 
 
 @dataclass(frozen=True)
 class SampleRequest:
-    """All that changes, so a runner that was restarted cannot be out of date."""
+    """A request for one rollout.
+
+    It holds all that changes during a job, so a runner that was restarted is never out of date.
+    """
 
     graphs: Mapping[str, bytes]  # by policy: ONNX, with the weights as inputs
     weights: Mapping[str, Arrays] | None  # None: ask the learner, whose GPU runs the networks
@@ -61,13 +65,15 @@ class SampleRequest:
 
 @dataclass(frozen=True)
 class Rollout:
+    """The experience that was collected for one request."""
+
     batches: dict[str, Batch]  # by policy
     tally: Tally
     ended_at: Sequence[int] = ()  # the step of the rollout that ended each of the tally's episodes
 
 
 class Sampler(EnvironmentOwner):
-    """Lives in a worker.
+    """One runner: it owns some copies of the environment, in a worker, and collects rollouts.
 
     Seeds and noise go by an environment's number in the whole job, so it does not matter to what
     is learned how many runners share the environments.
@@ -81,6 +87,11 @@ class Sampler(EnvironmentOwner):
         threadpool_limits(1)
 
     def collect(self, request: SampleRequest) -> Generator[Question | Rollout, Any, None]:
+        """Step the environments until the rollout is full, and yield it.
+
+        If the request has no weights, each call of a network is first yielded as a Question, and
+        the learner sends back the outputs.
+        """
         setup, started = self._setup, time.monotonic()
         envs = self._envs or self._open(request)
         envs.new_tally()
@@ -93,20 +104,20 @@ class Sampler(EnvironmentOwner):
             is_full = envs.tally.decisions >= wanted
             is_done = is_full and not (setup.ends_episodes and envs.is_running)
             actions = {}
-            for policy, own in self._agents.items():
+            for policy, agents in self._agents.items():
                 step = steps.get(policy)
-                if is_done and not own.has_memory:  # the next rollout decides these rows
-                    own.leave_undecided(step)
+                if is_done and not agents.has_memory:  # the next rollout decides these rows
+                    agents.leave_undecided(step)
                     continue
-                noise = own.explorer.noise(random, own.all_slots) if setup.explores else None
+                noise = agents.explorer.noise(random, agents.all_slots) if setup.explores else None
                 if step is None:
                     continue
-                feed = own.feed(step)
+                feed = agents.feed(step)
                 if request.weights is None:
                     outputs = yield Question(policy, feed)
                 else:
-                    outputs = own.session.run(own.outputs, feed | request.weights[policy])
-                actions[policy] = own.decide(step, outputs, noise, request.epsilon, is_done)
+                    outputs = agents.session.run(agents.outputs, feed | request.weights[policy])
+                actions[policy] = agents.decide(step, outputs, noise, request.epsilon, is_done)
             if is_done:
                 break
             is_ending = (
@@ -117,14 +128,15 @@ class Sampler(EnvironmentOwner):
         self._steps = steps
         yield Rollout(
             {
-                policy: own.builder.batch(len(steps[policy].slots) if policy in steps else 0)
-                for policy, own in self._agents.items()
+                policy: agents.builder.batch(len(steps[policy].slots) if policy in steps else 0)
+                for policy, agents in self._agents.items()
             },
             envs.tally,
             ended_at,
         )
 
     def _open(self, request: SampleRequest) -> EnvBatch:
+        """Make and reset this runner's environments, for its first rollout."""
         setup, task = self._setup, self._setup.task
         count = 1 if task.vector_size else setup.envs_per_runner
         worker_index = setup.first_worker_index + self._runner + (setup.runners > 0)
@@ -152,6 +164,7 @@ class Sampler(EnvironmentOwner):
         return envs
 
     def _check_pace(self, seconds: float, share_done: float) -> None:
+        """Fail early if the rollout is on course to take twice its time limit."""
         if seconds > PACE_CHECK_SECONDS and seconds > 2 * self._setup.timeout_s * share_done > 0:
             raise TooSlow(
                 f"{self._setup.rollout} would take about {seconds / share_done:.0f} s, and the "
@@ -175,6 +188,7 @@ class _PolicySampler:
         self.outputs = [DISTRIBUTION, NEXT_STATE] if self.has_memory else [DISTRIBUTION]
 
     def feed(self, step: TimeStep) -> dict[str, Any]:
+        """The graph's inputs for a time step, without the weights."""
         feed: dict[str, Any] = dict(step.observation)
         if self._spaces.has_mask_input:
             feed[MASK] = step.mask
@@ -184,6 +198,7 @@ class _PolicySampler:
         return feed
 
     def leave_undecided(self, step: TimeStep | None) -> None:
+        """Record a rollout's last rows with no action, which spares a call of the network."""
         if step is not None:
             layout, rows = self._spaces.action, len(step.slots)
             columns = {
@@ -195,7 +210,11 @@ class _PolicySampler:
     def decide(
         self, step: TimeStep, outputs: list[Array], noise: Any, epsilon: float, is_tentative: bool
     ) -> list[Any]:
-        """A rollout's last rows are `tentative`: the next decides them again, with new weights."""
+        """Draw an action for each row from the network's outputs, record it, and return it.
+
+        A rollout's last rows are tentative: the next rollout decides them again with new weights,
+        so they leave the agents' memory as it is.
+        """
         if epsilon != self.explorer.epsilon:
             self.explorer = replace(self.explorer, epsilon=epsilon)
         slots, layout, observation = np.array(step.slots), self._layout, step.observation
@@ -207,7 +226,7 @@ class _PolicySampler:
             if layout.stack_size:
                 stacks = layout.stacks(outputs[1])
                 observation = {
-                    name: x.astype(observation[name].dtype) for name, x in stacks.items()
+                    name: stack.astype(observation[name].dtype) for name, stack in stacks.items()
                 }
             if not is_tentative:
                 self._states[slots] = outputs[1]

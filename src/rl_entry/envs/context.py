@@ -1,4 +1,4 @@
-"""The argument of a constructor that takes one dict, as RLlib's users know it."""
+"""The dict that an environment's constructor may take, with all that RLlib's EnvContext has."""
 
 import copy
 import sys
@@ -9,7 +9,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Position:
-    """Which copy of the environment this is. No two that run at once have the same."""
+    """Which copy of the environment this is, in RLlib's terms.
+
+    No two copies that run at once have the same position, so each can derive a port from it.
+    """
 
     worker_index: int = 0
     vector_index: int = 0
@@ -18,47 +21,56 @@ class Position:
 
 
 class EnvConfig(dict[str, Any]):
-    """It has what RLlib's EnvContext has, and remembers which keys were read."""
+    """`env.config` as a dict, with the fields of a Position as attributes.
+
+    It notes which keys are still `unread`, so that the preflight can point out a misspelt one.
+    Going through the whole dict counts as reading every key.
+    """
 
     remote = False
 
     def __init__(self, values: Mapping[str, Any], position: Position) -> None:
         dict.__init__(self, values)
-        vars(self).update(vars(position), unread=set(values), _position=position)
+        vars(self).update(vars(position))
+        self.unread = set(values)
+        self._position = position
 
     @staticmethod
     def of(values: Mapping[str, Any], position: Position) -> "EnvConfig":
-        """A real EnvContext too, where the user's code has imported RLlib and so may ask."""
+        """Make one. If the user's code has imported RLlib, it is a real EnvContext as well."""
         if rllib := sys.modules.get("ray.rllib.env.env_context"):
-            return type("EnvConfig", (EnvConfig, rllib.EnvContext), {})(values, position)  # type: ignore[no-any-return]
+            with_context = type("EnvConfig", (EnvConfig, rllib.EnvContext), {})
+            return with_context(values, position)  # type: ignore[no-any-return]
         return EnvConfig(values, position)
 
     def __reduce__(self) -> Any:
-        return EnvConfig, (dict(self.items()), vars(self)["_position"])
+        return EnvConfig, (dict(self.items()), self._position)
 
     def __getitem__(self, key: str) -> Any:
-        vars(self)["unread"].discard(key)
+        self.unread.discard(key)
         return super().__getitem__(key)
 
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
 
     def pop(self, key: str, *default: Any) -> Any:
-        vars(self)["unread"].discard(key)
+        self.unread.discard(key)
         return super().pop(key, *default)
 
     def __iter__(self) -> Any:
-        vars(self)["unread"].clear()
+        self.unread.clear()
         return super().__iter__()
 
     def items(self) -> Any:
-        vars(self)["unread"].clear()
+        self.unread.clear()
         return super().items()
 
     def copy_with_overrides(self, env_config: Any = None, **attributes: Any) -> "EnvConfig":
         values = copy.deepcopy(dict(self.items()) if env_config is None else env_config)
-        changed = EnvConfig.of(values, vars(self)["_position"])
-        vars(changed).update({name: x for name, x in attributes.items() if x is not None})
+        changed = EnvConfig.of(values, self._position)
+        for name, value in attributes.items():
+            if value is not None:
+                setattr(changed, name, value)
         return changed
 
     def set_defaults(self, defaults: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Many copies of an environment, stepped together. One agent is the case of one slot in each."""
+"""Make copies of an environment, step them together, and close them."""
 
 import contextlib
 import math
@@ -14,17 +14,19 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from rl_entry.core.errors import BadInput, EnvironmentFault
+from rl_entry.core.notices import notice
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.context import Position
 from rl_entry.envs.episode import Tally
+from rl_entry.envs.masks import MASK_COLUMN, checked_masks
 from rl_entry.envs.multi_agent import MultiAgent, is_multi_agent
 from rl_entry.envs.recipe import Made, Recipe
-from rl_entry.envs.simulation import Copies, Simulation, SingleAgent, Stepping
-from rl_entry.envs.slots import TERMINATED, Slot, SlotGroup
+from rl_entry.envs.simulation import TERMINATED, Rows, Simulation, Slot, SlotGroup, Stepping
+from rl_entry.envs.single_agent import IndependentAgents, SingleAgent
 from rl_entry.envs.vector import Vectorized
 from rl_entry.platform.user_code import USER_ERRORS
 from rl_entry.spaces.actions import ActionLayout, Array
-from rl_entry.spaces.layout import BadObservation, Spaces, mask_rows
+from rl_entry.spaces.layout import BadObservation, Spaces
 
 
 @dataclass
@@ -34,16 +36,24 @@ class TimeStep:
     An agent whose episode ended and began again has two rows. Actions for last rows are ignored.
     """
 
-    slots: tuple[int, ...]
-    raw: tuple[Any, ...]  # the observations as the environment gave them
-    rewards: tuple[float, ...]  # since each agent's last decision
-    phases: tuple[int, ...]
-    observation: dict[str, Array]  # [rows, ...] for each leaf, checked
-    mask: Array | None  # [rows, options]
+    slots: Sequence[int]
+    raw: Sequence[Any]  # the observations as the environment gave them
+    rewards: Sequence[float]  # earned since each agent's last decision
+    phases: Sequence[int]
+    observation: dict[str, Array]  # [rows, ...] for each leaf, checked against its space
+    extras: dict[str, Array]  # [rows, ...] for each further column, by name
+
+    @property
+    def mask(self) -> Array | None:
+        """The legal options, as [rows, options] of bool, if the policy has an action mask."""
+        return self.extras.get(MASK_COLUMN)
 
 
 class EnvBatch:
-    """The one stepping loop, for sampling, probing and evaluation."""
+    """Steps several simulations together. Sampling, the preflight and evaluation all use it.
+
+    `reset` and `step` return a TimeStep for each policy that has something new.
+    """
 
     def __init__(
         self,
@@ -51,12 +61,11 @@ class EnvBatch:
         policy_of: Mapping[str, str],
         spaces: Mapping[str, Spaces],
     ) -> None:
-        self.simulations, self._spaces = list(simulations), spaces
-        self.groups = {policy: SlotGroup() for policy in spaces}
-        sources = {policy: own.mask.kind if own.mask else None for policy, own in spaces.items()}
+        self.simulations = list(simulations)
+        self.groups = {policy: SlotGroup(spaces[policy]) for policy in spaces}
         for simulation in self.simulations:
-            policies = [(agent, policy_of[agent]) for agent in simulation.agents()]
-            simulation.seat([Slot(self.groups[p], agent, sources[p]) for agent, p in policies])
+            agents = simulation.agents()
+            simulation.use_slots([Slot(self.groups[policy_of[agent]], agent) for agent in agents])
         self.new_tally()
 
     @property
@@ -64,6 +73,7 @@ class EnvBatch:
         return any(simulation.is_running for simulation in self.simulations)
 
     def new_tally(self) -> None:
+        """Start counting steps and finished episodes from zero."""
         self.tally = Tally()
         for simulation in self.simulations:
             simulation.tally = self.tally
@@ -76,9 +86,12 @@ class EnvBatch:
     def step(
         self, actions: Mapping[str, list[Any]], *, restart: bool = True
     ) -> dict[str, TimeStep]:
-        """Takes an action for each row of the last time steps. With `restart`, episodes go on."""
-        for policy, own in actions.items():
-            self.groups[policy].actions = own
+        """Carry out an action for each row of the previous time steps.
+
+        With `restart`, a simulation whose episode ends starts the next one at once.
+        """
+        for policy, chosen in actions.items():
+            self.groups[policy].actions = chosen
         for simulation in self.simulations:
             if simulation.is_running:
                 simulation.step()
@@ -89,23 +102,36 @@ class EnvBatch:
     def _time_steps(self) -> dict[str, TimeStep]:
         steps = {}
         for policy, group in self.groups.items():
-            if group.rows:
-                slots, raw, rewards, phases, masks = zip(*group.rows, strict=True)
-                group.rows, spaces = [], self._spaces[policy]
-                try:
-                    observation = spaces.observation.inputs(raw)
-                    mask = _masks(spaces, observation, masks, phases) if spaces.mask else None
-                except BadObservation as error:
-                    simulation = self.simulations[0]
-                    place = simulation.where("step" if any(phases) else "reset")
-                    fits = "" if "action mask" in str(error) else ", which does not fit its space"
-                    raise EnvironmentFault(f"{error}{fits}. See {place}") from None
-                steps[policy] = TimeStep(slots, raw, rewards, phases, observation, mask)
+            if group.rows.slots:
+                rows, group.rows = group.rows, Rows()
+                steps[policy] = self._time_step(rows, group.spaces)
         return steps
+
+    def _time_step(self, rows: Rows, spaces: Spaces) -> TimeStep:
+        """Check the rows against the policy's spaces, and turn their columns into arrays."""
+        try:
+            observation = spaces.observation.inputs(rows.observations)
+        except BadObservation as error:
+            raise self._fault(f"{error}, which does not fit its space", rows) from None
+        fetched_masks = rows.extras.pop(MASK_COLUMN, [])
+        extras = {name: np.asarray(column) for name, column in rows.extras.items()}
+        if spaces.mask:
+            is_last = np.array(rows.phases) >= TERMINATED
+            try:
+                extras[MASK_COLUMN] = checked_masks(spaces, observation, fetched_masks, is_last)
+            except BadObservation as error:
+                raise self._fault(str(error), rows) from None
+        return TimeStep(
+            rows.slots, rows.observations, rows.rewards, rows.phases, observation, extras
+        )
+
+    def _fault(self, problem: str, rows: Rows) -> EnvironmentFault:
+        method = "step" if any(rows.phases) else "reset"
+        return EnvironmentFault(f"{problem}. See {self.simulations[0].where(method)}")
 
 
 def random_actions(layout: ActionLayout, step: TimeStep, random: np.random.Generator) -> list[Any]:
-    """Uniform over what is legal, and normal where there is no bound."""
+    """An action for each row: uniform over what is legal, and normal where there is no bound."""
     rows = len(step.slots)
     scores = random.random((rows, layout.options)) + (0 if step.mask is None else step.mask)
     actions = random.uniform(-1, 1, (rows, len(layout.sizes) + layout.values))
@@ -119,31 +145,8 @@ def random_actions(layout: ActionLayout, step: TimeStep, random: np.random.Gener
     return layout.one_by_one(layout.decoded(actions.astype(np.float32)))
 
 
-def _masks(
-    spaces: Spaces, observation: Mapping[str, Array], given: Sequence[Any], phases: Sequence[int]
-) -> Array:
-    """A last row may lack a mask, or have an empty one. Nothing is chosen there: all is legal."""
-    is_last = np.array(phases) >= TERMINATED
-    if spaces.mask_leaves:
-        masks = mask_rows(spaces.mask_in(observation), spaces.action)
-    else:
-        if any(mask is None and not last for mask, last in zip(given, is_last, strict=True)):
-            raise BadObservation(
-                f"the action mask in {spaces.mask} is missing. Both reset() and step() must give "
-                "it wherever an agent acts next; rl.env.action_mask=none trains without it"
-            )
-        anything = np.ones(spaces.action.options, bool)
-        masks = mask_rows([anything if mask is None else mask for mask in given], spaces.action)
-    has_a_choice = spaces.action.has_a_choice(masks)
-    if not has_a_choice.all():
-        if not (has_a_choice | is_last).all():
-            raise BadObservation("the action mask allows no action, and the episode is not over")
-        masks = masks | ~has_a_choice[:, None]
-    return masks
-
-
 class EnvironmentOwner:
-    """Makes copies of an environment, and closes all that it made."""
+    """The base of whatever makes copies of an environment in a worker. It closes all of them."""
 
     def __init__(self) -> None:
         self._envs_made: list[Any] = []
@@ -152,6 +155,7 @@ class EnvironmentOwner:
     def start(
         self, recipe: Recipe, action_repeat: int, position: Position, *, render: bool = False
     ) -> tuple[Simulation, Made]:
+        """Make the environment, and the kind of simulation that fits its API."""
         copies = recipe.agent_count or 1
 
         def make(copy: int) -> Made:
@@ -173,12 +177,14 @@ class EnvironmentOwner:
         elif is_multi_agent(env):
             simulation = MultiAgent(env, stepping)
         elif recipe.agent_count is not None:
-            simulation = Copies([env, *(make(copy).env for copy in range(1, copies))], stepping)
+            others = [make(copy).env for copy in range(1, copies)]
+            simulation = IndependentAgents([env, *others], stepping)
         else:
             simulation = SingleAgent(env, stepping)
         return simulation, made
 
     def close(self) -> None:
+        """Close every copy. One that raises costs a notice, and the others are still closed."""
         failures = []
         for env in self._envs_made:
             try:
@@ -186,10 +192,13 @@ class EnvironmentOwner:
             except USER_ERRORS as error:
                 failures.append(what_raised(error))
         if failures:
-            print(f"notice: the environment's close() raised {failures[0]}")
+            notice(f"the environment's close() raised {failures[0]}")
 
     def seed(self, recipe: Recipe, seed: int) -> None:
-        """Again after its module is imported, which may draw, reseed or bring in torch."""
+        """Import the environment's module, and seed the global generators before and after.
+
+        The import may draw from them, reseed them, or bring in torch with its own generator.
+        """
         seed_global_generators(seed)
         recipe.import_code()
         seed_global_generators(seed)
@@ -197,7 +206,10 @@ class EnvironmentOwner:
 
 
 def seed_global_generators(seed: int) -> None:
-    """Many environments draw from these. Nothing of ours does, in the process that they run in."""
+    """Seed the global generators of Python, NumPy and torch.
+
+    Many environments draw from these. Our own code never does in a process that runs one.
+    """
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):

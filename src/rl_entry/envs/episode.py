@@ -13,10 +13,12 @@ from rl_entry.core.errors import EnvironmentFault, shortened
 
 @dataclass(frozen=True)
 class Episode:
+    """What one episode came to."""
+
     returns: Mapping[str, float]  # by agent, in the environment's own rewards
     simulator_steps: int
     info: Mapping[str, float] = field(default_factory=dict)  # by key of `env.info_metrics`
-    is_cut: bool = False  # by evaluation, as it had no end
+    is_cut: bool = False  # whether evaluation stopped it, because it seemed to have no end
 
     @property
     def total(self) -> float:
@@ -25,6 +27,8 @@ class Episode:
 
 @dataclass
 class Tally:
+    """The episodes that were finished and the steps that were taken in some stretch of play."""
+
     finished: list[Episode] = field(default_factory=list)
     decisions: int = 0
     simulator_steps: int = 0
@@ -34,11 +38,11 @@ class InfoMetrics:
     """Follows the keys of `env.info_metrics` through one episode."""
 
     def __init__(self, wanted: Mapping[str, str]) -> None:
-        self._wanted = wanted
-        self._totals: dict[str, tuple[float, int]] = {}
+        self._wanted = wanted  # by key: how its values are summarised
+        self._totals: dict[str, tuple[float, int]] = {}  # by key: their sum and their number
 
     def add(self, infos: Iterable[Any]) -> None:
-        """Takes the info of one simulator step, from each agent that has one."""
+        """Count one simulator step, given the info of each agent that has one."""
         infos = [info for info in infos if isinstance(info, Mapping)]
         for key, how in self._wanted.items():
             if values := [_number(key, info[key]) for info in infos if info.get(key) is not None]:
@@ -53,19 +57,24 @@ class InfoMetrics:
 
 
 def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
+    """The mean of each of `env.info_metrics`, over the episodes that showed it."""
     keys = dict.fromkeys(key for episode in episodes for key in episode.info)
-    return {key: fmean(e.info[key] for e in episodes if key in e.info) for key in keys}
+    return {
+        key: fmean(episode.info[key] for episode in episodes if key in episode.info) for key in keys
+    }
 
 
 def have_one_sum(episodes: Sequence[Episode]) -> bool:
-    """Whether the agents' returns add up to the same in each, as in a zero-sum game."""
-    size = max((abs(x) for episode in episodes for x in episode.returns.values()), default=0)
-    return all(abs(episode.total - episodes[0].total) <= 1e-6 * size for episode in episodes)
+    """Whether the agents' returns add up to the same in every episode, as in a zero-sum game."""
+    returns = [value for episode in episodes for value in episode.returns.values()]
+    tolerance = 1e-6 * max(map(abs, returns), default=0)
+    return all(abs(episode.total - episodes[0].total) <= tolerance for episode in episodes)
 
 
 def finite_number(value: Any) -> float | None:
-    """From a number or an array of one. None for anything else."""
+    """A finite number, or an array of one, as a float. None for anything else."""
     try:
+        # Adding 0 refuses text, which float() would parse.
         number = float(value if isinstance(value, float | int) else np.asarray(value).item() + 0)
     except (TypeError, ValueError):
         return None

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from rl_entry.core.errors import BadInput, EnvironmentCrash, EnvironmentFault, JobFailure, shortened
+from rl_entry.core.notices import notice
 
 
 def where_defined(env: Any, method: str) -> str:
+    """Name a method of the environment for a message, with its file and line if it has them."""
     function = getattr(getattr(env, "unwrapped", env), method, None)
     code = getattr(inspect.unwrap(function), "__code__", None) if function else None
     return f"{method}() at {code.co_filename}:{code.co_firstlineno}" if code else f"{method}()"
@@ -17,7 +19,7 @@ def where_defined(env: Any, method: str) -> str:
 
 @contextmanager
 def naming(env_id: str) -> Iterator[None]:
-    """Puts the environment's name in front of what goes wrong with it."""
+    """Put the environment's name in front of any fault or bad input that the block raises."""
     try:
         yield
     except EnvironmentFault as fault:
@@ -29,14 +31,17 @@ def naming(env_id: str) -> Iterator[None]:
 
 @dataclass
 class Restarts:
-    """The crashes that one run of a job survives, in sampling and evaluation together."""
+    """Counts the environment's crashes against one allowance for sampling and evaluation."""
 
     allowed: int = 0
-    notice: Callable[[str], None] = print
+    notice: Callable[[str], None] = notice
     used: int = 0
 
     def spend(self, *faults: JobFailure) -> None:
-        """Returns if the work may be tried again, and otherwise raises."""
+        """Use up one restart for faults that happened together, so that the work can be retried.
+
+        Raises if any of them is more than a crash, or if no restart is left.
+        """
         for fault in faults:
             if not isinstance(fault, EnvironmentCrash) or not self.allowed:
                 raise fault

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import gymnasium as gym
+import tree
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rl_entry.core.errors import BadInput, EnvironmentCrash, did_you_mean
@@ -27,6 +28,7 @@ from rl_entry.platform.user_code import (
 )
 
 _DATA_PREFIXES = ("/opt/ml/input/data/", "input/data/")
+# What a constructor may call a first parameter that takes all of `env.config` as one dict.
 _CONFIG_PARAMETERS = (
     "config",
     "cfg",
@@ -41,30 +43,35 @@ _CONFIG_PARAMETERS = (
 
 @dataclass(frozen=True)
 class Made:
+    """A new copy of the environment, inside its wrappers."""
+
     env: Any
-    step_limit: int | None
-    config: EnvConfig | None  # where the constructor took one dict
+    step_limit: int | None  # from `env.max_episode_steps`, or else from its registration
+    config: EnvConfig | None  # what the constructor was given, if it takes one dict
 
     @property
     def own_step_limit(self) -> int | None:
-        """That of a wrapper which the environment came in."""
+        """The time limit that the environment brought along, in a TimeLimit wrapper."""
         return getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """How to make the environment. It can be pickled, and so sent to any worker."""
+
     id: str
     config: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: int | None = None
     agent_count: int | None = None
     code_folders: Sequence[Path] = ()
-    root: Path | None = None
+    root: Path | None = None  # the job's, which holds its input channels
     # A runner never ran the launcher that registered the id, so the registration travels along.
     spec: EnvSpec | None = None
     wrappers: Sequence[str | Mapping[str, Any]] = ()
     info_metrics: Mapping[str, str] = field(default_factory=dict)
 
     def changed(self, config: Mapping[str, Any]) -> Self:
+        """The same recipe, with `config` merged into its own."""
         return replace(self, config=merged(self.config, config))
 
     def with_registration(self) -> Self:
@@ -78,7 +85,10 @@ class Recipe:
         return replace(self, spec=spec)
 
     def find_spec(self) -> EnvSpec | None:
-        """None for `module:callable`."""
+        """The registration that the id names, or None if the id is a `module:callable`.
+
+        An id without a version means the latest. Raises BadInput if the id names nothing.
+        """
         use_code_folders(self.code_folders)
         if spec := adapters.installed().registered_first(self.id, self.spec):
             return spec
@@ -87,20 +97,24 @@ class Recipe:
             return None
         if self.spec is not None:
             return self.spec
-        versions = [s for s in gym.registry.values() if name in (s.id, s.id.rpartition("-v")[0])]
+        versions = [
+            spec for spec in gym.registry.values() if name in (spec.id, spec.id.rpartition("-v")[0])
+        ]
         if not versions and (spec := adapters.installed().registered_last(name)):
             return spec
         if not versions:
-            raise BadInput(self._unknown(module_name, name))
+            raise BadInput(self._why_unknown(module_name, name))
         return max(versions, key=lambda spec: spec.version or 0)
 
     def import_code(self) -> None:
-        with contextlib.suppress(*USER_ERRORS):  # `make` tells of it
+        """Import the module that defines the environment. A failure is left for `make` to tell."""
+        with contextlib.suppress(*USER_ERRORS):
             _creator(self.id, self.find_spec())
 
     def make(self, position: Position, *, render: bool = False) -> Made:
+        """Make one copy. With `render`, it is asked to draw its frames as arrays."""
         spec = self.find_spec()
-        values = self._with_local_paths(copy.deepcopy(self.config))
+        values = tree.map_structure(self._local_path, copy.deepcopy(self.config))
         try:
             creator = _creator(self.id, spec)
             parameters = _parameters(creator)
@@ -123,19 +137,17 @@ class Recipe:
             env, self.max_episode_steps or (spec.max_episode_steps if spec else None), config
         )
 
-    def _with_local_paths(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._with_local_paths(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._with_local_paths(item) for item in value]
+    def _local_path(self, value: Any) -> Any:
+        """Move a path in one of SageMaker's input channels under the job's root."""
         if self.root and isinstance(value, str) and value.startswith(_DATA_PREFIXES):
             return str(self.root / value.removeprefix("/opt/ml/"))
         return value
 
-    def _unknown(self, module_name: str, name: str) -> str:
+    def _why_unknown(self, module_name: str, name: str) -> str:
+        """The message for an id that names nothing, with a hint if there is one."""
         if module_name:
             defined = vars(sys.modules[module_name])
-            offered = [*(own for own in defined if callable(defined[own])), *gym.registry]
+            offered = [*(key for key, value in defined.items() if callable(value)), *gym.registry]
             return (
                 f"{module_name} neither defines nor registers {name}.{did_you_mean(name, offered)}"
             )
@@ -149,7 +161,7 @@ class Recipe:
 
 
 def merged(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings inside it are merged too."""
+    """The config with the changes applied. A dict that both have is merged in the same way."""
     return dict(config) | {
         key: merged(config[key], value)
         if isinstance(value, dict) and isinstance(config.get(key), dict)
@@ -159,12 +171,14 @@ def merged(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
 
 
 def _creator(env_id: str, spec: EnvSpec | None) -> Callable[..., Any]:
+    """The class or function that makes the environment."""
     if spec is None or spec.entry_point is None:
         return import_user_callable(env_id)
     return spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point)
 
 
 def _construct(creator: Callable[..., Any], spec: EnvSpec | None, keywords: dict[str, Any]) -> Any:
+    """Call the creator with its registered arguments and with `keywords`."""
     if spec and spec.additional_wrappers:
         return gym.make(spec, max_episode_steps=-1, disable_env_checker=True, **keywords)
     # Not through gym.make: its checks and time limit are Simulation's job, and slow every step.
@@ -178,6 +192,7 @@ def _construct(creator: Callable[..., Any], spec: EnvSpec | None, keywords: dict
 
 
 def _parameters(creator: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """The creator's parameters. One whose signature cannot be read is taken to accept any."""
     if isinstance(creator, type) and creator.__init__ is object.__init__:  # type: ignore[misc]
         return {}
     with contextlib.suppress(ValueError):  # a compiled class may not tell
@@ -189,8 +204,12 @@ def _config_parameter(
     parameters: dict[str, inspect.Parameter], values: dict[str, Any]
 ) -> str | None:
     """The name of the parameter that takes all of `env.config` as one dict, if there is one."""
-    named = [p for p in parameters.values() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    if not named or any(p.name in values for p in named):
+    named = [
+        parameter
+        for parameter in parameters.values()
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    ]
+    if not named or any(parameter.name in values for parameter in named):
         return None
     first = named[0]
     is_config = first.name.strip("_") in ("", *_CONFIG_PARAMETERS) or first.name.endswith("config")
@@ -203,7 +222,8 @@ def _config_parameter(
 def _as_keywords(
     values: dict[str, Any], parameters: dict[str, inspect.Parameter]
 ) -> dict[str, Any]:
-    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+    """`env.config` as the creator's keywords. Raises BadInput for those that it lacks."""
+    if not _takes_any_keyword(parameters):
         takes = ", ".join(parameters) or "no arguments"
         unknown = [
             f"rl.env.config.{key} is not one of its arguments.{did_you_mean(key, parameters)} "
@@ -216,8 +236,12 @@ def _as_keywords(
     return {key: _as_declared(value, parameters.get(key)) for key, value in values.items()}
 
 
+def _takes_any_keyword(parameters: Mapping[str, inspect.Parameter]) -> bool:
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+
+
 def _as_declared(value: Any, parameter: inspect.Parameter | None) -> Any:
-    """A tuner may send 3.0 or 1e5 where the constructor counts."""
+    """Turn a whole float into an int where the parameter is one. A tuner may send 3.0 or 1e5."""
     if parameter and isinstance(value, float) and value.is_integer():
         wants_int = parameter.annotation in (int, "int") or type(parameter.default) is int
         return int(value) if wants_int else value

@@ -1,11 +1,16 @@
-"""A user's environment, stepped by decisions: repeated actions, a time limit and checks."""
+"""What every kind of environment looks like to the stepping loop.
+
+A `Simulation` holds one copy of the user's environment. Each of its agents has a `Slot`, where the
+simulation leaves what the agent observed and finds the agent's next action. The slots of one policy
+form a `SlotGroup`, so that one call of the network serves them all.
+"""
 
 import contextlib
 import copy
 import inspect
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -15,12 +20,15 @@ from rl_entry.core.errors import EnvironmentCrash, EnvironmentFault, shortened
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.episode import Episode, InfoMetrics, Tally, finite_number
 from rl_entry.envs.faults import where_defined
-from rl_entry.envs.masks import read_mask
-from rl_entry.envs.slots import FIRST, MIDDLE, TERMINATED, TRUNCATED, Slot
+from rl_entry.envs.masks import MASK_COLUMN, read_mask
+from rl_entry.envs.wrappers import layers
 from rl_entry.platform.user_code import USER_ERRORS
+from rl_entry.spaces.layout import Spaces
 
-SOLE_AGENT = "agent"
-_SEQUENCES = (tuple, list)
+SOLE_AGENT = "agent"  # the agent's id in an environment that has only one
+
+# The phase of a row: it starts an agent's episode, continues it, or ends it in one of two ways.
+FIRST, MIDDLE, TERMINATED, TRUNCATED = range(4)
 
 _OLD_API = (
     "This looks like the old gym API. With Gymnasium, reset(seed=None, options=None) returns "
@@ -28,68 +36,138 @@ _OLD_API = (
 )
 
 
+class Rows:
+    """What a policy's agents have observed since it last acted, as one list for each column."""
+
+    def __init__(self) -> None:
+        self.slots: list[int] = []
+        self.observations: list[Any] = []
+        self.rewards: list[float] = []  # earned since the agent's last decision
+        self.phases: list[int] = []
+        # Any further columns, such as the action mask. They reach the Batch under the same names.
+        self.extras: dict[str, list[Any]] = {}
+
+
+@dataclass
+class SlotGroup:
+    """The agents that share a policy, over all copies of the environment."""
+
+    spaces: Spaces
+    size: int = 0
+    rows: Rows = field(default_factory=Rows)
+    actions: list[Any] = field(default_factory=list)  # one for each row that the policy last saw
+
+
+class Slot:
+    """The place of one agent of one copy of the environment in its group."""
+
+    def __init__(self, group: SlotGroup, agent: str) -> None:
+        self.group, self.index, self.agent = group, group.size, agent
+        group.size += 1
+        # Where to fetch the action mask. One that is part of the observation needs no fetching.
+        self.mask_source = group.spaces.mask if group.spaces.has_mask_input else None
+
+    def observe(
+        self, observation: Any, reward: float, phase: int, extras: Mapping[str, Any] | None = None
+    ) -> None:
+        """Add a row for this agent. All rows of a group must have the same names in `extras`."""
+        rows = self.group.rows
+        self._row = len(rows.slots)
+        rows.slots.append(self.index)
+        rows.observations.append(observation)
+        rows.rewards.append(reward)
+        rows.phases.append(phase)
+        if extras:
+            for name, value in extras.items():
+                rows.extras.setdefault(name, []).append(value)
+
+    @property
+    def action(self) -> Any:
+        """What the policy chose for this agent's latest row."""
+        return self.group.actions[self._row]
+
+
 @dataclass(frozen=True)
 class Stepping:
-    action_repeat: int = 1
+    """The settings that say how a simulation is stepped."""
+
+    action_repeat: int = 1  # simulator steps for each decision
     step_limit: float = math.inf  # simulator steps in an episode
     info_metrics: Mapping[str, str] = field(default_factory=dict)
 
 
 class Simulation:
-    """One copy of an environment, of any kind. Its agents observe and act through their slots."""
+    """One copy of an environment, stepped by decisions.
+
+    There is a subclass for each API that an environment may have. This class holds what they
+    share: calling the user's `reset` and `step`, checking the results, and counting the episode.
+    """
 
     def __init__(self, env: Any, stepping: Stepping) -> None:
         self.env, self.stepping = env, stepping
         self.tally = Tally()
-        self.is_running = False
-        self.steps = 0  # of the simulator, in this episode
+        self.is_running = False  # whether an episode is under way
+        self.steps = 0  # simulator steps in this episode
         self.last_info: Any = {}
         self.slots: list[Slot] = []
+        self._reset_arguments: dict[str, None] | None = None
 
     def spaces(self) -> dict[str, tuple[Any, Any]]:
-        """The observation space and the action space, by agent."""
+        """The Gymnasium observation space and action space of each agent."""
         raise NotImplementedError
 
     def agents(self) -> list[str]:
-        """The agent in each of its slots."""
+        """The agent for each slot that this simulation needs."""
         return list(self.spaces())
 
-    def seat(self, slots: Sequence[Slot]) -> None:
+    def use_slots(self, slots: Sequence[Slot]) -> None:
+        """Take one slot for each of `agents()`, in that order."""
         self.slots = list(slots)
 
     def reset(self, seed: int | None = None) -> None:
+        """Start an episode, and leave its first observations in the slots."""
         raise NotImplementedError
 
     def step(self) -> None:
-        """Takes one decision of each agent that is due."""
+        """Carry out one decision of each agent that is due, and leave what follows in the slots."""
         raise NotImplementedError
 
     def info_of(self, agent: str) -> Any:
-        """What came with its latest observation."""
+        """The info that came with the agent's latest observation."""
         return self.last_info
 
     def episode(self) -> Episode:
-        """As it stands."""
-        return Episode(dict(self._returns), self.steps, self._info.result())
+        """The current episode so far."""
+        return Episode(dict(self._returns), self.steps, self._info_metrics.result())
 
     def render(self) -> Any:
         return self.env.render() if hasattr(self.env, "render") else None
 
     def where(self, method: str) -> str:
+        """The file and line of one of the environment's methods, for a message."""
         return where_defined(self.env, method)
 
+    def _extras(self, slot: Slot, info: Any, phase: int, *agent_id: Any) -> dict[str, Any] | None:
+        """The extra columns of an agent's row. `agent_id` is given where there are several."""
+        if slot.mask_source is None:
+            return None
+        if phase == TERMINATED:  # nothing follows, and the environment may no longer answer
+            return {MASK_COLUMN: None}
+        return {MASK_COLUMN: read_mask(slot.mask_source, self.env, info, *agent_id)}
+
     def _reset_env(self, seed: int | None) -> Any:
+        """Call the user's `reset`, start counting a new episode, and return its observation."""
         self.is_running, self.steps = True, 0
         self._returns: dict[str, float] = {}
-        self._info = InfoMetrics(self.stepping.info_metrics)
-        if not hasattr(self, "_reset_arguments"):
+        self._info_metrics = InfoMetrics(self.stepping.info_metrics)
+        if self._reset_arguments is None:
             self._reset_arguments = reset_arguments(self.env)
         try:
             if seed is not None:
                 _seed_generators(self.env, seed)
             result = self.env.reset(seed=seed, **self._reset_arguments)
         except USER_ERRORS as error:
-            if isinstance(error, TypeError) and "argument 'seed'" in str(error):
+            if isinstance(error, TypeError) and any(map(_takes_no_seed, layers(self.env))):
                 raise EnvironmentFault(f"{self.where('reset')} takes no seed. {_OLD_API}") from None
             raise self._crash("reset", error) from None
         is_pair = isinstance(result, tuple) and len(result) == 2
@@ -99,18 +177,16 @@ class Simulation:
         return result[0]
 
     def _step_env(self, action: Any) -> Any:
+        """Call the user's `step`, and return its five values."""
         try:
             result = self.env.step(action)
         except USER_ERRORS as error:
             raise self._crash("step", error) from None
-        if not isinstance(result, _SEQUENCES) or len(result) != 5:
-            raise self._not_five_values()
+        if not isinstance(result, (tuple, list)) or len(result) != 5:
+            raise EnvironmentFault(f"{self.where('step')} did not return 5 values. {_OLD_API}")
         return result
 
-    def _not_five_values(self) -> EnvironmentFault:
-        return EnvironmentFault(f"{self.where('step')} did not return 5 values. {_OLD_API}")
-
-    def _reward(self, reward: Any) -> float:
+    def _checked_reward(self, reward: Any) -> float:
         if (number := finite_number(reward)) is None:
             shown = "NaN" if isinstance(reward, float) and math.isnan(reward) else shortened(reward)
             raise EnvironmentFault(
@@ -119,130 +195,51 @@ class Simulation:
             )
         return number
 
-    def _finish(self) -> None:
+    def _finish_episode(self) -> None:
         self.is_running = False
         self.tally.finished.append(self.episode())
 
     def _crash(self, method: str, error: BaseException) -> EnvironmentFault:
+        """The failure to report for an exception from one of the environment's methods."""
         if isinstance(error, EnvironmentFault):
             return error
         return EnvironmentCrash(f"{method}() raised {what_raised(error)}")
 
 
-class SingleAgent(Simulation):
-    """A Gymnasium environment."""
-
-    def spaces(self) -> dict[str, tuple[Any, Any]]:
-        return {SOLE_AGENT: (self.env.observation_space, self.env.action_space)}
-
-    def reset(self, seed: int | None = None) -> None:
-        observation, slot = self._reset_env(seed), self.slots[0]
-        self._returns[slot.agent] = 0.0
-        slot.observe(observation, 0.0, FIRST, read_mask(slot.mask_source, self.env, self.last_info))
-
-    def step(self) -> None:
-        """The hottest loop in the product, so `_step_env` is written out in it."""
-        slot, stepping, tally = self.slots[0], self.stepping, self.tally
-        step, steps_before, total = self.env.step, self.steps, 0.0
-        for action in _repeated(slot.action, stepping.action_repeat):
-            try:
-                result = step(action)
-            except USER_ERRORS as error:
-                raise self._crash("step", error) from None
-            if type(result) is not tuple and not isinstance(result, _SEQUENCES):
-                raise self._not_five_values()
-            try:
-                observation, reward, terminated, truncated, info = result
-            except ValueError:
-                raise self._not_five_values() from None
-            is_plain = isinstance(reward, float) and math.isfinite(reward)
-            total += reward if is_plain else self._reward(reward)
-            self.steps += 1
-            if stepping.info_metrics:
-                self._info.add([info])
-            if is_over := terminated or truncated or self.steps >= stepping.step_limit:
-                break
-        self._returns[slot.agent] += (total := float(total))
-        self.last_info = info
-        tally.decisions += 1
-        tally.simulator_steps += self.steps - steps_before
-        mask = None
-        if slot.mask_source and not terminated:
-            mask = read_mask(slot.mask_source, self.env, info)
-        if is_over:  # the reset may overwrite the observation
-            slot.observe(copied(observation), total, TERMINATED if terminated else TRUNCATED, mask)
-            self._finish()
-        else:
-            slot.observe(observation, total, MIDDLE, mask)
-
-
-class Copies(Simulation):
-    """Independent copies of a Gymnasium environment. The episode ends with the last of them."""
-
-    def __init__(self, envs: Sequence[Any], stepping: Stepping) -> None:
-        super().__init__(envs[0], stepping)
-        self._copies = [SingleAgent(env, stepping) for env in envs]
-
-    def spaces(self) -> dict[str, tuple[Any, Any]]:
-        return {str(i): own.spaces()[SOLE_AGENT] for i, own in enumerate(self._copies)}
-
-    def seat(self, slots: Sequence[Slot]) -> None:
-        for own, slot in zip(self._copies, slots, strict=True):
-            own.seat([slot])
-
-    def reset(self, seed: int | None = None) -> None:
-        seeds: list[Any] = [None] * len(self._copies)
-        if seed is not None:
-            # Only the low bits change, so each copy's seed stays in the range of its purpose.
-            seeds = (np.random.default_rng(seed).choice(2**24, len(seeds), False) ^ seed).tolist()
-        for own, own_seed in zip(self._copies, seeds, strict=True):
-            own.tally = Tally()
-            own.reset(own_seed)
-        self._running, self.is_running, self.steps = list(self._copies), True, 0
-
-    def step(self) -> None:
-        steps_before = self.steps
-        for own in self._running:
-            own.step()
-            self.steps = max(self.steps, own.steps)
-        self._running = [own for own in self._running if own.is_running]
-        self.tally.decisions += 1
-        self.tally.simulator_steps += self.steps - steps_before
-        if not self._running:
-            self._finish()
-
-    def info_of(self, agent: str) -> Any:
-        return self._copies[int(agent)].last_info
-
-    def episode(self) -> Episode:
-        parts = [own.episode() for own in self._copies]
-        info = InfoMetrics(self.stepping.info_metrics)
-        info.add(part.info for part in parts)
-        returns = {agent: value for part in parts for agent, value in part.returns.items()}
-        return replace(parts[0], returns=returns, simulator_steps=self.steps, info=info.result())
-
-    def render(self) -> Any:
-        frames = [own.render() for own in self._copies[:4]]
-        return None if frames[0] is None else np.hstack(frames)
-
-
 def copied(value: Any) -> Any:
+    """A deep copy of an observation or action, with short cuts for the usual types."""
     if type(value) is np.ndarray:
         return value.copy()
     return value if type(value) is int else copy.deepcopy(value)
 
 
-def _repeated(action: Any, times: int) -> Iterable[Any]:
-    """The environment may change an action in place, so each step gets its own."""
-    if times == 1 or type(action) is int:
-        return (action,) * times
-    if type(action) is np.ndarray and action.ndim:
-        return action[None].repeat(times, axis=0)
-    return [copied(action) for _ in range(times)]
+def reset_arguments(env: Any) -> dict[str, None]:
+    """The keywords that its `reset` needs besides the seed.
+
+    RLlib's guide writes `reset(self, seed, options)`, with no default for `options`.
+    """
+    parameters = _reset_parameters(env) or {}
+    options = parameters.get("options")
+    return {"options": None} if options and options.default is options.empty else {}
+
+
+def _takes_no_seed(env: Any) -> bool:
+    parameters = _reset_parameters(env)
+    return parameters is not None and not any(
+        name == "seed" or parameter.kind is parameter.VAR_KEYWORD
+        for name, parameter in parameters.items()
+    )
+
+
+def _reset_parameters(env: Any) -> Mapping[str, inspect.Parameter] | None:
+    """The parameters of its `reset`, or None if that is no method written in Python."""
+    reset: Any = getattr(env, "reset", None)
+    is_python = inspect.isfunction(getattr(reset, "__func__", None))
+    return inspect.signature(reset).parameters if is_python else None
 
 
 def _seed_generators(env: Any, seed: int) -> None:
-    """Those that an environment draws from, and often does not seed in its reset."""
+    """Seed its spaces and its `np_random`. Many environments draw from them, and seed neither."""
     inner = getattr(env, "unwrapped", env)
     for number, name in enumerate(("observation_space", "action_space"), start=1):
         if isinstance(space := getattr(inner, name, None), gym.Space):
@@ -250,10 +247,3 @@ def _seed_generators(env: Any, seed: int) -> None:
                 space.seed(seed + number)
     if isinstance(inner, gym.Env) and inner._np_random is None:
         inner.np_random = np.random.default_rng(seed)
-
-
-def reset_arguments(env: Any) -> dict[str, None]:
-    """RLlib's guide writes `reset(self, seed, options)`, with no defaults."""
-    is_python = inspect.isfunction(getattr(env.reset, "__func__", None))
-    parameter = inspect.signature(env.reset).parameters.get("options") if is_python else None
-    return {"options": None} if parameter and parameter.default is parameter.empty else {}

@@ -1,6 +1,6 @@
 """An environment that is already a Gymnasium VectorEnv, stepped as one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,26 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from rl_entry.core.errors import BadInput, EnvironmentFault
 from rl_entry.envs.episode import Episode, InfoMetrics
-from rl_entry.envs.masks import read_mask
-from rl_entry.envs.simulation import SOLE_AGENT, Simulation, Stepping, copied
-from rl_entry.envs.slots import FIRST, MIDDLE, TERMINATED, TRUNCATED
+from rl_entry.envs.masks import MASK_COLUMN, read_mask
+from rl_entry.envs.simulation import (
+    FIRST,
+    MIDDLE,
+    SOLE_AGENT,
+    TERMINATED,
+    TRUNCATED,
+    Simulation,
+    Stepping,
+    copied,
+)
 from rl_entry.platform.user_code import USER_ERRORS
 
 
 class Vectorized(Simulation):
-    """Each sub-environment has a slot, and restarts by itself.
+    """A VectorEnv, with a slot for each of its sub-environments.
 
-    With `follows_first`, the simulation is the first one's episode, which is how it is scored.
+    Each sub-environment starts its next episode by itself, in any of Gymnasium's three autoreset
+    modes, so in training this simulation never stops running. Evaluation sets `follows_first`:
+    then only the first sub-environment's episode counts, and the simulation ends with it.
     """
 
     follows_first = False
@@ -27,7 +37,7 @@ class Vectorized(Simulation):
         super().__init__(env, stepping)
         if stepping.action_repeat > 1:
             raise BadInput("a VectorEnv cannot hold its actions; set rl.env.action_repeat=1")
-        self._method_masks: Any = None  # of all sub-environments, read once a step
+        self._method_masks: Any = None  # what action_masks() gave for this step, once it is asked
         mode = getattr(env, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
 
@@ -41,59 +51,50 @@ class Vectorized(Simulation):
         observations, count = self._reset_env(seed), self.env.num_envs
         self._totals, self._lengths = [0.0] * count, [0] * count
         self._metrics = [InfoMetrics(self.stepping.info_metrics) for _ in range(count)]
-        self._is_resetting = [False] * count
-        self._start(range(count), observations, self.last_info)
+        self._resets_next = [False] * count  # whether the next step() only resets it
+        self._add_first_rows(range(count), observations, self.last_info)
 
     def step(self) -> None:
-        space, count = self.env.single_action_space, self.env.num_envs
-        actions = [slot.action for slot in self.slots]
-        is_plain = isinstance(actions[0], int | np.ndarray)
-        batch = np.array(actions, space.dtype) if is_plain else None
-        if batch is None:
-            batch = concatenate(space, actions, create_empty_array(space, count))  # type: ignore[assignment]
-        observations, rewards, terminated, truncated, info = self._step_env(batch)
-        rewards, terminated, truncated = (
-            np.ravel(x).tolist() for x in (rewards, terminated, truncated)
-        )
-        self.last_info, self._method_masks, source = info, None, self.slots[0].mask_source
-        needs_info = self.stepping.info_metrics or source == "info"
-        starting = [index for index, is_due in enumerate(self._is_resetting) if is_due]
-        for index, observation in enumerate(self._each(observations)):
-            if self._is_resetting[index]:  # this call was its reset, and no step
-                self._is_resetting[index] = False
+        observations, *outcomes, info = self._step_env(self._batched_actions())
+        rewards, terminated, truncated = (np.ravel(values).tolist() for values in outcomes)
+        self.last_info, self._method_masks = info, None
+        mask_source = self.slots[0].mask_source
+        needs_info = self.stepping.info_metrics or (mask_source and mask_source.kind == "info")
+        starting = [index for index, resets in enumerate(self._resets_next) if resets]
+        for index, observation in enumerate(self._split(observations)):
+            if self._resets_next[index]:
+                self._resets_next[index] = False
                 continue
-            reward, is_over = self._reward(rewards[index]), terminated[index] or truncated[index]
-            own, is_restarted = info, is_over and self._mode is AutoresetMode.SAME_STEP
-            if is_restarted:
-                observation, own = self._final_observation(info, index), info.get("final_info", {})
-            own, mask = _own_info(own, index) if needs_info else None, None
+            slot, reward = self.slots[index], self._checked_reward(rewards[index])
+            phase = TERMINATED if terminated[index] else TRUNCATED if truncated[index] else MIDDLE
+            step_info = info
+            if phase != MIDDLE:
+                if self._mode is AutoresetMode.SAME_STEP:
+                    observation = self._final_observation(info, index)
+                    step_info = info.get("final_info", {})
+                observation = copied(observation)
+            sub_info = _sub_info(step_info, index) if needs_info else None
             if self.stepping.info_metrics:
-                self._metrics[index].add([own])
-            # After a restart, the method speaks of the new episode.
-            if source and not terminated[index] and not (is_restarted and source == "method"):
-                mask = self._mask(index, own)
+                self._metrics[index].add([sub_info])
             self._totals[index] += reward
             self._lengths[index] += 1
             self.tally.decisions += 1
             self.tally.simulator_steps += 1
-            if not is_over:
-                self.slots[index].observe(observation, reward, MIDDLE, mask)
-                continue
-            phase = TERMINATED if terminated[index] else TRUNCATED
-            self.slots[index].observe(copied(observation), reward, phase, mask)
-            self._end(index)
-            if self._mode is AutoresetMode.NEXT_STEP:
-                self._is_resetting[index] = True
-            else:
-                starting.append(index)
+            slot.observe(observation, reward, phase, self._sub_extras(index, sub_info, phase))
+            if phase != MIDDLE:
+                self._finish_sub_episode(index)
+                if self._mode is AutoresetMode.NEXT_STEP:
+                    self._resets_next[index] = True
+                else:
+                    starting.append(index)
         self.steps = self._lengths[0]
-        if starting and self._mode is AutoresetMode.DISABLED:
-            observations, info = self._reset_some(starting)
         if starting:
-            self._start(starting, observations, info)
+            if self._mode is AutoresetMode.DISABLED:
+                observations, info = self._reset_some(starting)
+            self._add_first_rows(starting, observations, info)
 
     def info_of(self, agent: str) -> Any:
-        return _own_info(self.last_info, 0)
+        return _sub_info(self.last_info, 0)
 
     def episode(self, index: int = 0) -> Episode:
         returns = {SOLE_AGENT: self._totals[index]}
@@ -102,9 +103,16 @@ class Vectorized(Simulation):
     def render(self) -> Any:
         return (super().render() or [None])[0]
 
-    def _each(self, observations: Any) -> list[Any]:
+    def _batched_actions(self) -> Any:
+        space, actions = self.env.single_action_space, [slot.action for slot in self.slots]
+        if isinstance(actions[0], int | np.ndarray):
+            return np.array(actions, space.dtype)
+        return concatenate(space, actions, create_empty_array(space, len(actions)))
+
+    def _split(self, observations: Any) -> list[Any]:
+        """Each sub-environment's observation, copied, as the VectorEnv may reuse its buffer."""
         if isinstance(observations, np.ndarray):
-            return list(observations.copy())  # it may reuse its buffer before the rows are read
+            return list(observations.copy())
         return list(iterate(self.env.observation_space, copied(observations)))
 
     def _final_observation(self, info: Mapping[str, Any], index: int) -> Any:
@@ -115,7 +123,7 @@ class Vectorized(Simulation):
             )
         return info["final_obs"][index]
 
-    def _end(self, index: int) -> None:
+    def _finish_sub_episode(self, index: int) -> None:
         if not self.follows_first or index == 0:
             self.tally.finished.append(self.episode(index))
             self.is_running = not self.follows_first
@@ -123,31 +131,38 @@ class Vectorized(Simulation):
         self._metrics[index] = InfoMetrics(self.stepping.info_metrics)
 
     def _reset_some(self, indices: list[int]) -> Any:
+        reset_mask = np.isin(range(self.env.num_envs), indices)
         try:
-            return self.env.reset(
-                options={"reset_mask": np.isin(range(self.env.num_envs), indices)}
-            )
+            return self.env.reset(options={"reset_mask": reset_mask})
         except USER_ERRORS as error:
             raise self._crash("reset", error) from None
 
-    def _start(self, indices: Any, observations: Any, info: Any) -> None:
-        each, self._method_masks = self._each(observations), None
+    def _add_first_rows(self, indices: Iterable[int], observations: Any, info: Any) -> None:
+        observations, self._method_masks = self._split(observations), None
         for index in indices:
-            mask = self._mask(index, _own_info(info, index))
-            self.slots[index].observe(each[index], 0.0, FIRST, mask)
+            extras = self._sub_extras(index, _sub_info(info, index), FIRST)
+            self.slots[index].observe(observations[index], 0.0, FIRST, extras)
 
-    def _mask(self, index: int, own_info: Any) -> Any:
-        source = self.slots[index].mask_source
-        if source != "method":
-            return read_mask(source, self.env, own_info)
+    def _sub_extras(self, index: int, sub_info: Any, phase: int) -> dict[str, Any] | None:
+        """The extra columns of a sub-environment's row. One action_masks() call serves them all."""
+        slot = self.slots[index]
+        if slot.mask_source is None:
+            return None
+        if slot.mask_source.kind != "method" or phase == TERMINATED:
+            return self._extras(slot, sub_info, phase)
+        if phase == TRUNCATED and self._mode is AutoresetMode.SAME_STEP:
+            return {MASK_COLUMN: None}  # the method already speaks of the next episode
         if self._method_masks is None:
-            masks = read_mask(source, self.env, None)
+            masks = read_mask(slot.mask_source, self.env, None)
             self._method_masks = np.array_split(np.ravel(masks), self.env.num_envs)
-        return self._method_masks[index]
+        return {MASK_COLUMN: self._method_masks[index]}
 
 
-def _own_info(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """A vector's info has an array for each key, and under `_key` who has a value in it."""
+def _sub_info(info: Mapping[str, Any], index: int) -> dict[str, Any]:
+    """One sub-environment's info.
+
+    A VectorEnv's info has an array under each `key`, and under `_key` which entries are real.
+    """
     return {
         key: values[index]
         for key, values in info.items()

@@ -1,4 +1,4 @@
-"""The wrappers that a job names, and those whose running statistics an export cannot hold."""
+"""Apply `env.wrappers`, look through wrappers, and deal with those that keep running statistics."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -9,10 +9,11 @@ from rl_entry.core.errors import BadInput
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.platform.user_code import USER_ERRORS, import_user_callable
 
-MOST_LAYERS = 100
+_MOST_LAYERS = 100  # ends the search through an environment that holds itself
 
 
 def wrapped(env: Any, wrappers: Sequence[str | Mapping[str, Any]]) -> Any:
+    """Apply each wrapper in turn. One is a `module:callable`, or maps that to its arguments."""
     for wrapper in wrappers:
         ((name, arguments),) = ({wrapper: {}} if isinstance(wrapper, str) else wrapper).items()
         try:
@@ -28,14 +29,14 @@ def wrapped(env: Any, wrappers: Sequence[str | Mapping[str, Any]]) -> Any:
 
 def layers(env: Any) -> Iterator[Any]:
     """The environment and all that it wraps, from the outside in."""
-    for _ in range(MOST_LAYERS):
+    for _ in range(_MOST_LAYERS):
         yield env
         if (env := getattr(env, "__dict__", {}).get("env")) is None:
             return
 
 
-def _parts(env: Any, depth: int = 3) -> Iterator[Any]:
-    """It, and the environments that it keeps in attributes, as a SyncVectorEnv does."""
+def _with_sub_envs(env: Any, depth: int = 3) -> Iterator[Any]:
+    """The environment, and the wrapped ones that it keeps in attributes, as SyncVectorEnv does."""
     yield env
     for layer in layers(env) if depth else ():
         for name, value in list(getattr(layer, "__dict__", {}).items()):
@@ -44,23 +45,31 @@ def _parts(env: Any, depth: int = 3) -> Iterator[Any]:
             )
             for inner in value if is_list else [value]:
                 if name != "env" and isinstance(inner, gym.Wrapper):
-                    yield from _parts(inner, depth - 1)
+                    yield from _with_sub_envs(inner, depth - 1)
 
 
-def normalizing(env: Any, statistics: str) -> list[Any]:
-    """The wrappers that keep `obs_rms` or `return_rms`, as Gymnasium's and their copies do."""
-    return [x for x in layers(env) if {statistics, "env"} <= getattr(x, "__dict__", {}).keys()]
+def _normalizers(env: Any, statistics: str) -> list[Any]:
+    """Its wrappers that keep `statistics`, from the outside in.
+
+    That is `obs_rms` or `return_rms`, in Gymnasium's wrappers and in the many copies of them.
+    """
+    return [
+        layer
+        for layer in layers(env)
+        if {statistics, "env"} <= getattr(layer, "__dict__", {}).keys()
+    ]
 
 
 def with_own_rewards(env: Any) -> Any:
-    """Makes it return the rewards from beneath any wrapper that normalises them."""
-    for part in {id(part): part for part in _parts(env)}.values():
-        if normalizers := normalizing(part, "return_rms"):
+    """Make the environment return the rewards from beneath any wrapper that normalises them."""
+    for part in {id(part): part for part in _with_sub_envs(env)}.values():
+        if normalizers := _normalizers(part, "return_rms"):
             _pass_rewards_on(normalizers[-1].env, part)
     return env
 
 
 def _pass_rewards_on(inner: Any, env: Any) -> None:
+    """Patch both `step` methods, so that `env` returns the rewards of its layer `inner`."""
     outer_step = env.step
     inner_step, rewards = inner.step, [0.0]
 
@@ -78,8 +87,11 @@ def _pass_rewards_on(inner: Any, env: Any) -> None:
 
 
 def stateful_wrapper_notices(env: Any) -> Iterator[str]:
+    """A warning for each wrapper whose running statistics an export cannot hold."""
+
     def names(statistics: str) -> list[str]:
-        found = (x for part in _parts(env) for x in normalizing(part, statistics))
+        parts = _with_sub_envs(env)
+        found = (wrapper for part in parts for wrapper in _normalizers(part, statistics))
         return sorted({type(wrapper).__name__ for wrapper in found})
 
     for name in names("obs_rms"):

@@ -9,7 +9,7 @@ import numpy as np
 from rl_entry.core.errors import JobFailure
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.env_batch import TimeStep, random_actions
-from rl_entry.envs.slots import FIRST, TERMINATED
+from rl_entry.envs.simulation import FIRST, TERMINATED
 from rl_entry.platform.user_code import USER_ERRORS, import_user_callable
 from rl_entry.policy.actor import Actor
 from rl_entry.spaces.layout import Spaces

@@ -30,9 +30,9 @@ from rl_entry.spaces.actions import Array
 from rl_entry.spaces.from_gymnasium import describe
 from rl_entry.spaces.layout import MaskSource, ObservationLayout, Spaces
 
-SAMPLE_ROWS = 8  # real ones, and as many drawn from the space
+SAMPLE_ROWS = 8  # real observations to check an export on. As many are drawn from the space
 PROBE_STEPS = 100  # the first few are slow, and would make any environment look costly
-# With several agents it plays on while their returns add up to a constant.
+# The longer limits for several agents, which apply while their returns add up to a constant.
 GAME_STEPS, GAME_EPISODES, GAME_SECONDS = 2000, 20, 3.0
 PROBE_SECONDS = 0.3
 MOST_OPTIONS = 1_000_000
@@ -41,13 +41,15 @@ _LARGEST_DRAWN_VALUE = 100.0
 
 @dataclass(frozen=True)
 class Findings:
+    """What the probe learned about the environment."""
+
     task: Task
     notices: list[str]
     episodes: list[Episode]  # played at random
     info_keys: set[str]  # those of `env.info_metrics` that it showed
-    unread_keys: set[str]  # of its config
-    own_step_limit: int | None  # of a wrapper that it came in
-    unused_mask: MaskSource | None
+    unread_keys: set[str]  # the keys of `env.config` that it never looked at
+    own_step_limit: int | None  # the time limit that it brought along
+    unused_mask: MaskSource | None  # a mask that it has, though `env.action_mask` is none
 
 
 class Probe(EnvironmentOwner):
@@ -62,6 +64,7 @@ class Probe(EnvironmentOwner):
         self._seed = draw_seed("training", settings.seed)
 
     def check_name(self) -> None:
+        """Raise BadInput if `env.id` names nothing."""
         self._recipe.find_spec()
 
     def run(self) -> bytes:
@@ -91,7 +94,7 @@ class Probe(EnvironmentOwner):
             ],
             episodes,
             {key for played in (*episodes, simulation.episode()) for key in played.info},
-            vars(made.config)["unread"] if made.config is not None else set(),
+            made.config.unread if made.config is not None else set(),
             made.own_step_limit,
             self._unused_mask,
         )
@@ -99,27 +102,36 @@ class Probe(EnvironmentOwner):
     def _with_masks(
         self, task: Task, simulation: Simulation, steps: Mapping[str, TimeStep]
     ) -> Task:
-        """Returns the same task, unless a policy that is about to act turns out to have a mask."""
+        """The task with any masks that show now, for the policies that are about to act.
+
+        If none is new, the very same task is returned.
+        """
         setting = self._settings.env.action_mask
         for policy, step in steps.items():
-            own, agents = task.spaces[policy], task.agents_of(policy)
-            if own.mask:
+            spaces, agents = task.spaces[policy], task.agents_of(policy)
+            if spaces.mask:
                 continue
-            infos = [simulation.info_of(agents[slot % len(agents)]) for slot in step.slots]
-            info = {key: None for x in infos if isinstance(x, Mapping) for key in x}
-            if setting == "none" and own.action.sizes:
+            info: dict[Any, Any] = {}
+            for slot in step.slots:
+                if isinstance(given := simulation.info_of(agents[slot % len(agents)]), Mapping):
+                    info.update(given)
+            if setting == "none" and spaces.action.sizes:
                 with contextlib.suppress(BadInput):
-                    found = find_mask("auto", own, simulation.env, info)
+                    found = find_mask("auto", spaces, simulation.env, info)
                     self._unused_mask = found or self._unused_mask
-            mask = find_mask(setting, own, simulation.env, info)
-            if mask and (own.action.sizes or mask.kind == "observation"):
-                task = replace(task, spaces={**task.spaces, policy: _masked(own, mask)})
-            elif setting == "auto" and own.action.sizes:
+            mask = find_mask(setting, spaces, simulation.env, info)
+            if mask and (spaces.action.sizes or mask.kind == "observation"):
+                task = replace(task, spaces={**task.spaces, policy: _masked(spaces, mask)})
+            elif setting == "auto" and spaces.action.sizes:
                 self._lookalikes.update(lookalike_notices(info))
         return task
 
     def _play(self, task: Task, simulation: Simulation) -> Task:
-        """Random steps show most faults, time a step, and give inputs to check the export on."""
+        """Take random steps, and return the task with what they showed.
+
+        They bring out most faults, tell how long a step takes, and give real observations to check
+        an export on.
+        """
         random, durations = np.random.default_rng(self._seed), list[float]()
         seen: dict[str, list[dict[str, Array]]] = {policy: [] for policy in task.spaces}
         envs = EnvBatch([simulation], task.policy_of, task.spaces)
@@ -133,22 +145,26 @@ class Probe(EnvironmentOwner):
             actions = {}
             for policy, step in steps.items():
                 if len(seen[policy]) < PROBE_STEPS:
-                    seen[policy].append({name: x[-1:] for name, x in step.observation.items()})
+                    seen[policy].append(
+                        {name: rows[-1:] for name, rows in step.observation.items()}
+                    )
                 actions[policy] = random_actions(task.spaces[policy].action, step, random)
             started = time.perf_counter()
             steps = envs.step(actions)
             durations.append(time.perf_counter() - started)
-        spaces, samples = dict(task.spaces), {}
-        for policy, own in task.spaces.items():
+        spaces, samples = {}, {}
+        for policy, declared in task.spaces.items():
             task.gym_spaces[policy].seed(self._seed)
             real = seen[policy][:: max(len(seen[policy]) // SAMPLE_ROWS, 1)][:SAMPLE_ROWS]
-            spaces[policy] = replace(own, observation=_as_it_behaves(own.observation, seen[policy]))
-            samples[policy] = _varied(real, own, task.gym_spaces[policy])
+            observation = _as_it_behaves(declared.observation, seen[policy])
+            spaces[policy] = replace(declared, observation=observation)
+            samples[policy] = _sample_observations(real, declared, task.gym_spaces[policy])
         seconds = statistics.median(durations) / (task.vector_size or 1)
         return replace(task, spaces=spaces, samples=samples, seconds_per_step=seconds)
 
 
 def _wants_more(task: Task, durations: Sequence[float], episodes: Sequence[Episode]) -> bool:
+    """Whether to take another step. What may be a zero-sum game is played for longer."""
     steps, seconds = len(durations), sum(durations)
     is_team = len(task.policy_of) > 1 and task.recipe.agent_count is None
     if is_team and len(episodes) < GAME_EPISODES and have_one_sum(episodes):
@@ -157,6 +173,7 @@ def _wants_more(task: Task, durations: Sequence[float], episodes: Sequence[Episo
 
 
 def _masked(spaces: Spaces, mask: MaskSource) -> Spaces:
+    """The spaces with this mask. Raises BadInput if they cannot have one."""
     if not spaces.action.sizes:
         raise BadInput("it has an action mask, and no discrete action that it could mask")
     if not (spaces := replace(spaces, mask=mask)).features.width:
@@ -165,16 +182,24 @@ def _masked(spaces: Spaces, mask: MaskSource) -> Spaces:
 
 
 def _with_declared_masks(task: Task, setting: str) -> Task:
-    """Those in the observation, which an agent that sits out the first steps has too."""
-    found = {policy: find_mask(setting, own, None, None) for policy, own in task.spaces.items()}
-    masked = {policy: _masked(task.spaces[policy], x) for policy, x in found.items() if x}
-    return replace(task, spaces={**task.spaces, **masked})
+    """The task with the masks that its observation spaces declare.
+
+    These are found before any step, since an agent may sit out all the steps of the probe.
+    """
+    spaces = dict(task.spaces)
+    for policy, declared in task.spaces.items():
+        if mask := find_mask(setting, declared, None, None):
+            spaces[policy] = _masked(declared, mask)
+    return replace(task, spaces=spaces)
 
 
 def _as_it_behaves(
     layout: ObservationLayout, seen: Sequence[Mapping[str, Array]]
 ) -> ObservationLayout:
-    """A Box that says uint8 and holds fractions is stored as floats."""
+    """The layout, corrected by the observations that were seen.
+
+    A Box that is declared as uint8 and holds fractions has to be kept as floats.
+    """
     return ObservationLayout(
         tuple(
             leaf
@@ -185,8 +210,13 @@ def _as_it_behaves(
     )
 
 
-def _varied(real: Sequence[Mapping[str, Array]], spaces: Spaces, space: Any) -> dict[str, Array]:
-    """Real observations may all be alike, so rows from all over the space join them."""
+def _sample_observations(
+    real: Sequence[Mapping[str, Array]], spaces: Spaces, space: Any
+) -> dict[str, Array]:
+    """A batch to check an export on: the real observations, and some drawn from the space.
+
+    The real ones alone may all be alike.
+    """
     with np.errstate(over="ignore"):
         drawn = [space.sample() for _ in range(SAMPLE_ROWS)]
     samples = {}
@@ -199,22 +229,25 @@ def _varied(real: Sequence[Mapping[str, Array]], spaces: Spaces, space: Any) -> 
 
 
 def _task(settings: Settings, recipe: Recipe, simulation: Simulation) -> Task:
-    pairs = simulation.spaces()
-    policy_of, spaces, gym_spaces = _policies(settings, list(pairs)), dict[str, Spaces](), {}
+    """The task as the environment declares it: its agents, their policies and their spaces."""
+    declared = simulation.spaces()
+    policy_of, spaces, gym_spaces = _policies(settings, list(declared)), dict[str, Spaces](), {}
     for agent, policy in policy_of.items():
-        own, gym_spaces[policy] = describe(*pairs[agent]), pairs[agent][0]
-        if spaces.setdefault(policy, own) != own:
+        described, gym_spaces[policy] = describe(*declared[agent]), declared[agent][0]
+        if spaces.setdefault(policy, described) != described:
             raise BadInput(f"agent {agent} cannot share policy {policy}: their spaces differ")
-        if own.action.options > MOST_OPTIONS or own.observation.width > sys.maxsize >> 32:
+        width, options = described.observation.width, described.action.options
+        if options > MOST_OPTIONS or width > sys.maxsize >> 32:
             raise BadInput(
-                f"its spaces are too large to learn: {own.observation.width:,} values are "
-                f"observed, and there are {own.action.options:,} actions (at most {MOST_OPTIONS:,})"
+                f"its spaces are too large to learn: {width:,} values are observed, and there are "
+                f"{options:,} actions (at most {MOST_OPTIONS:,})"
             )
     size = simulation.env.num_envs if isinstance(simulation, Vectorized) else None
     return Task(recipe, policy_of, spaces, gym_spaces, vector_size=size)
 
 
 def _policies(settings: Settings, agents: list[str]) -> dict[str, str]:
+    """The policy of each agent, following `agents.policies`."""
     wanted, count = settings.agents.policies, settings.agents.count
     if agents == [SOLE_AGENT] and count is None:
         if isinstance(wanted, dict):
@@ -238,13 +271,16 @@ def _policies(settings: Settings, agents: list[str]) -> dict[str, str]:
 
 
 def _mapped(wanted: Mapping[str, str], agents: Sequence[str]) -> dict[str, str]:
-    listing = f"Its agents are {', '.join(agents)}"
-    Problems(
-        [
-            f"rl.agents.policies names no agent of it: {a}.{did_you_mean(a, agents)} {listing}"
-            for a in wanted
-            if a not in agents
-        ]
-        + [f"rl.agents.policies gives agent {a} no policy" for a in agents if a not in wanted]
-    ).raise_any()
+    """Check that the user's mapping of agents to policies covers exactly these agents."""
+    problems = Problems()
+    for name in wanted:
+        if name not in agents:
+            problems.append(
+                f"rl.agents.policies names no agent of it: {name}.{did_you_mean(name, agents)} "
+                f"Its agents are {', '.join(agents)}"
+            )
+    for agent in agents:
+        if agent not in wanted:
+            problems.append(f"rl.agents.policies gives agent {agent} no policy")
+    problems.raise_any()
     return {agent: wanted[agent] for agent in agents}

@@ -1,5 +1,9 @@
 """An action space as plain data, and the way from a network's action to the environment's.
 
+A *leaf* is one array of a Dict or Tuple action, or the whole of any other. A *choice* is one
+discrete value of an action, and its *options* are what that value may be: MultiDiscrete([3, 4]) is
+one leaf, with two choices and seven options.
+
 A network's action is one row of floats: the index of each discrete choice, then each continuous
 value, where -1 to 1 spans its bounds.
 """
@@ -23,9 +27,9 @@ class ActionLeaf:
 
     kind: Literal["box", "discrete"]
     shape: tuple[int, ...]
-    sizes: tuple[int, ...] = ()  # discrete: the number of choices of each value
-    starts: tuple[int, ...] = ()
-    low: tuple[float | None, ...] = ()  # None: unbounded
+    sizes: tuple[int, ...] = ()  # if discrete: how many options each value has
+    starts: tuple[int, ...] = ()  # if discrete: each value's first option
+    low: tuple[float | None, ...] = ()  # if a box: each value's bound, or None if it has none
     high: tuple[float | None, ...] = ()
     dtype: str = "int64"
     path: tuple[str | int, ...] = ()  # through Dict keys and Tuple positions
@@ -45,9 +49,12 @@ class ActionLeaf:
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
-        """In float32, rounded inwards, so that an action at a bound is inside a float64 space."""
-        low = np.array([-np.inf if x is None else x for x in self.low])
-        high = np.array([np.inf if x is None else x for x in self.high])
+        """The lower and upper bounds, in float32.
+
+        They are rounded inwards, so that an action at a bound is also inside a float64 space.
+        """
+        low = np.array([-np.inf if bound is None else bound for bound in self.low])
+        high = np.array([np.inf if bound is None else bound for bound in self.high])
         low32, high32 = low.astype(np.float32), high.astype(np.float32)
         return (
             np.where(low32 < low, np.nextafter(low32, high32), low32),
@@ -56,13 +63,16 @@ class ActionLeaf:
 
     @cached_property
     def centre_and_radius(self) -> tuple[Array, Array]:
-        """A network's -1 to 1 spans a bounded dimension, and is taken as it is in another."""
+        """The map from a network's output to the environment's units: output * radius + centre.
+
+        Outputs from -1 to 1 span a value that has both bounds. For any other, nothing changes.
+        """
         bounded = np.isfinite(self.bounds[0]) & np.isfinite(self.bounds[1])
         low, high = np.where(bounded, self.bounds[0], -1), np.where(bounded, self.bounds[1], 1)
         return (high + low) / 2, (high - low) / 2
 
     def decoded(self, columns: Array) -> Array:
-        """[rows, width] of a network's action, in the environment's units, bounds and shape."""
+        """Its [rows, width] of a network's actions, in the environment's units and shape."""
         if self.kind == "discrete":
             values = columns.astype(np.int64) + self.starts
         else:
@@ -72,7 +82,7 @@ class ActionLeaf:
         return values.reshape(len(values), *self.shape)
 
     def one_by_one(self, actions: Array) -> list[Any]:
-        """Environments expect a plain int for Discrete, and an array for anything else."""
+        """Split a batch into what environments expect: an int for Discrete, or else an array."""
         if self.kind == "discrete" and not self.shape:
             return list(actions.tolist())
         actions = actions.astype(self.dtype, copy=False)
@@ -81,6 +91,8 @@ class ActionLeaf:
 
 @dataclass(frozen=True)
 class ActionLayout:
+    """A whole action space, as its leaves in order."""
+
     leaves: tuple[ActionLeaf, ...]
 
     @cached_property
@@ -96,6 +108,7 @@ class ActionLayout:
 
     @cached_property
     def options(self) -> int:
+        """The number of options of all choices together, which is the length of a mask."""
         return sum(self.sizes)
 
     @cached_property
@@ -105,6 +118,7 @@ class ActionLayout:
 
     @property
     def is_bounded(self) -> bool:
+        """Whether every continuous value has both bounds."""
         return not any(None in leaf.low + leaf.high for leaf in self.leaves)
 
     @cached_property
@@ -122,7 +136,7 @@ class ActionLayout:
         return [leaf.decoded(actions[:, columns]) for leaf, columns in pairs]
 
     def one_by_one(self, arrays: Sequence[Array]) -> list[Any]:
-        """Each row of those arrays as an action that the environment takes."""
+        """Turn a batch, given as an array for each leaf, into actions that `step` takes."""
         if not self.leaves[0].path:
             return self.leaves[0].one_by_one(arrays[0])
         parts = [leaf.one_by_one(array) for leaf, array in zip(self.leaves, arrays, strict=True)]
@@ -138,22 +152,24 @@ class ActionLayout:
         return np.asarray(np.logical_or.reduceat(masks, starts, axis=1).all(axis=1))
 
     def to_json(self) -> dict[str, Any]:
-        leaves = [asdict(leaf) for leaf in self.leaves]
-        if self.leaves[0].path:
-            return {"kind": "nested", "leaves": leaves}
-        return {key: value for key, value in leaves[0].items() if key != "path"}
+        return {"leaves": [asdict(leaf) for leaf in self.leaves]}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(tuple(ActionLeaf(**frozen(leaf)) for leaf in data.get("leaves", [data])))
+        # Formats 1 and 2 stored an action that is no Dict or Tuple as its one leaf.
+        leaves = data.get("leaves", [data])
+        return cls(tuple(ActionLeaf(**with_tuples(leaf)) for leaf in leaves))
 
 
-def frozen(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """JSON's lists as tuples again."""
-    return {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
+def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A leaf's fields as they were read from JSON, with each list a tuple again."""
+    return {
+        name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()
+    }
 
 
 def _nested(pairs: Sequence[tuple[tuple[str | int, ...], Any]]) -> Any:
+    """Build dicts and tuples from (path, value) pairs. A key that is an int is a position."""
     if not pairs[0][0]:
         return pairs[0][1]
     branches = {

@@ -18,14 +18,20 @@ _FEW_CHANNELS = 4
 
 @dataclass(frozen=True)
 class Picture:
+    """How a leaf goes through convolutions."""
+
     axes: tuple[int, int]  # of the leaf's shape: the height and the width. The rest are channels
     shape: tuple[int, int, int]  # height, width and channels, over all stacked frames
-    filters: list[list[Any]]
+    filters: list[list[Any]]  # as in `model.conv_filters`
 
 
 @dataclass(frozen=True)
 class FeatureLayout:
-    """Features are [frames, width]: each leaf flattened, with discrete values one-hot."""
+    """How observations become a network's features.
+
+    Features are [frames, width]: each leaf flattened, with discrete values one-hot. `offset` is
+    subtracted from them, and they are multiplied by `scale`.
+    """
 
     leaves: tuple[Leaf, ...]
     frames: int
@@ -33,16 +39,19 @@ class FeatureLayout:
     pixels: frozenset[str]  # the leaves that are divided by 255, and not standardised
     offset: Array
     scale: Array
-    normalizes: bool
+    normalizes: bool  # whether they are then standardised by their running mean and variance
 
     @classmethod
     def of(cls, spaces: Spaces, settings: Settings) -> Self:
+        """The layout for these spaces. Raises BadInput if the settings do not fit them."""
         env, model, leaves = settings.env, settings.model, spaces.features.leaves
         looks_like_one = [leaf for leaf in leaves if env.pictures != "raw" and _is_picture(leaf)]
         convolved = [] if model.encoder else looks_like_one
         has_layout = env.pictures.startswith("channels") and not model.encoder
         if (model.conv_filters or has_layout) and not convolved:
-            convolved = [x for x in leaves if x.kind == "box" and 2 <= len(x.shape) <= 4]
+            convolved = [
+                leaf for leaf in leaves if leaf.kind == "box" and 2 <= len(leaf.shape) <= 4
+            ]
             if not convolved:
                 path = "model.conv_filters" if model.conv_filters else "env.pictures"
                 raise BadInput(
@@ -71,6 +80,7 @@ class FeatureLayout:
         return sum(leaf.width for leaf in self.leaves)
 
     def notices(self) -> Iterator[str]:
+        """Tell the user how each picture is read."""
         for leaf in (leaf for leaf in self.leaves if leaf.name in self.pictures):
             picture = self.pictures[leaf.name]
             height, width, channels = picture.shape
@@ -85,18 +95,20 @@ class FeatureLayout:
 
 
 def convolved_shape(picture: Picture) -> tuple[int, int, int]:
-    """What the convolutions leave of it."""
+    """The height, width and channels of a picture after its convolutions."""
     *size, channels = picture.shape
     for channels, kernel, stride, *padding in picture.filters:  # noqa: B007
         kernels, strides = np.broadcast_to(kernel, 2).tolist(), np.broadcast_to(stride, 2).tolist()
-        lost = [k - 1 if padding == ["valid"] else 0 for k in kernels]
+        lost = [extent - 1 if padding == ["valid"] else 0 for extent in kernels]
         size = [
-            -(-(side - cut) // step) for side, cut, step in zip(size, lost, strides, strict=True)
+            math.ceil((side - cut) / step)
+            for side, cut, step in zip(size, lost, strides, strict=True)
         ]
     return size[0], size[1], channels
 
 
 def _is_picture(leaf: Leaf) -> bool:
+    """Whether a leaf's type, size and bounds are those of a picture."""
     if leaf.kind != "box" or leaf.dtype != "uint8" or not 2 <= len(leaf.shape) <= 4:
         return False
     smallest = SMALLEST_GREY_PICTURE if len(leaf.shape) == 2 else SMALLEST_PICTURE
@@ -117,6 +129,7 @@ def _picture(leaf: Leaf, settings: Settings) -> Picture:
 
 
 def _channels_come_first(leaf: Leaf, setting: str) -> bool:
+    """Follow `env.pictures`. Under `auto`, the sides are the two equal axes, or the long ones."""
     first, middle, last = leaf.shape[-3:]
     if setting != "auto":
         return setting == "channels_first"
@@ -131,6 +144,7 @@ def _channels_come_first(leaf: Leaf, setting: str) -> bool:
 
 
 def _usual_filters(side: int) -> list[list[Any]]:
+    """The default convolutions for a picture whose shorter side has this many pixels."""
     if side >= 60:  # Mnih et al. 2015
         return [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]
     if side >= SMALLEST_GREY_PICTURE:

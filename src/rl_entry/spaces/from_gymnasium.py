@@ -20,22 +20,27 @@ Path = tuple[str | int, ...]
 
 
 def describe(observation: Any, action: Any) -> Spaces:
+    """The layouts of a Gymnasium observation space and action space, with no mask as yet."""
     for space in (observation, action):
         if type(space).__module__.startswith("gym."):
             raise BadInput("its spaces come from the old `gym`; use `import gymnasium as gym`")
-    seen = tuple(_observation_leaf(*part) for part in _parts(observation, ()))
-    acted = tuple(_action_leaf(*part) for part in _parts(action, (), text_keys=True))
-    for what, leaves in (("observation", seen), ("action", acted)):
+    observation_leaves = tuple(_observation_leaf(*part) for part in _parts(observation, ()))
+    action_leaves = tuple(_action_leaf(*part) for part in _parts(action, (), text_keys=True))
+    for what, leaves in (("observation", observation_leaves), ("action", action_leaves)):
         if not sum(leaf.width for leaf in leaves):
             raise BadInput(f"its {what} space is empty")
         for name, count in Counter(leaf.name for leaf in leaves).items():
             if count > 1 or not name.isprintable():
                 fault = "two parts would share the name" if count > 1 else "it has a part called"
                 raise BadInput(f"its {what} cannot be exported: {fault} {name}. Rename a key")
-    return Spaces(ObservationLayout(seen), ActionLayout(acted))
+    return Spaces(ObservationLayout(observation_leaves), ActionLayout(action_leaves))
 
 
 def _parts(space: Any, path: Path, *, text_keys: bool = False) -> Iterator[tuple[Any, Path]]:
+    """Each space inside any Dicts and Tuples, with the path to it, in the space's own order.
+
+    An action needs `text_keys`, since an int in its path stands for a position in a Tuple.
+    """
     if isinstance(space, spaces.Dict):
         for key, inner in space.items():
             if not isinstance(key, str if text_keys else str | int):
@@ -62,6 +67,7 @@ def _observation_leaf(space: Any, path: Path) -> Leaf:
 
 
 def _choices(space: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The number of options, and the first option, of each value of a discrete space."""
     sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return tuple(np.ravel(sizes).tolist()), tuple(np.ravel(space.start).tolist())
 
@@ -75,10 +81,10 @@ def _action_leaf(space: Any, path: Path) -> ActionLeaf:
             sizes, starts = (2,) * count, (0,) * count
         case spaces.Box():
             low, high = (bound.ravel().tolist() for bound in (space.low, space.high))
-            sizes = tuple(b - a + 1 for a, b in zip(low, high, strict=True))
+            sizes = tuple(last - first + 1 for first, last in zip(low, high, strict=True))
             starts = tuple(map(int, low)) if space.low.dtype.kind != "f" else ()
             if not starts or max(sizes) > MOST_CHOICES_IN_A_BOX:
-                return _box(space, path)
+                return _continuous_leaf(space, path)
         case _:
             raise _unsupported("action", space)
     return ActionLeaf(
@@ -86,14 +92,14 @@ def _action_leaf(space: Any, path: Path) -> ActionLeaf:
     )
 
 
-def _box(space: Any, path: Path) -> ActionLeaf:
-    low, high = (
-        tuple(
-            x if is_bounded and abs(x) < _UNBOUNDED else None
-            for x, is_bounded in zip(bound.ravel().tolist(), np.ravel(bounded), strict=True)
+def _continuous_leaf(space: Any, path: Path) -> ActionLeaf:
+    def limits(bounds: Any, are_bounded: Any) -> tuple[float | None, ...]:
+        pairs = zip(bounds.ravel().tolist(), np.ravel(are_bounded), strict=True)
+        return tuple(
+            bound if is_bounded and abs(bound) < _UNBOUNDED else None for bound, is_bounded in pairs
         )
-        for bound, bounded in ((space.low, space.bounded_below), (space.high, space.bounded_above))
-    )
+
+    low, high = limits(space.low, space.bounded_below), limits(space.high, space.bounded_above)
     return ActionLeaf("box", space.shape, low=low, high=high, dtype=str(space.dtype), path=path)
 
 

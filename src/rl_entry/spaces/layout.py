@@ -1,4 +1,8 @@
-"""A policy's spaces as plain data, and the checks on what it is given."""
+"""A policy's spaces as plain data, and the checks on the observations and masks that it is given.
+
+A *leaf* is one array of a Dict or Tuple observation, or the whole of any other. These classes are
+stored with a model, so that it can be run without the environment or Gymnasium.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,11 +12,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from rl_entry.spaces.actions import ActionLayout, Array, frozen
+from rl_entry.spaces.actions import ActionLayout, Array, with_tuples
+
+_STORED_FIELDS = ("path", "kind", "shape", "sizes", "starts")  # of a Leaf
 
 
 class BadObservation(ValueError):
-    pass
+    """An observation or an action mask does not fit the policy's spaces."""
 
 
 @dataclass(frozen=True)
@@ -22,9 +28,10 @@ class Leaf:
     path: tuple[str | int, ...]  # through Dict keys and Tuple positions
     kind: Literal["box", "discrete", "binary"]
     shape: tuple[int, ...]
-    sizes: tuple[int, ...] = ()  # discrete: the number of choices of each value
-    starts: tuple[int, ...] = ()
-    # For training only: a type that stores it in less room than the graph's, and its largest value.
+    sizes: tuple[int, ...] = ()  # if discrete: how many options each value has
+    starts: tuple[int, ...] = ()  # if discrete: each value's first option
+    # Only training needs the rest, and it is not stored. `dtype` is a type such as uint8 that holds
+    # the leaf in less room than the graph's input does, and `high` is its largest upper bound.
     dtype: str | None = field(default=None, compare=False)
     high: float = field(default=math.inf, compare=False)
 
@@ -34,9 +41,11 @@ class Leaf:
 
     @property
     def width(self) -> int:
+        """The number of features that it makes, with each discrete value one-hot."""
         return sum(self.sizes) if self.kind == "discrete" else math.prod(self.shape)
 
     def pick(self, observation: Any) -> Any:
+        """This leaf's part of a whole observation."""
         try:
             for key in self.path:
                 observation = observation[key]
@@ -45,7 +54,10 @@ class Leaf:
         return observation
 
     def batch(self, rows: Any) -> Array:
-        """The rows as the graph takes them, once they are known to fit the space."""
+        """Stack this leaf's part of several observations into the array that the graph takes.
+
+        Raises BadObservation if a row does not fit the space. A Box's bounds are not checked.
+        """
         try:
             array = np.asarray(rows)
         except ValueError:
@@ -75,6 +87,7 @@ class Leaf:
         return array.astype(np.int64, copy=False)
 
     def fits_dtype(self, batch: Array) -> bool:
+        """Whether the batch can be kept in `dtype` without loss."""
         with np.errstate(invalid="ignore"):
             return self.dtype is None or bool((batch.astype(self.dtype) == batch).all())
 
@@ -85,6 +98,8 @@ def _is_one_number(row: Any) -> bool:
 
 @dataclass(frozen=True)
 class ObservationLayout:
+    """A whole observation space, as its leaves in order."""
+
     leaves: tuple[Leaf, ...]
 
     @property
@@ -92,9 +107,10 @@ class ObservationLayout:
         return sum(leaf.width for leaf in self.leaves)
 
     def inputs(self, observations: Sequence[Any]) -> dict[str, Array]:
+        """Check raw observations, and stack them into the graph's inputs, by name."""
         return {
             leaf.name: leaf.batch(
-                [leaf.pick(o) for o in observations] if leaf.path else observations
+                [leaf.pick(row) for row in observations] if leaf.path else observations
             )
             for leaf in self.leaves
         }
@@ -102,6 +118,8 @@ class ObservationLayout:
 
 @dataclass(frozen=True)
 class MaskSource:
+    """Where an environment gives its action mask."""
+
     kind: Literal["observation", "info", "method"]
     key: str | None = None  # of the observation
 
@@ -112,12 +130,15 @@ class MaskSource:
 
 @dataclass(frozen=True)
 class Spaces:
+    """What one policy observes, what it chooses, and where its action mask comes from."""
+
     observation: ObservationLayout
     action: ActionLayout
     mask: MaskSource | None = None
 
     @property
     def mask_key(self) -> str | None:
+        """The key of a Dict observation that holds the mask, and that networks do not see."""
         return self.mask.key if self.mask else None
 
     @cached_property
@@ -128,21 +149,23 @@ class Spaces:
 
     @cached_property
     def features(self) -> ObservationLayout:
-        """The parts that a network sees."""
+        """The leaves that a network sees: all but the action mask."""
         leaves = self.observation.leaves
         return ObservationLayout(tuple(leaf for leaf in leaves if leaf not in self.mask_leaves))
 
     @property
     def has_mask_input(self) -> bool:
+        """Whether the mask must be given beside the observation, as it is no part of it."""
         return self.mask is not None and not self.mask_leaves
 
     def mask_in(self, observation: Mapping[str, Array]) -> Any:
+        """The masks that a batch of observations holds, as [rows, options]."""
         parts = [observation[leaf.name] for leaf in self.mask_leaves]
         return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
 
     def to_json(self) -> dict[str, Any]:
         leaves = [
-            {"name": leaf.name} | {key: getattr(leaf, key) for key in _STORED}
+            {"name": leaf.name} | {key: getattr(leaf, key) for key in _STORED_FIELDS}
             for leaf in self.observation.leaves
         ]
         mask = {"mask": asdict(self.mask)} if self.mask else {}
@@ -151,17 +174,18 @@ class Spaces:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         leaves = (
-            Leaf(**frozen({key: leaf[key] for key in _STORED})) for leaf in data["observation"]
+            Leaf(**with_tuples({key: leaf[key] for key in _STORED_FIELDS}))
+            for leaf in data["observation"]
         )
         mask = MaskSource(**data["mask"]) if "mask" in data else None
         return cls(ObservationLayout(tuple(leaves)), ActionLayout.from_json(data["action"]), mask)
 
 
-_STORED = ("path", "kind", "shape", "sizes", "starts")
-
-
 def mask_rows(masks: Sequence[Any], action: ActionLayout) -> Array:
-    """[rows, options] of bool. Raises BadObservation for a wrong shape or value."""
+    """Stack action masks into [rows, options] of bool.
+
+    Raises BadObservation if one has the wrong length, or a value other than 0 and 1.
+    """
     try:
         rows = np.asarray(masks)
     except ValueError:
@@ -177,13 +201,20 @@ def mask_rows(masks: Sequence[Any], action: ActionLayout) -> Array:
             f"the action mask holds {found}; it needs {action.options}, a 0 or 1 for each option"
         )
     rows = rows.reshape(len(masks), action.options)
-    if rows.dtype.kind != "b" and (rows != (rows := rows == 1)).any():
+    if rows.dtype.kind == "b":
+        return rows
+    is_legal: Array = rows == 1
+    if (rows != is_legal).any():
         raise BadObservation("the action mask holds a value other than 0 and 1")
-    return rows
+    return is_legal
 
 
 def flat_mask(mask: Any) -> Any:
-    """A MultiDiscrete's mask may be a tuple of arrays. It is copied, as it may change."""
+    """One mask as a flat array, or None for None.
+
+    A MultiDiscrete's mask may come as a tuple of arrays. The result is always a copy, since the
+    environment may go on to change its own.
+    """
     if isinstance(mask, tuple | list) and mask and isinstance(mask[0], tuple | list | np.ndarray):
         return np.concatenate([np.ravel(part) for part in mask])
     return None if mask is None else np.array(mask).ravel()
