@@ -19,7 +19,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 RUN python3 -m venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
-# Empty takes torch from pip's own sources; PyPI's build brings CUDA.
+# Empty takes torch from pip's own sources; PyPI's build brings CUDA 13, which needs driver 580.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ARG PIP_CERT
 ARG PIP_FIND_LINKS
@@ -62,6 +62,9 @@ ENV PATH=/opt/venv/bin:$PATH \
     SAGEMAKER_BASE_DIR=/opt/ml \
     RL_ENTRY_IN_CONTAINER=1 \
     USER=rl-entry
+# NVIDIA's runtime shows the host's GPUs and driver only to an image that asks for them.
+ENV NVIDIA_VISIBLE_DEVICES=all \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # Modules and presets are looked for in the working directory, so it starts empty.
 WORKDIR /workdir
 # A multi-container endpoint names the port, and takes only an image that says it will obey.

@@ -10,6 +10,13 @@ IMAGE ?= rl-entry
 ENGINE ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo podman)
 STACK ?= rl-entry
 TAG ?= latest
+# `submit` takes these two tags for GPU instances. CUDA 12.6 runs on older drivers and GPUs, and
+# CUDA 13, which PyPI's torch has, on the newest GPUs.
+ifeq ($(TAG),gpu)
+push: export TORCH_INDEX = https://download.pytorch.org/whl/cu126
+else ifeq ($(TAG),cuda13)
+push: export TORCH_INDEX =
+endif
 
 .PHONY: train image stack push test test-quick test-image lint install install-dev
 

@@ -120,6 +120,20 @@ def test_make_push_builds_for_the_stacks_repository(stand_ins):
     ]
 
 
+@pytest.mark.parametrize(
+    ("words", "index"),
+    [
+        ("TAG=gpu", "/whl/cu126 "),
+        ("TAG=cuda13", "TORCH_INDEX= "),
+        ("TAG=gpu TORCH_INDEX=own", "=own "),
+    ],
+)
+def test_each_gpu_tag_gets_its_build_of_torch(words, index, stand_ins):
+    succeeded, calls = stand_ins(f"{shutil.which('make')} push ENGINE=docker {words}")
+    assert succeeded
+    assert index in calls[1]
+
+
 def test_make_push_builds_nothing_without_a_stack(stand_ins):
     script = f"{shutil.which('make')} push ENGINE=docker"
     succeeded, calls = stand_ins(script, FAILING="aws cloudformation")

@@ -135,8 +135,9 @@ def test_the_volume_follows_the_plan(dry_run):
     pictures += ["rl.algorithm.replay_buffer_config.capacity=1000000"]
     long = [*pictures, "rl.stop.env_steps=5000000"]
     assert resources()["VolumeSizeInGB"] == 30
-    assert resources(*long)["VolumeSizeInGB"] == 20 + 120 + 1
-    assert resources(*pictures, "rl.stop.env_steps=500000")["VolumeSizeInGB"] == 20 + 60 + 1
+    assert resources(*long)["VolumeSizeInGB"] == 200
+    assert resources(*pictures, "rl.stop.env_steps=500000")["VolumeSizeInGB"] == 100
+    assert resources(*pictures, "rl.stop.env_steps=400000")["VolumeSizeInGB"] == 100
     assert (
         resources(*long[:1], *long[2:])["VolumeSizeInGB"] < 35
     )  # CartPole's are known to be small

@@ -1,6 +1,9 @@
+import io
 import json
 import os
+import shutil
 import signal
+import tarfile
 
 import gymnasium
 import pytest
@@ -108,6 +111,55 @@ def test_a_model_with_a_mask_and_memory_is_checked_with_both(aws, deploy, job):
     assert json.dumps({"observations": [observation], "masks": [mask], "states": [None]}) in said
 
 
+def test_only_the_models_own_files_are_uploaded(aws, deploy, tmp_path):
+    folder = shutil.copytree(MODEL, tmp_path / "project")
+    for name in (".env", "customers.csv", "older.onnx"):
+        (folder / name).write_text("private")
+    deploy(folder)
+    with tarfile.open(fileobj=io.BytesIO(aws.get(*aws.keys()))) as tar:
+        assert tar.getnames() == ["manifest.json", "policy.onnx"]
+
+
+def test_a_jobs_isolation_is_given_up_only_when_asked(aws, command, finished):
+    name = finished(*IN_VPC, "--network-isolation")
+    assert "cannot keep the job's VPC" in command("deploy", name, "--serverless", status=2).stderr
+    command("deploy", name, "--serverless", "--no-network-isolation")
+    (model,) = aws.sent("CreateModel")
+    assert (model.get("VpcConfig"), model["EnableNetworkIsolation"]) == (None, False)
+
+
+def test_an_instance_with_its_own_disk_gets_no_key(deploy):
+    words = ["--dry-run", "--kms-key", "key", "--instance-type", "ml.m5d.large"]
+    assert "KmsKeyId" not in json.loads(deploy(MODEL, *words).stdout)["CreateEndpointConfig"]
+
+
+def test_stale_answers_after_a_creation_are_waited_out(aws, deploy):
+    def stale_twice(what):
+        answers = iter([refusal("ValidationException", f"Could not find {what}")] * 2)
+        return lambda request: next(answers, None) if aws.sent("CreateEndpoint") else None
+
+    aws.before["CreateEndpoint"] = stale_twice("endpoint configuration")
+    aws.before["DescribeEndpoint"] = stale_twice("endpoint")
+    deploy(MODEL)
+    assert len(aws.sent("CreateEndpoint")) == 3
+    assert what_is_there(aws) == [1, 1, 1, 0, 1]
+
+
+@pytest.mark.parametrize("status", ["Failed", "OutOfService", "InService"])
+def test_a_stale_status_does_not_stop_the_clean_up(status, aws, deploy, command):
+    deploy(MODEL, "--name", "own")
+    stale = iter([Response(json.dumps({"EndpointStatus": status}))] * 3)
+    aws.before["DescribeEndpoint"] = lambda request: next(stale, None)
+    command("deploy", "own", "--delete")
+    assert what_is_there(aws) == [0] * 5
+
+
+def test_an_endpoint_that_will_not_go_is_reported(aws, deploy, command):
+    deploy(MODEL, "--name", "own")
+    aws.before["DescribeEndpoint"] = lambda request: Response('{"EndpointStatus": "Failed"}')
+    assert "Failed after its deletion" in command("deploy", "own", "--delete", status=1).stderr
+
+
 def test_a_model_in_s3(aws, deploy, finished, command):
     location = f"{OUTPUT}/{finished()}/output/model.tar.gz"
     assert "there is no model at" in deploy(f"{location}.absent", status=2).stderr
@@ -203,6 +255,8 @@ REFUSALS = {
     "multiple of 1024": [MODEL, "--serverless", "--memory-mb", 1500],
     "--max-concurrency 999: must be at most": [MODEL, "--serverless", "--max-concurrency", 999],
     "Did you mean ml.m5.large?": [MODEL, "--instance-type", "ml.m5.lrage"],
+    "ml.c7g.large has an arm64": [MODEL, "--instance-type", "ml.c7g.large"],
+    "ml.m6gd.large has an arm64": [MODEL, "--instance-type", "ml.m6gd.large"],
     "--name a_b: SageMaker needs": [MODEL, "--name", "a_b"],
 }
 

@@ -1,5 +1,7 @@
 import itertools
 import json
+import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -186,6 +188,39 @@ def test_a_download_is_a_root(finished, command, laptop):
     assert "new or empty" in command("jobs", "download", name, "--to", "kept", status=2).stderr
     command("jobs", "download", name, "--to", "other")
     assert Path("other/model/policy.onnx").read_bytes() == GRAPH
+
+
+@pytest.mark.parametrize("to", [[], ["--to", "mine"]])
+def test_a_second_download_spares_edits_and_fills_gaps(to, finished, command, laptop):
+    laptop({"code/sim.py": "source"})
+    name = finished("--code", "code")
+    root = Path(command("jobs", "download", name, *to).stdout.strip())
+    assert "notice" not in command("jobs", "download", name, *to).stderr
+    for edited in ("code/sim.py", "output/data/report.html"):
+        (root / edited).write_text("a day of work")
+    shutil.rmtree(root / "model")
+
+    said = command("jobs", "download", name, *to).stderr
+
+    assert (root / "code/sim.py").read_text() == "a day of work"
+    assert (root / "output/data/report.html").read_text() == "a day of work"
+    assert f"{root / 'code'} differs from the job's" in said
+    assert (root / "model/policy.onnx").read_bytes() == GRAPH
+
+
+def test_a_broken_download_leaves_no_half_and_can_be_retried(finished, command, aws):
+    name = finished()
+    whole = packed({"report.html": b"page", "large": os.urandom(100_000)})
+    aws.put(f"rl/{name}/output/output.tar.gz", whole[:50_000])
+    command("jobs", "download", name, "--to", "mine", status=2)
+    assert [entry.name for entry in sorted(Path("mine").glob("[!.]*"))] == ["model", "model.tar.gz"]
+
+    aws.put(f"rl/{name}/output/output.tar.gz", whole)
+    command("jobs", "download", name, "--to", "mine")
+
+    assert Path("mine/output/data/large").stat().st_size == 100_000
+    other = command("jobs", "download", finished(), "--to", "mine", status=2)
+    assert "holds the results of another job" in other.stderr
 
 
 def test_a_download_stays_in_its_folder(finished, command, aws):

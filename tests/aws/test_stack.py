@@ -77,6 +77,24 @@ def test_each_missing_step_is_named(aws, command):
     assert [r["RoleArn"] for r in aws.sent("CreateTrainingJob")] == [outputs["Role"], ROLE]
 
 
+def test_each_generation_of_gpu_gets_an_image_that_can_use_it(aws, command, laptop):
+    repository = make_stack(aws)["Repository"]
+    digests = {tag: push(aws, tag) for tag in ("latest", "gpu", "cuda13")}
+    groups = [
+        {"InstanceGroupName": name, "InstanceType": f"ml.{name}.xlarge", "InstanceCount": 1}
+        for name in ("c5", "g5")
+    ]
+    laptop({"groups.json": json.dumps({"ResourceConfig": {"InstanceGroups": groups}})})
+    for words, tag in {
+        "--instance-type ml.p2.xlarge": "latest",
+        "--instance-type ml.p3.2xlarge": "gpu",
+        "--instance-type ml.p6-b200.48xlarge": "cuda13",
+        "--request groups.json": "gpu",
+    }.items():
+        request = json.loads(command("submit", "--dry-run", *words.split()).stdout)
+        assert request["AlgorithmSpecification"]["TrainingImage"] == f"{repository}@{digests[tag]}"
+
+
 def test_the_documented_policy_allows_every_call_and_no_more(
     aws, command, hosting, laptop, monkeypatch
 ):

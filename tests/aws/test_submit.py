@@ -7,7 +7,7 @@ import botocore.session
 import pytest
 from botocore.validate import validate_parameters
 
-from rl_entry.reporting.metric_lines import metric_line
+from rl_entry.reporting.metric_lines import iteration_line, metric_line
 from support.aws import BUCKET, OUTPUT, refusal
 from support.jobs import TINY
 
@@ -255,3 +255,21 @@ def test_missing_credentials_are_reported(submit, aws, monkeypatch):
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     monkeypatch.delenv("AWS_DEFAULT_REGION")  # the image's serves
     assert "Unable to locate credentials" in submit(status=1).stderr
+
+
+@pytest.mark.parametrize("code", [[], ["sagemaker_submit_directory=s3://results/code.tar.gz"]])
+def test_cloudwatch_reads_the_users_own_metrics(code, dry_run, metrics_in):
+    own = ["rl.env.info_metrics.profit=sum", "rl.env.info_metrics.net_profit=last"]
+    request = json.loads(dry_run(*own, *code).stdout)
+    info = {"net_profit": 1.0, "profit": 2.0}
+    line = iteration_line({"policies": {}, "info": info, "evaluation_info": {"profit": -3.5}})
+    found = {name: values for name, values in metrics_in(line, request).items() if values}
+    assert found == {"info.net_profit": [1], "info.profit": [2], "evaluation_info.profit": [-3.5]}
+
+
+def test_more_metrics_than_sagemaker_takes_cost_a_notice(dry_run):
+    result = dry_run(*(f"rl.env.info_metrics.key{number}=sum" for number in range(20)))
+    definitions = json.loads(result.stdout)["AlgorithmSpecification"]["MetricDefinitions"]
+    assert len(definitions) == 40
+    assert "evaluation_info.key19" in [definition["Name"] for definition in definitions]
+    assert " info.key19." in result.stderr

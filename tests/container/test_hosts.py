@@ -1,11 +1,13 @@
 """Several hosts. Each is a network namespace with a root of its own."""
 
+import json
 import os
 import signal
 import subprocess
 
 import pytest
 
+from rl_entry.platform import machine
 from rl_entry.platform.folders import Root
 from rl_entry.platform.hosts import Hosts
 from support.jobs import TINY, wait_until
@@ -153,3 +155,21 @@ def test_a_worker_ends_as_the_head_did(hosts, number, status):
     wait_until(lambda: len(hosts[1].processes()) > 3, "the worker to be invited")
     head.kill() if number == signal.SIGKILL else os.kill(head.pid, number)
     assert statuses(worker) == [status] and hosts[1].processes() == []
+
+
+@pytest.mark.parametrize(
+    ("config", "is_missed"),
+    [
+        ({"current_instance_type": "ml.g5.xlarge"}, True),
+        ({"instance_groups": [{"instance_type": "ml.g5.xlarge", "hosts": ["algo-1"]}]}, True),
+        ({"instance_groups": [{"instance_type": "ml.g5.xlarge", "hosts": ["algo-2"]}]}, False),
+        ({"current_instance_type": "ml.m5.xlarge"}, False),
+    ],
+)
+def test_a_gpu_that_the_container_cannot_see_is_missed(config, is_missed, tmp_path, monkeypatch):
+    (tmp_path / "input/config").mkdir(parents=True)
+    (tmp_path / "input/config/resourceconfig.json").write_text(json.dumps(config))
+    monkeypatch.setenv("SAGEMAKER_BASE_DIR", str(tmp_path))
+    monkeypatch.setattr(machine, "GPU_DEVICES", ())
+    why = machine.this_machine().unusable_gpu
+    assert why.startswith("ml.g5.xlarge has one, but it is not shown") if is_missed else why is None

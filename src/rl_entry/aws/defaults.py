@@ -54,20 +54,20 @@ class Stack:
     def output(self) -> str:
         return self._output("Output", "--output")
 
-    def image(self, for_gpu: bool = False) -> str:
-        """The newest pushed image: the one tagged `gpu` if asked for and there, else `latest`.
+    def image(self, gpu_tag: str | None = None) -> str:
+        """The newest pushed image: the one tagged `gpu_tag` if there is one, or else `latest`.
 
         It is named by its digest, so that a later push cannot change what a restarted job runs.
         """
         repository = self._output("Repository", "--image")
-        if for_gpu and (digest := self._digest(repository, "gpu")):
+        if gpu_tag and (digest := self._digest(repository, gpu_tag)):
             return f"{repository}@{digest}"
         if not (digest := self._digest(repository, "latest")):
             raise BadInput(f"{repository} has no image tagged latest. Run `make push`")
-        if for_gpu:
+        if gpu_tag:
             tell(
                 "warning: the GPU will be paid for and idle if the image has torch's CPU build, "
-                "as `make push` gives it. `make push TAG=gpu TORCH_INDEX=` adds one with CUDA."
+                f"as `make push` gives it. `make push TAG={gpu_tag}` adds one for this GPU."
             )
         return f"{repository}@{digest}"
 

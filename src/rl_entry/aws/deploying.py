@@ -27,6 +27,7 @@ from rl_entry.core.errors import BadInput, JobFailure, one_line, shortened
 from rl_entry.envs.masks import KEY
 from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import Model, load_model
+from rl_entry.policy.manifest import FILE_NAME, read_manifest
 from rl_entry.serving.bodies import JSON, answer
 from rl_entry.spaces.layout import Leaf
 
@@ -78,10 +79,11 @@ def _refuse_if_taken(endpoint: Endpoint) -> None:
 
 
 def _pack(model: Path, archive: Path) -> None:
-    """Archive a model for serving, without the training state in its subfolder."""
+    """Archive the manifest and the policies that it lists, and nothing else of their folder."""
     with opened(model) as folder, tarfile.open(archive, "w:gz", dereference=True) as tar:
-        for file in filter(Path.is_file, folder.iterdir()):
-            tar.add(file, file.name)
+        policies = read_manifest(folder, model).policies.values()
+        for name in (FILE_NAME, *(policy.file for policy in policies)):
+            tar.add(folder / name, name)
 
 
 def _create(endpoint: Endpoint, requests: Mapping[str, Fields], made: set[str]) -> None:
@@ -92,14 +94,14 @@ def _create(endpoint: Endpoint, requests: Mapping[str, Fields], made: set[str]) 
     for operation, request in requests.items():
         made.add(kind := operation.removeprefix("Create"))  # first, as the answer may get lost
         try:
-            endpoint.call(operation, request)
+            endpoint.create(operation, request)
         except AwsError as error:
             if not error.may_have_happened:
                 made.remove(kind)
             raise
     made.add("LogGroup")
     tell(f"Making {endpoint.name}, which takes some minutes.")
-    description = endpoint.settled() or {"EndpointStatus": "gone"}
+    description = endpoint.started() or {"EndpointStatus": "gone"}
     if (status := description["EndpointStatus"]) != "InService":
         reason = " ".join(description.get("FailureReason", "no reason is given").split())
         raise JobFailure(one_line(f"{endpoint.name} did not start ({status}): {reason}"))

@@ -1,5 +1,10 @@
-"""Fetch an ended job's results into a folder that is shaped as its root."""
+"""Fetch an ended job's results into a folder that is shaped as its root.
 
+The model, the outputs and the code each arrive whole or not at all, and nothing that is already
+there is replaced. So a download can always be repeated, and it never undoes an edit.
+"""
+
+import filecmp
 import functools
 import shlex
 import tempfile
@@ -17,10 +22,13 @@ from rl_entry.aws.training_jobs import (
     tell_bill,
 )
 from rl_entry.config.decoding import unquote
-from rl_entry.core.errors import BadInput, JobFailure
+from rl_entry.core.errors import BadInput, JobFailure, one_line
+from rl_entry.core.files import write_atomically
 from rl_entry.platform.folders import Root
 from rl_entry.platform.script_mode import CODE_KEY
 from rl_entry.policy.archive import unpack
+
+_JOB_FILE = ".training-job"  # holds the ARN of the job whose results a folder has
 
 
 def follow_and_download(account: Account, name: str) -> None:
@@ -41,9 +49,9 @@ def follow_and_download(account: Account, name: str) -> None:
 
 def download_job(account: Account, name: str, folder: Path | None) -> Path:
     """Fetch an ended job's results into `folder`, or runs/JOB, and return that folder."""
-    if folder and folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise BadInput(f"--to {folder}: it must be a new or empty folder")
     job = ended_job(account, name)
+    if folder and folder.exists() and not (_is_empty(folder) or (folder / _JOB_FILE).exists()):
+        raise BadInput(f"--to {folder}: it must be a new or empty folder, or this job's download")
     tell_bill(job)
     root = Root(folder or Path("runs", job["TrainingJobName"]))
     _download(account, job, root)
@@ -71,29 +79,85 @@ def model_location(job: Mapping[str, Any]) -> str:
 
 
 def _download(account: Account, job: Mapping[str, Any], root: Root) -> None:
-    def fetch(location: str, archive: Path, folder: Path) -> bool:
-        if is_there := account.patiently(functools.partial(account.download, location, archive)):
-            unpack(archive, folder)
-        return is_there
-
-    model = model_location(job)
-    has_model = fetch(model, root.path / "model.tar.gz", root.model)
-    with tempfile.TemporaryDirectory(prefix="rl-entry-download-") as scratch:
-        fetch(f"{model.rpartition('/')[0]}/output.tar.gz", Path(scratch, "output"), root.data)
-        # `evaluate` looks there for an environment of the user's.
-        if code := _code_archive(job):
-            try:
-                fetch(code, Path(scratch, "code"), root.code)
-            except JobFailure as error:
-                tell(f"notice: the job's code is left out: {error}")
+    """Fetch the job's results into `root`, and say what can be done with them."""
+    name, location = job["TrainingJobName"], model_location(job)
+    try:
+        _claim(root.path, job["TrainingJobArn"])
+        with tempfile.TemporaryDirectory(prefix=".download-", dir=root.path) as scratch:
+            parts = _Parts(account, Path(scratch))
+            has_model = parts.fetch(location, root.model, keep_as=root.path / "model.tar.gz")
+            parts.fetch(f"{location.rpartition('/')[0]}/output.tar.gz", root.data)
+            # `evaluate` looks there for an environment of the user's.
+            if code := _code_archive(job):
+                try:
+                    parts.fetch(code, root.code)
+                except JobFailure as error:
+                    tell(f"notice: the job's code is left out: {error}")
+    except OSError as error:
+        cause = f"cannot write to {root.path}: {error.strerror}"
+        raise JobFailure(one_line(f"{cause}. The model is at {location}")) from None
     if (report := root.data / "report.html").exists():
         tell(f"The report is {report}")
     if not has_model:
-        raise JobFailure(f"{job['TrainingJobName']} has ended, but there is no model at {model}")
-    if (root.model / "manifest.json").exists():
+        raise JobFailure(f"{name} has ended, but there is no model at {location}")
+    if (root.model / "manifest.json").exists() and root.model not in parts.differing:
         tell(f"The model is in {root.model}. Next:")
         tell(f"  rl-entry evaluate {shlex.quote(str(root.model))}")
-        tell(f"  {account.command('deploy', job['TrainingJobName'])}")
+        tell(f"  {account.command('deploy', name)}")
+
+
+def _claim(folder: Path, job_arn: str) -> None:
+    """Mark a folder as this job's. A namesake in another region or account may have it already."""
+    mark = folder / _JOB_FILE
+    if mark.exists() and (owner := mark.read_text(errors="replace")) != job_arn:
+        raise BadInput(
+            f"{folder} holds the results of another job, {owner}. Fetch this one with "
+            "`jobs download --to DIR`"
+        )
+    write_atomically(mark, job_arn.encode())
+
+
+class _Parts:
+    """Unpacks a job's archives in `scratch`, and moves each into place once it is complete."""
+
+    def __init__(self, account: Account, scratch: Path) -> None:
+        self._account, self._scratch = account, scratch
+        self.differing: list[Path] = []  # kept as they were, though the job's are otherwise
+
+    def fetch(self, location: str, folder: Path, keep_as: Path | None = None) -> bool:
+        """Unpack an archive in S3 as `folder`. Returns False if there is no such archive."""
+        archive, unpacked = self._scratch / f"{folder.name}.tar.gz", self._scratch / folder.name
+        download = functools.partial(self._account.download, location, archive)
+        if not self._account.patiently(download):
+            return False
+        unpacked.mkdir()
+        unpack(archive, unpacked)
+        self._place(unpacked, folder)
+        if keep_as:
+            self._place(archive, keep_as)
+        return True
+
+    def _place(self, fetched: Path, target: Path) -> None:
+        if not target.exists() or _is_empty(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            fetched.replace(target)
+        elif not _is_contained(fetched, target):
+            self.differing.append(target)
+            tell(
+                f"notice: {target} differs from the job's, and is kept as it is. To get the "
+                "job's, move it away and download again, or give --to."
+            )
+
+
+def _is_empty(folder: Path) -> bool:
+    return folder.is_dir() and not any(folder.iterdir())
+
+
+def _is_contained(fetched: Path, target: Path) -> bool:
+    """Whether `target` already has every file of `fetched`, with the same content."""
+    if fetched.is_dir():
+        return all(_is_contained(entry, target / entry.name) for entry in fetched.iterdir())
+    return target.is_file() and filecmp.cmp(fetched, target, shallow=False)
 
 
 def _code_archive(job: Mapping[str, Any]) -> str | None:

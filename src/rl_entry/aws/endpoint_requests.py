@@ -16,10 +16,11 @@ from rl_entry.aws.defaults import Stack, default_output, sdk_defaults
 from rl_entry.aws.downloading import ended_job, model_location
 from rl_entry.aws.endpoints import MARK, UPLOADED
 from rl_entry.aws.fields import Fields, at, merged
-from rl_entry.aws.instances import has_gpu
+from rl_entry.aws.instances import has_own_disk, instance_problems
 from rl_entry.aws.limits import limit_problems
 from rl_entry.aws.options import Deployment, place_problems
 from rl_entry.core.errors import BadInput, Problems, shortened
+from rl_entry.platform.hosts import has_gpu
 from rl_entry.policy.loading import load_model
 
 _NETWORK_FIELDS = ("VpcConfig", "EnableNetworkIsolation")
@@ -81,7 +82,7 @@ def creations(deployment: Deployment, account: Account) -> dict[str, Fields]:
     }
     model = merged(
         {"ModelName": name},
-        _from_training_job(job, deployment),
+        _from_training_job(job, deployment, problems),
         _model_defaults(defaults),
         company | {"ExecutionRoleArn": deployment.role, "PrimaryContainer": container},
     )
@@ -99,6 +100,10 @@ def creations(deployment: Deployment, account: Account) -> dict[str, Fields]:
         tags | {"KmsKeyId": deployment.kms_key},
         {"ProductionVariants": [_variant(name, deployment, problems)]},
     )
+    instance_type = deployment.instance_type or ""
+    if has_own_disk(instance_type) and config.pop("KmsKeyId", None):
+        tell(f"notice: {instance_type} encrypts its own disk, and takes no KMS key for it.")
+    problems += instance_problems([instance_type], model["PrimaryContainer"]["Image"])
     names = {"EndpointName": name, "EndpointConfigName": name}
     requests = {
         "CreateModel": model,
@@ -112,12 +117,18 @@ def creations(deployment: Deployment, account: Account) -> dict[str, Fields]:
     return requests
 
 
-def _from_training_job(job: Mapping[str, Any], deployment: Deployment) -> Fields:
+def _from_training_job(
+    job: Mapping[str, Any], deployment: Deployment, problems: Problems
+) -> Fields:
     """The fields that a model takes over from its training job: the role, VPC and isolation."""
     network = {key: job[key] for key in _NETWORK_FIELDS if job.get(key)}
     if deployment.serverless and network:
-        tell("notice: a serverless endpoint cannot keep the job's VPC or network isolation.")
         network = {}
+        if deployment.network_isolation is not False:
+            problems.append(
+                "--serverless: such an endpoint cannot keep the job's VPC or network isolation. "
+                "Deploy a real-time one, or give --no-network-isolation to do without both"
+            )
     return {"ExecutionRoleArn": job.get("RoleArn"), **network}
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from botocore import xform_name
@@ -12,6 +12,7 @@ from rl_entry.aws.fields import Fields, at
 from rl_entry.core.errors import BadInput, JobFailure
 
 WAIT_SECONDS = 3600.0
+STALE_POLLS = 12  # for how many polls after a change SageMaker may still answer as before it
 # A variable of the model's container marks what `deploy` made. A tag would need more permissions.
 MARK, UPLOADED = "RL_ENTRY_DEPLOYMENT", "uploaded"
 KINDS = {"Endpoint": "endpoint", "EndpointConfig": "endpoint configuration", "Model": "model"}
@@ -36,15 +37,35 @@ class Endpoint:
         with self._account.using(action, f"{operation} for {self.name}") as client:
             return dict(getattr(client, xform_name(operation))(**request))
 
+    def create(self, operation: str, request: Mapping[str, object]) -> None:
+        """Send a Create request, again if SageMaker does not yet see what was made just before."""
+        for _ in range(STALE_POLLS):
+            try:
+                self.call(operation, request)
+                return
+            except AwsError as error:
+                if operation == "CreateModel" or not error.is_absent:
+                    raise
+            pause()
+        self.call(operation, request)
+
+    def started(self) -> Fields | None:
+        """Wait until a new endpoint is in service or has failed. None if it never shows up."""
+        for _ in range(STALE_POLLS):
+            if description := self.settled():
+                return description
+            pause()
+        return None
+
     def describe(self, kind: str) -> Fields | None:
         """Describe the thing of this name, of one of KINDS. None if there is none."""
         return self._if_present(f"Describe{kind}", {f"{kind}Name": self.name})
 
-    def settled(self, passing: Sequence[str] = _CHANGING) -> Fields | None:
-        """Wait until the status is none of `passing`. Returns the description, or None if gone."""
+    def settled(self) -> Fields | None:
+        """Wait until the endpoint stops changing. Returns its description, or None if gone."""
         deadline, status = time.monotonic() + WAIT_SECONDS, None
         while endpoint := self._account.patiently(lambda: self.describe("Endpoint")):
-            if endpoint["EndpointStatus"] not in passing:
+            if endpoint["EndpointStatus"] not in _CHANGING:
                 break
             if status != (status := endpoint["EndpointStatus"]):
                 tell(f"status: {status}")
@@ -84,9 +105,7 @@ class Endpoint:
             if operation == "DeleteEndpoint":
                 self.settled()  # SageMaker refuses to delete one that is still being made
                 self._account.patiently(delete)
-                # The old status may show for a moment longer.
-                if left := self.settled(("InService", *_CHANGING)):
-                    raise JobFailure(f"{self.name} is {left['EndpointStatus']} after its deletion")
+                self._wait_until_gone()
             elif operation == "DeleteLogGroup":
                 try:
                     self._account.patiently(delete)
@@ -94,6 +113,14 @@ class Endpoint:
                     tell(f"notice: the log {self.log_group} stays. {error}")
             else:
                 self._account.patiently(delete)
+
+    def _wait_until_gone(self) -> None:
+        """Wait for a deleted endpoint to go. Its old status, whichever it was, may linger."""
+        polls = 0
+        while left := self.settled():
+            if (polls := polls + 1) > STALE_POLLS:
+                raise JobFailure(f"{self.name} is {left['EndpointStatus']} after its deletion")
+            pause()
 
     def _if_present(self, operation: str, request: Mapping[str, object]) -> Fields | None:
         """Send a request, and return None if its subject does not exist."""

@@ -3,6 +3,8 @@
 import itertools
 import math
 import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 
@@ -10,6 +12,13 @@ from rl_entry.config.algorithms.replay_settings import CAPACITY
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput
 from rl_entry.jobs.sizing import LARGE_NETWORK_WEIGHTS
+from rl_entry.platform.hosts import has_gpu
+
+_ARM = re.compile(r"ml\.([cmrt]\d+g|p\d+e?-gb)")  # Graviton, and NVIDIA's Grace
+_KEPLER = re.compile(r"ml\.p2\.")
+_VOLTA = re.compile(r"ml\.p3")
+_BLACKWELL = re.compile(r"ml\.(p6|g7)")
+_VOLUME_STEPS_GB = (30, 100, 200, 500, 1000, 2000, 5000, 10_000)
 
 LEAST_VOLUME_GB, MOST_VOLUME_GB = 30, 16_384
 SPARE_GB = 20  # for the code, its packages, inputs and outputs
@@ -21,8 +30,62 @@ BYTES_PER_WEIGHT = 64  # up to four networks, each with a best copy and Adam's t
 _VECTOR_FAMILIES = r"gymnasium\.envs\.(classic_control|toy_text|mujoco|box2d\.(lunar|bipedal))"
 
 
-def has_gpu(instance_type: str) -> bool:
-    return bool(re.match(r"ml\.[gp]\d", instance_type))
+class Group(NamedTuple):
+    """Instances of one type."""
+
+    instance_type: str
+    size: int
+
+
+def clusters(resources: Mapping[str, Any]) -> list[list[Group]]:
+    """Every cluster that a job with this ResourceConfig may run on.
+
+    There is one, unless `InstancePreferences` lets SageMaker choose. A cluster has one group of
+    instances, unless `InstanceGroups` lists several.
+    """
+
+    def group(fields: Mapping[str, Any]) -> Group:
+        size = fields.get("InstanceCount", resources.get("InstanceCount", 1))
+        return Group(fields.get("InstanceType", ""), size)
+
+    if preferences := resources.get("InstancePreferences"):
+        return [[group(preference)] for preference in preferences]
+    return [[group(fields) for fields in resources.get("InstanceGroups") or [resources]]]
+
+
+def instance_types(resources: Mapping[str, Any]) -> list[str]:
+    """Every instance type that a job with this ResourceConfig may run on."""
+    groups = itertools.chain.from_iterable(clusters(resources))
+    return list(dict.fromkeys(group.instance_type for group in groups))
+
+
+def gpu_image_tag(types: Iterable[str]) -> str | None:
+    """The tag of the image whose torch can use these instances' GPUs, or None if they have none.
+
+    No one build serves them all. CUDA 12.6 lacks Blackwell, and CUDA 13 lacks Volta and needs
+    driver 580, which older hosts do not have.
+    """
+    with_gpu = [name for name in types if has_gpu(name) and not _KEPLER.match(name)]
+    if not with_gpu:
+        return None
+    return "cuda13" if any(map(_BLACKWELL.match, with_gpu)) else "gpu"
+
+
+def instance_problems(types: Sequence[str], image: str) -> Iterator[str]:
+    """Yield the reasons why one image cannot serve these instance types."""
+    if "arm64" not in image:
+        for name in filter(_ARM.match, types):
+            yield (
+                f"{name} has an arm64 processor, and the image is built for x86-64. Choose another "
+                "instance type, or give an --image of your own with arm64 in its name"
+            )
+    if any(map(_VOLTA.match, types)) and any(map(_BLACKWELL.match, types)):
+        yield f"no build of torch can use all the GPUs of {', '.join(types)}; leave ml.p3 out"
+
+
+def stepped_volume_gb(needed_gb: int) -> int:
+    """Round a volume up to one of a few sizes, as a warm pool serves only jobs with the same."""
+    return next((step for step in _VOLUME_STEPS_GB if step >= needed_gb), MOST_VOLUME_GB)
 
 
 def has_own_disk(instance_type: str) -> bool:
@@ -30,7 +93,7 @@ def has_own_disk(instance_type: str) -> bool:
 
     Such a disk has a fixed size, and SageMaker encrypts it and refuses a KMS key for it.
     """
-    return bool(re.match(r"ml\.(g\d|trn|p([4-9]|\d\d)|\w+dn?\.)", instance_type))
+    return bool(re.match(r"ml\.(g\d|trn|dl1|p([4-9]|\d\d)|\w+dn?\.)", instance_type))
 
 
 def volume_gb(plan: Plan | None, instance_type: str) -> int:
@@ -49,20 +112,28 @@ def volume_gb(plan: Plan | None, instance_type: str) -> int:
     return int(min(max(needed, LEAST_VOLUME_GB), MOST_VOLUME_GB))
 
 
-def idle_hardware(plan: Plan | None, instance_type: str, count: int) -> str | None:
+def idle_hardware(plan: Plan | None, cluster: Sequence[Group]) -> str | None:
     """A warning about hardware that the job would pay for and not use, or None.
 
-    A job that asks for a GPU on an instance that has none is refused.
+    A job that asks for a GPU on a cluster that has none is refused.
     """
-    if instance_type.startswith("ml.trn"):
-        return f"rl-entry cannot use the Trainium chips of {instance_type}."
-    if plan is None or plan.values["resources.server_address"]:
-        return None
-    gpus = plan.values["resources.gpus"]
+    for group in cluster:
+        if group.instance_type.startswith("ml.trn"):
+            return f"rl-entry cannot use the Trainium chips of {group.instance_type}."
+    with_gpu = [group for group in cluster if has_gpu(group.instance_type)]
+    instance_type = (with_gpu or cluster)[0].instance_type  # of the head, where the learner runs
+    count = sum(group.size for group in with_gpu)
     idle = f"the GPU of {instance_type} will be paid for and idle"
-    if not has_gpu(instance_type):
-        if instance_type and gpus not in ("auto", 0):
-            raise BadInput(f"{plan.described('resources.gpus')}, but {instance_type} has no GPU")
+    is_local = plan is not None and not plan.values["resources.server_address"]
+    gpus = plan.values["resources.gpus"] if plan and is_local else "auto"
+    if not with_gpu or _KEPLER.match(instance_type):
+        if plan and instance_type and gpus not in ("auto", 0):
+            raise BadInput(
+                f"{plan.described('resources.gpus')}, but {instance_type} has no GPU that torch "
+                "can use"
+            )
+        return f"{idle}: it is too old for torch." if with_gpu else None
+    if plan is None or not is_local:
         return None
     if gpus == 0:
         return f"{idle}, because of {plan.described('resources.gpus')}."

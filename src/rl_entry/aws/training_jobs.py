@@ -8,6 +8,7 @@ from typing import Any
 from rl_entry.aws.account import Account, AwsError, pause, tell
 from rl_entry.aws.cloudwatch import CloudWatchLog
 from rl_entry.aws.fields import Fields, at
+from rl_entry.aws.instances import Group, clusters
 from rl_entry.core.errors import BadInput, JobFailure, one_line, shortened
 from rl_entry.core.tables import aligned
 
@@ -78,11 +79,14 @@ def tell_bill(job: Mapping[str, Any]) -> None:
     if (billed := job.get("BillableTimeInSeconds")) is None:
         return
     resources = job["ResourceConfig"]
-    groups = resources.get("InstanceGroups") or [resources]
-    hosts = " and ".join(
-        f"{group.get('InstanceCount')} x {group.get('InstanceType')}" for group in groups
-    )
-    total = billed * sum(group.get("InstanceCount", 1) for group in groups)
+    if selected := resources.get("SelectedInstanceType"):  # from among InstancePreferences
+        groups = [Group(selected, resources.get("SelectedInstanceCount", 1))]
+    else:
+        groups, *others = clusters(resources)
+        if others:  # it ended before SageMaker chose
+            return
+    hosts = " and ".join(f"{group.size} x {group.instance_type}" for group in groups)
+    total = billed * sum(group.size for group in groups)
     bill = f"Billable seconds: {total} ({billed} s on {hosts})."
     if job.get("EnableManagedSpotTraining") and (trained := job.get("TrainingTimeInSeconds")):
         bill += f" Spot saved {1 - billed / trained:.0%}."

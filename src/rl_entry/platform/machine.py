@@ -10,6 +10,9 @@ from pathlib import Path
 
 import psutil
 
+from rl_entry.platform.folders import find_root
+from rl_entry.platform.hosts import current_instance_type, has_gpu
+
 CGROUP = Path("/sys/fs/cgroup")
 GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg")
 GPU_SECONDS = 120
@@ -38,7 +41,10 @@ def this_machine(cgroup: Path = CGROUP) -> Machine:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cpus = min([allowed or 1, *_cpu_quotas(cgroup)])
     memory = min([psutil.virtual_memory().total, *_memory_limits(cgroup)])
-    return Machine(max(int(cpus), 1), memory, *_gpus())
+    # Importing torch takes seconds, which `plan` should not spend where there is no driver.
+    has_driver = any(Path(device).exists() for device in GPU_DEVICES)
+    gpus, unusable_gpu = _gpus() if has_driver else (0, _why_gpu_is_hidden())
+    return Machine(max(int(cpus), 1), memory, gpus, unusable_gpu)
 
 
 def _numbers(file: Path) -> list[int]:
@@ -64,15 +70,22 @@ def _memory_limits(cgroup: Path) -> list[int]:
     return _numbers(cgroup / "memory.max") + _numbers(cgroup / "memory/memory.limit_in_bytes")
 
 
+def _why_gpu_is_hidden() -> str | None:
+    """For a container that sees no GPU: what to say if SageMaker's instance does have one."""
+    if not has_gpu(instance_type := current_instance_type(find_root(None))):
+        return None
+    return (
+        f"{instance_type} has one, but it is not shown to the container. The image must set "
+        "NVIDIA_VISIBLE_DEVICES=all; see docs/container.md"
+    )
+
+
 @cache
 def _gpus() -> tuple[int, str | None]:
     """Count the GPUs that torch can use. If there is one that it cannot use, also say why.
 
     Another process is asked, so that CUDA is not started in this one.
     """
-    # Importing torch takes seconds, which `plan` should not spend where there is no driver.
-    if not any(Path(device).exists() for device in GPU_DEVICES):
-        return 0, None
     try:
         command = [sys.executable, "-W", "ignore", "-c", _COUNT_GPUS]
         asked = subprocess.run(command, capture_output=True, text=True, timeout=GPU_SECONDS)
