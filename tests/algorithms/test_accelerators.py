@@ -1,12 +1,16 @@
 """The traced gradient against the general path, which is RLlib's loss under autograd."""
 
+import random
+
 import numpy as np
+import onnx
 import pytest
 import torch
 
 from rl_entry.algorithms.accelerators import translation
 from rl_entry.algorithms.accelerators.traced_gradient import TracedGradient
 from rl_entry.algorithms.accelerators.tracing import Untraceable, trace
+from rl_entry.algorithms.base import Algorithm
 from support.plans import DQN, SAC, TQC, fitted, network_of, refusal, running, trained
 
 pytestmark = pytest.mark.slow
@@ -110,8 +114,8 @@ def test_the_traced_gradient_is_autograds(keys):
 
 
 def test_a_job_on_the_fast_path_asks_autograd_only_to_trace(monkeypatch):
-    calls, grad = [], torch.autograd.grad
-    monkeypatch.setattr(torch.autograd, "grad", lambda *a, **k: calls.append(1) or grad(*a, **k))
+    calls, gradient = [], Algorithm.gradient
+    monkeypatch.setattr(Algorithm, "gradient", lambda *given: calls.append(1) or gradient(*given))
     trained()
     assert len(calls) == 2
 
@@ -125,6 +129,134 @@ def test_an_operation_with_no_translation_leaves_a_job_on_the_general_path(monke
     assert "without the fast path: the operation tanh" in capsys.readouterr().out
 
 
+def test_a_graph_that_the_runtime_cannot_open_leaves_a_job_on_the_general_path(monkeypatch, capsys):
+    monkeypatch.setitem(translation._OPERATIONS, "tanh", lambda writer, x: writer.node("Nil", x))
+    (found,), (expected,) = (
+        trained({"rl.fast_path": wanted}).state.latest.values() for wanted in ("auto", "false")
+    )
+    np.testing.assert_array_equal(network_of(found), network_of(expected))
+    assert "without the fast path: ONNX Runtime cannot open" in capsys.readouterr().out
+
+
+def test_every_node_has_a_name_of_its_own():
+    """Without that, ONNX Runtime 1.20 and 1.21 cannot open the graph of a job with Box actions."""
+    x = torch.ones(2, 2)
+    graph, _, _ = translation.onnx_graph(trace(lambda: [(x * x).exp() * x]))
+    names = [node.name for node in onnx.load_from_string(graph).graph.node]
+    assert all(names) and len(set(names)) == len(names) == 4
+
+
+GLOBAL_UPDATES = 0
+
+
+class Progress:
+    """The ways in which a loss may learn how many updates there have been."""
+
+    updates = 0
+
+    def __init__(self):
+        self.table, self.log, self.array = {}, [], np.zeros(1)
+        self.tensor, self.rebound = torch.zeros(()), torch.zeros(())
+        count = 0
+
+        def add():
+            nonlocal count
+            count += 1
+
+        self._add, self.enclosed = add, lambda: count
+
+    def advance(self):
+        global GLOBAL_UPDATES
+        GLOBAL_UPDATES += 1
+        self.updates += 1
+        self.table["late" if self.updates > 3 else "early"] = True
+        self.log.append(None)
+        self.array += 1
+        self.tensor += 1
+        self.rebound = self.rebound + 1
+        self._add()
+
+    def peek(self):
+        return self.updates
+
+
+BRANCHES = {
+    "a tensor's value": lambda progress: progress.tensor > 3,
+    "an attribute": lambda progress: progress.updates > 3,
+    "a method, as in RLlib's CQL": lambda progress: progress.peek() > 3,
+    "a new key": lambda progress: progress.table.get("late"),
+    "a length": lambda progress: len(progress.log) > 3,
+    "an array": lambda progress: progress.array[0] > 3,
+    "a global": lambda progress: GLOBAL_UPDATES > 3,
+    "a closure": lambda progress: progress.enclosed() > 3,
+}
+WEIGHTS = {
+    **{
+        name: lambda progress, is_late=is_late: -1.0 if is_late(progress) else 1.0
+        for name, is_late in BRANCHES.items()
+    },
+    "a tensor that is replaced": lambda progress: 3.5 - progress.rebound,
+}
+
+
+def trained_with_weighted_loss(weight, fast_path):
+    """The network after eight updates, four for each rollout, of a loss times `weight`."""
+    global GLOBAL_UPDATES
+    GLOBAL_UPDATES, progress = 0, Progress()
+    keys = DQN | {"rl.algorithm.updates_per_rollout": 4, "rl.stop.env_steps": 40}
+    with running(keys | {"rl.fast_path": fast_path, "rl.evaluation.episodes": 0}) as run:
+        algorithm = run.policies.algorithms["policy"]
+        loss, step = algorithm.loss, algorithm.optimizer.step
+        algorithm.loss = lambda minibatch: loss(minibatch) * weight(progress)
+        algorithm.optimizer.step = lambda lr: (step(lr), progress.advance())
+        run.advance()
+    assert progress.updates == 8
+    return network_of(run.state.latest["policy"])
+
+
+@pytest.mark.parametrize("weight", WEIGHTS.values(), ids=WEIGHTS)
+def test_a_loss_that_branches_in_python_is_followed_with_a_notice(weight, capsys):
+    found, expected = (trained_with_weighted_loss(weight, wanted) for wanted in ("auto", "false"))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert capsys.readouterr().out.count("without the fast path") == 1
+
+
+def test_a_loss_that_branches_with_tensors_stays_on_the_fast_path(capsys):
+    def weight(progress):
+        return torch.where(progress.tensor > 3, -1.0, 1.0)
+
+    found, expected = (trained_with_weighted_loss(weight, wanted) for wanted in ("auto", "false"))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert "fast path" not in capsys.readouterr().out
+    assert not np.allclose(found, trained_with_weighted_loss(lambda _: 1.0, "auto"), atol=1e-4)
+
+
+def counts_its_calls(progress):
+    progress.calls = progress.calls + 1 if hasattr(progress, "calls") else 0
+    return -1.0 if progress.calls > 1000 else 1.0
+
+
+def keeps_an_average(progress):
+    progress.average = (
+        0.9 * progress.average + 0.1 if hasattr(progress, "average") else torch.ones(())
+    )
+    return progress.average
+
+
+@pytest.mark.parametrize(
+    ("weight", "cause"),
+    [
+        (counts_its_calls, "changes calls"),
+        (keeps_an_average, "carries a tensor"),
+        (lambda _: 1.0 if random.random() < 0.999 else -1.0, "uses random"),
+        (lambda _: 1.0 if np.random.random() < 0.999 else -1.0, "uses random"),
+    ],
+)
+def test_a_loss_that_differs_from_call_to_call_is_not_traced(weight, cause, capsys):
+    trained_with_weighted_loss(weight, "auto")
+    assert f"without the fast path: the loss {cause}" in capsys.readouterr().out
+
+
 def changes_a_part(x):
     doubled = 2 * x
     doubled[0].neg_()
@@ -132,7 +264,20 @@ def changes_a_part(x):
 
 
 @pytest.mark.parametrize(
-    "function", [changes_a_part, lambda x: x.add_(1), lambda x: x * x.sum().item()]
+    "function",
+    [
+        changes_a_part,
+        lambda x: x.add_(1),
+        lambda x: x * x.sum().item(),
+        lambda x: x if x.sum() > 0 else -x,
+        lambda x: x if x.tolist()[0][0] else -x,
+        lambda x: x if x.numpy().any() else -x,
+        lambda x: x if np.asarray(x).any() else -x,
+        lambda x: x if torch.equal(x, -x) else -x,
+        lambda x: x * len(x[x > 0]),
+        lambda x: x + torch.rand(2, 2),
+        lambda x: x + torch.randn_like(x),
+    ],
 )
 def test_what_a_trace_would_get_wrong_is_refused(function):
     x = torch.ones(2, 2)

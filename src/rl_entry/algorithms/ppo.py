@@ -22,9 +22,13 @@ _CRITIC = ("vf.", "encoder.critic_encoder.")
 
 
 class FreeNoiseHead(nn.Module):
-    """RLlib's has no room for discrete options or sequences, and exports one batch size only."""
+    """A policy head whose log standard deviations are parameters, whatever is observed.
+
+    RLlib's own has no room for discrete options or sequences, and exports one batch size only.
+    """
 
     def __init__(self, head: Any, outputs: int, values: int) -> None:
+        """`outputs` counts the logits and the means; `values` counts the means alone."""
         super().__init__()
         self.net, self.log_std = head.net, nn.Parameter(torch.zeros(values))
         self.net.mlp[-1] = nn.Linear(self.net.mlp[-1].in_features, outputs)
@@ -41,20 +45,22 @@ class FreeNoiseHead(nn.Module):
 class _Rows:
     """A rollout, ready to learn from."""
 
-    observed: Mapping[str, Array]
+    observed: Mapping[str, Array]  # the batch's own rows, with the raw observations
     columns: dict[str, Array]  # under the names that RLlib's loss reads
     units: Array  # what a minibatch is made of: [steps] of indices, or [sequences, length]
     is_real: Array | None  # for sequences: False where they are padded
 
 
 class PPO(Algorithm):
+    """Learns from each rollout for some epochs, and then discards it."""
+
     rllib_config, rllib_catalog = PPOConfig, PPOCatalog
 
     def model_config(self) -> dict[str, Any]:
         return {"vf_share_layers": self.settings.model.vf_share_layers}
 
     def initialize(self) -> None:
-        own, model, network = self.settings.algorithm, self.settings.model, self.network
+        algorithm, model, network = self.settings.algorithm, self.settings.model, self.network
         layout, config = self.spaces.action, self.learner.config
         if model.free_log_std and layout.values:
             network.pi = FreeNoiseHead(network.pi, layout.options + layout.values, layout.values)
@@ -63,27 +69,27 @@ class PPO(Algorithm):
             network.pi.to(self.device)
         if model.orthogonal_init:
             initialize_orthogonally(network, {network.pi: 0.01, network.vf: 1.0})
-        config.vf_clip_param = own.vf_clip_param or math.inf
+        config.vf_clip_param = algorithm.vf_clip_param or math.inf
         config.use_critic = self.settings.rllib_settings.use_critic
         # What follows a schedule is a tensor, so that a traced loss sees it change.
         self.scheduled = {
-            name: torch.tensor(getattr(own, name), device=self.device)
+            name: torch.tensor(getattr(algorithm, name), device=self.device)
             for name in ("clip_param", "entropy_coeff")
-            if getattr(own, f"{name}_final") is not None
+            if getattr(algorithm, f"{name}_final") is not None
         }
-        config.clip_param = self.scheduled.get("clip_param", own.clip_param)
-        entropy_coeff = self.scheduled.get("entropy_coeff", own.entropy_coeff)
-        self.learner.own("entropy_coeff_schedulers_per_module").get_current_value = lambda: (
-            entropy_coeff
-        )
+        config.clip_param = self.scheduled.get("clip_param", algorithm.clip_param)
+        entropy_coeff = self.scheduled.get("entropy_coeff", algorithm.entropy_coeff)
+        scheduler = self.learner.entry_in("entropy_coeff_schedulers_per_module")
+        scheduler.get_current_value = lambda: entropy_coeff
+        self._kl_coeff: Tensor = self.learner.entry_in("curr_kl_coeffs_per_module")
 
     def parameter_groups(self) -> list[dict[str, Tensor]]:
         critic = self.parameters(*_CRITIC)
-        actor = {name: x for name, x in self.parameters().items() if name not in critic}
+        actor = {name: tensor for name, tensor in self.parameters().items() if name not in critic}
         return [actor, critic] if self.settings.algorithm.separate_grad_clip else [actor | critic]
 
     def coefficients(self) -> dict[str, Tensor]:
-        return {"kl_coeff": self.learner.own("curr_kl_coeffs_per_module")}
+        return {"kl_coeff": self._kl_coeff}
 
     def follow(self, schedules: Mapping[str, float]) -> None:
         super().follow(schedules)
@@ -96,42 +102,46 @@ class PPO(Algorithm):
         return self.learner.loss(*self._forward(minibatch))
 
     def learn(self, batch: Batch, env_steps: int) -> dict[str, float]:
-        own = self.settings.algorithm
+        algorithm = self.settings.algorithm
         self.observe(batch)
         rows, explained = self._prepared(batch)
         for epoch in self._epochs(len(rows.units), int(batch["is_step"].sum())):
             for part in self._parts(rows, epoch):
                 self.descend(minibatches := self._minibatches(rows, part))
-            if own.target_kl and self._measure(minibatches)["kl"] > 1.5 * own.target_kl:
+            if algorithm.target_kl and self._measure(minibatches)["kl"] > 1.5 * algorithm.target_kl:
                 break
         figures = self._measure(minibatches)
-        if own.use_kl_loss:  # as RLlib adapts it
-            factor = 1.5 if figures["kl"] > 2 * own.kl_target else 1.0
-            factor = 0.5 if figures["kl"] < 0.5 * own.kl_target else factor
-            self.coefficients()["kl_coeff"].data *= factor
+        if algorithm.use_kl_loss:  # as RLlib adapts it
+            factor = 1.5 if figures["kl"] > 2 * algorithm.kl_target else 1.0
+            factor = 0.5 if figures["kl"] < 0.5 * algorithm.kl_target else factor
+            self._kl_coeff.data *= factor
         return figures | {"explained_variance": explained}
 
     @torch.no_grad()
     def _prepared(self, batch: Batch) -> tuple[_Rows, float]:
-        """Also returns the share of the returns' variance that the value function explained."""
-        own, is_step, rows = self.settings.algorithm, batch["is_step"], batch.rows()
+        """Add advantages, value targets and the actions' log probabilities to a rollout.
+
+        Also returns the share of the returns' variance that the value function explained.
+        """
+        algorithm, is_step, rows = self.settings.algorithm, batch["is_step"], batch.rows()
         values = np.zeros(is_step.shape, np.float32)
-        for part in (
-            self.in_parts(np.arange(is_step.size)) if self.learner.config.use_critic else ()
-        ):
-            values.ravel()[part] = self._values(rows, part)
+        if self.learner.config.use_critic:
+            for part in self.in_parts(np.arange(is_step.size)):
+                values.ravel()[part] = self._values(rows, part)
         rewards = self.rewards(batch["reward"])
-        raw = advantages(rewards, values, batch["terminated"], is_step, own.gamma, own.lambda_)
-        targets, of_steps = raw + values, raw[is_step].astype(float)
-        standardized = (raw - of_steps.mean()) / max(of_steps.std(), 1e-8)
-        old = self.network.get_train_action_dist_cls().from_logits(
+        raw = advantages(
+            rewards, values, batch["terminated"], is_step, algorithm.gamma, algorithm.lambda_
+        )
+        targets, of_real_steps = raw + values, raw[is_step].astype(float)
+        standardized = (raw - of_real_steps.mean()) / max(of_real_steps.std(), 1e-8)
+        sampled_from = self.network.get_train_action_dist_cls().from_logits(
             self.tensor(rows["distribution"])
         )
         actions = in_action_space(self.tensor(rows["action"]), self.spaces.action)
         columns = {
             "actions": rows["action"],
             "action_dist_inputs": rows["distribution"],
-            "action_logp": old.logp(actions).numpy(force=True),
+            "action_logp": sampled_from.logp(actions).numpy(force=True),
             "advantages": standardized.ravel().astype(np.float32),
             "value_targets": targets.ravel(),
             **({"mask": rows["mask"]} if "mask" in rows else {}),
@@ -140,10 +150,11 @@ class PPO(Algorithm):
         if "state" in rows:
             units, is_real = sequences(is_step, self.settings.model.max_seq_len)
         spread = targets[is_step].var(dtype=float)
-        explained = max(1 - of_steps.var() / spread, -1.0) if spread > 0 else 0.0
+        explained = max(1 - of_real_steps.var() / spread, -1.0) if spread > 0 else 0.0
         return _Rows(rows, columns, units, is_real), float(explained)
 
     def _values(self, rows: Mapping[str, Array], index: Array) -> Array:
+        """Ask the critic for the value of each row that `index` picks."""
         batch: dict[str, Any] = {"obs": self.features(rows, index)}
         embeddings = None
         if "state" in rows:  # each row is a sequence of one step, from its own state
@@ -153,37 +164,42 @@ class PPO(Algorithm):
         return self.network.compute_values(batch, embeddings).numpy(force=True).ravel()  # type: ignore[no-any-return]
 
     def _epochs(self, units: int, steps: int) -> list[Array]:
-        """[minibatches, size] of indices into the units, for each pass.
+        """Deal the units into minibatches: for each epoch, [minibatches, size] of their indices.
 
         All have one size: as in RLlib, a pass's last minibatch is filled from the next pass.
         """
-        own, shuffles = (
-            self.settings.algorithm,
-            self.settings.rllib_settings.shuffle_batch_per_epoch,
-        )
-        size = math.ceil(own.minibatch_size * units / steps)
-        count = math.ceil(own.num_epochs * units / size)
+        algorithm = self.settings.algorithm
+        shuffles = self.settings.rllib_settings.shuffle_batch_per_epoch
+        size = math.ceil(algorithm.minibatch_size * units / steps)
+        count = math.ceil(algorithm.num_epochs * units / size)
         passes = range(math.ceil(count * size / units))
         order = np.concatenate(
             [self.random.permutation(units) if shuffles else range(units) for _ in passes]
         )
         return np.array_split(
-            order[: count * size].reshape(count, size), min(own.num_epochs, count)
+            order[: count * size].reshape(count, size), min(algorithm.num_epochs, count)
         )
 
     def _parts(self, rows: _Rows, epoch: Array) -> list[Array]:
+        """Split an epoch into runs of minibatches whose features fit in memory together."""
         return np.array_split(epoch, len(self.in_parts(rows.units[epoch])))
 
     def _minibatches(self, rows: _Rows, chosen: Array) -> Minibatches:
+        """Gather the tensors of the units in `chosen`, which is [minibatches, size]."""
         index = rows.units[chosen]
-        minibatches = {name: self.tensor(x.take(index, 0)) for name, x in rows.columns.items()}
+        minibatches = {
+            name: self.tensor(column.take(index, 0)) for name, column in rows.columns.items()
+        }
         if rows.is_real is not None:
             minibatches["is_real"] = self.tensor(rows.is_real[chosen])
             minibatches["state_in"] = self.tensor(rows.observed["state"][index[..., 0]])
         return minibatches | {"obs": self.features(rows.observed, index)}
 
     def _forward(self, minibatch: Minibatch) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The minibatch and the module's outputs as RLlib's loss takes them: a row per step."""
+        """Run the module. Return the minibatch and the outputs as RLlib's loss takes them.
+
+        That is a row for each step, so sequences are laid end to end without their padding.
+        """
         batch: dict[str, Any] = dict(minibatch)
         if (is_real := batch.pop("is_real", None)) is None:
             outputs = self.network.forward_train(batch)
@@ -193,7 +209,10 @@ class PPO(Algorithm):
             real = is_real.ravel().nonzero()[:, 0]
             outputs = {name: outputs[name] for name in ("action_dist_inputs", "embeddings")}
             batch, outputs = (
-                {name: x.flatten(0, 1).index_select(0, real) for name, x in columns.items()}
+                {
+                    name: column.flatten(0, 1).index_select(0, real)
+                    for name, column in columns.items()
+                }
                 for columns in (batch, outputs)
             )
         outputs["action_dist_inputs"] = masked(outputs["action_dist_inputs"], batch.get("mask"))
@@ -201,11 +220,11 @@ class PPO(Algorithm):
 
     @torch.no_grad()
     def _measure(self, minibatches: Minibatches) -> dict[str, float]:
-        """On the last of them, with the weights as they are now."""
+        """Compute the figures for the metrics on the last minibatch, with the present weights."""
         batch, outputs = self._forward({name: column[-1] for name, column in minibatches.items()})
         self.learner.loss(batch, outputs)
         distribution = self.network.get_train_action_dist_cls().from_logits
-        old, new = (distribution(x["action_dist_inputs"]) for x in (batch, outputs))
+        old, new = (distribution(columns["action_dist_inputs"]) for columns in (batch, outputs))
         ratio = (new.logp(batch["actions"]) - batch["action_logp"]).exp()
         figures = {
             name: self.learner.metrics[name] for name in ("policy_loss", "vf_loss", "entropy")

@@ -14,30 +14,35 @@ from rl_entry.models.networks import Architecture
 
 
 class SoftActorCritic(OffPolicy):
-    """RLlib keeps each loss to its own parameters, so their sum gives all the gradients."""
+    """What SAC and TQC share: an actor, critics, and an entropy weight (alpha) that is learned.
+
+    RLlib keeps each of their losses to its own parameters, so the sum gives all the gradients.
+    """
 
     adam_epsilon = 1e-7
 
-    def catalog(self, shape: Architecture) -> type:
+    def catalog(self, design: Architecture) -> type:
+        """With `joint_critic`, give each critic the observation and the action in one layer."""
         if not self.settings.algorithm.joint_critic:
-            return super().catalog(shape)
+            return super().catalog(design)
 
         class JointCatalog(self.rllib_catalog):  # type: ignore[misc, name-defined]
             def build_qf_encoder(self, framework: str) -> JointEncoder:
-                (values,) = self.action_space.shape
-                if not shape.is_flat:  # the hidden layers are the head's
-                    self.qf_head_config.input_dims = (self.latent_dims[0] + values,)
+                (action_size,) = self.action_space.shape
+                if not design.is_flat:  # the hidden layers are the head's
+                    self.qf_head_config.input_dims = (self.latent_dims[0] + action_size,)
                     return JointEncoder(self.build_encoder(framework), None)
-                joined = gym.spaces.Box(-1, 1, (self.observation_space.shape[0] + values,))
-                layers = Catalog(joined, self.action_space, shape.model_config)
+                joined = gym.spaces.Box(-1, 1, (self.observation_space.shape[0] + action_size,))
+                layers = Catalog(joined, self.action_space, design.model_config)
                 return JointEncoder(None, layers.build_encoder(framework))  # type: ignore[arg-type]
 
         return JointCatalog
 
     def coefficients(self) -> dict[str, Tensor]:
-        return {"log_alpha": self.learner.own("curr_log_alpha")}
+        return {"log_alpha": self.learner.entry_in("curr_log_alpha")}
 
     def critics(self) -> list[dict[str, Tensor]]:
+        """Return the critics' parameters, grouped as RLlib's optimisers group them."""
         return [self.parameters("qf")]
 
     def parameter_groups(self) -> list[dict[str, Tensor]]:
@@ -45,6 +50,8 @@ class SoftActorCritic(OffPolicy):
 
 
 class SAC(SoftActorCritic):
+    """Its critics, one or two, each estimate the mean of the return."""
+
     rllib_config, rllib_catalog = SACConfig, SACCatalog
 
     def model_config(self) -> dict[str, Any]:

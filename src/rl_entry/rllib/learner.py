@@ -10,7 +10,10 @@ from rl_entry.rllib import compat
 
 
 class _LatestMetrics:
-    """Stands in for RLlib's metrics logger, which costs more than a small network's update."""
+    """Keeps what the latest loss logged.
+
+    It stands in for RLlib's metrics logger, which costs more than a small network's update.
+    """
 
     def __init__(self) -> None:
         self.values: Mapping[str, Any] = {}
@@ -23,6 +26,8 @@ class _LatestMetrics:
 
 
 class PolicyLearner:
+    """RLlib's Learner for a single module, without its optimisers or its training loop."""
+
     def __init__(self, config: Any, module_spec: Any, device: torch.device) -> None:
         compat.stay_on_loopback()
         self.rllib = compat.learner_without_optimizers(config, module_spec, device)
@@ -34,7 +39,7 @@ class PolicyLearner:
         self.module.train = lambda mode=True: self.module
 
     def loss(self, batch: Mapping[str, Any], outputs: Mapping[str, Any]) -> torch.Tensor:
-        """`outputs` are what the module's `forward_train` made of the batch."""
+        """Compute RLlib's loss, from a batch and what the module's `forward_train` made of it."""
         loss: torch.Tensor = self.rllib.compute_loss_for_module(
             module_id=DEFAULT_MODULE_ID, config=self.config, batch=batch, fwd_out=outputs
         )
@@ -45,6 +50,6 @@ class PolicyLearner:
         """What the latest loss logged."""
         return self.rllib.metrics.values  # type: ignore[no-any-return]
 
-    def own(self, table: str) -> Any:
-        """This policy's entry in one of the learner's tables by module."""
+    def entry_in(self, table: str) -> Any:
+        """Return this policy's entry in an attribute that RLlib's learner keeps by module id."""
         return getattr(self.rllib, table)[DEFAULT_MODULE_ID]

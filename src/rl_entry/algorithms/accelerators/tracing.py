@@ -1,6 +1,7 @@
 """Record the operations that torch runs, those of autograd's backward pass among them."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,12 +10,14 @@ import torch
 import tree
 from torch import Tensor
 from torch._decomp import get_decompositions
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _aten = torch.ops.aten
 
 
 def _huber_loss(value: Tensor, target: Tensor, reduction: int = 1, delta: float = 1.0) -> Tensor:
+    """`reduction` is aten's code: 0 for none, 1 for the mean and 2 for the sum."""
     error = (value - target).abs()
     loss = torch.where(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta))
     return (loss, loss.mean(), loss.sum())[reduction]
@@ -32,14 +35,17 @@ _DECOMPOSITIONS = {
 } | {
     _aten.huber_loss.default: _huber_loss,
     _aten.normal.Tensor_Tensor: lambda mean, std: torch.empty_like(mean).normal_() * std + mean,
-    _aten.nansum.default: lambda x, *along: x.masked_fill(x.isnan(), 0).sum(*along),
+    _aten.nansum.default: lambda terms, *dims: terms.masked_fill(terms.isnan(), 0).sum(*dims),
 }
-RANDOM = "normal"
+RANDOM = "normal"  # the one random operation that a trace can hold
+# Parts of the names of operations whose result does not depend on their argument's values.
 _NEED_ONLY_A_SHAPE = ("_like", "new_", "lift_fresh")
+# These read a tensor's memory without any operation that a dispatch mode would see.
+_TO_PYTHON = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
 
 
 class Untraceable(Exception):
-    pass
+    """A recording would not do what the function does. The message says why."""
 
 
 @dataclass(eq=False)
@@ -59,19 +65,28 @@ class Traced:
 
     @property
     def sources(self) -> list["Traced"]:
-        return [x for x in tree.flatten([self.arguments, self.keywords]) if isinstance(x, Traced)]
+        """The tensors that its operation took."""
+        arguments = tree.flatten([self.arguments, self.keywords])
+        return [argument for argument in arguments if isinstance(argument, Traced)]
 
 
 @dataclass(frozen=True)
 class Trace:
+    """What one call of a function did with tensors."""
+
     steps: list[Traced]  # all that the outputs depend on, each after its sources
     outputs: list[Traced]
     draws: list[Traced]  # every random tensor, in the order in which they were drawn
 
 
 def trace(function: Callable[[], Sequence[Tensor]]) -> Trace:
-    """Whatever tensor the function reads and did not make is an input."""
-    with _Tracer() as tracer:
+    """Call the function, and record how its results were computed.
+
+    Whatever tensor it reads and did not make is an input. Raises `Untraceable` if its course could
+    depend on the values of those inputs.
+    """
+    # Under a mode, torch's warnings would seem to be this file's, and get past the log's filters.
+    with warnings.catch_warnings(action="ignore"), _RefuseConversions(), _Tracer() as tracer:
         results = function()
     outputs = [tracer.traced(tensor) for tensor in results]
     needed = set(outputs)
@@ -82,8 +97,22 @@ def trace(function: Callable[[], Sequence[Tensor]]) -> Trace:
     return Trace([step for step in tracer.steps if step in needed], outputs, draws)
 
 
+class _RefuseConversions(TorchFunctionMode):
+    """Stops a function that turns a tensor into a list or a NumPy array."""
+
+    def __torch_function__(
+        self, function: Any, _types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        if function in _TO_PYTHON:
+            raise Untraceable(f"{function.__name__} turns a tensor into a Python value")
+        return function(*arguments, **(keywords or {}))
+
+
 class _Tracer(TorchDispatchMode):
-    """Tensors are told apart by their memory, so a view that changes nothing is no step."""
+    """Records each of torch's operations as it runs.
+
+    Tensors are told apart by their memory, so a view that changes nothing is no step.
+    """
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -96,6 +125,7 @@ class _Tracer(TorchDispatchMode):
         return False  # or torch would import its compiler, which takes over a second
 
     def traced(self, tensor: Tensor) -> Traced:
+        """Return the step that gave the tensor its present values. An unknown one is an input."""
         storage, layout = _place(tensor)
         if layout not in self._views.get(storage, {}):
             if storage in self._made or not tensor.is_contiguous():
@@ -111,11 +141,16 @@ class _Tracer(TorchDispatchMode):
             with self:
                 return _DECOMPOSITIONS[operator](*arguments, **keywords)
         name = operator.overloadpacket.__name__
+        if torch.Tag.nondeterministic_seeded in operator.tags and operator != _aten.normal_.default:
+            raise Untraceable(f"the random operation {name} has no translation")
+        if torch.Tag.dynamic_output_shape in operator.tags:
+            raise Untraceable(f"{name} gives a tensor whose shape depends on values")
         positional, named = tree.map_structure(
-            lambda x: self.traced(x) if isinstance(x, Tensor) else x, (arguments, keywords)
+            lambda value: self.traced(value) if isinstance(value, Tensor) else value,
+            (arguments, keywords),
         )
         result = operator(*arguments, **keywords)
-        if name.endswith("_"):
+        if name.endswith("_"):  # it worked in place
             storage, _ = _place(result)
             if storage not in self._made:
                 raise Untraceable(f"{name} changes an input")
@@ -127,6 +162,7 @@ class _Tracer(TorchDispatchMode):
         return result
 
     def _record(self, step: Traced) -> None:
+        """Add one result of an operation, as a constant if no input has a bearing on it."""
         is_fixed = all(source.is_constant for source in step.sources)
         if not isinstance(tensor := step.tensor, Tensor):
             if not is_fixed:
@@ -149,5 +185,6 @@ class _Tracer(TorchDispatchMode):
 
 
 def _place(tensor: Tensor) -> tuple[int, object]:
+    """Return the address of the tensor's storage, and how the tensor is laid out in that."""
     layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.dtype
     return tensor.untyped_storage().data_ptr(), layout

@@ -15,7 +15,11 @@ _OPSET, _IR_VERSION = 18, 8
 
 
 class GraphWriter:
-    """Values go by their names. A method that takes values also takes a Traced or a number."""
+    """Collects the nodes and constants of an ONNX graph.
+
+    A value in the graph goes by its name, which the methods return. Where one takes a value, it
+    also takes a `Traced` that was written earlier, or a number.
+    """
 
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -24,10 +28,11 @@ class GraphWriter:
         self.result: Traced  # of the operation that is being written
 
     def node(self, kind: str, *values: Any, output: int = 0, **attributes: Any) -> str:
-        inputs = [self.names[x] if isinstance(x, Traced) else x for x in values]
-        inputs = [x if isinstance(x, str) else self.constant(np.array(x, np.int64)) for x in inputs]
-        outputs = [f"{kind}{len(self.nodes)}.{i}" for i in range(2 if kind == "TopK" else 1)]
-        self.nodes.append(helper.make_node(kind, inputs, outputs, **attributes))
+        """Add a node, and return one of its outputs. Plain numbers are shapes, axes or indices."""
+        # ONNX Runtime 1.20 and 1.21 name a fused node after its parts, and refuse equal names.
+        name, inputs = f"{kind}{len(self.nodes)}", list(map(self._name_of, values))
+        outputs = [f"{name}.{index}" for index in range(2 if kind == "TopK" else 1)]
+        self.nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
         return outputs[output]
 
     def constant(self, array: Any) -> str:
@@ -35,7 +40,7 @@ class GraphWriter:
         return str(self.constants[-1].name)
 
     def cast(self, value: Any, dtype: torch.dtype | None = None) -> str:
-        """By default to the result's type, as torch promotes an operation's arguments."""
+        """Convert a value, by default to the result's type, as torch promotes arguments."""
         dtype = dtype or self.result.tensor.dtype
         if isinstance(value, str):
             return value
@@ -46,6 +51,7 @@ class GraphWriter:
         return self.node("Cast", value, to=_element_type(dtype))
 
     def math(self, kind: str, *values: Any) -> str:
+        """Add a node whose arguments all have the type of the result."""
         return self.node(kind, *map(self.cast, values))
 
     def compare(self, kind: str, a: Traced, b: Any) -> str:
@@ -58,9 +64,14 @@ class GraphWriter:
     def times(self, value: Any, factor: float) -> Any:
         return value if factor == 1 else self.math("Mul", value, factor)
 
+    def _name_of(self, value: Any) -> str:
+        if isinstance(value, Traced):
+            return self.names[value]
+        return value if isinstance(value, str) else self.constant(np.array(value, np.int64))
+
 
 def onnx_graph(trace: Trace) -> tuple[bytes, dict[str, Traced], list[str]]:
-    """Also returns its inputs by name, and the names of its outputs."""
+    """Translate a trace. Return the graph, its inputs by name, and the names of its outputs."""
     writer = GraphWriter()
     inputs: dict[str, Traced] = {}
     for step in trace.steps:
@@ -92,7 +103,7 @@ def onnx_graph(trace: Trace) -> tuple[bytes, dict[str, Traced], list[str]]:
 
 
 def _leading_to(names: set[str], nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """ONNX Runtime would also run the nodes that nothing reads."""
+    """Keep the nodes that those values depend on. ONNX Runtime would run the others too."""
     kept = []
     for node in reversed(nodes):
         if not names.isdisjoint(node.output):
@@ -109,146 +120,186 @@ def _element_type(dtype: torch.dtype) -> int:
 
 
 def _elementwise(kind: str) -> Callable[..., str]:
-    return lambda w, *values: w.math(kind, *values)
+    return lambda writer, *values: writer.math(kind, *values)
 
 
 def _comparison(kind: str) -> Callable[..., str]:
-    return lambda w, a, b: w.compare(kind, a, b)
+    return lambda writer, a, b: writer.compare(kind, a, b)
 
 
 def _reduction(kind: str) -> Callable[..., str]:
-    def write(w: GraphWriter, x: Traced, dims: Any = None, keepdim: bool = False) -> str:
-        if math.prod(x.shape) == math.prod(w.result.shape):  # each is of one value
-            return w.reshaped(w.cast(x))
-        if (kind, len(x.shape), dims, keepdim) == ("ReduceSum", 2, [0], True):  # a bias's gradient
-            return w.node("MatMul", w.constant(np.ones((1, x.shape[0]), np.float32)), w.cast(x))
-        return w.node(kind, w.cast(x), dims or range(len(x.shape)), keepdims=int(keepdim))
+    def write(writer: GraphWriter, tensor: Traced, dims: Any = None, keepdim: bool = False) -> str:
+        if math.prod(tensor.shape) == math.prod(writer.result.shape):  # there is nothing to reduce
+            return writer.reshaped(writer.cast(tensor))
+        if (kind, len(tensor.shape), dims, keepdim) == (
+            "ReduceSum",
+            2,
+            [0],
+            True,
+        ):  # a bias's gradient
+            return writer.node(
+                "MatMul",
+                writer.constant(np.ones((1, tensor.shape[0]), np.float32)),
+                writer.cast(tensor),
+            )
+        return writer.node(
+            kind, writer.cast(tensor), dims or range(len(tensor.shape)), keepdims=int(keepdim)
+        )
 
     return write
 
 
-def _product(w: GraphWriter, a: Traced, b: Traced, *bias: Traced) -> str:
-    """Gemm reads a transposed matrix in place."""
-    (a, turns_a), (b, turns_b) = (
-        (x.arguments[0], 1) if x.operation == "t" else (x, 0) for x in (a, b)
+def _product(writer: GraphWriter, a: Traced, b: Traced, *bias: Traced) -> str:
+    """Multiply matrices. A transpose before it is left to Gemm, which needs no copy for one."""
+    (a, is_a_transposed), (b, is_b_transposed) = (
+        (tensor.arguments[0], 1) if tensor.operation == "t" else (tensor, 0) for tensor in (a, b)
     )
-    return w.node("Gemm", a, b, *bias, transA=turns_a, transB=turns_b)
+    return writer.node("Gemm", a, b, *bias, transA=is_a_transposed, transB=is_b_transposed)
 
 
-def _clamp(w: GraphWriter, x: Traced, low: Any = None, high: Any = None) -> str:
-    floored = x if low is None else w.math("Max", x, low)
-    return w.cast(floored) if high is None else w.math("Min", floored, high)
+def _clamp(writer: GraphWriter, tensor: Traced, low: Any = None, high: Any = None) -> str:
+    floored = tensor if low is None else writer.math("Max", tensor, low)
+    return writer.cast(floored) if high is None else writer.math("Min", floored, high)
 
 
 def _slice(
-    w: GraphWriter, x: Traced, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+    writer: GraphWriter,
+    tensor: Traced,
+    dim: int = 0,
+    start: Any = None,
+    end: Any = None,
+    step: int = 1,
 ) -> str:
-    return w.node("Slice", x, [start or 0], [x.shape[dim] if end is None else end], [dim], [step])
+    return writer.node(
+        "Slice", tensor, [start or 0], [tensor.shape[dim] if end is None else end], [dim], [step]
+    )
 
 
-def _split(w: GraphWriter, x: Traced, sizes: int | list[int], dim: int = 0) -> str:
-    position = w.result.position or 0
+def _split(writer: GraphWriter, tensor: Traced, sizes: int | list[int], dim: int = 0) -> str:
+    position = writer.result.position or 0
     start = position * sizes if isinstance(sizes, int) else sum(sizes[:position])
-    return _slice(w, x, dim, start, start + w.result.shape[dim])
+    return _slice(writer, tensor, dim, start, start + writer.result.shape[dim])
 
 
-def _select_backward(w: GraphWriter, x: Traced, sizes: Sequence[int], dim: int, index: int) -> str:
+def _select_backward(
+    writer: GraphWriter, tensor: Traced, sizes: Sequence[int], dim: int, index: int
+) -> str:
     before = index % sizes[dim]
     pads = [before, sizes[dim] - before - 1]
-    return w.node("Pad", w.node("Unsqueeze", x, [dim]), pads, "", [dim])
+    return writer.node("Pad", writer.node("Unsqueeze", tensor, [dim]), pads, "", [dim])
 
 
-def _sort(w: GraphWriter, x: Traced, dim: int = -1, descending: bool = False) -> str:
-    output = w.result.position or 0
-    return w.node("TopK", x, [x.shape[dim]], axis=dim, largest=int(descending), output=output)
+def _sort(writer: GraphWriter, tensor: Traced, dim: int = -1, descending: bool = False) -> str:
+    output = writer.result.position or 0
+    return writer.node(
+        "TopK", tensor, [tensor.shape[dim]], axis=dim, largest=int(descending), output=output
+    )
 
 
-def _relu_backward(w: GraphWriter, gradient: Traced, x: Traced, threshold: float) -> str:
-    """A product is several times faster than a Where."""
-    passes = w.node("Cast", w.compare("Greater", x, threshold), to=onnx.TensorProto.FLOAT)
-    return w.math("Mul", gradient, passes)
+def _relu_backward(writer: GraphWriter, gradient: Traced, tensor: Traced, threshold: float) -> str:
+    """Multiply the gradient by 0 or 1, which is several times faster than a Where."""
+    passes = writer.node(
+        "Cast", writer.compare("Greater", tensor, threshold), to=onnx.TensorProto.FLOAT
+    )
+    return writer.math("Mul", gradient, passes)
 
 
-def _where(w: GraphWriter, condition: Any, a: Any, b: Any) -> str:
-    return w.node("Where", condition, w.cast(a), w.cast(b))
+def _where(writer: GraphWriter, condition: Any, a: Any, b: Any) -> str:
+    return writer.node("Where", condition, writer.cast(a), writer.cast(b))
 
 
-def _index_put(w: GraphWriter, x: Traced, indices: Any, value: Traced, adds: bool = False) -> str:
-    if adds or value.shape or [index.shape for index in indices] != [x.shape]:
+def _index_put(
+    writer: GraphWriter, tensor: Traced, indices: Any, value: Traced, adds: bool = False
+) -> str:
+    if adds or value.shape or [index.shape for index in indices] != [tensor.shape]:
         raise Untraceable("an assignment other than of one number under a mask")
-    return _where(w, indices[0], value, x)
+    return _where(writer, indices[0], value, tensor)
 
 
 def _nan_to_num(
-    w: GraphWriter, x: Traced, nan: Any = None, high: Any = None, low: Any = None
+    writer: GraphWriter, tensor: Traced, nan: Any = None, high: Any = None, low: Any = None
 ) -> str:
-    largest, value = torch.finfo(x.tensor.dtype).max, w.names[x]
+    largest, value = torch.finfo(tensor.tensor.dtype).max, writer.names[tensor]
     for condition, given, default in (
-        (w.node("IsNaN", x), nan, 0.0),
-        (w.node("IsInf", x, detect_negative=0), high, largest),
-        (w.node("IsInf", x, detect_positive=0), low, -largest),
+        (writer.node("IsNaN", tensor), nan, 0.0),
+        (writer.node("IsInf", tensor, detect_negative=0), high, largest),
+        (writer.node("IsInf", tensor, detect_positive=0), low, -largest),
     ):
-        value = _where(w, condition, default if given is None else given, value)
+        value = _where(writer, condition, default if given is None else given, value)
     return value
 
 
+# By the name of the aten operation.
 _OPERATIONS: dict[str, Callable[..., str]] = {
     **{
         name: _elementwise(name.capitalize())
         for name in ("abs", "div", "exp", "log", "neg", "relu", "sigmoid", "tanh")
     },
     "softplus": _elementwise("Softplus"),
-    "elu": lambda w, x, alpha=1.0: w.node("Elu", x, alpha=float(alpha)),
+    "elu": lambda writer, tensor, alpha=1.0: writer.node("Elu", tensor, alpha=float(alpha)),
     "minimum": _elementwise("Min"),
     "logical_and": _elementwise("And"),
     "logical_not": _elementwise("Not"),
-    "add": lambda w, a, b, alpha=1: w.math("Add", a, w.times(b, alpha)),
-    "sub": lambda w, a, b, alpha=1: w.math("Sub", a, w.times(b, alpha)),
-    "mul": lambda w, a, b: w.math("And" if w.result.tensor.dtype == torch.bool else "Mul", a, b),
-    "rsub": lambda w, a, b: w.math("Sub", b, a),
-    "pow": lambda w, x, n: (
-        w.math("Mul", x, x) if n == 2 else w.cast(x) if n == 1 else w.math("Pow", x, n)
+    "add": lambda writer, a, b, alpha=1: writer.math("Add", a, writer.times(b, alpha)),
+    "sub": lambda writer, a, b, alpha=1: writer.math("Sub", a, writer.times(b, alpha)),
+    "mul": lambda writer, a, b: writer.math(
+        "And" if writer.result.tensor.dtype == torch.bool else "Mul", a, b
     ),
-    "silu": lambda w, x: w.math("Mul", x, w.math("Sigmoid", x)),
+    "rsub": lambda writer, a, b: writer.math("Sub", b, a),
+    "pow": lambda writer, tensor, power: (
+        writer.math("Mul", tensor, tensor)
+        if power == 2
+        else writer.cast(tensor)
+        if power == 1
+        else writer.math("Pow", tensor, power)
+    ),
+    "silu": lambda writer, tensor: writer.math("Mul", tensor, writer.math("Sigmoid", tensor)),
     "threshold_backward": _relu_backward,
     "clamp": _clamp,
     "where": _where,
-    "masked_fill": lambda w, x, mask, value: _where(w, mask, value, x),
+    "masked_fill": lambda writer, tensor, mask, value: _where(writer, mask, value, tensor),
     "index_put": _index_put,
-    "isnan": lambda w, x: w.node("IsNaN", x),
+    "isnan": lambda writer, tensor: writer.node("IsNaN", tensor),
     "nan_to_num": _nan_to_num,
     "eq": _comparison("Equal"),
-    "ne": lambda w, a, b: w.node("Not", w.compare("Equal", a, b)),
+    "ne": lambda writer, a, b: writer.node("Not", writer.compare("Equal", a, b)),
     "ge": _comparison("GreaterOrEqual"),
     "gt": _comparison("Greater"),
     "le": _comparison("LessOrEqual"),
     "lt": _comparison("Less"),
     "mm": _product,
-    "addmm": lambda w, bias, a, b: _product(w, a, b, bias),
+    "addmm": lambda writer, bias, a, b: _product(writer, a, b, bias),
     "sum": _reduction("ReduceSum"),
     "mean": _reduction("ReduceMean"),
     "logsumexp": _reduction("ReduceLogSumExp"),
-    "argmax": lambda w, x, dim, keep=False: w.node("ArgMax", x, axis=dim, keepdims=int(keep)),
-    "sort": _sort,
-    "_softmax": lambda w, x, dim, _: w.node("Softmax", x, axis=dim),
-    **dict.fromkeys(
-        ("view", "_unsafe_view", "squeeze", "unsqueeze"), lambda w, x, *_: w.reshaped(x)
+    "argmax": lambda writer, tensor, dim, keep=False: writer.node(
+        "ArgMax", tensor, axis=dim, keepdims=int(keep)
     ),
-    **dict.fromkeys(("clone", "_to_copy"), lambda w, x, **_: w.cast(x)),
-    "expand": lambda w, x, *_: w.node("Expand", x, w.result.shape),
-    "t": lambda w, x: w.node("Transpose", x),
-    "cat": lambda w, parts, dim=0: w.node("Concat", *map(w.cast, parts), axis=dim),
-    "stack": lambda w, parts, dim=0: w.node(
-        "Concat", *(w.node("Unsqueeze", part, [dim]) for part in parts), axis=dim
+    "sort": _sort,
+    "_softmax": lambda writer, tensor, dim, _: writer.node("Softmax", tensor, axis=dim),
+    **dict.fromkeys(
+        ("view", "_unsafe_view", "squeeze", "unsqueeze"),
+        lambda writer, tensor, *_: writer.reshaped(tensor),
+    ),
+    **dict.fromkeys(("clone", "_to_copy"), lambda writer, tensor, **_: writer.cast(tensor)),
+    "expand": lambda writer, tensor, *_: writer.node("Expand", tensor, writer.result.shape),
+    "t": lambda writer, tensor: writer.node("Transpose", tensor),
+    "cat": lambda writer, parts, dim=0: writer.node("Concat", *map(writer.cast, parts), axis=dim),
+    "stack": lambda writer, parts, dim=0: writer.node(
+        "Concat", *(writer.node("Unsqueeze", part, [dim]) for part in parts), axis=dim
     ),
     "slice": _slice,
     "split": _split,
     "split_with_sizes": _split,
-    "select": lambda w, x, dim, index: w.node("Gather", x, index, axis=dim),
+    "select": lambda writer, tensor, dim, index: writer.node("Gather", tensor, index, axis=dim),
     "select_backward": _select_backward,
-    "unbind": lambda w, x, dim=0: w.node("Gather", x, w.result.position, axis=dim),
-    "gather": lambda w, x, dim, index: w.node("GatherElements", x, index, axis=dim),
-    "scatter_add": lambda w, x, dim, index, y: w.node(
-        "ScatterElements", x, index, y, axis=dim, reduction="add"
+    "unbind": lambda writer, tensor, dim=0: writer.node(
+        "Gather", tensor, writer.result.position, axis=dim
+    ),
+    "gather": lambda writer, tensor, dim, index: writer.node(
+        "GatherElements", tensor, index, axis=dim
+    ),
+    "scatter_add": lambda writer, tensor, dim, index, addend: writer.node(
+        "ScatterElements", tensor, index, addend, axis=dim, reduction="add"
     ),
 }
