@@ -1,4 +1,4 @@
-"""What all algorithms do for a policy: build RLlib's module and loss, step, and keep the state."""
+"""What every algorithm does for one policy: build RLlib's module, optimise it, and store it."""
 
 import contextlib
 import math
@@ -53,14 +53,14 @@ class Algorithm:
     ) -> None:
         self.cadence = cadence
         self.settings, self.spaces, self.device = settings, task.spaces[policy], device
-        own, env, passthrough = settings.algorithm, settings.env, settings.rllib_settings
-        seen = without_key(task.gym_spaces.get(policy), self.spaces.mask_key)
-        shape = architecture(FeatureLayout.of(self.spaces, settings), settings.model, seen)
-        self.learner = PolicyLearner(*self._rllib_parts(shape), device)
-        self.network, self.preprocessing = self.learner.module, shape.preprocessing.to(device)
-        self.encoder_config = shape.encoder
+        algorithm, env, rllib = settings.algorithm, settings.env, settings.rllib_settings
+        gym_space = without_key(task.gym_spaces.get(policy), self.spaces.mask_key)
+        design = architecture(FeatureLayout.of(self.spaces, settings), settings.model, gym_space)
+        self.learner = PolicyLearner(*self._rllib_parts(design), device)
+        self.network, self.preprocessing = self.learner.module, design.preprocessing.to(device)
+        self.encoder_config = design.encoder
         self.initialize()
-        squashes = ALGORITHMS[own.name].exploration == "squashed"
+        squashes = ALGORITHMS[algorithm.name].exploration == "squashed"
         self.policy = NamedPolicy(
             PolicyModule(
                 self.spaces, self.preprocessing, self.network, self.infer, squashes=squashes
@@ -69,80 +69,95 @@ class Algorithm:
         self.optimizer = FlatAdam(
             [group for group in self.parameter_groups() if group],
             self.adam_epsilon,
-            own.grad_clip,
-            passthrough.grad_clip_by,
-            skips_nan=passthrough.torch_skip_nan_gradients,
+            algorithm.grad_clip,
+            rllib.grad_clip_by,
+            skips_nan=rllib.torch_skip_nan_gradients,
         )
-        self.tensors = {array_name(k): x for k, x in self.policy.policy.state_dict().items()}
-        self.moments = Moments.empty(self.preprocessing.layout.width)
-        gamma = own.gamma if env.normalize_rewards else None
-        self.rewards = RewardScaler(env.reward_scale, passthrough.clip_rewards, gamma)
+        # Every weight and buffer, by its name in a checkpoint. These share the module's memory.
+        self.tensors = {
+            array_name(key): tensor for key, tensor in self.policy.policy.state_dict().items()
+        }
+        self.moments = Moments.empty(self.preprocessing.layout.width)  # of the observations
+        gamma = algorithm.gamma if env.normalize_rewards else None
+        self.rewards = RewardScaler(env.reward_scale, rllib.clip_rewards, gamma)
         self.random = np.random.default_rng(int(torch.randint(2**62, ())))
         self.replay: ReplayBuffer | None = None
 
-    # What a subclass says.
+    # What a subclass overrides.
 
     def model_config(self) -> dict[str, Any]:
-        """Added to RLlib's model config."""
+        """Return what this algorithm adds to RLlib's model config."""
         return {}
 
-    def catalog(self, shape: Architecture) -> type:
+    def catalog(self, design: Architecture) -> type:
+        """Return the class of RLlib's catalog, which builds the module's encoders and heads."""
         return self.rllib_catalog  # type: ignore[no-any-return]
 
     def initialize(self) -> None:
-        """Changes the new module."""
+        """Adjust the module that RLlib has built, before the optimiser takes its weights."""
 
     def infer(self, batch: dict[str, Any]) -> Mapping[str, Any]:
+        """Compute the outputs that actions are chosen from. This is what gets exported."""
         return self.network.forward_inference(batch)  # type: ignore[no-any-return]
 
     def parameter_groups(self) -> list[dict[str, Tensor]]:
-        """All that is learned, in the groups whose gradients are clipped apart."""
+        """Return all that is learned, in groups. Each group's gradient is clipped by itself."""
         return [self.parameters()]
 
     def coefficients(self) -> dict[str, Tensor]:
-        """What adapts in training outside the network."""
+        """Return the tensors outside the network that adapt in training, and so are stored."""
         return {}
 
     def follow(self, schedules: Mapping[str, float]) -> None:
-        """Takes the values for the next rollout."""
+        """Take the scheduled values, such as the learning rate, for the next rollout."""
         self.lr = schedules["lr"]
 
     def loss(self, minibatch: Minibatch) -> Tensor:
+        """Compute the loss. The fast path needs whatever varies to be a tensor, set in place."""
         return self.learner.loss(minibatch, self.network.forward_train(minibatch))
 
     def learn(self, batch: Batch, env_steps: int) -> dict[str, float]:
-        """Returns the figures for the metrics. `env_steps` is the job's, with this rollout."""
+        """Learn from one rollout, and return figures for the metrics.
+
+        `env_steps` counts the whole job's steps, this rollout's included.
+        """
         raise NotImplementedError
 
-    # What it can use.
+    # What a subclass can use.
 
     def parameters(self, *prefixes: str) -> dict[str, Tensor]:
-        """Those of the network that are learned, and whose names start with one of the prefixes."""
-        named = self.network.named_parameters()
-        return {name: x for name, x in named if x.requires_grad and name.startswith(prefixes or "")}
+        """Return the network's learned parameters, or those whose names have such a prefix."""
+        return {
+            name: parameter
+            for name, parameter in self.network.named_parameters()
+            if parameter.requires_grad and name.startswith(prefixes or "")
+        }
 
     def gradient(self, minibatch: Minibatch) -> tuple[Tensor, Tensor]:
-        """The loss's gradient, laid out as the optimiser takes it, and the loss."""
+        """Return the loss's gradient, laid out as the optimiser takes it, and the loss."""
         loss, parameters = self.loss(minibatch), list(self.optimizer.parameters.values())
         parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
         return torch.cat([part.reshape(-1) for part in parts]), loss.detach()
 
     def gradients(self, minibatches: Minibatches) -> Iterator[Tensor]:
-        """Fills in the optimiser's gradient for each in turn. An accelerator replaces this."""
+        """Fill in the optimiser's gradient for each minibatch in turn, and yield its loss.
+
+        This is the general path. The fast path replaces this method.
+        """
         for columns in zip(*minibatches.values(), strict=True):
             gradient, loss = self.gradient(dict(zip(minibatches, columns, strict=True)))
             self.optimizer.gradient.copy_(gradient)
             yield loss
 
     def descend(self, minibatches: Minibatches) -> Tensor:
-        """Takes a step for each minibatch, and returns the last loss."""
+        """Take a step of the optimiser for each minibatch, and return the last loss."""
         with self._training():
             for loss in self.gradients(minibatches):  # noqa: B007
                 self.optimizer.step(self.lr)
         return loss
 
     def observe(self, batch: Batch) -> None:
-        """Updates the statistics of observations and rewards. They hold until the next rollout."""
+        """Update the statistics of observations and rewards. They hold until the next rollout."""
         self.rewards.observe(batch)
         layout = self.preprocessing.layout
         if not layout.normalizes:
@@ -150,17 +165,18 @@ class Algorithm:
         rows = batch.rows()
         for part in self.in_parts(np.flatnonzero(rows["is_step"])):
             scaled = self.preprocessing.scaled(self._observation(rows, part)).numpy(force=True)
-            self.moments += Moments.of(scaled[layout.frames - 1 :: layout.frames])
+            newest_frames = scaled[layout.frames - 1 :: layout.frames]
+            self.moments += Moments.of(newest_frames)
         self.preprocessing.standardize_by(*self.moments.mean_and_gain())
 
     def features(self, rows: Mapping[str, Array], index: Array | None = None) -> Tensor:
-        """What the network takes, for each row or for each index into the rows."""
+        """Preprocess raw observations for the network: every row, or those that `index` picks."""
         flat = None if index is None else index.ravel()
         features: Tensor = self.preprocessing(self._observation(rows, flat))
         return features if index is None else features.unflatten(0, index.shape)
 
     def in_parts(self, index: Array) -> list[Array]:
-        """Splits it along its first axis, so that each part's features are of a bounded size."""
+        """Split an index along its first axis, so that each part's features fit in memory."""
         values = index.size * math.prod(self.preprocessing.shape)
         parts = min(math.ceil(values / FEATURE_VALUES_AT_ONCE), len(index))
         return np.array_split(index, parts) if parts > 1 else [index]
@@ -168,10 +184,12 @@ class Algorithm:
     def tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
-    # Its state.
+    # Storing and restoring.
 
     def arrays(self) -> Arrays:
-        arrays = {name: copied(x) for name, x in (self.tensors | self.coefficients()).items()}
+        """Copy out all that a checkpoint needs, except for the replay buffer."""
+        tensors = self.tensors | self.coefficients()
+        arrays = {name: copied(tensor) for name, tensor in tensors.items()}
         if self.preprocessing.layout.normalizes:
             arrays |= prefixed(NORMALIZER, self.moments.arrays())
         if self.settings.env.normalize_rewards:
@@ -179,7 +197,7 @@ class Algorithm:
         return arrays | prefixed(OPTIMIZER, self.optimizer.arrays())
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        """Whatever is absent stays as it is."""
+        """Take stored arrays. Whatever is absent from them stays as it is."""
         load_into(self.tensors | self.coefficients(), arrays)
         self.optimizer.load(under(OPTIMIZER, arrays))
         if stored := under(NORMALIZER, arrays):
@@ -188,30 +206,35 @@ class Algorithm:
         if (stored := under(RETURNS, arrays)) and self.settings.env.normalize_rewards:
             self.rewards.moments = Moments.from_arrays(stored)
 
-    def _rllib_parts(self, shape: Architecture) -> tuple[Any, Any]:
-        """RLlib's config, with each of our settings that it has, and its module spec."""
+    def _rllib_parts(self, design: Architecture) -> tuple[Any, Any]:
+        """Make RLlib's config, with each of our settings that it knows, and its module spec."""
         config = self.rllib_config()
         for name, value in self.settings.algorithm:
             if hasattr(config, name) and name != "replay_buffer_config":
                 setattr(config, name, value)
-        spec, catalog = config.get_default_rl_module_spec(), self.catalog(shape)
-        spec.observation_space = shape.observation_space
+        spec, catalog = config.get_default_rl_module_spec(), self.catalog(design)
+        spec.observation_space = design.observation_space
         spec.action_space = action_space(self.spaces.action)
-        spec.model_config = shape.model_config | self.model_config()
+        spec.model_config = design.model_config | self.model_config()
         spec.catalog_class = (
-            compat.with_encoder(catalog, shape.encoder) if shape.encoder else catalog
+            compat.with_encoder(catalog, design.encoder) if design.encoder else catalog
         )
         return config, spec
 
     def _observation(self, rows: Mapping[str, Array], index: Array | None) -> dict[str, Tensor]:
         columns = {leaf.name: rows[leaf.name] for leaf in self.spaces.features.leaves}
         return {
-            n: self.tensor(x if index is None else x.take(index, 0)) for n, x in columns.items()
+            name: self.tensor(column if index is None else column.take(index, 0))
+            for name, column in columns.items()
         }
 
     @contextlib.contextmanager
     def _training(self) -> Iterator[None]:
-        """Switching walks every layer. Only the user's encoder and cuDNN's LSTM need it."""
+        """Put the network in training mode for a while, except for its target networks.
+
+        Switching walks every layer, so it is done only where the mode can matter: for the user's
+        encoder, and for cuDNN's LSTM.
+        """
         has_modes = self.settings.model.encoder or self.settings.model.use_lstm
         children = self.network.named_children() if has_modes else ()
         parts = [part.train() for name, part in children if "target" not in name]
@@ -223,5 +246,6 @@ class Algorithm:
 
 
 def algorithm_class(settings: Settings) -> type[Algorithm]:
+    """Import the class that trains the job's algorithm: `PPO` is in ppo.py, and so on."""
     name = settings.algorithm.name
     return getattr(import_module(f"rl_entry.algorithms.{name.lower()}"), name)  # type: ignore[no-any-return]

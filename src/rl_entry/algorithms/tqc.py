@@ -9,6 +9,8 @@ from rl_entry.algorithms.sac import SoftActorCritic
 
 
 class TQC(SoftActorCritic):
+    """Its critics estimate quantiles of the return, and the targets leave out the highest."""
+
     rllib_config, rllib_catalog = TQCConfig, TQCCatalog
 
     def model_config(self) -> dict[str, Any]:

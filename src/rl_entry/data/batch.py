@@ -24,7 +24,7 @@ class Batch(dict[str, Array]):
 
     @classmethod
     def side_by_side(cls, batches: Sequence["Batch"]) -> "Batch":
-        """The slots of several runners, in their order."""
+        """Join several runners' batches along the slots, padding the shorter ones with zeros."""
         if len(batches) == 1:
             return batches[0]
         length, joined = max(len(batch["is_step"]) for batch in batches), cls()
@@ -37,8 +37,8 @@ class Batch(dict[str, Array]):
         return joined
 
     def rows(self) -> dict[str, Array]:
-        """Each column as [time * slot, ...], without a copy."""
-        return {name: x.reshape(-1, *x.shape[2:]) for name, x in self.items()}
+        """Return each column as [time * slot, ...], without a copy."""
+        return {name: column.reshape(-1, *column.shape[2:]) for name, column in self.items()}
 
 
 @np.errstate(all="ignore")  # a run that diverges is caught, and named, after the iteration
@@ -47,9 +47,10 @@ def advantages(
 ) -> Array:
     """GAE (Schulman et al. 2016, equation 16). All arrays are [time, slot].
 
-    A row that is no step has none, so the sum stops at a time limit, after bootstrapping there.
+    A row that is no step has an advantage of 0. So at a time limit or the rollout's end the sum
+    stops, after bootstrapping from the value of that row's observation.
     """
-    errors = np.zeros_like(values)
+    errors = np.zeros_like(values)  # temporal differences at first, and then their decayed sums
     errors[:-1] = rewards[:-1] + gamma * np.where(terminated[:-1], 0, values[1:]) - values[:-1]
     errors, decays = np.where(is_step, errors, 0), np.float32(gamma * lambda_) * is_step
     for t in range(len(errors) - 2, -1, -1):
@@ -58,14 +59,15 @@ def advantages(
 
 
 def n_step_returns(rewards: Array, is_real: Array, gamma: float) -> Array:
-    """The discounted sum of each row's real rewards. Both arrays are [rows, n]."""
+    """Sum each row's discounted rewards, where `is_real` is 1. Both arrays are [rows, n]."""
     return (rewards * is_real) @ gamma ** np.arange(rewards.shape[1])  # type: ignore[no-any-return]
 
 
 def sequences(is_step: Array, longest: int) -> tuple[Array, Array]:
-    """Cuts each slot's unbroken steps into pieces, for an LSTM.
+    """Cut each slot's unbroken steps into sequences of at most `longest`, for an LSTM.
 
-    Returns their indices into `Batch.rows`, and which of those are no padding: [pieces, longest].
+    Returns two arrays of [sequences, length]: indices into `Batch.rows`, and whether each is a real
+    step. A short sequence is padded by repeating its last index.
     """
     slots, times = np.nonzero(is_step.T)
     position = np.arange(len(times))

@@ -14,9 +14,11 @@ _VARIANCE_FLOOR = 1e-8
 
 @dataclass(frozen=True)
 class Moments:
+    """The count, mean and spread of each feature. Adding two gives those of all their rows."""
+
     count: float
     mean: Array
-    squares: Array  # of the distances from the mean
+    squares: Array  # the sum of the squared distances from the mean
 
     @classmethod
     def empty(cls, width: int) -> Self:
@@ -35,13 +37,14 @@ class Moments:
         return {"count": np.array([self.count], float), "mean": self.mean, "squares": self.squares}
 
     def __add__(self, other: "Moments") -> "Moments":
-        """Chan's formula, which stays exact where the mean is far larger than the spread."""
+        """Merge by Chan's formula, which stays exact where the mean far exceeds the spread."""
         count = self.count + other.count
         share, shift = other.count / max(count, 1), other.mean - self.mean
         squares = self.squares + other.squares + np.square(shift) * (self.count * share)
         return Moments(count, self.mean + shift * share, squares)
 
     def mean_and_gain(self) -> tuple[Array, Array]:
+        """Return what standardises a row, as `(row - mean) * gain`."""
         variance = self.squares / self.count if self.count > 1 else np.ones_like(self.squares)
         gain = 1 / np.sqrt(variance + _VARIANCE_FLOOR)
         return self.mean.astype(np.float32), gain.astype(np.float32)
@@ -51,19 +54,23 @@ class RewardScaler:
     """Turns the environment's rewards into those that are learned from."""
 
     def __init__(self, scale: float, clip: bool | float | None, gamma: float | None) -> None:
-        """With a `gamma`, it divides by the standard deviation of the return discounted by it."""
+        """Rewards are clipped to ±`clip`, or to their sign if it is True, and then scaled.
+
+        With a `gamma`, they are also divided by the standard deviation of the discounted return.
+        """
         self._scale, self._clip, self._gamma = scale, clip, gamma
         self.moments = Moments.empty(1)
         self._returns: Array | float = 0.0  # of each slot's episode so far
 
     def observe(self, batch: Batch) -> None:
+        """Add a rollout to the statistics of the discounted return."""
         if self._gamma is None:
             return
         returns = self._clipped(batch["reward"]).astype(float)
         decays = np.where(batch["is_first"], 0, np.where(batch["is_step"], self._gamma, 1))
-        for own, decay in zip(returns, decays, strict=True):
-            own += decay * self._returns
-            self._returns = own
+        for returns_now, decay in zip(returns, decays, strict=True):
+            returns_now += decay * self._returns
+            self._returns = returns_now
         self.moments += Moments.of(returns[batch["is_step"]][:, None])
 
     def __call__(self, rewards: Array) -> Array:

@@ -17,7 +17,11 @@ _PLACE = re.compile(r'^\s*(?:File ")?([^"\n]+\.py)(?:", line |\()(\d+)', re.MULT
 
 
 def check_encoder(make: Callable[[], nn.Module], features: Tensor) -> None:
-    """Works on copies of its own. `features` are varied rows, as the network takes them."""
+    """Raise `JobFailure` if the encoder could not be trained, stored or exported faithfully.
+
+    `make` builds the copies that are tried, so the job's own network is left alone. `features` are
+    varied rows, as the network takes them.
+    """
     first, second = make().to(features.device), make().to(features.device)
 
     def encoded(rows: Tensor, encoder: nn.Module = first) -> Tensor:
@@ -46,6 +50,7 @@ def check_encoder(make: Callable[[], nn.Module], features: Tensor) -> None:
 
 
 def _check_gradient(forward: Callable[[], Tensor]) -> None:
+    """Run a backward pass, and name the user's line if it fails."""
     # Anomaly detection tells in a warning where the forward pass made what fails.
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
@@ -67,7 +72,10 @@ def _are_close(found: Tensor, expected: Tensor) -> bool:
 
 
 def unexportable_line(error: BaseException) -> str | None:
-    """The exporter fails on a node of its graph, which knows the calls that made it."""
+    """Find the user's `file:line` behind an error of torch's ONNX exporter, if there is one.
+
+    The exporter fails on a node of its graph, which knows the calls that made it.
+    """
     frames = reversed([frame for frame, _ in traceback.walk_tb(error.__traceback__)])
     nodes = (frame.f_locals.get("node") for frame in frames)
     sources = (str(node.sourceRange()) for node in nodes if isinstance(node, torch.Node))
@@ -75,11 +83,13 @@ def unexportable_line(error: BaseException) -> str | None:
 
 
 def definition_line(encoder: Callable[..., object]) -> str | None:
+    """Return the `file:line` of the encoder's `forward`, or of the function that builds it."""
     function = getattr(encoder, "forward", encoder)
     code = getattr(inspect.unwrap(function), "__code__", None)
     return code and f"{code.co_filename}:{code.co_firstlineno}"
 
 
 def _users_places(texts: Iterable[str]) -> list[str]:
+    """Pick each `file:line` of the user's code out of tracebacks that torch gives as text."""
     places = [place for text in texts for place in _PLACE.findall(text)]
     return [f"{file}:{line}" for file, line in places if is_users(file)]

@@ -19,10 +19,10 @@ from rl_entry.spaces.layout import Leaf
 
 @dataclass
 class EncoderConfig(ModelConfig):
-    """What RLlib's catalog builds an encoder of ours from."""
+    """Lets RLlib's catalog build one of our encoders, as it builds its own from their configs."""
 
     make: Callable[[], nn.Module] = nn.Identity
-    width: int = field(init=False)
+    width: int = field(init=False)  # of its output
 
     def __post_init__(self) -> None:
         self.width = self._made()[1]
@@ -36,18 +36,20 @@ class EncoderConfig(ModelConfig):
 
     @torch.no_grad()
     def _made(self) -> tuple[nn.Module, int]:
-        """An encoder and its width. The first call also gives lazy layers their weights."""
+        """Make an encoder, and run it once: that tells its width, and fills its lazy layers."""
         encoder, batch = self.make().eval(), {"obs": torch.zeros(2, *self.input_dims)}
         return encoder, encoder(batch)[ENCODER_OUT].shape[1]
 
 
 class _PartsEncoder(nn.Module):
+    """An encoder that treats the leaves of an observation apart. RLlib hands it one flat row."""
+
     def __init__(self, layout: FeatureLayout) -> None:
         super().__init__()
         self._layout = layout
 
     def parts(self, batch: Mapping[str, Tensor]) -> list[tuple[Leaf, Tensor]]:
-        """Each leaf's share of the flat features, as [rows, frames, width]."""
+        """Return each leaf's share of the flat features, as [rows, frames, width]."""
         layout = self._layout
         frames = batch["obs"].reshape(-1, layout.frames, layout.width)
         parts = frames.split([leaf.width for leaf in layout.leaves], 2)
@@ -55,15 +57,17 @@ class _PartsEncoder(nn.Module):
 
 
 class PicturesEncoder(_PartsEncoder):
-    """RLlib's convolutions for each picture. The other leaves go past them."""
+    """Runs RLlib's convolutions on each picture, and puts the other leaves beside the results."""
 
     def __init__(self, layout: FeatureLayout, activation: str) -> None:
         super().__init__(layout)
         self.convolutions = nn.ModuleList(
             CNNEncoderConfig(
-                input_dims=own.shape, cnn_filter_specifiers=own.filters, cnn_activation=activation
+                input_dims=picture.shape,
+                cnn_filter_specifiers=picture.filters,
+                cnn_activation=activation,
             ).build("torch")
-            for own in layout.pictures.values()
+            for picture in layout.pictures.values()
         )
 
     def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -86,6 +90,7 @@ class UsersEncoder(_PartsEncoder):
         if layout.frames > 1:
             space = gym.vector.utils.batch_space(space, layout.frames)
         self._space = space
+        # Checkpoints store its weights under this attribute's name, so that cannot change.
         self.own = import_user_callable(reference)(space, **arguments)
         if not isinstance(self.own, nn.Module):
             raise JobFailure(f"it returned a {type(self.own).__name__}, which is no torch module")
@@ -107,26 +112,30 @@ class UsersEncoder(_PartsEncoder):
 
 
 class JointEncoder(nn.Module):
-    """A critic's: the observation, encoded if need be, and the action side by side."""
+    """A critic's encoder, which puts the observation and the action side by side.
+
+    `before` encodes the observation alone, and `after` the two together. Either may be None.
+    """
 
     def __init__(self, before: nn.Module | None, after: nn.Module | None) -> None:
         super().__init__()
         self.before, self.after = before, after
 
     def forward(self, batch: Mapping[str, Tensor]) -> Any:
-        seen = self.before(batch)[ENCODER_OUT] if self.before else batch["obs"]
-        joined = torch.cat([seen, batch["actions"]], 1)
+        observed = self.before(batch)[ENCODER_OUT] if self.before else batch["obs"]
+        joined = torch.cat([observed, batch["actions"]], 1)
         return self.after({"obs": joined}) if self.after else {ENCODER_OUT: joined}
 
 
 def without_key(space: Any, key: str | None) -> Any:
-    """An observation space without its action mask."""
+    """Return a Dict space without one key, such as its action mask's."""
     if key is None:
         return space
     return gym.spaces.Dict([(name, part) for name, part in space.items() if name != key])
 
 
 def _in_the_form_of(space: Any, leaves: Mapping[Any, Tensor], path: tuple[Any, ...]) -> Any:
+    """Nest the leaves, which are keyed by their paths, in the dicts and tuples of the space."""
     if isinstance(space, gym.spaces.Dict):
         return {key: _in_the_form_of(part, leaves, (*path, key)) for key, part in space.items()}
     if isinstance(space, gym.spaces.Tuple):

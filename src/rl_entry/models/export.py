@@ -21,7 +21,7 @@ _TRACED_ROWS = 3  # not the check's number, so that a frozen batch size shows th
 
 
 class NamedPolicy(nn.Module):
-    """A policy with the inputs and outputs of its graph."""
+    """A policy whose inputs and outputs are flat tuples, named and ordered as in its graph."""
 
     def __init__(self, policy: PolicyModule) -> None:
         super().__init__()
@@ -37,16 +37,21 @@ class NamedPolicy(nn.Module):
         return (*actions, distribution, *([] if state is None else [state]))
 
     def tensors(self, arrays: Mapping[str, Array], rows: slice = slice(None)) -> tuple[Tensor, ...]:
+        """Pick the graph's inputs out of the arrays, as tensors on the policy's device."""
         device = next(self.parameters()).device
         return tuple(torch.tensor(arrays[name][rows], device=device) for name in self.inputs)
 
     @torch.no_grad()
     def run(self, arrays: Mapping[str, Array]) -> Arrays:
+        """Compute with torch what the graph would give for these inputs."""
         outputs = zip(self.outputs, self(*self.tensors(arrays)), strict=True)
         return {name: tensor.numpy(force=True) for name, tensor in outputs}
 
     def varied_inputs(self, observations: Mapping[str, Array]) -> Arrays:
-        """Those observations, with masks and with states from the start of an episode and later."""
+        """Make inputs to check an export with, from sample observations.
+
+        Masks are random. Every other state is an episode's first, and the rest are later ones.
+        """
         inputs, rows = dict(observations), len(next(iter(observations.values())))
         if MASK in self.inputs:
             options = self.policy.spaces.action.options
@@ -58,7 +63,11 @@ class NamedPolicy(nn.Module):
 
 
 def export_graph(policy: NamedPolicy, inputs: Mapping[str, Array]) -> tuple[bytes, list[str]]:
-    """Also returns where it saw a tensor become a Python value, which a graph cannot follow."""
+    """Trace the policy on the inputs, and return its ONNX graph, which holds no weights.
+
+    Also returns the lines of the user's code at which a tensor became a Python value. A graph
+    cannot follow those, so they are the likely cause if it then fails its check.
+    """
     file, batched = io.BytesIO(), policy.inputs + policy.outputs
     # The exporter warns that it is the older one, and of each constant. The newer takes 10 s.
     with warnings.catch_warnings(record=True) as heard, _exporting():
@@ -84,7 +93,7 @@ def export_graph(policy: NamedPolicy, inputs: Mapping[str, Array]) -> tuple[byte
     for node in model.graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
         node.doc_string = ""
-    shapes = {name: x.shape[1:] for name, x in policy.run(inputs).items()}
+    shapes = {name: output.shape[1:] for name, output in policy.run(inputs).items()}
     for port in model.graph.output:  # the exporter leaves some of their sizes unknown
         element = port.type.tensor_type.elem_type
         shape = ["batch", *shapes[port.name]]
@@ -99,7 +108,7 @@ def export_graph(policy: NamedPolicy, inputs: Mapping[str, Array]) -> tuple[byte
 
 @contextlib.contextmanager
 def _exporting() -> Iterator[None]:
-    """Turns off attention's fused kernel, which ONNX lacks, and the exporter's dump on failure."""
+    """Turn off attention's fused kernel, which ONNX lacks, and the exporter's dump on failure."""
     log, is_fused = torch._C._jit_onnx_log, torch.backends.mha.get_fastpath_enabled()
     torch._C._jit_onnx_log = lambda *_: None
     torch.backends.mha.set_fastpath_enabled(False)
@@ -111,5 +120,5 @@ def _exporting() -> Iterator[None]:
 
 
 def array_name(key: str) -> str:
-    """From a key of a PolicyModule's state_dict to its name among a policy's arrays."""
+    """Turn a key of a PolicyModule's state_dict into its name among a policy's arrays."""
     return key.replace(".", "/", 1)

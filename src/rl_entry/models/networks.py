@@ -20,12 +20,15 @@ from rl_entry.spaces.features import FeatureLayout
 
 @dataclass(frozen=True)
 class Architecture:
+    """How one policy's network is made, whatever the algorithm."""
+
     preprocessing: Preprocessing
     model_config: dict[str, Any]  # RLlib's
     encoder: EncoderConfig | None  # None: RLlib's own
 
     @property
     def observation_space(self) -> gym.spaces.Box:
+        """The space of the preprocessed observation, which is all that RLlib sees."""
         return gym.spaces.Box(-np.inf, np.inf, self.preprocessing.shape)
 
     @property
@@ -35,13 +38,17 @@ class Architecture:
 
 
 def architecture(layout: FeatureLayout, model: ModelSection, gym_space: Any) -> Architecture:
+    """Choose the preprocessing, the encoder and the layers for an observation.
+
+    `gym_space` is the observation's own space, which only the user's encoder is given.
+    """
     hiddens, activation = list(model.fcnet_hiddens), model.fcnet_activation
     conv_activation = activation if model.conv_filters else "relu"
     is_one_picture = len(layout.leaves) == len(layout.pictures) == 1 and not model.use_lstm
     preprocessing, encoder = Preprocessing(layout, as_picture=is_one_picture), None
     if model.encoder:
-        own = partial(UsersEncoder, layout, model.encoder, gym_space, model.encoder_config)
-        encoder = EncoderConfig(input_dims=preprocessing.shape, make=own)
+        users = partial(UsersEncoder, layout, model.encoder, gym_space, model.encoder_config)
+        encoder = EncoderConfig(input_dims=preprocessing.shape, make=users)
     elif layout.pictures and not is_one_picture:
         pictures = partial(PicturesEncoder, layout, conv_activation)
         encoder = EncoderConfig(input_dims=preprocessing.shape, make=pictures)
@@ -60,7 +67,7 @@ def architecture(layout: FeatureLayout, model: ModelSection, gym_space: Any) -> 
 
 
 def action_space(layout: ActionLayout) -> gym.Space[Any]:
-    """A network's actions, as RLlib knows them."""
+    """Describe a network's actions to RLlib: all discrete choices, then all values in [-1, 1]."""
     sizes, parts = layout.sizes, list[gym.Space[Any]]()
     if sizes:
         parts.append(
@@ -72,7 +79,7 @@ def action_space(layout: ActionLayout) -> gym.Space[Any]:
 
 
 def in_action_space(actions: torch.Tensor, layout: ActionLayout) -> Any:
-    """A network's actions, [..., choices + values], in the form of `action_space`."""
+    """Put a network's actions, [..., choices + values], in the form of `action_space`."""
     count = len(layout.sizes)
     if not count:
         return actions
@@ -81,9 +88,12 @@ def in_action_space(actions: torch.Tensor, layout: ActionLayout) -> Any:
 
 
 def initialize_orthogonally(network: nn.Module, last_gains: dict[nn.Module, float]) -> None:
-    """As in Engstrom et al. 2020. `last_gains` is by head. The user's own encoder is left alone."""
-    users = [own for own in network.modules() if isinstance(own, UsersEncoder)]
-    skipped = {layer for own in users for layer in own.modules()}
+    """Give the layers orthogonal weights and zero biases, as in Engstrom et al. 2020.
+
+    `last_gains` gives the gain of each head's last layer. The user's own encoder is left alone.
+    """
+    users = [module for module in network.modules() if isinstance(module, UsersEncoder)]
+    skipped = {layer for encoder in users for layer in encoder.modules()}
     gains = {_layers(head)[-1]: gain for head, gain in last_gains.items()}
     for layer in _layers(network):
         if layer not in skipped:

@@ -19,8 +19,8 @@ Inference = Callable[[dict[str, Any]], Mapping[str, Any]]
 
 class PolicyOutputs(NamedTuple):
     actions: list[Tensor]  # for each leaf: the most likely, in the environment's own units
-    state: Tensor | None
-    distribution: Tensor
+    state: Tensor | None  # to pass in at the next step, if the policy has memory
+    distribution: Tensor  # the network's outputs, masked, from which a sampler draws
 
 
 class PolicyModule(nn.Module):
@@ -35,6 +35,7 @@ class PolicyModule(nn.Module):
         *,
         squashes: bool,
     ) -> None:
+        """`squashes` says that continuous actions go through tanh, as SAC's do."""
         super().__init__()
         self.spaces, self.preprocessing, self.network = spaces, preprocessing, network
         self._infer, self._squashes = infer, squashes
@@ -46,6 +47,11 @@ class PolicyModule(nn.Module):
     def forward(
         self, observation: Mapping[str, Tensor], state: Tensor | None, mask: Tensor | None
     ) -> PolicyOutputs:
+        """Take one step for each row.
+
+        A row of `state` holds the frame stack, if there is one, and then the LSTM's state. The
+        stack begins with a flag that is 0 at an episode's start.
+        """
         if self.spaces.mask_leaves:
             parts = [observation[leaf.name] for leaf in self.spaces.mask_leaves]
             mask = torch.cat([part.reshape(part.size(0), -1) != 0 for part in parts], 1)
@@ -70,11 +76,11 @@ class PolicyModule(nn.Module):
         return PolicyOutputs(self._most_likely(distribution), next_state, distribution)
 
     def lstm_state(self, flat: Tensor) -> Any:
-        """As RLlib's module takes it: nested, with each part [rows, 1, cells]."""
+        """Nest flat LSTM states as RLlib's module takes them, with each part [rows, 1, cells]."""
         return _filled(self._lstm_state, iter(flat.unsqueeze(1).split(self._cells, 2)))
 
     def _stacked(self, observation: Mapping[str, Tensor], state: Tensor) -> dict[str, Tensor]:
-        """An episode's first observation stands for all the frames before it."""
+        """Push the observation onto the stack. An episode's first one fills the whole stack."""
         stacks = {}
         for name, earlier in self._memory.stacks(state).items():
             frame = observation[name].float().unsqueeze(1)
@@ -83,6 +89,7 @@ class PolicyModule(nn.Module):
         return stacks
 
     def _most_likely(self, distribution: Tensor) -> list[Tensor]:
+        """Decode the most likely action, as a tensor for each leaf of the action space."""
         layout, actions = self.spaces.action, []
         for leaf, columns in zip(layout.leaves, layout.columns, strict=True):
             if leaf.kind == "discrete":
@@ -97,6 +104,7 @@ class PolicyModule(nn.Module):
         return actions
 
     def _in_bounds(self, means: Tensor, leaf: ActionLeaf) -> Tensor:
+        """Scale the network's values from [-1, 1] to the leaf's bounds, and clip them there."""
         centre, radius, low, high = map(means.new_tensor, (*leaf.centre_and_radius, *leaf.bounds))
         means = means.tanh() if self._squashes else means
         values = torch.minimum(torch.maximum(means * radius + centre, low), high)
@@ -104,14 +112,17 @@ class PolicyModule(nn.Module):
 
 
 def _filled(form: Any, parts: Iterator[Tensor]) -> Any:
-    """Undoes `tree.flatten` for nested dicts, far faster than `tree` does."""
+    """Undo `tree.flatten` for nested dicts, far faster than `tree` does."""
     if isinstance(form, dict):
         return {key: _filled(form[key], parts) for key in sorted(form)}
     return next(parts)
 
 
 def masked(distribution: Tensor, mask: Tensor | None) -> Tensor:
-    """The mask covers the first columns, which are those of the discrete options."""
+    """Give illegal options a logit so low that they are never chosen.
+
+    The mask covers the first columns, which are those of the discrete options.
+    """
     if mask is None:
         return distribution
     options = int(mask.shape[-1])

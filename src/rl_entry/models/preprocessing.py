@@ -9,13 +9,18 @@ from torch import Tensor, nn
 from rl_entry.spaces.features import FeatureLayout, Picture
 from rl_entry.spaces.layout import Leaf
 
-CLIP = 10.0
+CLIP = 10.0  # standard deviations, beyond which a standardised feature is cut off
 
 
 class Preprocessing(nn.Module):
-    mean: Tensor
+    """Flattens the leaves of an observation, one-hot if discrete, and scales and standardises them.
+
+    It is part of the exported graph, so training and serving cannot preprocess differently.
+    """
+
+    mean: Tensor  # this and `gain` follow the running statistics, and are stored
     gain: Tensor
-    offset: Tensor
+    offset: Tensor  # this and `scale` are fixed by the space
     scale: Tensor
 
     def __init__(self, layout: FeatureLayout, *, as_picture: bool) -> None:
@@ -36,41 +41,46 @@ class Preprocessing(nn.Module):
             self.register_buffer("gain", torch.ones(layout.width))
 
     def scaled(self, observation: Mapping[str, Tensor]) -> Tensor:
-        """[rows * frames, width], before it is standardised."""
+        """Return the features before they are standardised, as [rows * frames, width]."""
         pairs = zip(self._one_hots, self.layout.leaves, strict=True)
         parts = [one_hot(observation[leaf.name]) for one_hot, leaf in pairs]
-        x = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
-        x = x - self.offset if self._is_offset else x
-        return x * self.scale if self._is_scaled else x
+        features = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        features = features - self.offset if self._is_offset else features
+        return features * self.scale if self._is_scaled else features
 
     def forward(self, observation: Mapping[str, Tensor]) -> Tensor:
         """Each leaf is [rows, ...], or [rows, frames, ...] with a frame stack."""
-        x, layout = self.scaled(observation), self.layout
+        features, layout = self.scaled(observation), self.layout
         if layout.normalizes:
-            x = ((x - self.mean) * self.gain).clamp(-CLIP, CLIP)
+            features = ((features - self.mean) * self.gain).clamp(-CLIP, CLIP)
         if self._as_picture:
             return as_picture(
-                x, layout.leaves[0], layout.pictures[layout.leaves[0].name], layout.frames
+                features, layout.leaves[0], layout.pictures[layout.leaves[0].name], layout.frames
             )
-        return x.reshape(-1, *self.shape) if layout.frames > 1 else x
+        return features.reshape(-1, *self.shape) if layout.frames > 1 else features
 
     def standardize_by(self, mean: np.ndarray, gain: np.ndarray) -> None:
+        """Take new running statistics. Pixels keep their fixed scale."""
         self.mean.copy_(torch.from_numpy(np.where(self._is_pixel, 0, mean)))
         self.gain.copy_(torch.from_numpy(np.where(self._is_pixel, 1, gain)))
 
 
-def as_picture(x: Tensor, leaf: Leaf, picture: Picture, frames: int) -> Tensor:
-    """[rows, height, width, channels], as RLlib's convolutions take it. Frames are channels."""
-    x, (height, width) = x.reshape(-1, frames, *leaf.shape), (2 + axis for axis in picture.axes)
-    channels = [axis for axis in range(1, x.dim()) if axis not in (height, width)]
-    return x.permute(0, height, width, *channels).reshape(-1, *picture.shape)
+def as_picture(features: Tensor, leaf: Leaf, picture: Picture, frames: int) -> Tensor:
+    """Reshape a leaf's features to [rows, height, width, channels], for RLlib's convolutions.
+
+    Stacked frames become further channels.
+    """
+    features = features.reshape(-1, frames, *leaf.shape)
+    height, width = (2 + axis for axis in picture.axes)
+    channels = [axis for axis in range(1, features.dim()) if axis not in (height, width)]
+    return features.permute(0, height, width, *channels).reshape(-1, *picture.shape)
 
 
 class _OneHot(nn.Module):
-    """Flattens a leaf. Column j of a discrete one compares the value that it belongs to."""
+    """Flattens a leaf to floats. A discrete leaf gets a column for each choice of each value."""
 
-    owners: Tensor
-    choices: Tensor
+    owners: Tensor  # by column: which of the leaf's values it is about
+    choices: Tensor  # by column: the choice for which it is 1
 
     def __init__(self, leaf: Leaf) -> None:
         super().__init__()
@@ -82,7 +92,9 @@ class _OneHot(nn.Module):
             self.register_buffer("owners", torch.tensor(owners), persistent=False)
             self.register_buffer("choices", torch.tensor(choices), persistent=False)
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.reshape(-1, self._size)
-        x = x.index_select(1, self.owners) == self.choices if self._is_discrete else x
-        return x if x.dtype == torch.float32 else x.float()
+    def forward(self, values: Tensor) -> Tensor:
+        values = values.reshape(-1, self._size)
+        values = (
+            values.index_select(1, self.owners) == self.choices if self._is_discrete else values
+        )
+        return values if values.dtype == torch.float32 else values.float()

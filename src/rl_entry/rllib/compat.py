@@ -21,24 +21,30 @@ auto_init_hook.auto_init_ray = _require_ray
 
 
 def stay_on_loopback() -> None:
-    """Otherwise Ray finds its address by routing towards a public one, and listens there."""
+    """Make Ray take the loopback address for its own.
+
+    Otherwise it finds its address by routing towards a public one, and listens there.
+    """
     os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
     ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which the user's code may have done
 
 
 def keep_signal_handlers() -> None:
-    """`ray.init` would replace the SIGTERM handler with one that exits without saving."""
+    """Stop `ray.init` from replacing our SIGTERM handler with one that exits without saving."""
     utils.set_sigterm_handler = lambda sigterm_handler: None
     ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
 
 
 def listening_on(address: str | None) -> dict[str, Any]:
-    """Arguments for `ray.init`."""
+    """Return the arguments that make `ray.init` listen on an address, if one is given."""
     return {"_node_ip_address": address} if address else {}
 
 
 def env_runner_group(config: Any, env_creator: Callable[..., Any], runners: int) -> Any:
-    """With no local runner. A config in the object store makes Ray warn that restarts may fail."""
+    """Start RLlib's group of that many remote runners, with no local one.
+
+    The config is passed by value: from the object store, Ray warns that restarts may fail.
+    """
     from ray.rllib.env.env_runner_group import EnvRunnerGroup
 
     group: Any = EnvRunnerGroup(env_creator=env_creator, config=config, _setup=False)
@@ -48,7 +54,10 @@ def env_runner_group(config: Any, env_creator: Callable[..., Any], runners: int)
 
 
 def learner_without_optimizers(config: Any, module_spec: Any, device: Any) -> Any:
-    """RLlib would ask Ray for the device, and torch's optimisers take a second to import."""
+    """Build the config's Learner on the given device, for its module and its loss alone.
+
+    Left to itself, it would ask Ray for a device, and spend a second importing torch's optimisers.
+    """
 
     class Learner(config.get_default_learner_class()):  # type: ignore[misc]
         def _make_module(self) -> Any:
@@ -65,7 +74,10 @@ def learner_without_optimizers(config: Any, module_spec: Any, device: Any) -> An
 
 
 def _make_connectors_quickly() -> None:
-    """Each connector reads the source of the entire stack, only to find its caller's frame."""
+    """Give RLlib's connectors a cheap `inspect.stack`.
+
+    With the real one, each reads the source of the entire stack, only to find its caller's frame.
+    """
     from ray.rllib.connectors import connector_v2
 
     def stack() -> list[SimpleNamespace]:
@@ -75,7 +87,10 @@ def _make_connectors_quickly() -> None:
 
 
 def with_encoder(catalog: type, encoder_config: Any) -> type:
-    """A catalog that builds this encoder for observations, also in front of an LSTM."""
+    """Subclass a catalog so that it builds this encoder for observations.
+
+    For an LSTM, RLlib asks again with `use_lstm` off, and puts the answer in front of it.
+    """
 
     class Catalog(catalog):  # type: ignore[misc]
         @classmethod

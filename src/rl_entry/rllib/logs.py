@@ -5,6 +5,7 @@ import warnings
 
 
 def quieten_ray(log_level: str | None) -> None:
+    """Set the level of Ray's loggers. With none, also hide the libraries' Python warnings."""
     for name in ("ray", "ray.rllib", "ray.tune"):
         logging.getLogger(name).setLevel(log_level or logging.CRITICAL)
     if log_level is None:

@@ -1,6 +1,7 @@
-"""Folders that count only when their own manifest of checksums holds.
+"""Write, verify and prune checkpoints: numbered folders, each with a manifest of checksums.
 
-SageMaker copies them to S3 file by file, in no promised order, and may stop at any point.
+SageMaker copies them to S3 file by file, in no promised order, and may stop at any point. So a file
+counts only if it matches its checksum. What the files hold is the matter of state_files.py.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from rl_entry.core.files import write_atomically, write_json
 
 FORMAT = 2
 MANIFEST = "manifest.json"
-FEWEST_KEPT = 2  # deleting reaches S3 at once, and the newest may not have yet
+FEWEST_KEPT = 2  # a deletion reaches S3 at once, when the newest checkpoint may not have yet
 SHARED = "shared"  # the folder of files that never change, which several checkpoints list
 _NAME = re.compile(r"checkpoint-(\d+)")
 _FRESH_START = "starts-at-"  # then a number: checkpoints below it are of a discarded job
@@ -28,6 +29,8 @@ _SHARED_NAME = re.compile(rf"\.\./{SHARED}/[0-9a-f]{{16}}-([\w.-]+)")
 
 @dataclass(frozen=True)
 class StoredFile:
+    """One file of a checkpoint that is about to be written."""
+
     name: str
     content: Callable[[], bytes]  # made only when it is written, so that one is held at a time
     is_final: bool = False  # a file of this name will never hold anything else
@@ -36,7 +39,11 @@ class StoredFile:
 def write_checkpoint(
     folder: Path, files: Iterable[StoredFile], shared: dict[str, tuple[str, str]] | None = None
 ) -> None:
-    """`shared` gives the path and checksum of final files that are on disk, and learns of new."""
+    """Write the files, and then the manifest that makes them count.
+
+    With `shared`, final files go to the shared folder, and only once. It maps the name of each that
+    is already there to its path and checksum, and new ones are added to it.
+    """
     checksums = {}
     for file in files:
         if shared is None or not file.is_final or file.name not in shared:
@@ -53,7 +60,11 @@ def write_checkpoint(
 
 
 def damage(folder: Path, *, own_files_only: bool = False) -> str | None:
-    """What is wrong with a checkpoint, or None if it is intact."""
+    """Say what is wrong with a checkpoint, or return None if it is intact.
+
+    `own_files_only` leaves out what a job can do without: the replay buffer, and the older part of
+    the metric history, which checkpoints share.
+    """
     try:
         listed = _listed(folder)
     except OSError as error:
@@ -69,7 +80,7 @@ def damage(folder: Path, *, own_files_only: bool = False) -> str | None:
 
 
 def intact_files(folder: Path) -> dict[str, Path]:
-    """By the names that they were stored under."""
+    """Find the files that match their checksums, by the names that they were stored under."""
     return {name: _place(folder, path) for name, (path, _) in _intact(folder).items()}
 
 
@@ -80,19 +91,27 @@ class Checkpoints:
         self.folder = folder
         marks = (re.fullmatch(rf"{_FRESH_START}(\d+)", path.name) for path in folder.glob("*"))
         self._first = max((int(mark[1]) for mark in marks if mark), default=1)
-        own = [path for path in _numbered(folder) if _number(path) >= self._first]
-        self.damaged = {path: why for path in own if (why := damage(path))}
-        self.intact = [path for path in own if path not in self.damaged]
+        current = [path for path in _numbered(folder) if _number(path) >= self._first]
+        self.damaged = {path: why for path in current if (why := damage(path))}
+        self.intact = [path for path in current if path not in self.damaged]
         # One lost chunk of replay or history is in every checkpoint, and must not cost them all.
-        usable = self.intact or [path for path in own if not damage(path, own_files_only=True)]
+        usable = self.intact or [path for path in current if not damage(path, own_files_only=True)]
         self.newest = usable[-1] if usable else None
         listed = _intact(self.newest) if self.newest else {}
-        self._shared = {name: own for name, own in listed.items() if _SHARED_NAME.fullmatch(own[0])}
+        self._shared = {
+            name: (path, checksum)
+            for name, (path, checksum) in listed.items()
+            if _SHARED_NAME.fullmatch(path)
+        }
 
     @property
     def notices(self) -> list[str]:
-        newer = [p for p in self.damaged if not self.newest or _number(p) > _number(self.newest)]
-        notices = [f"{p.name} is damaged and is passed over: {self.damaged[p]}." for p in newer]
+        """What the user should hear about damage that affects where the job continues."""
+        notices = [
+            f"{path.name} is damaged and is passed over: {why}."
+            for path, why in self.damaged.items()
+            if not self.newest or _number(path) > _number(self.newest)
+        ]
         if self.newest in self.damaged:
             notices.append(
                 f"{self.newest.name} lacks part of its replay buffer or metric history, and the "
@@ -106,6 +125,7 @@ class Checkpoints:
         return notices
 
     def save(self, files: Iterable[StoredFile], keep: int) -> Path:
+        """Write the next checkpoint, and then delete intact ones beyond the newest `keep`."""
         number = max([self._first - 1, *map(_number, _numbered(self.folder))]) + 1
         folder, shared = self.folder / f"checkpoint-{number:06d}", dict(self._shared)
         try:
@@ -124,6 +144,7 @@ class Checkpoints:
         return folder
 
     def _remove_unlisted(self) -> None:
+        """Delete the shared files that no checkpoint lists any more, with SageMaker's marks."""
         listed: set[str] = set()
         for folder in _numbered(self.folder):
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError, BadInput):
@@ -138,9 +159,10 @@ class Checkpoints:
 
 
 def set_aside(checkpoints: Path, outputs: Iterable[Path]) -> Path | None:
-    """Into the checkpoints folder, since whatever leaves that folder is deleted from S3.
+    """Move a job's checkpoints and outputs out of the way. Return where to, if there were any.
 
-    The old checkpoints may still come back from there, so a mark says where the new ones start.
+    They go into the checkpoints folder, since whatever leaves that folder is deleted from S3. The
+    old checkpoints may still come back from there, so a mark says where the new ones start.
     """
     target = checkpoints / f"set-aside-{time.strftime('%Y%m%d-%H%M%S')}"
     while target.exists():
@@ -148,7 +170,9 @@ def set_aside(checkpoints: Path, outputs: Iterable[Path]) -> Path | None:
     if numbered := _numbered(checkpoints):
         write_atomically(checkpoints / f"{_FRESH_START}{_number(numbered[-1]) + 1:06d}", b"\n")
     moves = {path: target / path.name for path in (*numbered, *checkpoints.glob(SHARED))}
-    moves |= {path: target / f.name / path.name for f in outputs for path in f.glob("*")}
+    moves |= {
+        path: target / output.name / path.name for output in outputs for path in output.glob("*")
+    }
     for source, destination in moves.items():
         destination.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(source, destination)
@@ -156,6 +180,7 @@ def set_aside(checkpoints: Path, outputs: Iterable[Path]) -> Path | None:
 
 
 def _listed(folder: Path) -> Mapping[str, str]:
+    """Read a checkpoint's manifest: the checksum of each file, by its path."""
     manifest = json.loads((folder / MANIFEST).read_bytes())
     if manifest["format"] > FORMAT:
         raise BadInput(
@@ -166,6 +191,7 @@ def _listed(folder: Path) -> Mapping[str, str]:
 
 
 def _intact(folder: Path) -> dict[str, tuple[str, str]]:
+    """Return the path and checksum of each intact file, by the name that it was stored under."""
     return {
         (match[1] if (match := _SHARED_NAME.fullmatch(path)) else path): (path, checksum)
         for path, checksum in _listed(folder).items()
@@ -174,12 +200,14 @@ def _intact(folder: Path) -> dict[str, tuple[str, str]]:
 
 
 def _place(folder: Path, path: str) -> Path:
+    """Locate a file that a checkpoint's manifest lists."""
     return (
         folder.parent / SHARED / Path(path).name if _SHARED_NAME.fullmatch(path) else folder / path
     )
 
 
 def _fault(file: Path, checksum: str) -> str | None:
+    """Say why a file does not match its checksum, or return None if it does."""
     try:
         status = file.stat()
         digest = _digest(file, status.st_size, status.st_ctime_ns)
@@ -190,21 +218,21 @@ def _fault(file: Path, checksum: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _digest(file: Path, _size: int, _changed_at: int) -> str:
-    """Remembered, as every checkpoint lists the same gigabytes of replay."""
+    """Hash a file, once while it is unchanged: all checkpoints list the same gigabytes."""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _is_uploading(file: Path) -> bool:
-    """SageMaker's sync agent marks a file when it starts on it, and again when it is done."""
+    """Whether SageMaker's sync agent has marked the file as begun, and not yet as done."""
     started, done = (
-        file.with_name(f"{file.name}.sagemaker-{m}") for m in ("uploading", "uploaded")
+        file.with_name(f"{file.name}.sagemaker-{mark}") for mark in ("uploading", "uploaded")
     )
     return started.exists() and not done.exists()
 
 
 def _numbered(folder: Path) -> list[Path]:
-    return sorted((p for p in folder.glob("*") if _NAME.fullmatch(p.name)), key=_number)
+    return sorted((path for path in folder.glob("*") if _NAME.fullmatch(path.name)), key=_number)
 
 
 def _number(folder: Path) -> int:
