@@ -128,13 +128,20 @@ def test_every_format_gives_the_actions_of_load_policy(serving):
         "1,-1\n-1,1",
         '"1","-1"\n\n-1.0, 1e0\n\n',
         "1,-1\r-1,1\r",
-        "\ufeffx;y\r\n1,0;-1\r\n;\r\n-1;1,00\r\n",
+        "\ufeffobs_0;obs_1\r\n1,0;-1\r\n;\r\n-1;1,00\r\n",
     ],
 )
 def test_csv_is_read_as_people_save_it(serving, text):
     server = serving("canvas")
     expected = lines_of(server.policy([[1, -1], [-1, 1]]).tolist())
     assert server.answer(text, "Text/CSV; charset=utf-8") == expected
+
+
+def test_the_content_type_can_say_whether_there_is_a_header(serving):
+    server = serving("canvas")
+    actions = server.policy([[0, 1], [1, -1]]).tolist()
+    assert server.answer("0,1\n1,-1\n", f"{CSV}; header=absent") == lines_of(actions)
+    assert server.answer("0,1\n1,-1\n", f"{CSV}; Header=present") == lines_of(actions[1:])
 
 
 def test_dict_and_tuple_observations_come_in_every_format(serving):
@@ -187,7 +194,10 @@ def test_a_long_batch_keeps_its_order(serving):
         ("canvas", b"\xff\xfe1", CSV, 400, "not UTF-8"),
         ("canvas", "[0, 0]\n[0,\n", LINES, 400, "line 2 is not valid JSON"),
         ("canvas", '{"observations": [[0, 0]]}\n[0, 0]', LINES, 400, "line 2: a request must"),
-        ("canvas", "x,y\n0,up\n", CSV, 400, "row 2, column y: up is not a number"),
+        ("canvas", "obs0,obs1\n0,up\n", CSV, 400, "row 2, column obs1: up is not a number"),
+        ("canvas", "x,y\n0,0\n", CSV, 400, "does not assume that the values are in order"),
+        ("canvas", "0,1\n0,0\n", CSV, 400, "`text/csv; header=present` or `header=absent`"),
+        ("canvas", "0,0", f"{CSV}; header=yes", 415, "must be present or absent"),
         ("canvas", "0,0\n0,0,0\n", CSV, 400, "row 2: it has 3 columns"),
         ("canvas", "0,nan\n", CSV, 400, "NaN"),
         ("canvas", "0,0", "image/png", 415, "unknown content type image/png"),

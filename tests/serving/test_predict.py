@@ -1,9 +1,11 @@
 """`rl-entry predict` and the CSV reader, on models whose action is their observation."""
 
 import hashlib
+import io
 import json
 import os
 import pty
+import re
 import subprocess
 import tracemalloc
 
@@ -15,7 +17,7 @@ from rl_entry.cli import main
 from rl_entry.policy.loading import load_model
 from rl_entry.serving.bodies import CSV, JSON, JSON_LINES, answer
 from rl_entry.serving.prediction import predict_csv
-from rl_entry.serving.rows import ROWS_AT_ONCE
+from rl_entry.serving.queries import ROWS_AT_ONCE
 from rl_entry.spaces.actions import ActionLayout, ActionLeaf
 from rl_entry.spaces.layout import Leaf, ObservationLayout, Spaces
 from support.jobs import COMMAND
@@ -23,6 +25,7 @@ from support.jobs import COMMAND
 SHAPES = {
     "pair": {(): 2},
     "one": {(): 1},
+    "three": {(): 3},
     "shop": {("price",): 1, ("stock",): 2},
 }
 CLEAN = "0.5,-1.25\n1234.0,2.0\n"
@@ -58,7 +61,10 @@ def echoing_model(folder, widths):
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    return {name: echoing_model(tmp_path_factory.mktemp(name), own) for name, own in SHAPES.items()}
+    return {
+        name: echoing_model(tmp_path_factory.mktemp(name), widths)
+        for name, widths in SHAPES.items()
+    }
 
 
 @pytest.fixture
@@ -77,19 +83,29 @@ def predict(models, tmp_path):
     "text",
     [
         CLEAN,
-        "\ufeffx,y\r\n0.5,-1.25\r\n,\r\n\r\n1234,2\r\n,\r\n",
-        ";;\nx;y;\n0,5;-1,25;\n;;\n1234;2;\n",
+        "\ufeff{x},{y}\r\n0.5,-1.25\r\n,\r\n\r\n1234,2\r\n,\r\n",
+        ";;\n{x};{y};\n0,5;-1,25;\n;;\n1234;2;\n",
         "0,5;\N{MINUS SIGN}1,250\r1,234E+03;2",
-        "sep=;\nx;y\n0.5;-1.25\n1234;2\n",
-        "x\ty\n0,5\t-1,25\n1234\t2\n",
-        '"x; m","y"\n"0,5", "-1,25"\n"1234","2"\n',
+        "sep=;\n{x};{y}\n0.5;-1.25\n1234;2\n",
+        "{x}\t{y}\n0,5\t-1,25\n1234\t2\n",
+        '"{x};","{y}"\n"0,5", "-1,25"\n"1234","2"\n',
         "0.5,\t-1.25\n1234,\t2\n",
-        "obs_1,obs_0\n-1.25,0.5\n2,1234\n",
+        "{y},{x}\n-1.25,0.5\n2,1234\n",
+        "Carts for Monday,\n,\n{x},{y}\n0.5,-1.25\n1234,2\n",
+        "Carts, Monday\n2024\n{x};{y}\n0,5;-1,25\n1234;2\n",
+        "North; South | all\nExported,2024\n{x},{y}\n0.5,-1.25\n1234,2\n",
+        "Carts\n0,1\n0.5,-1.25\n1234,2\n",
+        ",{x},,{y}\n,0.5,,-1.25\n,1234,,2\n",
     ],
 )
 def test_csv_as_spreadsheets_save_it_gives_the_clean_files_result(predict, models, text):
-    assert predict(text) == f"action.0,action.1\n{CLEAN}"
-    assert answer(load_model(models["pair"]), text.encode(), CSV, CSV, None).decode() == CLEAN
+    unnamed = text.replace("{x}", "x").replace("{y}", "y")
+    named = text.replace("{x}", "obs_0").replace("{y}", "obs_1")
+    assert predict(named) == f"action.0,action.1\n{CLEAN}"
+    assert predict(named, errors=True) == ""
+    assert answer(load_model(models["pair"]), named.encode(), CSV, CSV, None).decode() == CLEAN
+    if not text.startswith(("{y}", "North")):  # these two need the names
+        assert predict(unnamed) == f"action.0,action.1\n{CLEAN}"
 
 
 @pytest.mark.parametrize(
@@ -98,6 +114,9 @@ def test_csv_as_spreadsheets_save_it_gives_the_clean_files_result(predict, model
         ("id,x,y\n 007 ,0.5,-1.25\nb c,1234,2\n", [], "id"),
         ("x;y;Order ID\n0,5;-1,25;007\n1234;2;b c\n", [], "Order ID"),
         (",0,1\n007,0.5,-1.25\nb c,1234,2\n", [], "id"),
+        ("Unnamed: 0,0,1\n007,0.5,-1.25\nb c,1234,2\n", [], "Unnamed: 0"),
+        ("0,1,sku\n0.5,-1.25,007\n1234,2,b c\n", ["--id-column", "sku"], "sku"),
+        ("Carts,,\n,,\nid,x,y\n007,0.5,-1.25\nb c,1234,2\n", [], "id"),
         ("x,sku,y\n0.5,007,-1.25\n1234,b c,2\n", ["--id-column", "sku"], "sku"),
     ],
 )
@@ -111,10 +130,65 @@ def test_a_dicts_columns_are_found_by_name(predict):
     assert "each of price, stock.0, stock.1" in predict("a,b,c\n1,2,3", model="shop", status=2)
 
 
-def test_what_had_to_be_assumed_draws_a_notice(predict):
-    assert "in order: speed, height." in predict("speed,height\n1,2\n", errors=True)
-    assert "row 1 is read as an observation" in predict("0,1\n1,2\n", errors=True)
-    assert predict("obs_0,obs_1\n1,2\n", errors=True) == ""
+@pytest.mark.parametrize(
+    ("model", "text", "actions", "assumed"),
+    [
+        ("pair", "speed,height\n1,2\n", "1.0,2.0", "the values are in order: speed, height"),
+        ("pair", "obs_1,obs_2\n1,2\n", "1.0,2.0", "the values are in order: obs_1, obs_2"),
+        ("pair", "obs_1,age,obs_0\n2,9,1\n", "1.0,2.0", "these columns can be left out: age"),
+        ("pair", ",id,obs_0,obs_1\n0,a,1,2\n", "a,1.0,2.0", "these columns can be left out: (no"),
+        ("pair", "0,1\n1.0,2.0\n", "1.0,2.0", "row 1 is a header that numbers"),
+        ("three", "0,1,2\n1,2,0.5\n", "1.0,2.0,0.5", "row 1 is a header that numbers"),
+        ("one", "Tanks\n\nlevel\n1\n", "1.0", "row 3 is the header"),
+    ],
+)
+def test_what_predict_assumes_it_announces_and_the_endpoint_refuses(
+    predict, models, model, text, actions, assumed
+):
+    assert predict(text, model=model).splitlines()[1:] == [actions]
+    assert f"notice: it is assumed that {assumed}" in predict(text, model=model, errors=True)
+    with pytest.raises(ValueError, match=re.escape(f"does not assume that {assumed}")):
+        answer(load_model(models[model]), text.encode(), CSV, CSV, None)
+
+
+def test_a_row_of_whole_numbers_that_may_be_pandas_header_is_not_guessed_at(predict):
+    assert "--header or --no-header" in predict("0,1\n5,6\n", status=2)
+    assert predict("0,1\n5,6\n", "--header") == "action.0,action.1\n5.0,6.0\n"
+    assert predict("0,1\n5,6\n", "--no-header") == "action.0,action.1\n0.0,1.0\n5.0,6.0\n"
+    assert "may be an observation" in predict("0\n0.5\n", model="one", status=2)
+
+
+@pytest.mark.parametrize(
+    ("model", "text", "rows"),
+    [("pair", "0,1\n", 1), ("pair", "0.0,1.0\n5,6\n", 2), ("one", "0\n3\n", 2)],
+)
+def test_an_observation_that_counts_from_0_is_still_a_row(models, model, text, rows):
+    assert answer(load_model(models[model]), text.encode(), CSV, CSV, None).count(b"\n") == rows
+
+
+def test_a_batch_job_refuses_a_header_that_its_later_parts_would_need(models):
+    def batch(text):
+        return answer(load_model(models["pair"]), text, CSV, CSV, None, is_batch_job=True)
+
+    assert batch(b"obs_0,obs_1\n1,2\n") == b"1.0,2.0\n"
+    with pytest.raises(ValueError, match="only the first part has the header"):
+        batch(b"obs_1,obs_0\n2,1\n")
+
+
+def test_an_id_that_looks_like_a_formula_stays_text(predict):
+    printed = predict("=id,x\n=1+1,-1\n@a,-2\n-7,-3\n", model="one")
+    assert printed == "'=id,action\n'=1+1,-1.0\n'@a,-2.0\n-7,-3.0\n"
+
+
+def test_a_note_may_span_lines(predict):
+    text = 'obs_0,obs_1,note\n0.5,-1.25,"late,\nagain"\n1234,2,\n'
+    assert predict(text) == f"action.0,action.1\n{CLEAN}"
+
+
+def test_a_key_that_is_left_out_is_announced_once(predict):
+    line = '{"id": 1, "price": [1], "stock": [2, 3], "note": "late"}\n'
+    announced = predict(line * 2, model="shop", errors=True)
+    assert announced == "notice: the key note, first on line 1, is left out.\n"
 
 
 def test_the_output_is_utf_8_in_any_locale(models):
@@ -133,7 +207,17 @@ def test_one_column_may_have_decimal_commas(predict):
     [
         ("", "has no rows"),
         ("x,y\n", "no row of numbers"),
-        ("Monday's export\nx,y\n1,2\n", "Remove any title"),
+        ("Monday's export\n1,2\n", "row 1 is read as the header"),
+        ("x,y\nleft,right\n1,2\n", "row 2, column x: left is not a number"),
+        ("1,2\nx,y\n3,4\n", "row 2, column 1: x is not a number"),
+        ("a,0,1\nb,2,3\n", "row 1: it has 3 columns"),
+        ("obs_0,obs_1,obs_2\n1,2,3\n", "has obs_2, but the observation holds only"),
+        ("obs_1,y\n1,2\n", "must name each of observation.0, observation.1"),
+        ("x,y,z\n1,2,3\n", "3 columns besides an id"),
+        (",x\n0,1\n", "1 columns besides an id"),
+        ("x,,y\n" + "1,,2\n" * 40 + "1,5,2\n", "row 42: column 2 has no name"),
+        ('obs_0,obs_1,note\n1,2,"a\n3,4,b\n', "row 2: a cell takes in other rows"),
+        ('{"observation": [1, 2], "explore": true}', "only a request takes"),
         ("n/a,n/a\n1,2\n", "row 1, column 1: n/a is not a number"),
         ("x,y\n\n1,\n", "row 3, column y: the cell is empty"),
         ("x,y\n1,2\nTotal,2\n", "row 3, column x: Total is not a number"),
@@ -167,21 +251,20 @@ def test_a_file_that_is_faulty_or_ambiguous_is_told_why(predict, content, cause)
 def test_json_lines_are_answered_line_by_line(predict, model, line, expected):
     text = f"\ufeff{json.dumps(line)}\r\n\r\n{json.dumps(line)}"
     printed = predict(text, model=model, name="rows.jsonl")
-    assert [json.loads(own) for own in printed.splitlines()] == [expected] * 2
+    assert [json.loads(text) for text in printed.splitlines()] == [expected] * 2
 
 
 def test_actions_are_written_before_the_file_has_been_read(models):
-    class Output(list):
-        write = list.append
-
     def lines():
         for count in range(3 * ROWS_AT_ONCE):
-            assert count - len(output) <= ROWS_AT_ONCE
+            if count % ROWS_AT_ONCE == 0:
+                assert output.getvalue().count("\n") >= count
             yield f"{count},0\n"
 
-    output = Output()
+    output = io.StringIO()
     predict_csv(load_model(models["pair"]), lines(), output, None, None)
-    assert output[1:] == [f"{count}.0,0.0\n" for count in range(3 * ROWS_AT_ONCE)]
+    rows = output.getvalue().splitlines()[1:]
+    assert rows == [f"{count}.0,0.0" for count in range(3 * ROWS_AT_ONCE)]
 
 
 def test_a_terminal_shows_progress_and_the_output_stays_clean(models, tmp_path):

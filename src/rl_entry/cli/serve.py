@@ -42,4 +42,5 @@ def serve(root: Path | None, port: int) -> None:
         raise BadInput(f"{_PAYLOAD_VARIABLE}={shortened(payload)} must be a whole number")
     host = "0.0.0.0" if os.environ.get("RL_ENTRY_IN_CONTAINER") == "1" else "127.0.0.1"
     payload_mib = int(payload) or server.MOST_PAYLOAD_MIB
-    server.serve(load_model(job_root.model), host, port, payload_mib)
+    is_batch_job = os.environ.get("SAGEMAKER_BATCH") == "true"
+    server.serve(load_model(job_root.model), host, port, payload_mib, is_batch_job=is_batch_job)

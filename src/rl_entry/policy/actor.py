@@ -1,6 +1,6 @@
 """One exported policy, ready to run: (observation, state, mask) -> (action, state)."""
 
-from collections import Counter
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rl_entry.core.errors import shortened
 from rl_entry.policy.distributions import Explorer
 from rl_entry.policy.graph import (
     DISTRIBUTION,
@@ -20,6 +21,13 @@ from rl_entry.policy.graph import (
 )
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.layout import BadObservation, Leaf, Spaces, mask_rows
+
+_MASK_NAME = re.compile(r"masks?(?![a-z])|(legal|valid|avail(able)?)[\W_]?actions", re.IGNORECASE)
+
+
+def is_mask_name(name: object) -> bool:
+    """Whether a key or column is named as an action mask, so that it must not be ignored."""
+    return isinstance(name, str) and bool(_MASK_NAME.search(name))
 
 
 @dataclass(frozen=True)
@@ -47,14 +55,37 @@ class Actor:
         Raises BadObservation if one does not fit the space.
         """
         inputs = self.spaces.observation.inputs(observations)
-        for container, length in self._containers.items():
-            for part in map(container.pick, observations):
-                # Keys say which value is which, but a surplus position means another layout.
-                if not isinstance(part, Mapping) and len(part) != length:
-                    raise BadObservation(
-                        f"{container.name} has shape [{len(part)}], not [{length}]"
-                    )
+        self.check_surplus(observations)
         return inputs
+
+    def check_surplus(self, observations: Sequence[Any]) -> None:
+        """Refuse parts of a Dict or Tuple that the space lacks, where ignoring them would mislead.
+
+        A surplus position in a Tuple means another layout. A surplus key is harmless, as keys say
+        which value is which, unless it holds an action mask. Raises BadObservation.
+        """
+        for container, keys in self._containers.items():
+            for part in map(container.pick, observations):
+                if len(part) == len(keys):
+                    continue
+                if not isinstance(part, Mapping):
+                    raise BadObservation(
+                        f"{container.name} has shape [{len(part)}], not [{len(keys)}]"
+                    )
+                if masks := [key for key in part if key not in keys and is_mask_name(key)]:
+                    raise BadObservation(
+                        f"{container.name} has the key {shortened(masks[0])}, but {self.mask_use}"
+                    )
+
+    @property
+    def mask_use(self) -> str:
+        """Where the model takes its action mask, for a message about one that is elsewhere."""
+        if self.spaces.has_mask_input:
+            return "the model takes its action mask beside the observation, as `mask` or `masks`"
+        held = (
+            f"its mask is {self.spaces.mask}" if self.spaces.mask else "it was trained without one"
+        )
+        return f"the model takes no separate action mask: {held}"
 
     def run(
         self, observation: Mapping[str, Array], state: Array | None, mask: Array | None
@@ -82,7 +113,24 @@ class Actor:
         outputs = (*decision.actions, decision.state)
         if not all(np.isfinite(array).all() for array in outputs if array is not None):
             raise BadObservation("the observation is so large that its action is NaN or infinite")
+        if mask is not None and not self._is_legal(decision, mask):
+            raise BadObservation("the observation is so large that it overrides the action mask")
         return decision
+
+    def _is_legal(self, decision: Decision, mask: Array) -> bool:
+        """Whether every choice that has a legal option took one.
+
+        The graph masks an option by scoring it very low, which scores that overflow can undercut.
+        """
+        layout = self.spaces.action
+        chosen = [
+            array.reshape(len(array), -1) - leaf.starts
+            for leaf, array in zip(layout.leaves, decision.actions, strict=True)
+            if leaf.kind == "discrete"
+        ]
+        first_options = [block.start for block in layout.blocks]
+        is_legal = np.take_along_axis(mask, np.hstack(chosen) + first_options, axis=1)
+        return bool((is_legal == np.logical_or.reduceat(mask, first_options, axis=1)).all())
 
     def _feed(
         self, observation: Mapping[str, Array], state: Array | None, mask: Array | None
@@ -100,8 +148,7 @@ class Actor:
         """
         spaces = self.spaces
         if masks is not None and not spaces.has_mask_input:
-            held = f"its mask is {spaces.mask}" if spaces.mask else "it was trained without one"
-            raise BadObservation(f"the model takes no separate action mask: {held}")
+            raise BadObservation(self.mask_use)
         if spaces.mask is None:
             return None
         if masks is None and spaces.has_mask_input:
@@ -135,7 +182,10 @@ class Actor:
         return open_session(with_distribution(self.graph))
 
 
-def _containers(leaves: Sequence[Leaf]) -> dict[Leaf, int]:
-    """Each Dict or Tuple of an observation, and how many parts it has."""
-    parts = {leaf.path[: depth + 1] for leaf in leaves for depth in range(len(leaf.path))}
-    return Counter(Leaf(path[:-1], "box", ()) for path in parts)
+def _containers(leaves: Sequence[Leaf]) -> dict[Leaf, set[str | int]]:
+    """Each Dict or Tuple of an observation, with its keys or positions."""
+    containers: dict[Leaf, set[str | int]] = {}
+    for leaf in leaves:
+        for depth, key in enumerate(leaf.path):
+            containers.setdefault(Leaf(leaf.path[:depth], "box", ()), set()).add(key)
+    return containers

@@ -1,6 +1,7 @@
 """`load_policy`, and the callable that it returns."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,8 @@ class Policy:
         is_single = _is_single(actor.spaces.observation.leaves[0], observation)
         inputs = actor.inputs([observation]) if is_single else _batch(actor, observation)
         masks = [mask] if is_single and mask is not None else mask
+        if np.isscalar(masks) or isinstance(masks, Mapping):
+            raise BadObservation("the mask of a batch must be a list, with a mask for each row")
         state = self._state(actor, rows=len(next(iter(inputs.values()))))
         decision, layout = actor.act(inputs, state, masks, random), actor.spaces.action
         if self._states is not None:
@@ -98,6 +101,7 @@ def _batch(actor: Actor, observations: Any) -> dict[str, Array]:
     inputs = {leaf.name: leaf.batch(leaf.pick(observations)) for leaf in leaves}
     if len({len(rows) for rows in inputs.values()}) > 1:
         raise BadObservation("the parts of the batch differ in length")
+    actor.check_surplus([observations])
     return inputs
 
 

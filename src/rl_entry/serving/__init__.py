@@ -1,1 +1,1 @@
-"""Answering observations with actions. Imports no Ray or torch."""
+"""Answer observations with actions, over HTTP or from a file, without Ray or torch."""

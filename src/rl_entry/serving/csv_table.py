@@ -1,157 +1,235 @@
-"""Observations from CSV, as programs write it and as spreadsheets save it."""
+"""Read observations from CSV, as programs write it and as spreadsheets save it.
+
+The standard library splits the cells. pyarrow and pandas pay for each column, and a picture has
+tens of thousands: one such row would cost them hundreds of megabytes, or a second.
+"""
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, takewhile
+from typing import NamedTuple
 
-from rl_entry.core.errors import did_you_mean, shortened
+from rl_entry.core.errors import shortened
 from rl_entry.policy.actor import Actor
-from rl_entry.serving.rows import Row, flat_leaves, flat_widths
+from rl_entry.serving.csv_columns import (
+    Assumption,
+    Columns,
+    match_columns,
+    may_name_an_id,
+    names_every_value,
+)
+from rl_entry.serving.queries import Query, flat_inputs, flat_width
+from rl_entry.spaces.layout import BadObservation
 
+_SAMPLE_ROWS = 30  # the delimiter and the header are looked for in this many at the top
 _WORDS = {"true": 1.0, "false": 0.0}
 _TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
 _MISSING = re.compile(r"n/?a|null|none|-+|\?|#\S+[!?]|#n/a", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]")
+_SAY_WHETHER_HEADER = (
+    "Say which it is with --header or --no-header, or to an endpoint with the content type "
+    "`text/csv; header=present` or `header=absent`"
+)
+
+
+class _Record(NamedTuple):
+    """A row of the file that is not empty."""
+
+    number: int  # of the line on which it ends
+    cells: list[str]
+
+    @property
+    def filled(self) -> dict[int, str]:
+        """The cells that are not empty, by position."""
+        return {
+            position: text for position, cell in enumerate(self.cells) if (text := cell.strip())
+        }
+
+    @property
+    def numbers(self) -> list[str]:
+        """The cells that hold a number."""
+        return [text for text in self.filled.values() if _number(text) is not None]
 
 
 class CsvTable:
-    """Reads the header at once, and the rows as they are asked for. Raises ValueError."""
+    """A CSV file of observations. Its top is read at once, and its rows as they are asked for.
 
-    def __init__(self, lines: Iterable[str], actor: Actor, id_column: str | None = None) -> None:
-        self._names = _column_names(actor)
-        leaves, self._has_mask = actor.spaces.observation.leaves, actor.spaces.has_mask_input
-        # A Dict's order is Gymnasium's, usually alphabetical, and a header need not follow it.
-        self._needs_names = len(leaves) > 1 and any(
-            isinstance(key, str) for leaf in leaves for key in leaf.path
-        )
-        self.id_name: str | None = None
-        self.notice: str | None = None  # what had to be assumed
-        self._id_position: int | None = None
-        self._positions = list(range(len(self._names)))
-        self._columns = len(self._names)
-        self._header: list[str] = []
-        delimiter, self._records = _records(lines)
-        self._numbers = _Numbers(delimiter)
-        first = next(self._records, None)
-        if first is None:
+    `has_header` settles whether the first row is a header, where the user has said so. Raises
+    ValueError, with the row and the cause, for a file that does not fit.
+    """
+
+    def __init__(
+        self,
+        lines: Iterable[str],
+        actor: Actor,
+        id_column: str | None = None,
+        *,
+        has_header: bool | None = None,
+    ) -> None:
+        self._actor, self._id_column, self._width = actor, id_column, flat_width(actor)
+        self._delimiter, records = _records(lines, self._width)
+        self._numbers = _NumberReader(self._delimiter)
+        self.assumptions: list[Assumption] = []
+        self._header: dict[int, str] = {}
+        self._columns = Columns(range(self._width))
+        if not (sample := list(islice(records, _SAMPLE_ROWS))):
             raise ValueError("the CSV has no rows")
-        if self._is_header(first[1]):
-            self._read_header(*first, id_column)
+        index = None if has_header is False else self._find_header(sample, has_header)
+        if index is not None:
+            header, sample = sample[index], sample[index + 1 :]
+            self._read_header(header, sample)
         elif id_column is not None:
             raise ValueError(f"the CSV has no header, so no column is named {shortened(id_column)}")
-        else:
-            self._records = chain([first], self._records)
-            if self._columns > 1 and first[1] == list(map(str, range(self._columns))):
-                self.notice = f"row {first[0]} is read as an observation, and not as a header."
+        self._records = chain(sample, records)
 
-    def rows(self) -> Iterator[Row]:
-        number = None
-        for number, cells in self._records:
-            if len(cells) != self._columns:
-                self._check_surplus(number, cells)
-            row_id = None if self._id_position is None else _id(number, cells[self._id_position])
-            yield Row(number, self._values(number, cells), row_id)
-        if number is None:
+    @property
+    def id_name(self) -> str | None:
+        """What to call the id column in the output, or None if there is none."""
+        position = self._columns.id_position
+        return None if position is None else self._header[position] or "id"
+
+    @property
+    def is_reordered(self) -> bool:
+        """Whether the rows would be read otherwise without their header."""
+        return list(self._columns.positions) != list(range(self._width))
+
+    def queries(self) -> Iterator[Query]:
+        """A query for each row below the header, with a flat row of numbers as its observation."""
+        length = max(self._header, default=self._width - 1) + 1
+        gaps = [position for position in range(length) if position not in self._header]
+        id_position, record = self._columns.id_position, None
+        for record in self._records:
+            if len(record.cells) != length or (self._header and gaps):
+                self._check_cells(record, length, gaps if self._header else ())
+            row_id = None if id_position is None else _id(record, id_position)
+            yield Query(record.number, self._values(record), row_id)
+        if record is None:
             raise ValueError("the CSV has a header, but no row of numbers")
-        self._numbers.check_settled()
+        self._numbers.check_unambiguous()
 
-    def _is_header(self, cells: list[str]) -> bool:
-        named = [cell.strip() for cell in cells if cell.strip()]
-        numbered = [str(position) for position in range(len(self._names))]
-        if named == numbered:  # as pandas names them, which only its index column gives away
-            return not cells[0] and len(cells) > len(numbered)
-        if named[1:] == numbered and _ID_NAME.fullmatch(named[0]):
+    def _find_header(self, sample: Sequence[_Record], has_header: bool | None) -> int | None:
+        """The index of the header among the first rows, if any. Those above it are a title.
+
+        Only rows above the first one with enough numbers for an observation can be a title. That
+        row itself is the header if it merely numbers the columns, as pandas does by default.
+        """
+        top = list(takewhile(lambda record: len(record.numbers) < self._width, sample))
+        header: int | None = None
+        is_assumed = False
+        for index, record in enumerate(top):
+            if record.numbers or any(map(_MISSING.fullmatch, record.filled.values())):
+                continue
+            if len(record.filled) >= self._width and names_every_value(record.filled, self._actor):
+                return index
+            if all(_is_narrower(title, record) for title in top[:index]):
+                header, is_assumed = index, False
+            elif record.number > top[index - 1].number + 1:  # an empty row sets it apart
+                header, is_assumed = index, True
+        if len(top) < len(sample) and all(len(record.filled) < self._width for record in top):
+            first, below = sample[len(top)], sample[len(top) + 1 :]
+            if self._is_numbered_header(first, below, is_expected=bool(top or has_header)):
+                return len(top)
+        if header is not None and is_assumed:
+            what = f"row {top[header].number} is the header, and what is above it a title"
+            self.assumptions.append(Assumption(what, "Remove the title"))
+        return 0 if header is None and has_header else header
+
+    def _is_numbered_header(
+        self, record: _Record, below: Sequence[_Record], *, is_expected: bool
+    ) -> bool:
+        """Whether a row is pandas' `0,1,2`, and not an observation that holds those numbers."""
+        count = len(record.numbers)
+        if count != self._width or record.numbers != list(map(str, range(count))):
+            return False
+        cells = [cell.strip() for cell in record.cells[: max(record.filled) + 1]]
+        if others := [cell for cell in cells if _number(cell) is None]:
+            return all(may_name_an_id(name) or name == self._id_column for name in others)
+        if not below:
+            return False
+        if is_expected or not self._is_observation(range(count)):
             return True
-        return not any(_number(cell) is not None or _MISSING.fullmatch(cell) for cell in named)
-
-    def _read_header(self, number: int, cells: list[str], id_column: str | None) -> None:
-        header = self._header = [cell.strip() for cell in cells]
-        while not header[-1]:
-            header.pop()
-        self._columns = len(header)
-        self._id_position = self._find_id(id_column)
-        if self._id_position is not None:
-            self.id_name = header[self._id_position] or "id"
-        others = [position for position in range(len(header)) if position != self._id_position]
-        by_key: dict[str, list[int]] = {}
-        for position in others:
-            by_key.setdefault(_key(header[position]), []).append(position)
-        found = [
-            by_key.get(_key(name)) or by_key.get(_key(f"{name}.0"), []) for name in self._names
-        ]
-        self._positions = [positions[0] for positions in found if len(positions) == 1]
-        if len(set(self._positions)) == len(self._names):
-            return
-        start = f"row {number} is read as the header, {shortened(', '.join(header))}"
-        if self._needs_names:
-            raise ValueError(
-                f"{start}. For a Dict observation it must name each of "
-                f"{shortened(', '.join(self._names))} once, in any order"
-            )
-        if len(others) != len(self._names):
-            raise ValueError(
-                f"{start}. It has {len(others)} columns besides an id, but the observation's shape "
-                f"needs {len(self._names)}. Remove any title above it and any other column"
-            )
-        if self._has_mask:  # its columns come last, wherever the file has them
-            others.sort(key=lambda position: "mask" in header[position].lower())
-        self._positions = others
-        if len(others) > 1:
-            order = shortened(", ".join(header[position] for position in others))
-            self.notice = f"the observation's values have no names, so they are in order: {order}."
-
-    def _find_id(self, id_column: str | None) -> int | None:
-        header = self._header
-        if id_column is not None:
-            if id_column not in header:
-                hint = did_you_mean(id_column, header)
-                raise ValueError(f"the header has no column {shortened(id_column)}.{hint}")
-            return header.index(id_column)
-        own = set(map(_key, self._names))
-        free = [(position, name) for position, name in enumerate(header) if _key(name) not in own]
-        ids = [position for position, name in free if name.lower() == "id"]
-        if not ids and len(header) > len(self._names):
-            ids = [position for position, name in free if _ID_NAME.fullmatch(name)]
-            ids = ids or ([] if header[0] else [0])
-        return ids[0] if len(ids) == 1 else None
-
-    def _check_surplus(self, number: int, cells: list[str]) -> None:
-        """A spreadsheet pads its rows with empty cells, which are no fault."""
-        if len(cells) > self._columns and not "".join(cells[self._columns :]).strip():
-            return
-        needs = "the header has" if self._header else "the observation's shape needs"
-        advice = ""
-        if len(cells) > self._columns:
-            advice = ". Decimal commas need semicolons between columns, and an id needs a header"
+        # pandas writes every continuous value with a decimal mark, and this row has none.
+        are_decimal = [bool(re.search("[.,eE]", text)) for row in below for text in row.numbers]
+        if count == 1 and not all(are_decimal):
+            return False  # a lone 0 is the commonest observation of all
+        if count > 1 and (all if count == 2 else any)(are_decimal):
+            what = f"row {record.number} is a header that numbers the columns, as pandas' does"
+            self.assumptions.append(Assumption(what, _SAY_WHETHER_HEADER))
+            return True
         raise ValueError(
-            f"row {number}: it has {len(cells)} columns, but {needs} {self._columns}{advice}"
+            f"row {record.number}, {shortened(', '.join(cells))}, may be an observation or pandas' "
+            f"default header. {_SAY_WHETHER_HEADER}"
         )
 
-    def _values(self, number: int, cells: list[str]) -> list[float]:
+    def _is_observation(self, values: Sequence[int]) -> bool:
+        try:
+            flat_inputs(self._actor, [values])
+        except BadObservation:
+            return False
+        return True
+
+    def _read_header(self, header: _Record, below: Sequence[_Record]) -> None:
+        """Match the columns. One with no name counts only if it is filled, as an index is."""
+        names = header.filled
+        in_use = {position for record in below for position in record.filled}
+        self._header = {
+            position: names.get(position, "")
+            for position in range(max(names) + 1)
+            if position in names or position in in_use
+        }
+        try:
+            self._columns = match_columns(self._header, self._actor, self._id_column)
+        except ValueError as error:
+            shown = shortened(", ".join(self._header.values()))
+            raise ValueError(
+                f"row {header.number} is read as the header, {shown}. It {error}"
+            ) from None
+        self.assumptions += self._columns.assumptions
+
+    def _check_cells(self, record: _Record, length: int, gaps: Sequence[int]) -> None:
+        """Refuse a row that is too short, or has something outside the columns.
+
+        Empty cells there are no fault, since a spreadsheet pads its rows.
+        """
+        cells = record.cells
+        if len(cells) < length or "".join(cells[length:]).strip():
+            needs = "the header has" if self._header else "the observation's shape needs"
+            advice = ". Decimal commas need semicolons between columns, and an id needs a header"
+            raise ValueError(
+                f"row {record.number}: it has {len(cells)} columns, but {needs} {length}"
+                f"{advice if len(cells) > length else ''}"
+            )
+        for position in gaps:
+            if cells[position].strip():
+                raise ValueError(f"row {record.number}: column {position + 1} has no name")
+
+    def _values(self, record: _Record) -> list[float]:
+        positions = self._columns.positions
         if self._numbers.are_plain:
             try:
-                return [float(cells[position]) for position in self._positions]
+                return [float(record.cells[position]) for position in positions]
             except ValueError:
                 pass
         values = []
-        for position in self._positions:
-            column = shortened(self._header[position]) if self._header else position + 1
-            values.append(self._numbers.read(cells[position], f"row {number}, column {column}"))
+        for position in positions:
+            column = shortened(self._header.get(position) or position + 1)
+            place = f"row {record.number}, column {column}"
+            values.append(self._numbers.read(record.cells[position], place))
         return values
 
 
-class _Numbers:
-    """Reads cells with a decimal point or comma, and does not guess what 1,234 means."""
+class _NumberReader:
+    """Reads a file's numbers, with a decimal point or comma. It does not guess what 1,234 means."""
 
     def __init__(self, delimiter: str) -> None:
         self._usual_mark = "," if delimiter == ";" else "."
-        self.are_plain = delimiter == ","  # so far, Python's own float() is enough
-        self._first_with: dict[str, str] = {}  # by mark: where it was first seen
-        self._is_settled = False
+        self.are_plain = delimiter == ","  # so far, Python's float() has been enough
+        self._first_seen: dict[str, str] = {}  # where each mark was, and in what number
+        self._is_mark_decimal = False  # it has stood where no thousands separator could
 
     def read(self, cell: str, place: str) -> float:
+        """The number in a cell. Raises ValueError, which starts with `place`."""
         text = cell.strip()
         if (value := _number(text)) is None:
             what = f"{shortened(text)} is not a number" if text else "the cell is empty"
@@ -160,29 +238,37 @@ class _Numbers:
             raise ValueError(f"{place}: {what}")
         if mark := "," if "," in text else "." if "." in text else None:
             self.are_plain &= mark == "."
-            self._first_with.setdefault(mark, f"{place} has {shortened(text)}")
-            self._is_settled |= not _MAYBE_THOUSANDS.fullmatch(text)
-            if len(self._first_with) > 1:
+            self._first_seen.setdefault(mark, f"{place} has {shortened(text)}")
+            self._is_mark_decimal |= not _MAYBE_THOUSANDS.fullmatch(text)
+            if len(self._first_seen) > 1:
                 raise ValueError(
-                    f"{', but '.join(self._first_with.values())}. Use one decimal mark, and no "
+                    f"{', but '.join(self._first_seen.values())}. Use one decimal mark, and no "
                     "thousands separators"
                 )
         return value
 
-    def check_settled(self) -> None:
-        for mark, place in self._first_with.items():
-            if mark != self._usual_mark and not self._is_settled:
+    def check_unambiguous(self) -> None:
+        """After the last row, refuse an unusual mark that could have separated thousands."""
+        for mark, place in self._first_seen.items():
+            if mark != self._usual_mark and not self._is_mark_decimal:
                 raise ValueError(
                     f"{place}, which may hold a decimal mark or a thousands separator. Save the "
                     "file with commas between columns, decimal points and no thousands separators"
                 )
 
 
-def _id(number: int, cell: str) -> str:
-    if "\n" in cell or "\r" in cell:
-        raise ValueError(f"row {number}: its id spans lines; a quote may not be closed")
-    if (text := cell.strip()).lower().rstrip(":") in _TOTALS:
-        raise ValueError(f"row {number}, {text}, looks like a sum. Remove it, or change its id")
+def _is_narrower(title: _Record, header: _Record) -> bool:
+    return max(title.filled) < max(header.filled) or len(title.filled) < len(header.filled) - 1
+
+
+def _id(record: _Record, position: int) -> str:
+    text = record.cells[position].strip()
+    if "\n" in text or "\r" in text:
+        raise ValueError(f"row {record.number}: its id spans lines; a quote may not be closed")
+    if text.lower().rstrip(":") in _TOTALS:
+        raise ValueError(
+            f"row {record.number}, {text}, looks like a sum. Remove it, or change its id"
+        )
     return text
 
 
@@ -193,47 +279,64 @@ def _number(text: str) -> float | None:
         return _WORDS.get(text.lower())
 
 
-def _records(lines: Iterable[str]) -> tuple[str, Iterator[tuple[int, list[str]]]]:
-    """The delimiter, and each row that is not empty, with its line's number."""
-    remaining, skipped, first = iter(lines), 0, ""
+def _records(lines: Iterable[str], width: int) -> tuple[str, Iterator[_Record]]:
+    """The file's delimiter, and its rows. An observation takes `width` of their cells."""
+    remaining, skipped, top = iter(lines), 0, []
     for line in remaining:
         if line.strip(',;"\t\r\n '):
-            first = line
+            top = [line, *islice(remaining, _SAMPLE_ROWS)]
             break
         skipped += 1
-    if declared := re.fullmatch(r'"?sep=([,;\t|])"?\s*', first):  # Excel's own hint
-        return declared[1], _split(remaining, declared[1], skipped + 1)
-    unquoted = re.sub(r'"[^"]*"', "", first.rstrip())
-    delimiter = next((mark for mark in ";\t|" if mark in unquoted), ",")
-    if re.search(r",\s*\t", unquoted) and delimiter == "\t":
-        delimiter = ","  # the tabs only line its columns up
-    elif delimiter not in unquoted and _number(first.strip('"\r\n ')) is None:
-        delimiter = "\t"  # under a header of one column, a comma can only be a decimal mark
-    return delimiter, _split(chain([first], remaining), delimiter, skipped)
+    if top and (declared := re.fullmatch(r'"?sep=([,;\t|])"?\s*', top[0])):  # Excel's own hint
+        return declared[1], _split(chain(top[1:], remaining), declared[1], skipped + 1)
+    delimiter = _delimiter(top, width, skipped)
+    return delimiter, _split(chain(top, remaining), delimiter, skipped)
 
 
-def _split(lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+def _delimiter(lines: Sequence[str], width: int, skipped: int) -> str:
+    """The delimiter that splits most of these lines into enough numbers.
+
+    A tie goes against the comma, which may be a decimal mark.
+    """
+
+    def full_rows(delimiter: str) -> int:
+        records = _split(lines, delimiter, skipped, checks_quotes=False)
+        return sum(len(record.cells) > 1 and len(record.numbers) >= width for record in records)
+
+    unquoted = re.sub(r'"[^"]*"', "", "\n".join(line.rstrip() for line in lines))
+    candidates = [mark for mark in ";\t|," if mark in unquoted] or [","]
+    if "\t" in candidates and re.search(r", *\t", unquoted):
+        candidates.sort(key=lambda mark: mark == "\t")  # the tabs may only line the columns up
+    delimiter = max(candidates, key=full_rows) if len(candidates) > 1 else candidates[0]
+    if width == 1:
+        top = list(takewhile(lambda record: not record.numbers, _split(lines, delimiter, skipped)))
+        if top and len(top[-1].cells) == 1 and (delimiter == "," or not full_rows(delimiter)):
+            return "\t"  # under a header of one column, a comma can only be a decimal mark
+    return delimiter
+
+
+def _split(
+    lines: Iterable[str], delimiter: str, skipped: int, *, checks_quotes: bool = True
+) -> Iterator[_Record]:
+    """The rows that are not empty, numbered from `skipped` + 1."""
+    reader, end = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), skipped
     try:
         for cells in reader:
+            start, end = end + 1, skipped + reader.line_num
+            if checks_quotes and end > start and _holds_a_row(cells, delimiter):
+                raise ValueError(
+                    f"row {start}: a cell takes in other rows; a quote may not be closed"
+                )
             if "".join(cells).strip():
-                yield skipped + reader.line_num, cells
+                yield _Record(end, cells)
     except csv.Error as error:
         raise ValueError(f"row {skipped + reader.line_num} is not valid CSV: {error}") from None
 
 
-def _column_names(actor: Actor) -> list[str]:
-    leaves = flat_leaves(actor)
-    return [
-        (f"{leaf.name}.{index}" if width > 1 else leaf.name).removeprefix(
-            "observation." if leaf.path else ""
-        )
-        for leaf, width in zip(leaves, flat_widths(actor), strict=True)
-        for index in range(width)
-    ]
-
-
-def _key(name: str) -> str:
-    """`observation.position.0`, `Position[0]` and `position_0` name one column."""
-    words = re.findall(r"[^\W\d_]+|\d+", name.lower())
-    return ".".join(words[1:] if words[:1] in (["observation"], ["obs"]) else words) or name
+def _holds_a_row(cells: Sequence[str], delimiter: str) -> bool:
+    """Whether a cell of several lines has one that looks like a row of the table."""
+    inner = (line.split(delimiter) for cell in cells for line in cell.splitlines()[1:])
+    return any(
+        len(parts) >= max(len(cells), 2) and any(_number(part) is not None for part in parts)
+        for parts in inner
+    )

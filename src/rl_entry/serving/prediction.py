@@ -1,85 +1,121 @@
 """Write the actions for a file of observations, in the file's own format, as it is read."""
 
-import csv
 import json
-import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, TextIO
 
-from rl_entry.core.errors import one_line, shortened
-from rl_entry.policy.actor import Actor
+from rl_entry.core.errors import shortened
+from rl_entry.core.notices import notice
+from rl_entry.core.tables import csv_text
+from rl_entry.policy.actor import Actor, is_mask_name
 from rl_entry.policy.loading import Model
-from rl_entry.serving import json_lines
+from rl_entry.serving import json_requests
 from rl_entry.serving.csv_table import CsvTable
-from rl_entry.serving.rows import Row, decide, flat_action, flat_inputs, nested_inputs
+from rl_entry.serving.queries import Query, decide, flat_inputs, nested_inputs
+
+_MOST_KEY_NOTICES = 10
+_REQUEST_SETTINGS = ("policy", "explore", "states")
 
 
 def predict_csv(
-    model: Model, lines: Iterable[str], output: TextIO, policy: str | None, id_column: str | None
+    model: Model,
+    lines: Iterable[str],
+    output: TextIO,
+    policy: str | None,
+    id_column: str | None,
+    has_header: bool | None = None,
 ) -> None:
-    """Always writes a header. Raises ValueError, with the cause, for a file that does not fit."""
+    """Write a header, and then the id and the action of each row.
+
+    Whatever had to be assumed draws a notice. Raises ValueError for a file that does not fit.
+    """
     actor = model.actor(policy)
-    table = CsvTable(lines, actor, id_column)
-    if table.notice:
-        print(one_line(f"notice: {table.notice}"), file=sys.stderr)
-    writer, has_id = csv.writer(output, lineterminator="\n"), table.id_name is not None
-    for count, (row, answer) in enumerate(decide(actor, table.rows(), flat_inputs)):
-        cells = flat_action(answer.action)
-        if count == 0:
-            names = [f"action.{i}" for i in range(len(cells))] if len(cells) > 1 else ["action"]
-            writer.writerow([table.id_name, *names] if has_id else names)
-        writer.writerow([row.id, *cells] if has_id else cells)
+    table = CsvTable(lines, actor, id_column, has_header=has_header)
+    for assumption in table.assumptions:
+        notice(f"it is assumed that {assumption.what}.")
+    width = sum(leaf.width for leaf in actor.spaces.action.leaves)
+    names = [f"action.{index}" for index in range(width)] if width > 1 else ["action"]
+    # It waits for the first actions, so that a file that is refused at once prints nothing.
+    header = [names if table.id_name is None else [table.id_name, *names]]
+    for answers in decide(actor, table.queries(), flat_inputs):
+        rows = answers.flat_actions()
+        if table.id_name is not None:
+            rows = [[query.id, *row] for query, row in zip(answers.queries, rows, strict=True)]
+        output.write(csv_text([*header, *rows]))
+        header = []
 
 
 def predict_json_lines(
     model: Model, lines: Iterable[str], output: TextIO, policy: str | None, id_column: str | None
 ) -> None:
-    """Raises ValueError, with the cause, for a file that does not fit."""
-    rest = json_lines.parsed_lines(lines)
+    """Write a line with the id and the answer for each line, be it a request or an observation.
+
+    Raises ValueError for a file that does not fit.
+    """
+    rest = json_requests.parsed_lines(lines)
     if (first := next(rest, None)) is None:
         raise ValueError("it is empty")
     id_key = id_column or "id"
-    rows = _with_ids(chain([first], rest), id_key, is_required=id_column is not None)
-    answers: Iterator[tuple[Row, dict[str, Any]]]
-    if json_lines.is_request(model, first.observation):
-        requests = (_without_key(row, id_key) for row in rows)
-        answers = ((row, json_lines.answer_line(model, row, policy)) for row in requests)
-    else:
-        actor = model.actor(policy)
-        decided = decide(actor, _unwrapped(rows, actor), nested_inputs)
-        answers = ((row, {"action": own.action}) for row, own in decided)
-    for row, answer in answers:
-        output.write(json.dumps(answer if row.id is None else {id_key: row.id} | answer) + "\n")
+    queries = _with_ids(chain([first], rest), id_key, is_required=id_column is not None)
+
+    def echoed(query: Query) -> dict[str, Any]:
+        return {} if query.id is None else {id_key: query.id}
+
+    if json_requests.is_request(model, first.observation):
+        for query in queries:
+            if isinstance(query.observation, dict):
+                query.observation.pop(id_key, None)
+            batches = json_requests.answer_line(model, query, policy)
+            output.writelines([*json_requests.answer_object(batches, echoed(query)), "\n"])
+        return
+    actor = model.actor(policy)
+    for answers in decide(actor, _unwrapped(queries, actor, id_key), nested_inputs):
+        for query, action in zip(answers.queries, answers.actions(), strict=True):
+            output.write(json.dumps(echoed(query) | {"action": action}) + "\n")
 
 
-def _with_ids(rows: Iterable[Row], key: str, *, is_required: bool) -> Iterator[Row]:
-    for row in rows:
-        if isinstance(row.observation, dict) and key in row.observation:
-            yield row._replace(id=row.observation[key])
+def _with_ids(lines: Iterable[Query], key: str, *, is_required: bool) -> Iterator[Query]:
+    """Give each line the id that it holds under that key."""
+    for line in lines:
+        if isinstance(line.observation, dict) and key in line.observation:
+            yield line._replace(id=line.observation[key])
         elif is_required:
-            raise ValueError(f"line {row.number} has no key {shortened(key)}")
+            raise ValueError(f"line {line.number} has no key {shortened(key)}")
         else:
-            yield row
+            yield line
 
 
-def _without_key(row: Row, key: str) -> Row:
-    if isinstance(row.observation, dict):
-        row.observation.pop(key, None)
-    return row
+def _unwrapped(lines: Iterable[Query], actor: Actor, id_key: str) -> Iterator[Query]:
+    """Take the observation and the mask out of each line that is an object.
 
-
-def _unwrapped(rows: Iterable[Row], actor: Actor) -> Iterator[Row]:
-    """An observation that is no object itself stands under `observation`, beside its id."""
-    is_own_key = json_lines.has_key(actor, "observation")
-    is_dict = any(isinstance(key, str) for key in actor.spaces.observation.leaves[0].path[:1])
-    for row in rows:
-        is_object = isinstance(row.observation, dict)
-        if is_object and actor.spaces.has_mask_input:
-            row = row._replace(mask=row.observation.pop("mask", None))
-        if is_object and "observation" in row.observation and not is_own_key:
-            yield row._replace(observation=row.observation["observation"])
-        elif is_object and not is_dict:
-            raise ValueError(f'line {row.number} is an object, so it needs the key "observation"')
+    The observation stands under `observation`, or is a Dict whose keys are the line's own. Any
+    further key draws a notice, or is refused if leaving it out could change the action.
+    """
+    dict_keys = json_requests.observation_keys(actor)
+    announced: set[str] = set()
+    for line in lines:
+        if not isinstance(fields := line.observation, dict):
+            yield line
+            continue
+        if "observation" in fields and "observation" not in dict_keys:
+            observation, used = fields["observation"], {"observation"}
+        elif dict_keys:
+            observation = {key: value for key, value in fields.items() if key in dict_keys}
+            used = dict_keys
         else:
-            yield row
+            raise ValueError(f'line {line.number} is an object, so it needs the key "observation"')
+        others = [key for key in fields if key not in used and key != id_key]
+        masks = [key for key in others if is_mask_name(key)]
+        if len(masks) > 1:
+            raise ValueError(f"line {line.number} has several masks: {shortened(', '.join(masks))}")
+        for key in others:
+            if key in _REQUEST_SETTINGS:
+                raise ValueError(
+                    f'line {line.number} has "{key}", which only a request takes: '
+                    f'{{"observations": [observation], "{key}": ...}}'
+                )
+            if key not in masks and key not in announced and len(announced) < _MOST_KEY_NOTICES:
+                announced.add(key)
+                notice(f"the key {shortened(key)}, first on line {line.number}, is left out.")
+        yield line._replace(observation=observation, mask=fields[masks[0]] if masks else None)

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from rl_entry.core.errors import BadInput, one_line, shortened
 from rl_entry.policy.loading import Model
-from rl_entry.serving.bodies import CSV, JSON, JSON_LINES, NPY, answer
+from rl_entry.serving.bodies import CSV, JSON, JSON_LINES, NPY, AnswerTooLarge, answer
 from rl_entry.serving.connections import Listener
 
 MIB = 2**20
@@ -25,18 +25,22 @@ _FORMATS = {
     **{name: name for name in (JSON, JSON_LINES, CSV, NPY)},
     **dict.fromkeys(("application/jsonl", "application/x-ndjson"), JSON_LINES),
 }
+_HEADER_IS = {None: None, "present": True, "absent": False}  # RFC 4180's parameter of text/csv
 _LISTING = f"{JSON}, {JSON_LINES}, {CSV} or {NPY}"
 
 
 class _Endpoint:
-    def __init__(self, model: Model, payload_mib: int) -> None:
-        self._model, self._payload_mib = model, payload_mib
+    """The handlers of the three routes that SageMaker calls."""
+
+    def __init__(self, model: Model, payload_mib: int, is_batch_job: bool) -> None:
+        self._model, self._payload_mib, self._is_batch_job = model, payload_mib, is_batch_job
         self._one_large_body = asyncio.Lock()  # parsed, it takes many times its size
 
     async def ping(self, _request: web.Request) -> web.Response:
         return web.Response()
 
     async def execution_parameters(self, _request: web.Request) -> web.Response:
+        """Tell a batch transform job how to send its file, where the user has not said."""
         return web.json_response(
             {
                 "MaxConcurrentTransforms": 1,
@@ -46,11 +50,15 @@ class _Endpoint:
         )
 
     async def invocations(self, request: web.Request) -> web.Response:
-        content_type, accept = (request.headers.get(h, "") for h in ("Content-Type", "Accept"))
-        given, policy = _read_content_type(content_type)
+        """Answer a body of observations with actions, or refuse it with the cause."""
+        content_type = request.headers.get("Content-Type", "")
+        accept = request.headers.get("Accept", "")
+        given, policy, header = _read_content_type(content_type)
         if given is None:
             shown = shortened(content_type or "(none)")
             return _refusal(415, f"unknown content type {shown}; send {_LISTING}")
+        if header not in _HEADER_IS:
+            return _refusal(415, f"header={shortened(header)} must be present or absent")
         if (wanted := _read_accept(accept, given)) is None:
             return _refusal(406, f"cannot answer in {shortened(accept)}; accept {_LISTING}")
         if (request.content_length or 0) > self._payload_mib * MIB:
@@ -61,12 +69,23 @@ class _Endpoint:
             return self._too_large()
         except (web.RequestPayloadError, ConnectionError) as error:
             return _refusal(400, f"the body cannot be read: {shortened(error)}")
-        work = partial(answer, self._model, body, given, wanted, policy)
+        work = partial(
+            answer,
+            self._model,
+            body,
+            given,
+            wanted,
+            policy,
+            has_header=_HEADER_IS[header],
+            is_batch_job=self._is_batch_job,
+        )
         try:
             if len(body) <= INLINE_BYTES:
                 return web.Response(body=work(), content_type=wanted)
             async with self._one_large_body:
                 return web.Response(body=await asyncio.to_thread(work), content_type=wanted)
+        except AnswerTooLarge as error:
+            return _refusal(413, str(error))
         except ValueError as error:
             return _refusal(400, str(error))
 
@@ -75,14 +94,14 @@ class _Endpoint:
         return _refusal(413, f"the body is larger than the limit of {limit}")
 
 
-def serve(model: Model, host: str, port: int, payload_mib: int) -> None:
-    """Returns after SIGTERM or Ctrl-C, once the requests that had begun are answered."""
+def serve(model: Model, host: str, port: int, payload_mib: int, *, is_batch_job: bool) -> None:
+    """Serve the model until SIGTERM or Ctrl-C, and then finish the requests that had begun."""
     np.seterr(over="ignore")  # a number beyond float32 is refused, and needs no warning too
-    asyncio.run(_serve(model, host, port, payload_mib))
+    asyncio.run(_serve(model, host, port, payload_mib, is_batch_job))
 
 
-async def _serve(model: Model, host: str, port: int, payload_mib: int) -> None:
-    endpoint, stop = _Endpoint(model, payload_mib), asyncio.Event()
+async def _serve(model: Model, host: str, port: int, payload_mib: int, is_batch_job: bool) -> None:
+    endpoint, stop = _Endpoint(model, payload_mib, is_batch_job), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     application = web.Application(client_max_size=payload_mib * MIB)
@@ -102,17 +121,24 @@ async def _serve(model: Model, host: str, port: int, payload_mib: int) -> None:
 
 
 @lru_cache(maxsize=64)
-def _read_content_type(header: str) -> tuple[str | None, str | None]:
-    """The format, and the policy that a parameter names: a batch job can set no other header."""
+def _read_content_type(content_type: str) -> tuple[str | None, str | None, str | None]:
+    """The body's format, and the parameters `policy` and `header`.
+
+    Those travel in the content type, because a batch job can set no other HTTP header.
+    """
     message = Message()
-    message["Content-Type"] = header
-    policy = message.get_param("policy")
-    return _FORMATS.get(message.get_content_type()), None if policy is None else str(policy)
+    message["Content-Type"] = content_type
+    parameters = {name: str(value) for name, value in message.get_params([])}
+    given = _FORMATS.get(message.get_content_type())
+    return given, parameters.get("policy"), parameters.get("header")
 
 
 @lru_cache(maxsize=64)
 def _read_accept(header: str, given: str) -> str | None:
-    """The request's own format, unless the client accepts only others."""
+    """The format to answer in: the request's own, unless the client accepts only others.
+
+    It is None if the client accepts none that is known.
+    """
     names = [part.partition(";")[0].strip().lower() for part in header.split(",")]
     formats = [_FORMATS[name] for name in names if name in _FORMATS]
     if formats:
