@@ -1,7 +1,10 @@
 """The class that Ray launchers extend."""
 
+import contextlib
+import importlib
 import sys
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +12,13 @@ from rl_entry.config.names import ALIASES, PRESET_KEYS
 from rl_entry.config.request import Request
 from rl_entry.core.errors import BadInput
 from rl_entry.launcher import Launcher
-from rl_entry.old_jobs import registries
+from rl_entry.old_jobs import ray_agents, registries
 from rl_entry.old_jobs.advice import launcher_notices
 from rl_entry.old_jobs.ray_experiment import with_experiment
 from rl_entry.old_jobs.ray_names import RAY_KEYS
 from rl_entry.old_jobs.rules import decoded
 from rl_entry.platform.machine import this_machine
+from rl_entry.platform.user_code import USER_ERRORS
 
 _ENV_KEYS = ("rl.training.env", "rl.training.config.env", "rl.env.id")
 # What the old evaluate-ray.py took.
@@ -58,6 +62,31 @@ class SageMakerRayLauncher(Launcher):
         if not registries.is_importing:
             super().train_main()
 
+    def _register_environments(self) -> None:
+        """Register the launcher's environments with Ray, each with the experiment's `multiagent`.
+
+        This also runs where only the environment is wanted, as in `evaluate`. An experiment that
+        cannot be read is therefore passed over here, and reported by `_with_own_preset`.
+        """
+        self.register_env_creator()
+        section, env = None, None
+        with contextlib.suppress(*USER_ERRORS):
+            training = self._experiment["training"]
+            config = training.get("config", {})
+            env = training.get("env") or config.get("env")
+            section = ray_agents.read_section(config.get("multiagent"))
+        if isinstance(env, type):  # Tune took a class in place of a registered name
+            importlib.import_module("ray.tune.registry").register_env(env.__name__, env)
+        ray_agents.attach_section(registries.ray_creators(), section)
+
+    @cached_property
+    def _experiment(self) -> Any:
+        if tune := sys.modules.get("ray.tune"):
+            # Old Tune needed each function in a config wrapped in this.
+            vars(tune).setdefault("function", lambda function: function)
+        experiment = self._guarded("describing its experiment", self.get_experiment_config)
+        return self._guarded("customising it", self.customize_experiment_config, experiment)
+
     def _with_own_preset(self, request: Request) -> Request:
         """Register the launcher's environment, and add its experiment as the job's preset."""
         module = type(self).__module__
@@ -80,6 +109,4 @@ class SageMakerRayLauncher(Launcher):
         if chosen := [given for given in request.overrides if given.name in PRESET_KEYS]:
             notice = f"{chosen[-1]} takes the place of the launcher's experiment."
             return replace(request, notices=[*request.notices, notice])
-        experiment = self._guarded("describing its experiment", self.get_experiment_config)
-        experiment = self._guarded("customising it", self.customize_experiment_config, experiment)
-        return with_experiment(request, experiment, file, qualified)
+        return with_experiment(request, self._experiment, file, qualified)

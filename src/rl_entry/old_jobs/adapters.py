@@ -6,8 +6,8 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from rl_entry.old_jobs import advice, old_api, registries
-from rl_entry.old_jobs.stand_ins import finder
+from rl_entry.old_jobs import advice, old_api, ray_agents, registries
+from rl_entry.old_jobs.stand_ins import finder, missing_imports
 from rl_entry.platform.adapters import Adapters
 from rl_entry.platform.user_code import import_user_module
 
@@ -29,7 +29,16 @@ class OldJobAdapters(Adapters):
         return registries.installed_gyms_spec(name)
 
     def as_gymnasium(self, env: Any) -> Any:
+        if ray_agents.is_old_multi_agent(env):
+            return ray_agents.DeclaredAgents(env)
         return old_api.on_new_api(env)
 
+    def policy_mapping(self, env: Any) -> dict[str, str]:
+        declared = ray_agents.declaration_in(env)
+        return declared.policy_of if declared else {}
+
     def environment_notices(self, env: Any) -> Iterable[str]:
-        return old_api.old_api_notices(env)
+        yield from old_api.old_api_notices(env)
+        yield from missing_imports.missing_import_notices()
+        if declared := ray_agents.declaration_in(env):
+            yield from declared.notices

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rl_entry.core.tracebacks import is_users
 from rl_entry.old_jobs.stand_ins.finder import is_stand_in
+from rl_entry.old_jobs.stand_ins.missing_imports import FRAMEWORKS, missing_import_notices
 
 _MODELS = (
     "A model that only applies `action_mask` is not needed, since masks are built in. Write any "
@@ -23,7 +24,6 @@ _BY_MODULE = {
     "h5py": "The old images had it; add the line h5py to requirements.txt beside your code",
     "ray.rllib.agents": "RLlib has removed that package; name the algorithm in `run` instead",
 }
-_FRAMEWORKS = ("tensorflow", "tf_slim", "keras", "mxnet")
 
 
 def import_advice(error: BaseException) -> str:
@@ -37,7 +37,7 @@ def import_advice(error: BaseException) -> str:
     is_old = name.startswith(("sagemaker_rl", "ray.rllib.agents", "tensorflow"))
     if is_old and frames and Path(frames[0].filename).name.startswith("evaluate"):
         return f". {_EVALUATION}"
-    if name.partition(".")[0] in _FRAMEWORKS and frames:
+    if name.partition(".")[0] in FRAMEWORKS and frames:
         first = frames[0]
         return (
             f". Only torch trains here, so remove `{first.line}` at "
@@ -48,11 +48,12 @@ def import_advice(error: BaseException) -> str:
 
 
 def launcher_notices(launcher: object, module: str, never_called: Sequence[str]) -> Iterator[str]:
-    """Yield notices that the launcher's base class is ours, and of methods that nothing calls."""
+    """Yield notices of the launcher's base class, its missing imports and its unused methods."""
     if is_stand_in(f"sagemaker_rl.{module}"):
         is_carried = "sagemaker_rl" in sys.modules and not is_stand_in("sagemaker_rl")
         instead = ", in place of the copy in the job's code" if is_carried else ""
         yield f"sagemaker_rl.{module} is rl-entry's own{instead}."
+    yield from missing_import_notices()
     for method in never_called:
         if hasattr(launcher, method):
             yield f"The launcher's {method} has no effect: nothing calls it here."

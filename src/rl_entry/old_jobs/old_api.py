@@ -35,9 +35,9 @@ class FromOldApi(gymnasium.Env[Any, Any]):
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        self.observation_space = _space(env.observation_space)
-        self.action_space = _space(env.action_space)
-        self._takes_seed = all(_takes(layer.reset, "seed") for layer in _layers(env))
+        self.observation_space = as_gymnasium_space(env.observation_space)
+        self.action_space = as_gymnasium_space(env.action_space)
+        self._takes_seed = all(takes(layer.reset, "seed") for layer in _layers(env))
         self._takes_seed &= any("seed" in _parameters(layer.reset) for layer in _layers(env))
         time_limits = [
             getattr(layer, "__dict__", {}).get("_max_episode_steps") for layer in _layers(env)
@@ -71,7 +71,7 @@ class FromOldApi(gymnasium.Env[Any, Any]):
         if not hasattr(self.env, "render"):
             return None
         has_modes = all(
-            _takes(getattr(layer, "render", bool), "mode") for layer in _layers(self.env)
+            takes(getattr(layer, "render", bool), "mode") for layer in _layers(self.env)
         )
         return self.env.render(mode="rgb_array") if has_modes else self.env.render()
 
@@ -104,7 +104,7 @@ def _is_old(env: Any) -> bool:
     space = getattr(env, "observation_space", None)
     is_space = isinstance(space, gymnasium.Space)
     is_python = inspect.isfunction(getattr(env.reset, "__func__", None))
-    return bool(_gym_classes(space)) or (is_space and is_python and not _takes(env.reset, "seed"))
+    return bool(_gym_classes(space)) or (is_space and is_python and not takes(env.reset, "seed"))
 
 
 def _gym_classes(space: Any) -> set[str]:
@@ -112,7 +112,7 @@ def _gym_classes(space: Any) -> set[str]:
     return {base.__name__ for base in type(space).__mro__ if base.__module__.startswith("gym.")}
 
 
-def _space(space: Any) -> Any:
+def as_gymnasium_space(space: Any) -> Any:
     """Convert a space of an installed gym to Gymnasium's. Any other is returned as it is."""
     kinds = _gym_classes(space)
     if "Box" in kinds:
@@ -124,9 +124,9 @@ def _space(space: Any) -> Any:
     if "MultiBinary" in kinds:
         return spaces.MultiBinary(space.n)
     if "Tuple" in kinds:
-        return spaces.Tuple(map(_space, space.spaces))
+        return spaces.Tuple(map(as_gymnasium_space, space.spaces))
     if "Dict" in kinds:
-        return spaces.Dict([(key, _space(part)) for key, part in space.spaces.items()])
+        return spaces.Dict([(key, as_gymnasium_space(part)) for key, part in space.spaces.items()])
     return space
 
 
@@ -150,7 +150,7 @@ def _parameters(method: Any) -> Mapping[str, inspect.Parameter]:
         return {}
 
 
-def _takes(method: Any, name: str) -> bool:
+def takes(method: Any, name: str) -> bool:
     """Whether a method accepts a keyword argument, by name or through `**kwargs`."""
     parameters = _parameters(method)
     return name in parameters or any(

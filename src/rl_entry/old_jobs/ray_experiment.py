@@ -9,17 +9,25 @@ from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.consistency import BOUNDS
 from rl_entry.config.request import Request
 from rl_entry.config.value_types import LARGEST_COUNT
-from rl_entry.core.errors import BadInput
+from rl_entry.core.errors import BadInput, Problems
 from rl_entry.old_jobs.old_preset import OldPreset, over_the_budget
+from rl_entry.old_jobs.ray_agents import SECTION_KEYS, MultiAgentSection, read_section
 from rl_entry.old_jobs.ray_names import REPLACEMENTS
+from rl_entry.old_jobs.registries import ray_creators
 from rl_entry.old_jobs.rules import decoded
 
 _CONFIG = "training.config"
-_SECTIONS = ("training", "training.stop", _CONFIG, f"{_CONFIG}.model")
+_AGENTS = f"{_CONFIG}.multiagent"
+_SECTIONS = ("training", "training.stop", _CONFIG, f"{_CONFIG}.model", _AGENTS)
 _COPIES = 8  # of the environment in all, where it names no number: one alone steps slowly
 
 # What RLlib 0.8 did where an experiment is silent.
-_SHARED = {"algorithm.lr_decay": "none", "stop.env_steps": None}
+# An empty `agents.policies` leaves them to the environment, which carries `multiagent`.
+_SHARED: dict[str, Any] = {
+    "algorithm.lr_decay": "none",
+    "stop.env_steps": None,
+    "agents.policies": {},
+}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "PPO": {
         "algorithm.lr": 5e-5,
@@ -49,12 +57,16 @@ def with_experiment(
         raise BadInput('get_experiment_config must return {"training": {...}}, and nothing else')
     given = {override.name.removeprefix("rl."): override.value for override in request.overrides}
     values = dict(_flattened("training", experiment["training"]))
+    problems, section = Problems(), None
+    with problems.gathered(f"{launcher.name}, {_AGENTS}: "):
+        section = _read_agents(values)
     values = {path: value for path, value in values.items() if path not in given}
     run = str(decoded(given.get("training.run", values.get("training.run", "PPO")))).upper()
     algorithm = run if run in ALGORITHMS else REPLACEMENTS.get(run, "PPO")
     preset = OldPreset(
         launcher.stem, launcher.name, algorithm, _SHARED | _DEFAULTS.get(algorithm, {})
     )
+    preset.problems += problems
 
     for path in (f"{_CONFIG}.use_pytorch", f"{_CONFIG}.framework"):
         if values.pop(path, None) is not None:
@@ -66,11 +78,14 @@ def with_experiment(
         names = ("schedule_max_timesteps", "exploration_fraction")
         decay = {key: values.pop(path) for key in names if (path := f"{_CONFIG}.{key}") in values}
     for path, value in values.items():
-        preset.take(path, value)
+        is_env_class = path in ("training.env", f"{_CONFIG}.env") and isinstance(value, type)
+        preset.take(path, value.__name__ if is_env_class else value)
     if "env.id" in preset.settings:
         preset.settings["env.id"] = env_id(preset.settings["env.id"])
 
     plan = preset.plan(request)
+    if section and str(plan.values["env.id"]).rpartition(":")[2] not in ray_creators():
+        preset.refuse(_AGENTS, "it needs an environment that the launcher gives to register_env")
     if isinstance(runners := plan.settings.resources.env_runners, int) and runners > 1:
         preset.defaults["algorithm.num_envs_per_env_runner"] = math.ceil(_COPIES / runners)
     if all(plan.values[bound] is None for bound in BOUNDS):
@@ -96,6 +111,30 @@ def _flattened(path: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _flattened(f"{path}.{key}", inner)
     else:
         yield path, value
+
+
+def _read_agents(values: dict[str, Any]) -> MultiAgentSection | None:
+    """Take the policies and their mapping out of `values`, and put in what their configs set.
+
+    All policies train with the same settings, so their configs must agree.
+    """
+    section = read_section({key: values.pop(f"{_AGENTS}.{key}", None) for key in SECTION_KEYS})
+    if section is None:
+        return None
+    configs = [dict(_flattened(_CONFIG, policy.config)) for policy in section.policies.values()]
+    differing = []
+    for path in dict.fromkeys(path for config in configs for path in config):
+        first, *others = (config.get(path, values.get(path)) for config in configs)
+        if all(other == first for other in others):
+            values[path] = first
+        else:
+            differing.append(path.removeprefix(f"{_CONFIG}."))
+    if differing:
+        raise BadInput(
+            f"the policies differ in {', '.join(differing)}, but here all train with the same "
+            "settings. Set one value in the experiment's config"
+        )
+    return section
 
 
 def _read_decay(decay: Mapping[str, Any], preset: OldPreset, request: Request) -> None:

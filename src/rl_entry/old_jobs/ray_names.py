@@ -21,6 +21,23 @@ _FRAGMENT = by_algorithm(
     on_policy=no_effect("each environment takes an equal part of a rollout"),
     replaying="schedule.train_every_env_steps",
 )
+_SYSTEM = no_effect("it only tuned how the old RLlib used the machine")
+_SYSTEM_CONFIG = (
+    *("gpu", "gpu_fraction", "use_gpu_for_workers", "memory", "memory_per_worker"),
+    *("object_store_memory", "object_store_memory_per_worker", "custom_resources_per_worker"),
+    *("tf_session_args", "local_tf_session_args", "local_evaluator_tf_session_args"),
+    *("eager_tracing", "no_eager_on_workers", "compress_observations", "sample_async"),
+    *("remote_worker_envs", "remote_env_batch_wait_ms", "async_remote_worker_envs"),
+    *("collect_metrics_timeout", "log_sys_usage", "synchronize_filters", "straggler_mitigation"),
+    "write_logs",
+)
+_TUNE = no_effect("Tune does not run the job")
+_TUNE_KEYS = (
+    *("trial_resources", "resources_per_trial", "max_failures", "keep_checkpoints_num"),
+    *("checkpoint_score_attr", "export_formats", "loggers", "log_to_file", "trial_name_creator"),
+    *("trial_dirname_creator", "sync_function", "sync_to_driver", "sync_on_checkpoint", "verbose"),
+    *("queue_trials", "reuse_actors"),
+)
 REPLACEMENTS = {"A2C": "PPO", "A3C": "PPO", "PG": "PPO", "IMPALA": "PPO", "APPO": "PPO"}
 REPLACEMENTS |= {"APEX": "DQN", "APEX_DDPG": "SAC", "DDPG": "SAC", "TD3": "SAC"}
 
@@ -44,6 +61,16 @@ def _custom_model(value: Any, _algorithm: str) -> Translation:
     )
 
 
+def _policies_to_train(value: Any, _algorithm: str) -> Translation:
+    names = sorted(value, key=str) if isinstance(value, set) else value
+    return Translation({"rllib.policies_to_train": names})
+
+
+def _only(neutral: Any, why: str) -> Rule:
+    """A rule for a feature that is not offered, which accepts the value that switches it off."""
+    return by_value({neutral: no_effect(why)}, refused(f"{why}; remove it"))
+
+
 _CONFIG: dict[str, Rule] = {
     **{
         path.removeprefix("algorithm."): path for path in all_paths() if is_under(path, "algorithm")
@@ -64,6 +91,8 @@ _CONFIG: dict[str, Rule] = {
         refused("must be True or False"),
     ),
     "model.custom_model": _custom_model,
+    "metrics_smoothing_episodes": "rllib.metrics_num_episodes_for_smoothing",
+    "shuffle_sequences": "rllib.shuffle_batch_per_epoch",
     "hiddens": no_effect("model.fcnet_hiddens gives all hidden layers"),
     "num_atoms": by_value({1: no_effect("DQN learns one value")}, "rllib.num_atoms"),
     "noisy": by_value(
@@ -111,6 +140,20 @@ _CONFIG: dict[str, Rule] = {
     "framework": by_value({"torch": _TORCH}, _TENSORFLOW),
     "use_pytorch": by_value({True: _TORCH}, _TENSORFLOW),
     "monitor": no_effect("report.html always shows an episode"),
+    "multiagent.policies_to_train": _policies_to_train,
+    "multiagent.observation_fn": _only(None, "each agent sees only its own observation"),
+    "multiagent.replay_mode": _only("independent", "each policy replays its own steps"),
+    "multiagent.count_steps_by": _only("env_steps", "budgets count the environment's steps"),
+    "multiagent.policy_map_capacity": _SYSTEM,
+    "multiagent.policy_map_cache": _SYSTEM,
+    "multiagent.*": refused(
+        "a launcher's `multiagent` takes policies, policy_mapping_fn and policies_to_train. In "
+        "hyperparameters, use rl.agents.policies"
+    ),
+    **dict.fromkeys(_SYSTEM_CONFIG, _SYSTEM),
+    **{f"{name}.*": _SYSTEM for name in _SYSTEM_CONFIG if name.endswith(("_args", "_worker"))},
+    "soft_horizon": _only(False, "an episode always ends at its horizon"),
+    "no_done_at_end": _only(False, "the environment says how an episode ends"),
     "*": "rllib.*",
 }
 
@@ -131,6 +174,15 @@ RAY_PATHS: dict[str, Rule] = {
     "training.checkpoint_at_end": no_effect("a job always ends with a checkpoint"),
     "training.upload_dir": _FOLDERS,
     "training.local_dir": _FOLDERS,
+    **{f"training.{name}": _TUNE for name in _TUNE_KEYS},
+    "training.trial_resources.*": _TUNE,
+    "training.resources_per_trial.*": _TUNE,
+    **{
+        f"training.{name}": by_value(
+            {1: no_effect("one run is the default")}, refused("for several seeds, set `repeats`")
+        )
+        for name in ("num_samples", "repeat")
+    },
     "training.restore": refused(
         "RLlib's own checkpoints cannot be read. A job continues by itself, and the `model` "
         "channel starts it from an earlier job's model"

@@ -51,7 +51,7 @@ def ray_creators() -> dict[str, bytes]:
 
 
 def register_creators(launcher: Any, module_name: str) -> None:
-    launcher.register_env_creator()
+    getattr(launcher, "_register_environments", launcher.register_env_creator)()
     _registered_launchers.add(module_name)
 
 

@@ -34,6 +34,10 @@ class Adapters:
         """The environment, with Gymnasium's API."""
         return env
 
+    def policy_mapping(self, env: Any) -> dict[str, str]:
+        """The policy of each agent, if the environment came with them."""
+        return {}
+
     def environment_notices(self, env: Any) -> Iterable[str]:
         """What the user should know about how `as_gymnasium` converted it."""
         return ()

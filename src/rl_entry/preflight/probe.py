@@ -231,7 +231,11 @@ def _sample_observations(
 def _task(settings: Settings, recipe: Recipe, simulation: Simulation) -> Task:
     """The task as the environment declares it: its agents, their policies and their spaces."""
     declared = simulation.spaces()
-    policy_of, spaces, gym_spaces = _policies(settings, list(declared)), dict[str, Spaces](), {}
+    policy_of, spaces, gym_spaces = (
+        _policies(settings, list(declared), simulation.env),
+        dict[str, Spaces](),
+        {},
+    )
     for agent, policy in policy_of.items():
         described, gym_spaces[policy] = describe(*declared[agent]), declared[agent][0]
         if spaces.setdefault(policy, described) != described:
@@ -246,9 +250,11 @@ def _task(settings: Settings, recipe: Recipe, simulation: Simulation) -> Task:
     return Task(recipe, policy_of, spaces, gym_spaces, vector_size=size)
 
 
-def _policies(settings: Settings, agents: list[str]) -> dict[str, str]:
+def _policies(settings: Settings, agents: list[str], env: Any) -> dict[str, str]:
     """The policy of each agent, following `agents.policies`."""
-    wanted, count = settings.agents.policies, settings.agents.count
+    # An empty map leaves the choice to the environment.
+    wanted = settings.agents.policies or adapters.installed().policy_mapping(env) or "separate"
+    count = settings.agents.count
     if agents == [SOLE_AGENT] and count is None:
         if isinstance(wanted, dict):
             raise BadInput("rl.agents.policies maps agents, but it has one; set rl.agents.count")

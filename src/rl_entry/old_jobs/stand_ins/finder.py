@@ -4,7 +4,6 @@ An installed library that tries one of these imports gets no stand-in, so that i
 for the real package.
 """
 
-import builtins
 import importlib
 import linecache
 import re
@@ -12,12 +11,12 @@ import sys
 from collections.abc import Mapping
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
 from rl_entry.core.tracebacks import is_users
+from rl_entry.old_jobs.stand_ins import missing_imports
 
 _ORIGIN = "a stand-in of rl-entry"
 _OLD_JOBS = "rl_entry.old_jobs"
@@ -26,14 +25,21 @@ _LAUNCHERS = {
     "sagemaker_rl.ray_launcher": ("ray", "SageMakerRayLauncher"),
 }
 # Modules that import on behalf of their caller.
-_GO_BETWEENS = ("importlib", "_frozen_importlib", "cloudpickle", "ray.cloudpickle", __name__)
+_GO_BETWEENS = (
+    "importlib",
+    "_frozen_importlib",
+    "cloudpickle",
+    "ray.cloudpickle",
+    __name__,
+    missing_imports.__name__,
+)
 _IMPORTS_GYMNASIUM = re.compile(r"\s*(import|from) gymnasium\b")
 
 
 def offer_stand_ins() -> None:
     """Make the stand-ins importable. None of them is built until it is imported."""
     if _BEFORE not in sys.meta_path:
-        sys.meta_path.insert(0, _BEFORE)
+        sys.meta_path[:0] = _BEFORE, missing_imports.TolerantImports()
         sys.meta_path.append(_AFTER)
 
 
@@ -96,27 +102,6 @@ def _is_asked_for(package: str) -> bool:
     return is_users(file) and not falls_back
 
 
-class _Absent:
-    """What `import tensorflow` gives a launcher. Using it raises what the import would have."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        raise ModuleNotFoundError("No module named 'tensorflow'", name="tensorflow")
-
-
 def launcher_globals(program: Path) -> dict[str, Any]:
-    """The globals with which an old launcher can import TensorFlow, though it is not installed.
-
-    Old launchers import it for an export that is never called here, so only its use fails. It stays
-    out of `sys.modules`, where libraries would take it for the real one.
-    """
-    if b"sagemaker_rl" not in program.read_bytes():
-        return {}
-
-    def tolerant(name: str, *arguments: Any, **keywords: Any) -> Any:
-        if name == "tensorflow" and find_spec(name) is None:
-            return _Absent()
-        return builtins.__import__(name, *arguments, **keywords)
-
-    return {"__builtins__": vars(builtins) | {"__import__": tolerant}}
+    """The globals with which an old launcher can import what is no longer installed."""
+    return missing_imports.module_globals(program.read_bytes())
