@@ -39,7 +39,8 @@ def test_an_environment_that_cannot_train_is_refused(keys, causes):
 
 
 def test_an_import_error_points_at_the_users_line(tmp_path, monkeypatch):
-    (tmp_path / "needs_gym.py").write_text("x = 1\nimport gym.wrappers.monitor\n")
+    source = "from gym.wrappers.monitor import Monitor\nclass Env(Monitor): pass\n"
+    (tmp_path / "needs_gym.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     message = refusal(own("needs_gym:Env"), step=fitted)
     assert "needs_gym.py:2" in message and "import gymnasium as gym" in message
