@@ -136,6 +136,7 @@ def test_a_dicts_columns_are_found_by_name(predict):
         ("pair", "speed,height\n1,2\n", "1.0,2.0", "the values are in order: speed, height"),
         ("pair", "obs_1,obs_2\n1,2\n", "1.0,2.0", "the values are in order: obs_1, obs_2"),
         ("pair", "obs_1,age,obs_0\n2,9,1\n", "1.0,2.0", "these columns can be left out: age"),
+        ("one", "id,level,remark\na,1,late\n", "a,1.0", "these columns can be left out: remark"),
         ("pair", ",id,obs_0,obs_1\n0,a,1,2\n", "a,1.0,2.0", "these columns can be left out: (no"),
         ("pair", "0,1\n1.0,2.0\n", "1.0,2.0", "row 1 is a header that numbers"),
         ("three", "0,1,2\n1,2,0.5\n", "1.0,2.0,0.5", "row 1 is a header that numbers"),
@@ -207,7 +208,9 @@ def test_one_column_may_have_decimal_commas(predict):
     [
         ("", "has no rows"),
         ("x,y\n", "no row of numbers"),
-        ("Monday's export\n1,2\n", "row 1 is read as the header"),
+        ("Monday's export\n1,2\n", "A title needs a header below it"),
+        ("x,y,z\n1,n/a,3\n", "3 columns besides an id"),
+        ("[\n  [1, 2]\n]\n", "column 2. JSON Lines has one whole value on each line"),
         ("x,y\nleft,right\n1,2\n", "row 2, column x: left is not a number"),
         ("1,2\nx,y\n3,4\n", "row 2, column 1: x is not a number"),
         ("a,0,1\nb,2,3\n", "row 1: it has 3 columns"),
@@ -291,5 +294,17 @@ def test_text_in_a_request_costs_memory_in_proportion_to_the_body(models, given)
         with pytest.raises(ValueError, match="row 2001"):
             answer(model, body, given, JSON, None)
         assert tracemalloc.get_traced_memory()[1] < 100 * len(body)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("cell", ["1,", "a,", "1;"])
+def test_a_row_of_countless_cells_costs_memory_in_proportion_to_the_body(models, cell):
+    body, model = cell.encode() * 200_000, load_model(models["pair"])
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="row 1: it has 200001 columns"):
+            answer(model, body, CSV, CSV, None)
+        assert tracemalloc.get_traced_memory()[1] < 20 * len(body)
     finally:
         tracemalloc.stop()

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from rl_entry.core.errors import did_you_mean, shortened
@@ -35,10 +35,13 @@ class Columns:
     assumptions: Sequence[Assumption] = ()
 
 
-def match_columns(header: Header, actor: Actor, id_column: str | None) -> Columns:
+def match_columns(
+    header: Header, actor: Actor, id_column: str | None, text_positions: Container[int]
+) -> Columns:
     """Find the observation's values and the mask's by name, or else take them in order.
 
-    Raises ValueError if the header does not fit. The message goes on from "the header".
+    `text_positions` are the columns that hold words, and so cannot be values. Raises ValueError if
+    the header does not fit, with a message whose subject, the header, is left to the caller.
     """
     names = _value_names(actor)
     id_position = _find_id(header, names, id_column)
@@ -51,6 +54,12 @@ def match_columns(header: Header, actor: Actor, id_column: str | None) -> Column
     assumptions: list[Assumption] = []
     for group_names, group in groups:
         if (found := _by_name(group, group_names)) is None:
+            if len(group) > len(group_names):
+                group = {
+                    position: name
+                    for position, name in group.items()
+                    if position not in text_positions
+                }
             found = _in_order(group, group_names, needs_names=_needs_names(actor))
             if len(found) > 1:
                 order = _listing(list(group.values()))

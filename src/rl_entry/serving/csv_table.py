@@ -23,6 +23,7 @@ from rl_entry.serving.queries import Query, flat_inputs, flat_width
 from rl_entry.spaces.layout import BadObservation
 
 _SAMPLE_ROWS = 30  # the delimiter and the header are looked for in this many at the top
+_SPARE_COLUMNS = 16_384  # beside the observation's: as many as a spreadsheet has
 _WORDS = {"true": 1.0, "false": 0.0}
 _TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
 _MISSING = re.compile(r"n/?a|null|none|-+|\?|#\S+[!?]|#n/a", re.IGNORECASE)
@@ -179,11 +180,14 @@ class CsvTable:
             if position in names or position in in_use
         }
         try:
-            self._columns = match_columns(self._header, self._actor, self._id_column)
+            self._columns = match_columns(
+                self._header, self._actor, self._id_column, _text_positions(below)
+            )
         except ValueError as error:
             shown = shortened(", ".join(self._header.values()))
+            advice = ". A title needs a header below it" if len(names) == 1 else ""
             raise ValueError(
-                f"row {header.number} is read as the header, {shown}. It {error}"
+                f"row {header.number} is read as the header, {shown}. It {error}{advice}"
             ) from None
         self.assumptions += self._columns.assumptions
 
@@ -205,6 +209,7 @@ class CsvTable:
                 raise ValueError(f"row {record.number}: column {position + 1} has no name")
 
     def _values(self, record: _Record) -> list[float]:
+        """The row's numbers in the order of a flat row. Raises ValueError, naming the cell."""
         positions = self._columns.positions
         if self._numbers.are_plain:
             try:
@@ -257,11 +262,25 @@ class _NumberReader:
                 )
 
 
+def _text_positions(records: Sequence[_Record]) -> set[int]:
+    """The columns in which these rows have some words, and no number."""
+    with_words, with_numbers = set(), set()
+    for record in records:
+        for position, text in record.filled.items():
+            if _number(text) is not None:
+                with_numbers.add(position)
+            elif not _MISSING.fullmatch(text):
+                with_words.add(position)
+    return with_words - with_numbers
+
+
 def _is_narrower(title: _Record, header: _Record) -> bool:
+    """Whether a row ends before the header does, or fills at least two cells fewer."""
     return max(title.filled) < max(header.filled) or len(title.filled) < len(header.filled) - 1
 
 
 def _id(record: _Record, position: int) -> str:
+    """A row's id as it was typed. Raises ValueError for one that marks a sum or a broken row."""
     text = record.cells[position].strip()
     if "\n" in text or "\r" in text:
         raise ValueError(f"row {record.number}: its id spans lines; a quote may not be closed")
@@ -273,6 +292,7 @@ def _id(record: _Record, position: int) -> str:
 
 
 def _number(text: str) -> float | None:
+    """The value of a cell, with either decimal mark, or None if it is no number."""
     try:
         return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
@@ -288,9 +308,9 @@ def _records(lines: Iterable[str], width: int) -> tuple[str, Iterator[_Record]]:
             break
         skipped += 1
     if top and (declared := re.fullmatch(r'"?sep=([,;\t|])"?\s*', top[0])):  # Excel's own hint
-        return declared[1], _split(chain(top[1:], remaining), declared[1], skipped + 1)
+        return declared[1], _split(chain(top[1:], remaining), declared[1], skipped + 1, width)
     delimiter = _delimiter(top, width, skipped)
-    return delimiter, _split(chain(top, remaining), delimiter, skipped)
+    return delimiter, _split(chain(top, remaining), delimiter, skipped, width)
 
 
 def _delimiter(lines: Sequence[str], width: int, skipped: int) -> str:
@@ -300,7 +320,7 @@ def _delimiter(lines: Sequence[str], width: int, skipped: int) -> str:
     """
 
     def full_rows(delimiter: str) -> int:
-        records = _split(lines, delimiter, skipped, checks_quotes=False)
+        records = _split(lines, delimiter, skipped, width, checks_quotes=False)
         return sum(len(record.cells) > 1 and len(record.numbers) >= width for record in records)
 
     unquoted = re.sub(r'"[^"]*"', "", "\n".join(line.rstrip() for line in lines))
@@ -309,20 +329,27 @@ def _delimiter(lines: Sequence[str], width: int, skipped: int) -> str:
         candidates.sort(key=lambda mark: mark == "\t")  # the tabs may only line the columns up
     delimiter = max(candidates, key=full_rows) if len(candidates) > 1 else candidates[0]
     if width == 1:
-        top = list(takewhile(lambda record: not record.numbers, _split(lines, delimiter, skipped)))
+        top = list(
+            takewhile(lambda record: not record.numbers, _split(lines, delimiter, skipped, width))
+        )
         if top and len(top[-1].cells) == 1 and (delimiter == "," or not full_rows(delimiter)):
             return "\t"  # under a header of one column, a comma can only be a decimal mark
     return delimiter
 
 
 def _split(
-    lines: Iterable[str], delimiter: str, skipped: int, *, checks_quotes: bool = True
+    lines: Iterable[str], delimiter: str, skipped: int, width: int, *, checks_quotes: bool = True
 ) -> Iterator[_Record]:
     """The rows that are not empty, numbered from `skipped` + 1."""
     reader, end = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), skipped
     try:
         for cells in reader:
             start, end = end + 1, skipped + reader.line_num
+            if len(cells) > width + _SPARE_COLUMNS:
+                raise ValueError(
+                    f"row {start}: it has {len(cells)} columns, but the observation's shape "
+                    f"needs {width}"
+                )
             if checks_quotes and end > start and _holds_a_row(cells, delimiter):
                 raise ValueError(
                     f"row {start}: a cell takes in other rows; a quote may not be closed"

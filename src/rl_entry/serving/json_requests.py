@@ -20,6 +20,11 @@ def parsed(text: str, what: str) -> Any:
     """The value of a JSON text. Raises ValueError, which calls the text `what`."""
     try:
         return json.loads(text)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, " if "\n" in text else ""
+        raise ValueError(
+            f"{what} is not valid JSON: {error.msg}: {place}column {error.colno}"
+        ) from None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{what} is not valid JSON: {error}") from None
 
@@ -28,7 +33,11 @@ def parsed_lines(lines: Iterable[str]) -> Iterator[Query]:
     """A query for each line that is not blank, with the line's whole value as its observation."""
     for number, line in enumerate(lines, start=1):
         if line.strip():
-            yield Query(number, parsed(line, f"line {number}"))
+            try:
+                value = parsed(line.rstrip(), f"line {number}")
+            except ValueError as error:
+                raise ValueError(f"{error}. JSON Lines has one whole value on each line") from None
+            yield Query(number, value)
 
 
 def observation_keys(actor: Actor) -> set[str]:
