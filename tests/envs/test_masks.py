@@ -12,10 +12,12 @@ from rl_entry.core.errors import JobFailure
 from rl_entry.policy.loading import load_model
 from rl_entry.policy.writing import write_model
 from rl_entry.serving.bodies import CSV, JSON, answer
-from support.plans import DQN, SAC, fitted, notices, refusal, trained
+from support.plans import DQN, SAC, fitted, network_of, notices, refusal, trained
 from support.rollouts import env, final_score, played, words
 
 ALGORITHMS = {"PPO": {"rl.fast_path": True}, "PPO on RLlib": {"rl.fast_path": False}, "DQN": DQN}
+FLATTEN = "gymnasium.wrappers:FlattenObservation"
+NORMALIZE = "gymnasium.wrappers:NormalizeObservation"
 
 
 def doors(name="Doors", **config):
@@ -93,9 +95,80 @@ def test_a_mask_that_empties_later_ends_the_job():
         trained(doors(fault="empty", after=151) | {"rl.algorithm.num_envs_per_env_runner": 1})
 
 
-def test_a_mask_under_another_name_draws_a_notice():
-    plan, _ = fitted(doors(source="valid_actions", fault="forgiving"))
+def wrappers(*names):
+    return {"rl.env.wrappers": json.dumps(names)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("keys", "place"),
+    [
+        (doors(source="mask key"), 'observation["mask"].'),
+        (doors(source="mask"), 'info["mask"]'),
+        (doors(source="valid_actions"), 'info["valid_actions"]'),
+        (doors(source="free") | {"rl.env.action_mask": "free"}, 'info["free"]'),
+        (doors("DoorTeam", source="mask"), 'info["mask"]'),
+        (doors("ShopDoors") | wrappers(FLATTEN), "flattened"),
+        (DQN | doors("ShopDoors", source="mask key") | wrappers(FLATTEN), "flattened"),
+        (doors("flat_pool", kind="SyncVectorEnv"), "flattened"),
+        (doors("flat_pool", kind="AsyncVectorEnv"), "flattened"),
+        (doors("ShopDoors") | wrappers(FLATTEN, NORMALIZE), "beneath the wrappers"),
+        (doors("ShopDoors") | wrappers("choices:only_the_step"), "beneath the wrappers"),
+        (doors("DoorTeam", source="observation") | wrappers("choices:TeamSteps"), "beneath"),
+    ],
+)
+def test_a_mask_is_found_under_other_names_and_beneath_wrappers(keys, place):
+    run = trained(keys)
+    assert place in notices(run.plan)
+    assert len(final_score(run, 2).episodes) == 2
+
+
+@pytest.mark.slow
+def test_a_model_reads_a_flattened_mask_from_its_observation(tmp_path):
+    policy = load_policy(exported(doors("ShopDoors") | wrappers(FLATTEN), tmp_path))
+    assert [policy([0, 1, 0, *mask, 0]) for mask in np.eye(4)] == [0, 1, 2, 3]
+
+
+def test_what_only_has_the_name_of_a_mask_is_not_used():
+    plan, task = fitted(doors("ListedDoors", fault="forgiving"))
     assert 'NOT masked by info["valid_actions"]' in notices(plan)
+    _, other = fitted(doors(source="mask", fault="forgiving") | wrappers("choices:three_doors"))
+    assert task.spaces["policy"].mask is other.spaces["policy"].mask is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "keys",
+    [
+        *(doors(source=source, multi=True) for source in ("observation", "info", "method")),
+        doors("DoorTeam"),
+        doors("ShopDoors") | wrappers(FLATTEN),
+        doors("IdleDoors"),
+    ],
+)
+def test_an_action_is_held_only_while_it_is_legal(keys):
+    run = trained(keys | {"rl.env.action_repeat": 3})
+    assert [episode.simulator_steps for episode in final_score(run, 4).episodes] == [5] * 4
+    last = run.state.history[-1]
+    assert 2.2 < last["env_steps"] / last["episodes"] < 5  # some holds are cut short, some not
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["observation", "info"])
+def test_an_idle_part_takes_its_first_option(source, tmp_path):
+    policy, mask = load_policy(exported(doors("IdleDoors", source=source), tmp_path)), np.eye(8)[2]
+    if source == "observation":
+        action, log_probability = policy.sample({"step": [1], "action_mask": mask})
+    else:
+        action, log_probability = policy.sample([1], mask=mask)
+    assert action.tolist() == [2, 0] and log_probability == 0
+
+
+@pytest.mark.slow
+def test_the_fast_path_learns_the_same_with_an_idle_part():
+    keys = doors("IdleDoors") | {"seed": 0, "rl.algorithm.entropy_coeff": 0.1}
+    fast, general = (trained(keys | {"rl.fast_path": on}).state.latest for on in (True, False))
+    assert network_of(fast["policy"]) == pytest.approx(network_of(general["policy"]), abs=1e-4)
 
 
 @pytest.fixture(scope="module")

@@ -113,3 +113,18 @@ def test_its_model_starts_a_new_job(new_job, stored):
     for name in names:
         if not name.endswith("log_std"):  # it may follow a schedule
             np.testing.assert_allclose(trained[name], exported[name], atol=1e-6)
+
+
+@pytest.mark.parametrize("how", ["continues", "starts a new job"])
+def test_huge_bounds_and_a_picture_of_floats_are_read_as_they_were(new_job, how):
+    stored = FORMAT_2 / "ppo-misread"
+    if how == "continues":
+        job = job_with_checkpoints(new_job, stored)
+    else:
+        job = new_job()
+        shutil.copytree(stored / "model", job.root / "input/data/model")
+    assert "is read as a picture" not in job.train("rl.stop.env_steps=128")
+    observation = json.loads((stored / "expected.json").read_text())["observations"][1]
+    assert abs(load_policy(job.model)(observation)[1]) > 1e6
+    as_stored = shutil.copytree(stored / "model", job.model, dirs_exist_ok=True)
+    assert job.command("evaluate", as_stored).wait().status == 0

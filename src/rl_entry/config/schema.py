@@ -54,7 +54,8 @@ class Env(Section):
     action_mask: Annotated[Text, one_of("auto", "none", or_text=True)] = setting(
         "auto",
         "`auto` takes the observation's `action_mask`, else that of `info`, else the method "
-        "`action_masks()`. Or another key of the observation, or `none`",
+        "`action_masks()`, else [what else is a mask](environments.md#action-masks). Or another "
+        "key of the observation or of `info`, or `none`",
         before="none",
     )
     frame_stack: Annotated[Count, Field(le=256)] = setting(
@@ -66,6 +67,18 @@ class Env(Section):
         "`channels_last`. `raw` takes it as any other Box",
         shapes_network=True,
         before="raw",
+    )
+    float_pictures: bool = setting(
+        True,
+        "Under `env.pictures`, a Box of floats may be a picture too",
+        shapes_network=True,
+        before=False,
+    )
+    unbounded_from: Positive = setting(
+        1e9,
+        "An action's bound of this size or more means no limit, if its range reaches zero",
+        shapes_network=True,
+        before=1e30,
     )
     reward_scale: Positive = setting(1.0, "Multiplies rewards for learning only")
     normalize_rewards: bool = setting(

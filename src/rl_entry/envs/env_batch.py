@@ -14,8 +14,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from rl_entry.core.errors import BadInput, EnvironmentFault
-from rl_entry.core.notices import notice
-from rl_entry.core.tracebacks import what_raised
+from rl_entry.envs.closing import close_envs
 from rl_entry.envs.context import Position
 from rl_entry.envs.episode import Tally
 from rl_entry.envs.masks import MASK_COLUMN, checked_masks
@@ -24,7 +23,6 @@ from rl_entry.envs.recipe import Made, Recipe
 from rl_entry.envs.simulation import TERMINATED, Rows, Simulation, Slot, SlotGroup, Stepping
 from rl_entry.envs.single_agent import IndependentAgents, SingleAgent
 from rl_entry.envs.vector import Vectorized
-from rl_entry.platform.user_code import USER_ERRORS
 from rl_entry.spaces.actions import ActionLayout, Array
 from rl_entry.spaces.layout import BadObservation, Spaces
 
@@ -133,15 +131,16 @@ class EnvBatch:
 def random_actions(layout: ActionLayout, step: TimeStep, random: np.random.Generator) -> list[Any]:
     """An action for each row: uniform over what is legal, and normal where there is no bound."""
     rows = len(step.slots)
-    scores = random.random((rows, layout.options)) + (0 if step.mask is None else step.mask)
+    scores = random.random((rows, layout.options))
+    if step.mask is not None:
+        scores = np.where(step.mask, scores, -1)
     actions = random.uniform(-1, 1, (rows, len(layout.sizes) + layout.values))
     for column, block in enumerate(layout.blocks):
         actions[:, column] = scores[:, block].argmax(axis=1)
     for leaf, columns in zip(layout.leaves, layout.columns, strict=True):
-        if None in leaf.low + leaf.high:
-            is_bounded = np.isfinite(leaf.bounds[0]) & np.isfinite(leaf.bounds[1])
+        if not leaf.is_bounded.all():
             normal = random.standard_normal((rows, leaf.width))
-            actions[:, columns] = np.where(is_bounded, actions[:, columns], normal)
+            actions[:, columns] = np.where(leaf.is_bounded, actions[:, columns], normal)
     return layout.one_by_one(layout.decoded(actions.astype(np.float32)))
 
 
@@ -168,7 +167,8 @@ class EnvironmentOwner:
 
         made = make(0)
         env = made.env
-        stepping = Stepping(action_repeat, made.step_limit or math.inf, recipe.info_metrics)
+        step_limit = None if made.applies_step_limit else made.step_limit
+        stepping = Stepping(action_repeat, step_limit or math.inf, recipe.info_metrics)
         if not (hasattr(env, "step") and hasattr(env, "reset")):
             raise BadInput(f"it returned a {type(env).__name__}, which has no step() and reset()")
         simulation: Simulation
@@ -184,15 +184,9 @@ class EnvironmentOwner:
         return simulation, made
 
     def close(self) -> None:
-        """Close every copy. One that raises costs a notice, and the others are still closed."""
-        failures = []
-        for env in self._envs_made:
-            try:
-                getattr(env, "close", lambda: None)()
-            except USER_ERRORS as error:
-                failures.append(what_raised(error))
-        if failures:
-            notice(f"the environment's close() raised {failures[0]}")
+        """Close every copy that was made, each of them once."""
+        envs, self._envs_made = self._envs_made, []
+        close_envs(envs)
 
     def seed(self, recipe: Recipe, seed: int) -> None:
         """Import the environment's module, and seed the global generators before and after.

@@ -56,7 +56,11 @@ class MultiAgent(Simulation):
         }
 
     def use_slots(self, slots: Sequence[Slot]) -> None:
-        self._slot_of = dict(zip(self._ids, slots, strict=True))
+        super().use_slots(slots)
+        self._slot_of = {slot.agent: slot for slot in slots}
+
+    def id_of(self, agent: str) -> tuple[Any, ...]:
+        return (self._ids[agent],)
 
     def reset(self, seed: int | None = None) -> None:
         self._observations = self._by_agent(self._reset_env(seed), "reset")  # each one's latest
@@ -72,11 +76,11 @@ class MultiAgent(Simulation):
 
     def step(self) -> None:
         actions = {agent: self._slot_of[agent].action for agent in self._due}
-        for _ in range(self.stepping.action_repeat):
-            is_over = self._step_simulator(actions)
-            # An action can only be held while the very same agents are asked again.
-            if is_over or set(self._due) != actions.keys():
+        is_over = self._step_simulator(actions)
+        for _ in range(self.stepping.action_repeat - 1):
+            if is_over or not self._may_hold_all(actions):
                 break
+            is_over = self._step_simulator(actions)
         self.tally.decisions += 1
         # Where finished agents are known to be paid later, a last row waits for those rewards.
         for agent in list(self._last_phases):
@@ -90,6 +94,13 @@ class MultiAgent(Simulation):
     def info_of(self, agent: str) -> Any:
         return self._infos.get(self._ids[agent])
 
+    def _may_hold_all(self, actions: Mapping[str, Any]) -> bool:
+        """Whether the very same agents are asked again, and their masks still allow the actions."""
+        return set(self._due) == actions.keys() and all(
+            self._may_hold(self._slot_of[agent], self._observations[agent], self.info_of(agent))
+            for agent in actions
+        )
+
     def _add_rows_of_due_agents(self) -> None:
         for agent in self._due:
             phase = MIDDLE if agent in self._earned else FIRST
@@ -98,7 +109,7 @@ class MultiAgent(Simulation):
 
     def _add_row(self, agent: str, reward: float, phase: int) -> None:
         slot, observation = self._slot_of[agent], self._observations[agent]
-        extras = self._extras(slot, self.info_of(agent), phase, self._ids[agent])
+        extras = self._extras(slot, self.info_of(agent), phase)
         if phase >= TERMINATED:
             observation = copied(observation)  # the reset may overwrite it
         slot.observe(observation, reward, phase, extras)

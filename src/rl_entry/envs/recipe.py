@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any, Self
 
 import gymnasium as gym
-import tree
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rl_entry.core.errors import BadInput, EnvironmentCrash, did_you_mean
 from rl_entry.core.tracebacks import what_raised
+from rl_entry.envs.closing import close_envs
 from rl_entry.envs.context import EnvConfig, Position
+from rl_entry.envs.multi_agent import is_multi_agent
+from rl_entry.envs.vector import refuse_other_vector_apis
 from rl_entry.envs.wrappers import with_own_rewards, wrapped
 from rl_entry.platform import adapters
 from rl_entry.platform.user_code import (
@@ -27,6 +29,7 @@ from rl_entry.platform.user_code import (
     use_code_folders,
 )
 
+_DRAWING = {"render_mode": "rgb_array"}
 _DATA_PREFIXES = ("/opt/ml/input/data/", "input/data/")
 # What a constructor may call a first parameter that takes all of `env.config` as one dict.
 _CONFIG_PARAMETERS = (
@@ -48,11 +51,8 @@ class Made:
     env: Any
     step_limit: int | None  # from `env.max_episode_steps`, or else from its registration
     config: EnvConfig | None  # what the constructor was given, if it takes one dict
-
-    @property
-    def own_step_limit(self) -> int | None:
-        """The time limit that the environment brought along, in a TimeLimit wrapper."""
-        return getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
+    own_step_limit: int | None  # that of a TimeLimit which came with it or with its wrappers
+    applies_step_limit: bool  # whether a TimeLimit beneath its wrappers sees to `step_limit`
 
 
 @dataclass(frozen=True)
@@ -114,31 +114,45 @@ class Recipe:
     def make(self, position: Position, *, render: bool = False) -> Made:
         """Make one copy. With `render`, it is asked to draw its frames as arrays."""
         spec = self.find_spec()
-        values = tree.map_structure(self._local_path, copy.deepcopy(self.config))
+        values = self._with_local_paths(copy.deepcopy(self.config))
+        step_limit = self.max_episode_steps or (spec.max_episode_steps if spec else None)
+        env: Any = None  # the outermost layer so far, which is closed if the next step fails
         try:
             creator = _creator(self.id, spec)
-            parameters = _parameters(creator)
-            config, keywords = None, values
-            if name := _config_parameter(parameters, values):
-                registered = spec.kwargs.get(name) if spec else None
-                config = EnvConfig.of((registered or {}) | values, position)
-                keywords = {name: config}
-            else:
-                keywords = _as_keywords(values, parameters)
-            if render and "render_mode" in parameters:
-                keywords["render_mode"] = "rgb_array"
-            env = adapters.installed().as_gymnasium(_construct(creator, spec, keywords))
-            env = with_own_rewards(wrapped(env, self.wrappers))
-        except BadInput:
-            raise
-        except USER_ERRORS as error:
+            keywords, config = _arguments(creator, spec, values, position)
+            env = _construct(creator, keywords, render=render)
+            refuse_other_vector_apis(env)
+            name = re.sub(r"\W", "_", self.id.rpartition(":")[2])
+            _set_spec(env, spec or EnvSpec(name, creator), keywords)
+            env = adapters.installed().as_gymnasium(env)
+            own_limit, registered = _time_limit_of(env), _registered_wrappers(env, spec)
+            # As in gymnasium.make, wrappers go outside the time limit. With none to go there, the
+            # Simulation counts the steps itself, which is faster.
+            has_limit = bool(step_limit and (registered or self.wrappers)) and _is_gymnasium(env)
+            if step_limit and has_limit:
+                env = gym.wrappers.TimeLimit(env, step_limit)
+            for wrapper_spec in registered:
+                env = load_env_creator(wrapper_spec.entry_point)(env=env, **wrapper_spec.kwargs)
+            for wrapper in self.wrappers:
+                env = wrapped(env, wrapper)
+                refuse_other_vector_apis(env)
+            own_limit = min(filter(None, (own_limit, _time_limit_of(env))), default=None)
+            return Made(with_own_rewards(env), step_limit, config, own_limit, has_limit)
+        except BaseException as error:
+            close_envs([env])
+            if isinstance(error, BadInput) or not isinstance(error, USER_ERRORS):
+                raise
             raise EnvironmentCrash(f"making it raised {what_raised(error)}") from None
-        return Made(
-            env, self.max_episode_steps or (spec.max_episode_steps if spec else None), config
-        )
+
+    def _with_local_paths(self, config: dict[str, Any]) -> dict[str, Any]:
+        """The config, with each path in one of SageMaker's input channels under the job's root."""
+        if not config:
+            return config
+        import tree  # it is slow to import, and many workers never need it
+
+        return dict(tree.map_structure(self._local_path, config))
 
     def _local_path(self, value: Any) -> Any:
-        """Move a path in one of SageMaker's input channels under the job's root."""
         if self.root and isinstance(value, str) and value.startswith(_DATA_PREFIXES):
             return str(self.root / value.removeprefix("/opt/ml/"))
         return value
@@ -177,18 +191,67 @@ def _creator(env_id: str, spec: EnvSpec | None) -> Callable[..., Any]:
     return spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point)
 
 
-def _construct(creator: Callable[..., Any], spec: EnvSpec | None, keywords: dict[str, Any]) -> Any:
-    """Call the creator with its registered arguments and with `keywords`."""
-    if spec and spec.additional_wrappers:
-        return gym.make(spec, max_episode_steps=-1, disable_env_checker=True, **keywords)
-    # Not through gym.make: its checks and time limit are Simulation's job, and slow every step.
-    keywords = (copy.deepcopy(spec.kwargs) if spec else {}) | keywords
+def _arguments(
+    creator: Callable[..., Any], spec: EnvSpec | None, values: dict[str, Any], position: Position
+) -> tuple[dict[str, Any], EnvConfig | None]:
+    """The creator's keywords: the registered ones, and the `values` of `env.config`.
+
+    If it takes those values as one dict, that dict is returned as well.
+    """
+    parameters, registered = _parameters(creator), copy.deepcopy(spec.kwargs) if spec else {}
+    if name := _config_parameter(parameters, values):
+        config = EnvConfig.of((registered.get(name) or {}) | values, position)
+        return registered | {name: config}, config
+    return registered | _as_keywords(values, parameters), None
+
+
+def _construct(creator: Callable[..., Any], keywords: dict[str, Any], *, render: bool) -> Any:
+    """Call the creator. gymnasium.make is not used, since its checks slow every step."""
+    parameters, keywords = _parameters(creator), dict(keywords)
     positional = [
         keywords.pop(name)
-        for name, parameter in _parameters(creator).items()
+        for name, parameter in parameters.items()
         if parameter.kind is parameter.POSITIONAL_ONLY and name in keywords
     ]
+    if render and "render_mode" in parameters:
+        return creator(*positional, **keywords | _DRAWING)
+    if render and _takes_any_keyword(parameters):
+        with contextlib.suppress(*USER_ERRORS):  # it may hand them to something that takes none
+            return creator(*positional, **keywords | _DRAWING)
     return creator(*positional, **keywords)
+
+
+def _set_spec(env: Any, spec: EnvSpec, keywords: Mapping[str, Any]) -> None:
+    """Give the innermost environment its `spec`, as gymnasium.make does, unless it has one."""
+    inner = getattr(env, "unwrapped", None)
+    if isinstance(inner, gym.Env) and inner.spec is None:
+        # Copying an EnvConfig in the usual way would count as reading all its keys.
+        kwargs = {
+            name: dict(dict.items(value)) if isinstance(value, EnvConfig) else value
+            for name, value in keywords.items()
+        }
+        with contextlib.suppress(AttributeError):  # a property of its own
+            # Each wrapper adds itself to the spec that it shows, the time limit included.
+            inner.spec = replace(
+                spec, kwargs=kwargs, max_episode_steps=None, additional_wrappers=()
+            )
+
+
+def _registered_wrappers(env: Any, spec: EnvSpec | None) -> Sequence[Any]:
+    """The wrappers of its registration, without those that the creator has already applied."""
+    if not (spec and spec.additional_wrappers):
+        return ()
+    applied = getattr(getattr(env, "spec", None), "additional_wrappers", ())
+    return spec.additional_wrappers[len(applied) :]
+
+
+def _time_limit_of(env: Any) -> int | None:
+    return getattr(getattr(env, "spec", None), "max_episode_steps", None)
+
+
+def _is_gymnasium(env: Any) -> bool:
+    """Whether Gymnasium's wrappers for a single environment fit it."""
+    return isinstance(env, gym.Env) and not is_multi_agent(env)
 
 
 def _parameters(creator: Callable[..., Any]) -> dict[str, inspect.Parameter]:

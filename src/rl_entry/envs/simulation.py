@@ -20,10 +20,10 @@ from rl_entry.core.errors import EnvironmentCrash, EnvironmentFault, shortened
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.episode import Episode, InfoMetrics, Tally, finite_number
 from rl_entry.envs.faults import where_defined
-from rl_entry.envs.masks import MASK_COLUMN, read_mask
+from rl_entry.envs.masks import MASK_COLUMN, MaskReader
 from rl_entry.envs.wrappers import layers
 from rl_entry.platform.user_code import USER_ERRORS
-from rl_entry.spaces.layout import Spaces
+from rl_entry.spaces.layout import BadObservation, Spaces, mask_rows
 
 SOLE_AGENT = "agent"  # the agent's id in an environment that has only one
 
@@ -64,8 +64,7 @@ class Slot:
     def __init__(self, group: SlotGroup, agent: str) -> None:
         self.group, self.index, self.agent = group, group.size, agent
         group.size += 1
-        # Where to fetch the action mask. One that is part of the observation needs no fetching.
-        self.mask_source = group.spaces.mask if group.spaces.has_mask_input else None
+        self.mask_reader: MaskReader | None = None  # for a mask outside the observation
 
     def observe(
         self, observation: Any, reward: float, phase: int, extras: Mapping[str, Any] | None = None
@@ -123,6 +122,14 @@ class Simulation:
     def use_slots(self, slots: Sequence[Slot]) -> None:
         """Take one slot for each of `agents()`, in that order."""
         self.slots = list(slots)
+        for slot in slots:
+            spaces = slot.group.spaces
+            if spaces.mask and spaces.has_mask_input:
+                slot.mask_reader = MaskReader(spaces.mask, self.env, self.id_of(slot.agent))
+
+    def id_of(self, agent: str) -> tuple[Any, ...]:
+        """The arguments that name an agent to the environment: its id, or none if it has one."""
+        return ()
 
     def reset(self, seed: int | None = None) -> None:
         """Start an episode, and leave its first observations in the slots."""
@@ -147,13 +154,29 @@ class Simulation:
         """The file and line of one of the environment's methods, for a message."""
         return where_defined(self.env, method)
 
-    def _extras(self, slot: Slot, info: Any, phase: int, *agent_id: Any) -> dict[str, Any] | None:
-        """The extra columns of an agent's row. `agent_id` is given where there are several."""
-        if slot.mask_source is None:
+    def _extras(self, slot: Slot, info: Any, phase: int) -> dict[str, Any] | None:
+        """The extra columns of an agent's row."""
+        if slot.mask_reader is None:
             return None
         if phase == TERMINATED:  # nothing follows, and the environment may no longer answer
             return {MASK_COLUMN: None}
-        return {MASK_COLUMN: read_mask(slot.mask_source, self.env, info, *agent_id)}
+        return {MASK_COLUMN: slot.mask_reader.read(info)}
+
+    def _may_hold(self, slot: Slot, observation: Any, info: Any) -> bool:
+        """Whether the mask that came with this observation still allows the agent's action."""
+        spaces = slot.group.spaces
+        if spaces.mask is None:
+            return True
+        try:
+            if slot.mask_reader:
+                given = [slot.mask_reader.read(info)]
+            else:
+                given = spaces.mask_in(spaces.observation.inputs([observation]))
+            masks = mask_rows(given, spaces.action)
+        except BadObservation:
+            return False  # it becomes a row, whose check reports the fault
+        has_a_choice = bool(spaces.action.has_a_choice(masks)[0])
+        return has_a_choice and spaces.action.allows(slot.action, masks[0])
 
     def _reset_env(self, seed: int | None) -> Any:
         """Call the user's `reset`, start counting a new episode, and return its observation."""

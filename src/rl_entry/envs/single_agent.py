@@ -37,6 +37,7 @@ class SingleAgent(Simulation):
     def step(self) -> None:
         slot, stepping = self.slots[0], self.stepping
         steps_before, earned, phase = self.steps, 0.0, MIDDLE
+        holds_masked = stepping.action_repeat > 1 and slot.group.spaces.mask is not None
         for action in _repeated(slot.action, stepping.action_repeat):
             observation, reward, terminated, truncated, info = self._step_env(action)
             is_plain = isinstance(reward, float) and math.isfinite(reward)  # spares a call
@@ -47,6 +48,8 @@ class SingleAgent(Simulation):
             if terminated or truncated or self.steps >= stepping.step_limit:
                 phase = TERMINATED if terminated else TRUNCATED
                 observation = copied(observation)  # the reset may overwrite it
+                break
+            if holds_masked and not self._may_hold(slot, observation, info):
                 break
         earned = float(earned)
         self._returns[slot.agent] += earned

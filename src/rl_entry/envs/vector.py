@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from rl_entry.core.errors import BadInput, EnvironmentFault
 from rl_entry.envs.episode import Episode, InfoMetrics
-from rl_entry.envs.masks import MASK_COLUMN, read_mask
+from rl_entry.envs.masks import MASK_COLUMN
 from rl_entry.envs.simulation import (
     FIRST,
     MIDDLE,
@@ -21,6 +21,25 @@ from rl_entry.envs.simulation import (
     copied,
 )
 from rl_entry.platform.user_code import USER_ERRORS
+
+
+def refuse_other_vector_apis(env: Any) -> None:
+    """Raise BadInput for a batch of environments that lacks Gymnasium's vector API.
+
+    SuperSuit's inherit from VectorEnv, but keep Stable-Baselines3's spaces, infos and resets.
+    """
+    if isinstance(env, VectorEnv):
+        is_foreign = getattr(env, "single_observation_space", None) is None
+    else:
+        is_foreign = hasattr(env, "num_envs") and hasattr(env, "step_wait")
+    if is_foreign:
+        raise BadInput(
+            f"it returned a {type(env).__name__}, a batch of environments in the style of "
+            "SuperSuit or Stable-Baselines3. Return the PettingZoo or Gymnasium environment "
+            "itself, without pettingzoo_env_to_vec_env_v1, concat_vec_envs_v1 or make_vec_env. "
+            "Then rl.agents.policies=shared trains one policy for all agents, and "
+            "rl.algorithm.num_envs_per_env_runner sets the number of copies"
+        )
 
 
 class Vectorized(Simulation):
@@ -58,8 +77,10 @@ class Vectorized(Simulation):
         observations, *outcomes, info = self._step_env(self._batched_actions())
         rewards, terminated, truncated = (np.ravel(values).tolist() for values in outcomes)
         self.last_info, self._method_masks = info, None
-        mask_source = self.slots[0].mask_source
-        needs_info = self.stepping.info_metrics or (mask_source and mask_source.kind == "info")
+        mask_reader = self.slots[0].mask_reader
+        needs_info = self.stepping.info_metrics or (
+            mask_reader and mask_reader.source.kind == "info"
+        )
         starting = [index for index, resets in enumerate(self._resets_next) if resets]
         for index, observation in enumerate(self._split(observations)):
             if self._resets_next[index]:
@@ -146,14 +167,14 @@ class Vectorized(Simulation):
     def _sub_extras(self, index: int, sub_info: Any, phase: int) -> dict[str, Any] | None:
         """The extra columns of a sub-environment's row. One action_masks() call serves them all."""
         slot = self.slots[index]
-        if slot.mask_source is None:
+        if slot.mask_reader is None:
             return None
-        if slot.mask_source.kind != "method" or phase == TERMINATED:
+        if slot.mask_reader.source.kind != "method" or phase == TERMINATED:
             return self._extras(slot, sub_info, phase)
         if phase == TRUNCATED and self._mode is AutoresetMode.SAME_STEP:
             return {MASK_COLUMN: None}  # the method already speaks of the next episode
         if self._method_masks is None:
-            masks = read_mask(slot.mask_source, self.env, None)
+            masks = slot.mask_reader.read(None)
             self._method_masks = np.array_split(np.ravel(masks), self.env.num_envs)
         return {MASK_COLUMN: self._method_masks[index]}
 

@@ -1,6 +1,7 @@
 """Apply `env.wrappers`, look through wrappers, and deal with those that keep running statistics."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -12,18 +13,17 @@ from rl_entry.platform.user_code import USER_ERRORS, import_user_callable
 _MOST_LAYERS = 100  # ends the search through an environment that holds itself
 
 
-def wrapped(env: Any, wrappers: Sequence[str | Mapping[str, Any]]) -> Any:
-    """Apply each wrapper in turn. One is a `module:callable`, or maps that to its arguments."""
-    for wrapper in wrappers:
-        ((name, arguments),) = ({wrapper: {}} if isinstance(wrapper, str) else wrapper).items()
-        try:
-            env = import_user_callable(name)(env, **(arguments or {}))
-        except BadInput as error:
-            raise BadInput(f"its wrapper {name}: {error}") from None
-        except USER_ERRORS as error:
-            raise BadInput(f"its wrapper {name} raised {what_raised(error)}") from None
-        if env is None:
-            raise BadInput(f"its wrapper {name} returned no environment")
+def wrapped(env: Any, wrapper: str | Mapping[str, Any]) -> Any:
+    """Apply one of `env.wrappers`: a `module:callable`, or a mapping of that to its arguments."""
+    ((name, arguments),) = ({wrapper: {}} if isinstance(wrapper, str) else wrapper).items()
+    try:
+        env = import_user_callable(name)(env, **(arguments or {}))
+    except BadInput as error:
+        raise BadInput(f"its wrapper {name}: {error}") from None
+    except USER_ERRORS as error:
+        raise BadInput(f"its wrapper {name} raised {what_raised(error)}") from None
+    if env is None:
+        raise BadInput(f"its wrapper {name} returned no environment")
     return env
 
 
@@ -33,6 +33,50 @@ def layers(env: Any) -> Iterator[Any]:
         yield env
         if (env := getattr(env, "__dict__", {}).get("env")) is None:
             return
+
+
+def observation_space_of(layer: Any, *agent_id: Any) -> Any:
+    """What one agent observes of a layer, or None. `agent_id` is given where there are several."""
+    if isinstance(layer, gym.vector.VectorEnv):
+        return layer.single_observation_space
+    space = getattr(layer, "observation_space", None)
+    if not agent_id:
+        return space
+    try:
+        if hasattr(layer, "get_observation_space"):  # RLlib
+            return layer.get_observation_space(*agent_id)
+        return space(*agent_id) if callable(space) else layer.observation_spaces[agent_id[0]]
+    except (AttributeError, LookupError, TypeError):  # a wrapper may rename the agents
+        return None
+
+
+def watch_observations(layer: Any) -> Callable[..., Any]:
+    """Return a function that gives a layer's latest observation, of an agent if it is given one.
+
+    The wrappers above do not pass it on, so the layer's `reset` and `step` are patched to keep it.
+    """
+    if hasattr(layer, "agent_iter"):  # PettingZoo's AEC API can simply be asked
+        return layer.observe  # type: ignore[no-any-return]
+    if (watcher := vars(layer).get("_latest_observation")) is not None:
+        return watcher  # type: ignore[no-any-return]
+    latest: Any = None
+
+    def keeping(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            nonlocal latest
+            result = method(*arguments, **keywords)
+            latest = result[0]
+            return result
+
+        return call
+
+    def latest_observation(*agent_id: Any) -> Any:
+        return latest.get(*agent_id) if agent_id else latest
+
+    layer.reset, layer.step = keeping(layer.reset), keeping(layer.step)
+    layer._latest_observation = latest_observation
+    return latest_observation
 
 
 def _with_sub_envs(env: Any, depth: int = 3) -> Iterator[Any]:

@@ -55,6 +55,7 @@ class PolicyModule(nn.Module):
         if self.spaces.mask_leaves:
             parts = [observation[leaf.name] for leaf in self.spaces.mask_leaves]
             mask = torch.cat([part.reshape(part.size(0), -1) != 0 for part in parts], 1)
+            mask = mask[:, self.spaces.mask_columns]
         remembered: list[Tensor] = []
         if state is not None and self._memory.stack_size:
             observation = self._stacked(observation, state)

@@ -60,6 +60,7 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
         with problems.gathered():
             problems.extend(_misfits(plan, spaces))
             plan = plan.with_notices(*FeatureLayout.of(spaces, plan.settings).notices())
+            plan = plan.with_notices(*spaces.action.notices())
     problems.extend(_task_misfits(plan, task))
     problems.raise_any()
     plan = _with_opponent(plan.with_notices(*_notices(plan, findings)), task, findings.episodes)
@@ -120,6 +121,7 @@ def _misfits(plan: Plan, spaces: Spaces) -> Iterator[str]:
             f"{algorithm} needs {plan.algorithm.actions}, which {environment} lacks; "
             f"use {' or '.join(fitting)}"
         )
+        yield from action.notices()
     for path in ("env.observation_offset", "env.observation_scale"):
         if len(plan.entries[path].value) not in (1, spaces.features.width):
             yield (

@@ -18,7 +18,7 @@ from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.context import Position
 from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, TimeStep, random_actions
 from rl_entry.envs.episode import Episode, have_one_sum
-from rl_entry.envs.masks import find_mask, lookalike_notices
+from rl_entry.envs.masks import declared_mask, find_mask, unused_mask_notices
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.simulation import SOLE_AGENT, Simulation
 from rl_entry.envs.task import SOLE_POLICY, Task, draw_seed
@@ -37,6 +37,7 @@ GAME_STEPS, GAME_EPISODES, GAME_SECONDS = 2000, 20, 3.0
 PROBE_SECONDS = 0.3
 MOST_OPTIONS = 1_000_000
 _LARGEST_DRAWN_VALUE = 100.0
+_FAR_ABOVE_ONE = 16.0
 
 
 @dataclass(frozen=True)
@@ -106,24 +107,37 @@ class Probe(EnvironmentOwner):
 
         If none is new, the very same task is returned.
         """
-        setting = self._settings.env.action_mask
         for policy, step in steps.items():
-            spaces, agents = task.spaces[policy], task.agents_of(policy)
-            if spaces.mask:
+            if task.spaces[policy].mask:
                 continue
-            info: dict[Any, Any] = {}
-            for slot in step.slots:
-                if isinstance(given := simulation.info_of(agents[slot % len(agents)]), Mapping):
+            agents, info = task.agents_of(policy), dict[Any, Any]()
+            due = [agents[slot % len(agents)] for slot in step.slots]
+            for agent in due:
+                if isinstance(given := simulation.info_of(agent), Mapping):
                     info.update(given)
-            if setting == "none" and spaces.action.sizes:
-                with contextlib.suppress(BadInput):
-                    found = find_mask("auto", spaces, simulation.env, info)
-                    self._unused_mask = found or self._unused_mask
-            mask = find_mask(setting, spaces, simulation.env, info)
-            if mask and (spaces.action.sizes or mask.kind == "observation"):
-                task = replace(task, spaces={**task.spaces, policy: _masked(spaces, mask)})
-            elif setting == "auto" and spaces.action.sizes:
-                self._lookalikes.update(lookalike_notices(info))
+            task = self._with_mask(task, simulation, due[0], step.observation, info)
+        return task
+
+    def _with_mask(
+        self,
+        task: Task,
+        simulation: Simulation,
+        agent: str,
+        observation: Mapping[str, Array],
+        info: Mapping[Any, Any],
+    ) -> Task:
+        """The task with the mask of this agent's policy, or the very same task if it has none."""
+        setting, policy = self._settings.env.action_mask, task.policy_of[agent]
+        spaces = task.spaces[policy]
+        evidence = (spaces, simulation.env, simulation.id_of(agent), observation, info)
+        if setting == "none" and spaces.action.sizes:
+            with contextlib.suppress(BadInput):
+                self._unused_mask = find_mask("auto", *evidence) or self._unused_mask
+        mask = find_mask(setting, *evidence)
+        if mask and (spaces.action.sizes or setting != "auto"):
+            return replace(task, spaces={**task.spaces, policy: _masked(spaces, mask)})
+        if setting == "auto" and spaces.action.sizes:
+            self._lookalikes.update(unused_mask_notices(spaces, simulation.env, info))
         return task
 
     def _play(self, task: Task, simulation: Simulation) -> Task:
@@ -138,7 +152,8 @@ class Probe(EnvironmentOwner):
         steps = envs.reset([self._seed])
         while True:
             # In a game, an agent's mask may first show when its turn comes.
-            if (masked := self._with_masks(task, simulation, steps)) is not task:
+            early = {policy: steps[policy] for policy in steps if len(seen[policy]) < PROBE_STEPS}
+            if (masked := self._with_masks(task, simulation, early)) is not task:
                 return self._play(masked, simulation)
             if not _wants_more(task, durations, envs.tally.finished):
                 break
@@ -152,6 +167,12 @@ class Probe(EnvironmentOwner):
             started = time.perf_counter()
             steps = envs.step(actions)
             durations.append(time.perf_counter() - started)
+        for agent, policy in task.policy_of.items():
+            if not seen[policy] and not task.spaces[policy].mask:  # only its spaces can tell
+                leaves = task.spaces[policy].observation.leaves
+                no_rows = {leaf.name: np.zeros((0, *leaf.shape)) for leaf in leaves}
+                with contextlib.suppress(BadInput):
+                    task = self._with_mask(task, simulation, agent, no_rows, {})
         spaces, samples = {}, {}
         for policy, declared in task.spaces.items():
             task.gym_spaces[policy].seed(self._seed)
@@ -188,7 +209,7 @@ def _with_declared_masks(task: Task, setting: str) -> Task:
     """
     spaces = dict(task.spaces)
     for policy, declared in task.spaces.items():
-        if mask := find_mask(setting, declared, None, None):
+        if mask := declared_mask(setting, declared):
             spaces[policy] = _masked(declared, mask)
     return replace(task, spaces=spaces)
 
@@ -198,16 +219,21 @@ def _as_it_behaves(
 ) -> ObservationLayout:
     """The layout, corrected by the observations that were seen.
 
-    A Box that is declared as uint8 and holds fractions has to be kept as floats.
+    A Box that is declared as uint8 and holds fractions has to be kept as floats. A picture of
+    floats often has the bounds from before or after a division by 255.
     """
-    return ObservationLayout(
-        tuple(
-            leaf
-            if all(leaf.fits_dtype(rows[leaf.name]) for rows in seen)
-            else replace(leaf, dtype=None)
-            for leaf in layout.leaves
-        )
-    )
+    leaves = []
+    for leaf in layout.leaves:
+        if not all(leaf.fits_dtype(rows[leaf.name]) for rows in seen):
+            leaf = replace(leaf, dtype=None)
+        if seen and leaf.kind == "box" and leaf.dtype is None and leaf.width:
+            largest = max(rows[leaf.name].max() for rows in seen)
+            if leaf.high == 255 and 0 < largest <= 1:
+                leaf = replace(leaf, high=1.0)
+            elif leaf.high == 1 and _FAR_ABOVE_ONE < largest <= 255:
+                leaf = replace(leaf, high=255.0)
+        leaves.append(leaf)
+    return ObservationLayout(tuple(leaves))
 
 
 def _sample_observations(
@@ -238,6 +264,8 @@ def _task(settings: Settings, recipe: Recipe, simulation: Simulation) -> Task:
     )
     for agent, policy in policy_of.items():
         described, gym_spaces[policy] = describe(*declared[agent]), declared[agent][0]
+        action = described.action.unbounded_from(settings.env.unbounded_from)
+        described = replace(described, action=action)
         if spaces.setdefault(policy, described) != described:
             raise BadInput(f"agent {agent} cannot share policy {policy}: their spaces differ")
         width, options = described.observation.width, described.action.options

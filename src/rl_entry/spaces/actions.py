@@ -8,10 +8,12 @@ A network's action is one row of floats: the index of each discrete choice, then
 value, where -1 to 1 spans its bounds.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -33,6 +35,8 @@ class ActionLeaf:
     high: tuple[float | None, ...] = ()
     dtype: str = "int64"
     path: tuple[str | int, ...] = ()  # through Dict keys and Tuple positions
+    # The values whose bounds only stand for "no limit". They are clipped to them, but not scaled.
+    unlimited: tuple[int, ...] = field(default=(), compare=False)
 
     @cached_property
     def name(self) -> str:
@@ -62,12 +66,29 @@ class ActionLeaf:
         )
 
     @cached_property
+    def is_bounded(self) -> Array:
+        """For each continuous value: whether it has two real bounds."""
+        is_bounded: Array = np.isfinite(self.bounds[0]) & np.isfinite(self.bounds[1])
+        is_bounded[list(self.unlimited)] = False
+        return is_bounded
+
+    def unbounded_from(self, size: float) -> Self:
+        """The same leaf, where a bound of this size or more is taken to mean "no limit".
+
+        That holds for a range around zero. One such as 2e9 to 6e9 is meant as it is.
+        """
+        low, high = self.bounds
+        is_huge = np.maximum(-low, high) >= np.float32(min(size, 1e38))
+        is_unlimited = np.isfinite(low) & np.isfinite(high) & is_huge & (low <= 1) & (high >= -1)
+        return replace(self, unlimited=tuple(np.flatnonzero(is_unlimited).tolist()))
+
+    @cached_property
     def centre_and_radius(self) -> tuple[Array, Array]:
         """The map from a network's output to the environment's units: output * radius + centre.
 
         Outputs from -1 to 1 span a value that has both bounds. For any other, nothing changes.
         """
-        bounded = np.isfinite(self.bounds[0]) & np.isfinite(self.bounds[1])
+        bounded = self.is_bounded
         low, high = np.where(bounded, self.bounds[0], -1), np.where(bounded, self.bounds[1], 1)
         return (high + low) / 2, (high - low) / 2
 
@@ -119,7 +140,21 @@ class ActionLayout:
     @property
     def is_bounded(self) -> bool:
         """Whether every continuous value has both bounds."""
-        return not any(None in leaf.low + leaf.high for leaf in self.leaves)
+        return all(leaf.is_bounded.all() for leaf in self.leaves)
+
+    def unbounded_from(self, size: float) -> Self:
+        """The same layout, where a bound of this size or more is taken to mean "no limit"."""
+        return replace(self, leaves=tuple(leaf.unbounded_from(size) for leaf in self.leaves))
+
+    def notices(self) -> Iterator[str]:
+        """Tell the user of bounds that are taken to mean "no limit"."""
+        for leaf in self.leaves:
+            if leaf.unlimited:
+                low, high = (bounds[leaf.unlimited[0]] for bounds in leaf.bounds)
+                yield (
+                    f"The bounds of {leaf.name}, {low:g} to {high:g}, count as no limit. If its "
+                    "values really are that large, raise rl.env.unbounded_from."
+                )
 
     @cached_property
     def columns(self) -> list[slice]:
@@ -147,18 +182,43 @@ class ActionLayout:
         return _nested([(leaf.path, part) for leaf, part in zip(self.leaves, parts, strict=True)])
 
     def has_a_choice(self, masks: Array) -> Array:
-        """For each row of [rows, options]: whether every choice has a legal option."""
-        starts = [block.start for block in self.blocks]
-        return np.asarray(np.logical_or.reduceat(masks, starts, axis=1).all(axis=1))
+        """For each row of [rows, options]: whether the mask leaves anything to decide.
+
+        A choice with no legal option is idle, and takes its first, as in Gymnasium's `sample`.
+        """
+        return np.asarray(masks.any(axis=1) | (self.values > 0))
+
+    def allows(self, action: Any, mask: Array) -> bool:
+        """Whether a flat mask allows an action that is in the environment's own form."""
+        chosen: list[int] = []
+        for leaf in self.leaves:
+            if leaf.kind == "discrete":
+                part = functools.reduce(operator.getitem, leaf.path, action)
+                chosen += (np.ravel(part).astype(int) - leaf.starts).tolist()
+        return all(
+            option in np.flatnonzero(mask[block]) if mask[block].any() else option == 0
+            for option, block in zip(chosen, self.blocks, strict=True)
+        )
 
     def to_json(self) -> dict[str, Any]:
-        return {"leaves": [asdict(leaf) for leaf in self.leaves]}
+        return {
+            "leaves": [stored_fields(leaf, unless_default=["unlimited"]) for leaf in self.leaves]
+        }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         # Formats 1 and 2 stored an action that is no Dict or Tuple as its one leaf.
         leaves = data.get("leaves", [data])
         return cls(tuple(ActionLeaf(**with_tuples(leaf)) for leaf in leaves))
+
+
+def stored_fields(value: Any, unless_default: Sequence[str]) -> dict[str, Any]:
+    """A dataclass's fields for JSON, without the rarely used ones where they have their default."""
+    return {
+        name: content
+        for name, content in asdict(value).items()
+        if name not in unless_default or content != getattr(type(value), name)
+    }
 
 
 def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,13 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from rl_entry.config.schema import Settings
+from rl_entry.config.schema import Env, Settings
 from rl_entry.core.errors import BadInput
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.layout import Leaf, Spaces
 
 SMALLEST_PICTURE, SMALLEST_GREY_PICTURE = 5, 16  # along each side; a smaller grid is a table
 _FEW_CHANNELS = 4
+_SMALLEST_FRACTIONAL_GREY_PICTURE = 32
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class FeatureLayout:
     leaves: tuple[Leaf, ...]
     frames: int
     pictures: dict[str, Picture]  # by leaf: those that go through convolutions
-    pixels: frozenset[str]  # the leaves that are divided by 255, and not standardised
+    pixels: dict[str, int]  # by leaf that is not standardised: what it is divided by instead
     offset: Array
     scale: Array
     normalizes: bool  # whether they are then standardised by their running mean and variance
@@ -45,7 +46,7 @@ class FeatureLayout:
     def of(cls, spaces: Spaces, settings: Settings) -> Self:
         """The layout for these spaces. Raises BadInput if the settings do not fit them."""
         env, model, leaves = settings.env, settings.model, spaces.features.leaves
-        looks_like_one = [leaf for leaf in leaves if env.pictures != "raw" and _is_picture(leaf)]
+        looks_like_one = [leaf for leaf in leaves if _is_picture(leaf, env)]
         convolved = [] if model.encoder else looks_like_one
         has_layout = env.pictures.startswith("channels") and not model.encoder
         if (model.conv_filters or has_layout) and not convolved:
@@ -60,10 +61,10 @@ class FeatureLayout:
                 )
         # A job that scales its observations itself has said what it wants.
         is_scaled = env.observation_offset != [0.0] or env.observation_scale != [1.0]
-        pixels = frozenset(() if is_scaled else (leaf.name for leaf in looks_like_one))
+        pixels = {} if is_scaled else {leaf.name: _brightest(leaf) for leaf in looks_like_one}
         scale = np.array(env.observation_scale, np.float32)
         if pixels:
-            factors = [1 / 255 if leaf.name in pixels else 1.0 for leaf in leaves]
+            factors = [1 / pixels.get(leaf.name, 1) for leaf in leaves]
             scale = np.repeat(np.array(factors, np.float32), [leaf.width for leaf in leaves])
         return cls(
             leaves,
@@ -85,7 +86,8 @@ class FeatureLayout:
             picture = self.pictures[leaf.name]
             height, width, channels = picture.shape
             order = "first" if picture.axes[1] == len(leaf.shape) - 1 else "last"
-            scaled = ", divided by 255 and not standardised" if leaf.name in self.pixels else ""
+            divided = " divided by 255 and" if self.pixels.get(leaf.name) == 255 else ""
+            scaled = f",{divided} not standardised" if leaf.name in self.pixels else ""
             depth = "1 channel" if channels == 1 else f"{channels} channels"
             depth += f" ({order})" if len(leaf.shape) > 2 else ""
             yield (
@@ -107,12 +109,35 @@ def convolved_shape(picture: Picture) -> tuple[int, int, int]:
     return size[0], size[1], channels
 
 
-def _is_picture(leaf: Leaf) -> bool:
+def _is_picture(leaf: Leaf, env: Env) -> bool:
     """Whether a leaf's type, size and bounds are those of a picture."""
-    if leaf.kind != "box" or leaf.dtype != "uint8" or not 2 <= len(leaf.shape) <= 4:
+    if env.pictures == "raw" or leaf.kind != "box" or not 2 <= len(leaf.shape) <= 4:
         return False
+    if leaf.dtype != "uint8":
+        return env.float_pictures and _is_float_picture(leaf)
     smallest = SMALLEST_GREY_PICTURE if len(leaf.shape) == 2 else SMALLEST_PICTURE
     return sorted(leaf.shape)[-2] >= smallest and leaf.high > 1
+
+
+def _is_float_picture(leaf: Leaf) -> bool:
+    """Other types than uint8 also hold tables, so both the bounds and the shape must be plain."""
+    is_fractional = leaf.dtype is None and leaf.low in (-1, 0) and leaf.high == 1
+    if not (is_fractional or (leaf.low, leaf.high) == (0, 255)):
+        return False
+    if len(leaf.shape) == 2:
+        height, width = leaf.shape
+        if is_fractional:
+            return height == width >= _SMALLEST_FRACTIONAL_GREY_PICTURE
+        return min(height, width) >= SMALLEST_GREY_PICTURE
+    first, middle, last = leaf.shape[-3:]
+    channels, side = sorted((first, last))
+    has_channels = channels <= _FEW_CHANNELS or (not is_fractional and side == middle > channels)
+    return has_channels and min(side, middle) >= SMALLEST_GREY_PICTURE
+
+
+def _brightest(leaf: Leaf) -> int:
+    """The value of a white pixel."""
+    return 1 if leaf.high == 1 else 255
 
 
 def _picture(leaf: Leaf, settings: Settings) -> Picture:

@@ -57,8 +57,9 @@ def _observation_leaf(space: Any, path: Path) -> Leaf:
     match space:
         case spaces.Box():
             is_narrow = space.low.dtype.kind in "iub" and space.low.itemsize < 4
-            dtype, high = str(space.dtype) if is_narrow else None, float(space.high.max(initial=0))
-            return Leaf(path, "box", space.shape, dtype=dtype, high=high)
+            dtype = str(space.dtype) if is_narrow else None
+            low, high = float(space.low.min(initial=0)), float(space.high.max(initial=0))
+            return Leaf(path, "box", space.shape, dtype=dtype, low=low, high=high)
         case spaces.MultiBinary():
             return Leaf(path, "binary", space.shape, dtype="int8")
         case spaces.Discrete() | spaces.MultiDiscrete():

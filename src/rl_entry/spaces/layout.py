@@ -6,13 +6,13 @@ stored with a model, so that it can be run without the environment or Gymnasium.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from rl_entry.spaces.actions import ActionLayout, Array, with_tuples
+from rl_entry.spaces.actions import ActionLayout, Array, stored_fields, with_tuples
 
 _STORED_FIELDS = ("path", "kind", "shape", "sizes", "starts")  # of a Leaf
 
@@ -31,8 +31,9 @@ class Leaf:
     sizes: tuple[int, ...] = ()  # if discrete: how many options each value has
     starts: tuple[int, ...] = ()  # if discrete: each value's first option
     # Only training needs the rest, and it is not stored. `dtype` is a type such as uint8 that holds
-    # the leaf in less room than the graph's input does, and `high` is its largest upper bound.
+    # the leaf in less room than the graph's input does, and the others are its widest bounds.
     dtype: str | None = field(default=None, compare=False)
+    low: float = field(default=-math.inf, compare=False)
     high: float = field(default=math.inf, compare=False)
 
     @cached_property
@@ -120,12 +121,21 @@ class ObservationLayout:
 class MaskSource:
     """Where an environment gives its action mask."""
 
-    kind: Literal["observation", "info", "method"]
-    key: str | None = None  # of the observation
+    # "wrapped" is a key of an observation that wrappers have since turned into something else.
+    kind: Literal["observation", "info", "method", "wrapped"]
+    key: str | None = None  # of the observation, or of the info if it is not "action_mask"
+    is_feature: bool = False  # whether networks see it too, as part of the observation
+    start: int | None = None  # its first column, if the observation has been flattened
 
     def __str__(self) -> str:
-        places = {"info": 'info["action_mask"]', "method": "action_masks()"}
-        return places.get(self.kind, f'observation["{self.key}"]')
+        match self.kind:
+            case "method":
+                return "action_masks()"
+            case "info":
+                return f'info["{self.key or "action_mask"}"]'
+            case "wrapped":
+                return f'observation["{self.key}"] beneath the wrappers'
+        return f'observation["{self.key}"]' + ("" if self.start is None else ", flattened")
 
 
 @dataclass(frozen=True)
@@ -139,19 +149,28 @@ class Spaces:
     @property
     def mask_key(self) -> str | None:
         """The key of a Dict observation that holds the mask, and that networks do not see."""
-        return self.mask.key if self.mask else None
+        mask = self.mask
+        return mask.key if mask and mask.kind == "observation" and not mask.is_feature else None
 
     @cached_property
     def mask_leaves(self) -> list[Leaf]:
-        """The parts of the observation that are its action mask."""
-        key = self.mask_key
-        return [leaf for leaf in self.observation.leaves if key and leaf.path[:1] == (key,)]
+        """The leaves of the observation that hold its action mask."""
+        mask, leaves = self.mask, self.observation.leaves
+        if mask is None or mask.kind != "observation":
+            return []
+        return [leaf for leaf in leaves if mask.start is not None or leaf.path[:1] == (mask.key,)]
+
+    @property
+    def mask_columns(self) -> slice:
+        """Where the mask lies in `mask_leaves`, once those are flattened and joined."""
+        start = self.mask.start if self.mask else None
+        return slice(None) if start is None else slice(start, start + self.action.options)
 
     @cached_property
     def features(self) -> ObservationLayout:
-        """The leaves that a network sees: all but the action mask."""
-        leaves = self.observation.leaves
-        return ObservationLayout(tuple(leaf for leaf in leaves if leaf not in self.mask_leaves))
+        """The leaves that a network sees: all but those under `mask_key`."""
+        leaves, unseen = self.observation.leaves, self.mask_leaves if self.mask_key else []
+        return ObservationLayout(tuple(leaf for leaf in leaves if leaf not in unseen))
 
     @property
     def has_mask_input(self) -> bool:
@@ -161,15 +180,18 @@ class Spaces:
     def mask_in(self, observation: Mapping[str, Array]) -> Any:
         """The masks that a batch of observations holds, as [rows, options]."""
         parts = [observation[leaf.name] for leaf in self.mask_leaves]
-        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+        rows = [part.reshape(len(part), math.prod(part.shape[1:])) for part in parts]
+        return np.concatenate(rows, axis=1)[:, self.mask_columns]
 
     def to_json(self) -> dict[str, Any]:
         leaves = [
             {"name": leaf.name} | {key: getattr(leaf, key) for key in _STORED_FIELDS}
             for leaf in self.observation.leaves
         ]
-        mask = {"mask": asdict(self.mask)} if self.mask else {}
-        return {"observation": leaves, "action": self.action.to_json(), **mask}
+        data = {"observation": leaves, "action": self.action.to_json()}
+        if self.mask:
+            data["mask"] = stored_fields(self.mask, unless_default=["is_feature", "start"])
+        return data
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:

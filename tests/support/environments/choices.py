@@ -22,7 +22,7 @@ class Doors(gym.Env):
             spaces.MultiDiscrete([OPTIONS] * 2) if multi else spaces.Discrete(OPTIONS)
         )
         self.observation_space = spaces.Box(0, 5, (1,))
-        self.key = {"observation": "action_mask", "key": "open"}.get(source)
+        self.key = {"observation": "action_mask", "key": "open", "mask key": "mask"}.get(source)
         if self.key:
             mask = spaces.Box(0, 1, (self.rows * OPTIONS,))
             self.observation_space = spaces.Dict({"step": self.observation_space, self.key: mask})
@@ -53,6 +53,74 @@ class Doors(gym.Env):
         is_given = self.source != "method" and not (fault == "not on reset" and self.steps == 0)
         key = "action_mask" if self.source == "info" else self.source
         return step, {key: self.mask} if is_given else {}
+
+
+class IdleDoors(Doors):
+    """Two rows of doors. At odd steps the second has none open, and its action must be 0."""
+
+    def __init__(self, source="info"):
+        super().__init__(source, multi=True)
+
+    def _seen(self):
+        observation, info = super()._seen()
+        if self.steps % 2:
+            self.open[1], self.mask[OPTIONS:] = [1, 0, 0, 0], 0
+            if self.key:
+                observation[self.key] = np.float32(self.mask)
+        return observation, info
+
+
+class ListedDoors(Doors):
+    """Its info lists the numbers of the open doors, which is no mask."""
+
+    def _seen(self):
+        return super()._seen()[0], {"valid_actions": np.flatnonzero(self.open)}
+
+
+class ShopDoors(Doors):
+    """Its observation has a key before the mask's, so that flattening moves the mask along."""
+
+    def __init__(self, source="observation"):
+        super().__init__(source)
+        self.observation_space = spaces.Dict(
+            {"a shop": spaces.Discrete(3), **self.observation_space}
+        )
+
+    def _seen(self):
+        observation, info = super()._seen()
+        return observation | {"a shop": 1}, info
+
+
+def only_the_step(env):
+    space = env.observation_space["step"]
+    return gym.wrappers.TransformObservation(env, lambda observation: observation["step"], space)
+
+
+def flat_pool(kind):
+    return getattr(gym.vector, kind)([lambda: gym.wrappers.FlattenObservation(ShopDoors())] * 2)
+
+
+class TeamSteps:
+    """Wraps a DoorTeam, and passes on only the step of each observation."""
+
+    def __init__(self, env):
+        self.env, self.possible_agents, self.action_space = (
+            env,
+            env.possible_agents,
+            env.action_space,
+        )
+
+    def observation_space(self, agent):
+        return self.env.observation_space(agent)["step"]
+
+    def reset(self, seed=None, options=None):
+        return self._steps(*self.env.reset(seed=seed))
+
+    def step(self, actions):
+        return self._steps(*self.env.step(actions))
+
+    def _steps(self, observations, *rest):
+        return {agent: seen["step"] for agent, seen in observations.items()}, *rest
 
 
 class DoorTeam:
@@ -194,3 +262,7 @@ def _copying(env):
 
 def doubled(env, times=2):
     return gym.wrappers.TransformReward(env, lambda reward: reward * times)
+
+
+def three_doors(env):
+    return gym.wrappers.TransformAction(env, int, spaces.Discrete(3))
