@@ -78,6 +78,37 @@ def test_a_lost_part_of_the_buffer_costs_only_its_own_rows(tmp_path, state):
     assert held == 50_500 - 1000
 
 
+@pytest.mark.parametrize(
+    ("lost", "rows"),
+    [("shared/*-replay-policy-52000.*", 1000), ("checkpoint-000002/replay-policy-53500.*", 500)],
+)
+def test_a_lost_part_that_only_the_newest_checkpoint_lists_costs_no_training(
+    tmp_path, state, lost, rows
+):
+    Checkpoints(tmp_path).save(state_files(state), keep=2)
+    fill(state, 3000)
+    state.counters.env_steps += 3000
+    Checkpoints(tmp_path).save(state_files(state), keep=2)
+    next(tmp_path.glob(lost)).unlink()
+    checkpoints = Checkpoints(tmp_path)
+    (notice,) = checkpoints.notices
+    assert "goes on without that" in notice
+    checkpoints.save(state_files(read_state(checkpoints.newest)), keep=2)
+    checkpoints = Checkpoints(tmp_path)
+    restored = read_state(checkpoints.newest)
+    assert (checkpoints.notices, restored.counters) == ([], state.counters)
+    held = sum(len(chunk.rows()["previous"]) for chunk in restored.replay["policy"].chunks())
+    assert held == 53_500 - rows
+
+
+def test_a_job_whose_only_replay_file_is_lost_continues(job):
+    keys = [f"{key}={value}" for key, value in DQN.items()]
+    job.train(*keys)
+    next(job.checkpoints.glob("checkpoint-*/replay-*")).unlink()
+    assert "goes on without that" in job.train(*keys[:-1], "rl.stop.env_steps=192")
+    assert (job.summary["resumed_from_env_steps"], job.summary["env_steps"]) == (96, 192)
+
+
 def test_a_checkpoint_stays_while_it_is_being_uploaded(tmp_path, state):
     checkpoints, state.replay = Checkpoints(tmp_path), {}
     first = checkpoints.save(state_files(state), keep=2)

@@ -22,6 +22,7 @@ FORMAT = 2
 MANIFEST = "manifest.json"
 FEWEST_KEPT = 2  # a deletion reaches S3 at once, when the newest checkpoint may not have yet
 SHARED = "shared"  # the folder of files that never change, which several checkpoints list
+REPLAY = "replay"  # how the name of every file of a replay buffer begins
 _NAME = re.compile(r"checkpoint-(\d+)")
 _FRESH_START = "starts-at-"  # then a number: checkpoints below it are of a discarded job
 _SHARED_NAME = re.compile(rf"\.\./{SHARED}/[0-9a-f]{{16}}-([\w.-]+)")
@@ -65,6 +66,11 @@ def damage(folder: Path, *, own_files_only: bool = False) -> str | None:
     `own_files_only` leaves out what a job can do without: the replay buffer, and the older part of
     the metric history, which checkpoints share.
     """
+    return _damage(folder, ignores=_is_dispensable if own_files_only else lambda _: False)
+
+
+def _damage(folder: Path, ignores: Callable[[str], bool]) -> str | None:
+    """Describe the first fault in a checkpoint, apart from files whose paths it `ignores`."""
     try:
         listed = _listed(folder)
     except OSError as error:
@@ -72,9 +78,7 @@ def damage(folder: Path, *, own_files_only: bool = False) -> str | None:
     except (ValueError, LookupError, TypeError, AttributeError):
         return f"{MANIFEST} cannot be read"
     for path, checksum in listed.items():
-        if own_files_only and _SHARED_NAME.fullmatch(path):
-            continue
-        if fault := _fault(_place(folder, path), checksum):
+        if not ignores(path) and (fault := _fault(_place(folder, path), checksum)):
             return fault
     return None if listed else f"{MANIFEST} lists no file"
 
@@ -94,8 +98,10 @@ class Checkpoints:
         current = [path for path in _numbered(folder) if _number(path) >= self._first]
         self.damaged = {path: why for path in current if (why := damage(path))}
         self.intact = [path for path in current if path not in self.damaged]
-        # One lost chunk of replay or history is in every checkpoint, and must not cost them all.
-        usable = self.intact or [path for path in current if not damage(path, own_files_only=True)]
+        # A lost file of replay costs only its rows, and never newer weights. Lost history is
+        # accepted only if every checkpoint has lost some.
+        usable = [path for path in current if not _damage(path, ignores=_is_replay)]
+        usable = usable or [path for path in current if not damage(path, own_files_only=True)]
         self.newest = usable[-1] if usable else None
         listed = _intact(self.newest) if self.newest else {}
         self._shared = {
@@ -117,7 +123,7 @@ class Checkpoints:
                 f"{self.newest.name} lacks part of its replay buffer or metric history, and the "
                 f"job goes on without that: {self.damaged[self.newest]}."
             )
-        elif self.damaged and not self.intact:
+        elif self.damaged and not self.newest:
             notices.append(
                 f"WARNING: NO CHECKPOINT IN {self.folder} IS INTACT, so the job starts from the "
                 "beginning. None of them is deleted."
@@ -193,10 +199,23 @@ def _listed(folder: Path) -> Mapping[str, str]:
 def _intact(folder: Path) -> dict[str, tuple[str, str]]:
     """Return the path and checksum of each intact file, by the name that it was stored under."""
     return {
-        (match[1] if (match := _SHARED_NAME.fullmatch(path)) else path): (path, checksum)
+        _stored_name(path): (path, checksum)
         for path, checksum in _listed(folder).items()
         if not _fault(_place(folder, path), checksum)
     }
+
+
+def _stored_name(path: str) -> str:
+    """Take the folder and the checksum off a shared file's path."""
+    return match[1] if (match := _SHARED_NAME.fullmatch(path)) else path
+
+
+def _is_replay(path: str) -> bool:
+    return _stored_name(path).startswith(REPLAY)
+
+
+def _is_dispensable(path: str) -> bool:
+    return _is_replay(path) or bool(_SHARED_NAME.fullmatch(path))
 
 
 def _place(folder: Path, path: str) -> Path:
