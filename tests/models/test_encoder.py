@@ -1,5 +1,6 @@
 """`model.encoder`: the user's own torch module."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,68 @@ def test_attention_recurrence_and_embeddings_are_exported(exported):
     pictures = run.task.samples["policy"]["observation"]
     expected = run.policies.algorithms["policy"].policy.run({"observation": pictures})["action"]
     assert [exported(run)(pictures[0])] == expected[:1].tolist()
+
+
+@pytest.mark.parametrize("name", ["PPO", "DQN", "SAC"])
+def test_tensors_that_it_moves_are_still_learned_stored_and_restored(name):
+    def after_a_restart(moves):
+        keys = job_for(name) | NORMED | {"rl.model.encoder": "own_networks:Restless"}
+        keys["rl.model.encoder_config.moves"] = moves
+        if name != "PPO":
+            keys["rl.schedule.target_sync_env_steps"] = 16
+        state = trained(keys).state
+        run = trained(keys | {"rl.stop.env_steps": 2 * state.counters.env_steps}, state)
+        return run.state.latest["policy"], run.policies.weights()["policy"]
+
+    for found, expected in zip(after_a_restart(True), after_a_restart(False), strict=True):
+        assert any("gru" in key for key in found)
+        for key in filter(is_weight, expected):
+            np.testing.assert_allclose(found[key], expected[key], atol=1e-5, err_msg=key)
+
+
+EDITED = """
+from torch import nn
+
+class Encoder(nn.Sequential):
+    def __init__(self, space):
+        super().__init__()
+        for name, (inputs, outputs) in {layers}.items():
+            self.add_module(name, nn.Linear(inputs, outputs, bias=False))
+"""
+LAYERS = {"first": (4, 6), "second": (6, 4)}
+EDITS = {
+    "own.renamed.weight": {"first": (4, 6), "renamed": (6, 4)},
+    "own.third.weight": LAYERS | {"third": (4, 4)},
+    "own.first.weight is [5, 4] and was [6, 4]": {"first": (4, 5), "second": (5, 4)},
+    "own.second.weight is [6, 4] and was [4, 6]": {"second": (4, 6), "first": (6, 4)},
+    "own.second.weight": {"first": (4, 4)},
+}
+
+
+@pytest.mark.slow
+def test_weights_that_no_longer_fit_it_are_refused_by_name(job, new_job):
+    def files():
+        stored = [*job.checkpoints.rglob("*"), job.model / "policy.onnx"]
+        return {path: path.read_bytes() for path in stored if path.is_file()}
+
+    arguments = ["rl.model.encoder=edited:Encoder", "rl.stop.env_steps=384"]
+    job.write("code/edited.py", EDITED.format(layers=LAYERS))
+    job.train(arguments[0])
+    before = files()
+    for named, layers in EDITS.items():
+        shutil.rmtree(job.root / "code/__pycache__", ignore_errors=True)
+        job.write("code/edited.py", EDITED.format(layers=layers))
+        assert named in job.refused(*arguments)
+    assert before.items() <= files().items()
+    later = new_job()
+    later.write("code/edited.py", EDITED.format(layers=EDITS["own.renamed.weight"]))
+    shutil.copytree(job.model, later.root / "input/data/model")
+    failure = later.refused(*arguments)
+    assert "own.renamed.weight" in failure and "own.second.weight" in failure
+    assert not list(later.checkpoints.glob("checkpoint-*"))
+    job.write("code/edited.py", EDITED.format(layers=LAYERS))
+    job.train(*arguments)
+    assert (job.summary["resumed_from_env_steps"], job.summary["env_steps"]) == (256, 384)
 
 
 def line_of(text):

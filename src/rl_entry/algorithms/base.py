@@ -14,6 +14,7 @@ from rl_entry.algorithms.optimizer import FlatAdam, copied, load_into
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.cadence import Cadence
 from rl_entry.config.schema import Settings
+from rl_entry.core.errors import BadInput
 from rl_entry.data.batch import Batch
 from rl_entry.data.moments import Moments, RewardScaler
 from rl_entry.data.replay import ReplayBuffer
@@ -23,6 +24,8 @@ from rl_entry.models.export import NamedPolicy, array_name
 from rl_entry.models.networks import Architecture, action_space, architecture
 from rl_entry.models.policy_module import PolicyModule
 from rl_entry.policy.weights import (
+    CHECK_IS_EXACT,
+    NETWORK,
     NORMALIZER,
     OPTIMIZER,
     RETURNS,
@@ -36,6 +39,10 @@ from rl_entry.spaces.actions import Array
 from rl_entry.spaces.features import FeatureLayout
 
 FEATURE_VALUES_AT_ONCE = 2**22  # bounds the floats that are made from raw observations at a time
+# Stored arrays may lack these: a constant of RLlib's heads, and the noise, which a job that starts
+# from an earlier model may set anew.
+_OPTIONAL_ARRAYS = (".log_std_clip_param_const", f"{NETWORK}pi.log_std")
+_MISFITS_NAMED = 4  # of each kind, in a refusal
 
 Minibatch = dict[str, Tensor]  # under the names that RLlib's losses read
 Minibatches = dict[str, Tensor]  # several, along a first axis
@@ -136,7 +143,10 @@ class Algorithm:
     def gradient(self, minibatch: Minibatch) -> tuple[Tensor, Tensor]:
         """Return the loss's gradient, laid out as the optimiser takes it, and the loss."""
         loss, parameters = self.loss(minibatch), list(self.optimizer.parameters.values())
-        parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        if self.settings.model.encoder:
+            parts = _gradients_by_backward(loss, parameters)
+        else:
+            parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
         return torch.cat([part.reshape(-1) for part in parts]), loss.detach()
 
     def gradients(self, minibatches: Minibatches) -> Iterator[Tensor]:
@@ -153,6 +163,7 @@ class Algorithm:
         """Take a step of the optimiser for each minibatch, and return the last loss."""
         with self._training():
             for loss in self.gradients(minibatches):  # noqa: B007
+                self._reclaim_tensors()
                 self.optimizer.step(self.lr)
         return loss
 
@@ -190,6 +201,7 @@ class Algorithm:
         """Copy out all that a checkpoint needs, except for the replay buffer."""
         tensors = self.tensors | self.coefficients()
         arrays = {name: copied(tensor) for name, tensor in tensors.items()}
+        arrays[CHECK_IS_EXACT] = np.ones(1, bool)  # `self.policy.run` computes in full precision
         if self.preprocessing.layout.normalizes:
             arrays |= prefixed(NORMALIZER, self.moments.arrays())
         if self.settings.env.normalize_rewards:
@@ -197,7 +209,19 @@ class Algorithm:
         return arrays | prefixed(OPTIMIZER, self.optimizer.arrays())
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        """Take stored arrays. Whatever is absent from them stays as it is."""
+        """Take the arrays of a checkpoint, or of a starting model.
+
+        Raises `BadInput` unless they hold exactly this network's weights. Anything else that is
+        absent, such as the optimiser's state, stays as it is.
+        """
+        if misfits := _misfits(self.tensors, arrays):
+            encoder = self.settings.model.encoder
+            advice = f"Undo the change to {encoder}, or start" if encoder else "Start"
+            raise BadInput(
+                f"the stored weights do not fit the network: {'; '.join(misfits)}. {advice} over, "
+                "with --fresh and no starting model. The stored weights are untouched"
+            )
+        self._reclaim_tensors()
         load_into(self.tensors | self.coefficients(), arrays)
         self.optimizer.load(under(OPTIMIZER, arrays))
         if stored := under(NORMALIZER, arrays):
@@ -205,6 +229,19 @@ class Algorithm:
             self.preprocessing.standardize_by(*self.moments.mean_and_gain())
         if (stored := under(RETURNS, arrays)) and self.settings.env.normalize_rewards:
             self.rewards.moments = Moments.from_arrays(stored)
+
+    def _reclaim_tensors(self) -> None:
+        """Move any weight or buffer that the user's encoder has moved back to its own memory.
+
+        On CUDA, an LSTM's `flatten_parameters()` moves its weights, as does assigning to `.data`
+        anywhere. The optimiser, the runners and checkpoints would go on using the old memory.
+        """
+        if not self.settings.model.encoder:
+            return
+        for key, tensor in self.policy.policy.state_dict(keep_vars=True).items():
+            home = self.tensors[array_name(key)]
+            if tensor.data_ptr() != home.data_ptr():
+                tensor.data = home.copy_(tensor.detach())
 
     def _rllib_parts(self, design: Architecture) -> tuple[Any, Any]:
         """Make RLlib's config, with each of our settings that it knows, and its module spec."""
@@ -243,6 +280,47 @@ class Algorithm:
         finally:
             for part in parts:
                 part.eval()
+
+
+def _gradients_by_backward(loss: Tensor, parameters: list[Tensor]) -> tuple[Tensor, ...]:
+    """Differentiate a loss during which the user's encoder may have moved its weights.
+
+    SAC runs an encoder several times for one loss. `torch.autograd.grad` would count only the
+    passes since the last `flatten_parameters()`, whereas `backward` sums them all.
+    """
+    for parameter in parameters:
+        parameter.grad = None
+    loss.backward()
+    return tuple(
+        torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+        for parameter in parameters
+    )
+
+
+def _misfits(tensors: Mapping[str, Tensor], arrays: Mapping[str, Array]) -> list[str]:
+    """Describe how the stored weights differ from the network's, in their names and shapes."""
+    # A scalar is stored with one dimension.
+    wanted = {name: list(tensor.shape) or [1] for name, tensor in under(NETWORK, tensors).items()}
+    stored = {name: list(array.shape) for name, array in under(NETWORK, arrays).items()}
+    kinds = {
+        "not stored": [
+            name
+            for name in wanted
+            if name not in stored and not (NETWORK + name).endswith(_OPTIONAL_ARRAYS)
+        ],
+        "stored, but not in the network": sorted(stored.keys() - wanted.keys()),
+        "of another shape": [
+            f"{name} is {shape} and was {stored[name]}"
+            for name, shape in wanted.items()
+            if stored.get(name, shape) != shape
+        ],
+    }
+    return [
+        f"{len(names)} {kind} ({', '.join(names[:_MISFITS_NAMED])}"
+        f"{', ...' if names[_MISFITS_NAMED:] else ''})"
+        for kind, names in kinds.items()
+        if names
+    ]
 
 
 def algorithm_class(settings: Settings) -> type[Algorithm]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rl_entry.core.errors import JobFailure
 from rl_entry.core.tracebacks import is_users
+from rl_entry.models.precision import full_precision
 
 _PLACE = re.compile(r'^\s*(?:File ")?([^"\n]+\.py)(?:", line |\()(\d+)', re.MULTILINE)
 
@@ -27,7 +28,7 @@ def check_encoder(make: Callable[[], nn.Module], features: Tensor) -> None:
     def encoded(rows: Tensor, encoder: nn.Module = first) -> Tensor:
         return encoder({"obs": rows})[ENCODER_OUT]  # type: ignore[no-any-return]
 
-    with torch.no_grad():
+    with torch.no_grad(), full_precision():
         together = encoded(features)
         if not together.isfinite().all():
             raise JobFailure("its forward() returned NaN or infinity")

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rl_entry.core.tracebacks import is_users
 from rl_entry.models.policy_module import PolicyModule
+from rl_entry.models.precision import full_precision
 from rl_entry.policy.graph import DISTRIBUTION, MASK, NEXT_STATE, STATE
 from rl_entry.policy.weights import Arrays
 from rl_entry.spaces.actions import Array
@@ -43,8 +44,9 @@ class NamedPolicy(nn.Module):
 
     @torch.no_grad()
     def run(self, arrays: Mapping[str, Array]) -> Arrays:
-        """Compute with torch what the graph would give for these inputs."""
-        outputs = zip(self.outputs, self(*self.tensors(arrays)), strict=True)
+        """Compute with torch what the graph would give for these inputs, also on a GPU."""
+        with full_precision():
+            outputs = zip(self.outputs, self(*self.tensors(arrays)), strict=True)
         return {name: tensor.numpy(force=True) for name, tensor in outputs}
 
     def varied_inputs(self, observations: Mapping[str, Array]) -> Arrays:

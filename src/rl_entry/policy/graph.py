@@ -11,13 +11,23 @@ import numpy as np
 import onnxruntime
 
 from rl_entry.core.errors import JobFailure
-from rl_entry.policy.weights import CHECK, GRAPH, NETWORK, PREPROCESSING, under
+from rl_entry.policy.weights import (
+    CHECK,
+    CHECK_IS_EXACT,
+    GRAPH,
+    NETWORK,
+    PREPROCESSING,
+    Arrays,
+    under,
+)
 from rl_entry.spaces.actions import Array
 
 STATE, NEXT_STATE, MASK = "state", "next_state", "action_mask"
 # The network's raw outputs. An exported graph computes them, but does not list them as an output.
 DISTRIBUTION = "distribution"
 MASKED = -1e30  # the logit or Q-value of an illegal option
+_TF32_TRIALS = 4
+_TF32_MARGIN = 10  # a GPU also rounds each layer's inputs, and its errors differ from the trials'
 
 
 def open_session(graph: bytes, threads: int = 1) -> Any:
@@ -71,26 +81,61 @@ def checked_graph(policy: str, arrays: Mapping[str, Array]) -> bytes:
     """
     graph, check = exported_graph(arrays), under(CHECK, arrays)
     try:
-        session = open_session(with_distribution(graph))
-        names = [port.name for port in session.get_outputs()]
-        outputs = session.run(names, {port.name: check[port.name] for port in session.get_inputs()})
+        outputs = _outputs(graph, check)
     except Exception as error:  # onnxruntime's errors have no common base
         raise JobFailure(f"the export of {policy} cannot be run: {error}") from None
-    for name, found in zip(names, outputs, strict=True):
-        if not _agree(found, check[name]):
-            raise JobFailure(
-                f"the export of {policy} does not act as the trained policy does. Its {name} is "
-                f"{found.ravel()[:4].tolist()}, and not {check[name].ravel()[:4].tolist()}"
-            )
+    differing = [name for name, found in outputs.items() if not _agree(found, check[name])]
+    if differing and CHECK_IS_EXACT not in arrays:
+        slack = _tf32_slack(arrays, outputs)
+        differing = [
+            name for name in differing if not _agree(outputs[name], check[name], slack[name])
+        ]
+    if differing:
+        name = differing[0]
+        raise JobFailure(
+            f"the export of {policy} does not act as the trained policy does. Its {name} is "
+            f"{outputs[name].ravel()[:4].tolist()}, and not {check[name].ravel()[:4].tolist()}"
+        )
     return graph
 
 
-def _agree(found: Array, expected: Array) -> bool:
-    """Whether one of onnxruntime's outputs equals torch's, up to rounding."""
+def _outputs(graph: bytes, inputs: Mapping[str, Array]) -> Arrays:
+    """Run an exported graph, and return its outputs and the network's own, by name."""
+    session = open_session(with_distribution(graph))
+    names = [port.name for port in session.get_outputs()]
+    outputs = session.run(names, {port.name: inputs[port.name] for port in session.get_inputs()})
+    return dict(zip(names, outputs, strict=True))
+
+
+def _tf32_slack(arrays: Mapping[str, Array], outputs: Arrays) -> dict[str, float]:
+    """Estimate how far TF32 arithmetic, which keeps 10 bits, could move each of the outputs.
+
+    That depends on the network, so it is measured: each weight is disturbed by up to its tenth bit,
+    a few times over. A discrete action may then go either way.
+    """
+    slack = {name: 0.0 if found.dtype.kind == "f" else np.inf for name, found in outputs.items()}
+    weights = {
+        name: array for name, array in under(NETWORK, arrays).items() if array.dtype.kind == "f"
+    }
+    random = np.random.default_rng(0)
+    for _ in range(_TF32_TRIALS):
+        disturbed = {
+            NETWORK + name: (array * random.uniform(1 - 2**-10, 1, array.shape)).astype(array.dtype)
+            for name, array in weights.items()
+        }
+        moved = _outputs(exported_graph({**arrays, **disturbed}), under(CHECK, arrays))
+        for name, found in outputs.items():
+            slack[name] = max(slack[name], _TF32_MARGIN * float(np.abs(moved[name] - found).max()))
+    return slack
+
+
+def _agree(found: Array, expected: Array, slack: float = 0.0) -> bool:
+    """Whether one of onnxruntime's outputs equals torch's, up to rounding and any `slack`."""
     if found.shape != expected.shape:
         return False
     if found.dtype.kind != "f":
         # Rounding may settle a near tie the other way. The network's outputs are compared too.
-        return bool((found != expected).reshape(len(found), -1).any(axis=1).mean() <= 0.25)
+        differs = np.abs(found - expected) > slack
+        return bool(differs.reshape(len(found), -1).any(axis=1).mean() <= 0.25)
     size = np.abs(expected[expected > MASKED / 2]).max(initial=0)
-    return bool(np.allclose(found, expected, rtol=1e-3, atol=1e-3 * size + 1e-6))
+    return bool(np.allclose(found, expected, rtol=1e-3, atol=1e-3 * size + 1e-6 + slack))

@@ -42,6 +42,26 @@ class Assorted(nn.Module):
         return torch.cat([rows, pooled, self.table((x[:, 0, 0, 0] * 255).round().long())], 1)
 
 
+class Restless(nn.Module):
+    """It moves its tensors to new memory in each pass, as `flatten_parameters()` does on CUDA."""
+
+    def __init__(self, observation_space, moves=True):
+        super().__init__()
+        self.moves, self.gru = moves, nn.GRU(observation_space.shape[0], 4, batch_first=True)
+        self.register_buffer("updates", torch.zeros(()))
+
+    def forward(self, x):
+        if self.moves and not torch.jit.is_tracing():
+            with torch.no_grad():
+                for weight in self.gru.parameters():
+                    weight.set_(weight.clone())
+        if self.training and self.moves:
+            self.updates = self.updates + 1
+        elif self.training:
+            self.updates += 1
+        return self.gru(x[:, None])[0][:, 0]
+
+
 class Faulty(nn.Module):
     def __init__(self, observation_space, fault):
         super().__init__()

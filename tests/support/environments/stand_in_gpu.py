@@ -72,6 +72,7 @@ if __name__ == "__main__":
     from rl_entry import Launcher
     from rl_entry.platform import machine
 
+    machine.GPU_DEVICES = (__file__,)  # any file that exists stands for the driver
     machine._gpus = lambda: (1, None)
     torch.cuda.manual_seed_all = lambda seed: print("CUDA was seeded", flush=True)
     with StandIn():
