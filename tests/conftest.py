@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from rl_entry.platform.code_snapshot import CodeSnapshot
 from support.jobs import TINY, Job
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import onnxruntime by itself
@@ -17,6 +18,12 @@ def _outside_sagemaker(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     # Training in this process sets it, and a later job with several hosts must not inherit it.
     monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_code():
+    """A job in this process must not import what an earlier test's job has read."""
+    CodeSnapshot().share()
 
 
 @pytest.fixture

@@ -4,13 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rl_entry.api import Result, compare, evaluate, plan, train
     from rl_entry.aws.notebook import submit
     from rl_entry.launcher import Launcher
     from rl_entry.policy.callable import load_policy
 
-__all__ = ["Launcher", "load_policy", "submit"]
+__all__ = ["Launcher", "Result", "compare", "evaluate", "load_policy", "plan", "submit", "train"]
 
 _HOMES = {
+    **dict.fromkeys(("Result", "compare", "evaluate", "plan", "train"), "rl_entry.api"),
     "Launcher": "rl_entry.launcher",
     "load_policy": "rl_entry.policy.callable",
     "submit": "rl_entry.aws.notebook",

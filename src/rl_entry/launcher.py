@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from rl_entry.config.decoding import decode
+from rl_entry.config.evaluation_only import is_evaluation
 from rl_entry.config.names import PRESET_KEYS, as_hyperparameter, is_platform_key
 from rl_entry.config.presets import DEFAULT_PRESET
 from rl_entry.config.request import Override, Rank, Request
@@ -13,8 +15,9 @@ from rl_entry.core.tracebacks import what_raised
 from rl_entry.old_jobs.adapters import OldJobAdapters
 from rl_entry.old_jobs.advice import import_advice
 from rl_entry.old_jobs.coach_preset import with_python_preset
+from rl_entry.old_jobs.metric_lines import OldMetrics, is_old_job
 from rl_entry.old_jobs.translation import OLD_NAMES, translate
-from rl_entry.platform import adapters, program
+from rl_entry.platform import adapters, code_snapshot, program
 
 if TYPE_CHECKING:
     from rl_entry.platform.inputs import Inputs
@@ -59,6 +62,7 @@ class Launcher:
     @classmethod
     def train_main(cls) -> None:
         """Run the job. Returns if it completed, and otherwise exits with its status."""
+        code_snapshot.stop_if_importing()
         if program.handover is not None:
             program.handover(cls())
         else:
@@ -67,10 +71,15 @@ class Launcher:
             launch(cls(), sys.argv[1:])
 
     def _request(self, inputs: "Inputs") -> Request:
+        """Map each hyperparameter. What is wrong with them is kept in the Request, not raised."""
         problems = Problems(inputs.problems)
         with problems.gathered():
             self._guarded("reading the hyperparameters", self._map_all, inputs, problems)
-        return self._request_so_far(inputs, problems)
+        request = self._request_so_far(inputs, problems)
+        if not (self._prints_old_metrics or is_old_job(request, inputs) or is_evaluation(request)):
+            return request
+        is_tuned = bool(inputs.text("_tuning_objective_metric"))
+        return replace(request, callbacks=[OldMetrics(is_tuned=is_tuned)])
 
     def _request_so_far(self, inputs: "Inputs", problems: Problems) -> Request:
         preset = None
@@ -85,6 +94,7 @@ class Launcher:
             code_folders=inputs.code_folders,
             translate=translate,
             old_names=OLD_NAMES,
+            prints_metric_lines=not inputs.is_interactive,
             notices=self._notices,
             problems=problems,
         )
@@ -115,6 +125,7 @@ class Launcher:
             self._notices += (f"{given.key} was taken by the launcher, and sets no setting.",)
 
     def _guarded(self, doing: str, method: Any, *arguments: Any) -> Any:
+        """Call a method that the user may have overridden. What it raises is bad input."""
         try:
             return method(*arguments)
         except BadInput:
@@ -125,7 +136,7 @@ class Launcher:
 
 
 def _decoded(value: Any) -> Any:
-    """Text that cannot be decoded stays text: only the setting that it goes to can judge it."""
+    """A hyperparameter's value. Text that cannot be decoded is left for its setting to judge."""
     try:
         return decode(value) if isinstance(value, str) else value
     except BadInput:

@@ -5,12 +5,15 @@ from dataclasses import replace
 import pytest
 
 from rl_entry.evaluation.episodes import EvaluationSetup
-from rl_entry.evaluation.evaluator import Evaluator
+from rl_entry.evaluation.race import MOST_ROUNDS
 from rl_entry.evaluation.score import Score
+from rl_entry.evaluation.scorer import EpisodeScorer
 from rl_entry.search.ranking import measure, within_noise
 from rl_entry.search.records import Record
-from rl_entry.training.selection import MOST_ROUNDS, Selection, graphs_of
+from rl_entry.training.selection import Selection, graphs_of
 from support.plans import trained
+
+pytestmark = pytest.mark.slow
 
 EPISODES = 6
 BETS = {"rl.env.id": "bets:Bets", "rl.evaluation.episodes": EPISODES, "rl.env.config.luck": 0}
@@ -29,8 +32,8 @@ def contest(runs, config):
     task = replace(task, recipe=replace(task.recipe, **config))
     challenger, champion = (run.state.selected() for run in runs)
     state = replace(runs[0].state, best=champion, best_returns=[], candidate=challenger, history=[])
-    with Evaluator(EvaluationSetup.of(task, settings, "selection")) as evaluator:
-        Selection(settings, state, evaluator).poll(wait=True, is_last=True)
+    with EpisodeScorer(EvaluationSetup.of(task, settings, "selection")) as scorer:
+        Selection(settings, task, state, scorer).poll(wait=True, is_last=True)
     return state.best is challenger, len(state.best_returns)
 
 
@@ -49,8 +52,9 @@ def test_only_a_trial_that_could_win_plays_more(runs):
     def finished(number, bonus, leader):
         config = {"luck": 5, "bonus": bonus}
         task = replace(run.task, recipe=replace(run.task.recipe, config=config))
-        with Evaluator(EvaluationSetup.of(task, run.settings, "selection")) as evaluator:
-            evaluator.play(graphs_of(run.state.best), score := Score(task), EPISODES)
+        with EpisodeScorer(EvaluationSetup.of(task, run.settings, "selection")) as scorer:
+            score = Score(task)
+            scorer.play(graphs_of(run.state.best), range(EPISODES), score.episodes)
         record = Record(number, {}, "completed", score.return_mean)
         measure(record, leader, replace(run.state, best_returns=score.returns), task, run.settings)
         return record

@@ -7,11 +7,10 @@ import statistics
 
 import pytest
 
-from rl_entry.jobs.repeats_job import fit_repeats
 from rl_entry.platform.machine import Machine
 from support.jobs import RATES, TINY, wait_until
 from support.pages import Page
-from support.plans import fitted, notices, refusal, resolved
+from support.plans import fitted, notices, refusal
 
 slow = pytest.mark.slow
 
@@ -86,7 +85,7 @@ def test_a_seed_whose_process_is_killed_starts_again(job):
     wait_until(trainers, "the seed's process")
     trainers()[0].kill()
     assert process.wait().status == 0, process.output
-    assert "seed 1: its process was ended by SIGKILL. It starts again." in process.output
+    assert re.search("seed 1: its process was ended by SIGKILL.* It starts again.", process.output)
     assert [own["env_steps"] for own in job.summary["repeats"]] == [1024, 1024]
 
 
@@ -110,8 +109,8 @@ def test_a_seed_that_fails_is_named_and_only_all_of_them_fail_the_job(job, new_j
     ("cpus", "gibibytes", "at_once"), [(1, 64, 1), (3, 64, 3), (64, 64, 5), (64, 2.2, 2)]
 )
 def test_as_many_seeds_train_at_once_as_fit(cpus, gibibytes, at_once):
-    plan, task = resolved(TINY, {"repeats": 5, "rl.resources.env_runners": 2}), fitted()[1]
-    plan = fit_repeats(plan, task, Machine(cpus, int(gibibytes * 2**30)), [])
+    keys = {"repeats": 5, "rl.resources.env_runners": 2}
+    plan, _ = fitted(keys, Machine(cpus, int(gibibytes * 2**30)))
     assert f"seeds 1 to 5, {at_once} at a time" in notices(plan)
     assert "env_runners=2 is taken as auto" in notices(plan)
 

@@ -2,7 +2,7 @@ import pytest
 
 from rl_entry.config.cadence import Cadence
 from rl_entry.platform.machine import Machine, this_machine
-from support.plans import DQN, fitted, notices, refusal
+from support.plans import DQN, fitted, notices, planned, refusal
 
 GIB = 2**30
 EIGHT = Machine(cpus=8, memory=32 * GIB)
@@ -26,31 +26,33 @@ SLOW = {
     ],
 )
 def test_runners_fit_the_machine_and_the_environment(keys, machine, runners):
-    plan, _ = fitted(keys, machine)
-    assert plan.settings.resources.env_runners == runners
-    assert ("is lowered to 8" in notices(plan)) == (keys.get("rl.resources.env_runners") == 23)
+    job = planned(keys, machine)
+    assert job.placement.runners == runners
+    assert job.published_plan()["settings"]["resources.env_runners"]["value"] == runners
+    assert job.plan.settings.resources.env_runners == keys.get("rl.resources.env_runners", "auto")
+    assert ("is lowered to 8" in notices(job.plan)) == (keys.get("rl.resources.env_runners") == 23)
 
 
 def test_other_hosts_are_used():
-    plan, _ = fitted({}, Machine(2, 8 * GIB), [Machine(6, 8 * GIB)])
-    assert plan.settings.resources.env_runners == 8
-    assert "Ray is started" in notices(plan) and "several hosts" in notices(plan)
+    job = planned({}, Machine(2, 8 * GIB), [Machine(6, 8 * GIB)])
+    assert (job.placement.runners, job.placement.on_ray) == (8, True)
+    assert "Ray is started" in notices(job.plan) and "several hosts" in notices(job.plan)
 
 
 @pytest.mark.parametrize("cpus", [1, 2, 6, 64])
 def test_more_cpus_share_the_same_environments(cpus):
-    plan, _ = fitted(SLOW, Machine(cpus, 256 * GIB))
-    runners = plan.settings.resources.env_runners or 1
-    assert runners * plan.settings.algorithm.num_envs_per_env_runner == 8
-    assert Cadence.of(plan.settings).steps_per_env == 256 and "Ray" not in notices(plan)
+    job = planned(SLOW, Machine(cpus, 256 * GIB))
+    assert job.placement.copies == job.plan.settings.algorithm.num_envs_per_env_runner == 8
+    assert Cadence.of(job.plan.settings, job.placement.copies).steps_per_env == 256
+    assert not job.placement.on_ray and "Ray" not in notices(job.plan)
 
 
 def test_a_gpu_is_used_where_it_helps_or_is_asked_for():
-    small, _ = fitted({}, WITH_GPU)
-    assert small.settings.resources.gpus == 0 and "The GPU stays idle" in notices(small)
+    small = planned({}, WITH_GPU)
+    assert small.placement.gpus == 0 and "The GPU stays idle" in notices(small.plan)
     for keys in ({"rl.model.fcnet_hiddens": [1024, 1024]}, {"rl.resources.gpus": 2}):
-        plan, _ = fitted(keys, WITH_GPU)
-        assert (plan.settings.resources.gpus, plan.settings.fast_path) == (1, "false")
+        placement = planned(keys, WITH_GPU).placement
+        assert (placement.gpus, placement.fast_path) == (1, False)
 
 
 def test_what_the_machine_lacks_is_refused():

@@ -93,6 +93,7 @@ def test_neither_a_library_nor_code_that_falls_back_on_gymnasium_gets_a_stand_in
     source = """
 import sys
 from pathlib import Path
+import rl_entry.launcher
 from rl_entry.platform.user_code import use_code_folders
 
 use_code_folders([Path(sys.argv[1])])

@@ -4,8 +4,8 @@ import torch
 
 from recall import Spot
 from rl_entry.algorithms.policies import Policies
-from rl_entry.jobs.footprint import disk_needs, memory_needs
 from rl_entry.models.preprocessing import Preprocessing
+from rl_entry.runs.footprint import disk_needs, memory_needs
 from rl_entry.spaces.features import FeatureLayout
 from rl_entry.training.state_files import read_state
 from support.plans import DQN, SAC, fitted, notices, refusal, running, trained

@@ -5,11 +5,11 @@ import numpy as np
 import psutil
 import pytest
 from PIL import Image
+from rl_entry.evaluation.model_score import recorded_recipe, task_of
 
 from rl_entry.evaluation import animation
 from rl_entry.evaluation.animation import Limits, NoAnimation, Scene, record
 from rl_entry.evaluation.episodes import EvaluationSetup
-from rl_entry.evaluation.model_score import recorded_recipe, task_of
 from rl_entry.policy.loading import load_model
 from support.jobs import ENVIRONMENTS
 

@@ -21,7 +21,8 @@ _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [
         "rl_entry.cli",
-        "rl_entry.jobs.pipeline",
+        "rl_entry.jobs.entry",
+        "rl_entry.launcher",
         "rl_entry.algorithms.policies",
         "rl_entry.algorithms.ppo",
         "rl_entry.algorithms.dqn",

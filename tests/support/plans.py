@@ -9,13 +9,12 @@ import pytest
 from rl_entry import Launcher
 from rl_entry.config.resolve import resolve
 from rl_entry.core.errors import BadInput
-from rl_entry.jobs.sizing import fit
+from rl_entry.jobs.pipeline import plan_job
 from rl_entry.platform.folders import Root
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.machine import Machine
 from rl_entry.policy.weights import NETWORK
-from rl_entry.preflight.environment import inspect_environment, recipe_for
-from rl_entry.rllib.passthrough import inspect_passthrough
+from rl_entry.runs.one import new_trainer
 from rl_entry.training.budget import Counters
 from rl_entry.training.iteration import Iteration
 from rl_entry.training.state import TrainingState
@@ -39,23 +38,26 @@ def refusal(*arguments, step=resolved, **options):
     return str(caught.value)
 
 
-def fitted(arguments=None, machine=ONE_CPU, others=(), base=TINY):
-    plan = resolved(base, arguments)
-    plan, task = inspect_environment(plan, recipe_for(plan, None))
-    return fit(inspect_passthrough(plan, task), task, machine, others), task
+def planned(arguments=None, machine=ONE_CPU, others=(), base=TINY):
+    """The Job that the pipeline would run on those machines."""
+    inputs = inputs_of(base, arguments)
+    return plan_job(Launcher()._request(inputs), inputs, machine, others)
+
+
+def fitted(*arguments, **options):
+    job = planned(*arguments, **options)
+    return job.plan, job.task
 
 
 @contextlib.contextmanager
 def running(arguments=None, state=None, base=TINY, machine=ONE_CPU):
-    from rl_entry.training.trainer import Trainer
-
-    plan, task = fitted(arguments, machine, base=base)
-    state = state or TrainingState(plan.to_json(), task.policy_of, task.spaces)
-    run = Trainer(plan, task, state)
+    job = planned(arguments, machine, base=base)
+    state = state or TrainingState(job.stored_plan(), job.task.policy_of, job.task.spaces)
+    trainer = new_trainer(job, state)
     try:
-        yield run
+        yield trainer
     finally:
-        run.close()
+        trainer.close()
 
 
 def trained(arguments=None, state=None, machine=ONE_CPU):

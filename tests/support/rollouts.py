@@ -1,8 +1,8 @@
 """What the learner is given, and what a model scores, for a job in the test's own process."""
 
 from rl_entry.evaluation.episodes import EvaluationSetup
-from rl_entry.evaluation.evaluator import Evaluator
 from rl_entry.evaluation.score import Score
+from rl_entry.evaluation.scorer import EpisodeScorer
 from rl_entry.policy.graph import exported_graph
 from support.plans import fitted, running
 
@@ -51,8 +51,8 @@ def transitions(own_batches):
 
 def played(plan, task, contender, episodes):
     score = Score(task)
-    with Evaluator(EvaluationSetup.of(task, plan.settings, "final")) as evaluator:
-        evaluator.play(contender, score, episodes)
+    with EpisodeScorer(EvaluationSetup.of(task, plan.settings, "final")) as scorer:
+        scorer.play(contender, range(episodes), score.episodes)
     return score
 
 

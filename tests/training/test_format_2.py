@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from rl_entry.config import presets
-from rl_entry.config.inheritance import restarting, stored_plan
+from rl_entry.config.inheritance import restarting
+from rl_entry.config.plan import Plan
 from rl_entry.config.resolve import resolve
 from rl_entry.data.replay import ReplayBuffer
-from rl_entry.jobs import sizing
+from rl_entry.runs import sizing
 from rl_entry.training.checkpoints import Checkpoints
 from rl_entry.training.state_files import read_state, state_files
 from support.plans import DQN, fitted, notices, refusal, resolved, trained
@@ -140,7 +141,7 @@ def test_a_buffer_that_the_disk_cannot_hold_is_refused(tmp_path, monkeypatch):
 
 def test_a_retuned_preset_does_not_reach_a_job_that_is_under_way(tmp_path, monkeypatch):
     keys = {"preset": "cartpole-clippedppo", "seed": 0}
-    stored = stored_plan(resolved(keys).to_json())
+    stored = Plan.from_stored(resolved(keys).to_stored())
     shutil.copytree(presets.SHIPPED, tmp_path, dirs_exist_ok=True)
     (tmp_path / "ppo.yaml").write_text("algorithm: {name: PPO, lr: 0.5, entropy_coeff: 0.1}")
     monkeypatch.chdir(tmp_path)

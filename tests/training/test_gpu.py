@@ -8,7 +8,7 @@ import pytest
 from rl_entry.platform import machine
 from rl_entry.platform.machine import Machine
 from rl_entry.rllib.cluster import spread
-from support.plans import DQN, SAC, fitted, notices, refusal
+from support.plans import DQN, SAC, fitted, notices, planned, refusal
 
 MEMORY = 32 * 2**30
 PICTURES = {"rl.env.id": "recall:Spot", "rl.env.config.flip": True}
@@ -52,6 +52,6 @@ def test_a_gpu_that_torch_cannot_use_is_reported_with_the_cause(tmp_path, monkey
 def test_a_search_runs_a_trial_for_each_gpu_on_the_hosts_that_have_them():
     hosts = {"a": Machine(8, MEMORY), "b": Machine(8, MEMORY, 2), "c": Machine(8, MEMORY, 1)}
     here, *others = hosts.values()
-    settings = fitted(PICTURES | {"rl.search.trials": 9}, here, others)[0].settings
-    assert (settings.resources.gpus, settings.search.max_concurrent) == (1, 3)
+    placement = planned(PICTURES | {"rl.search.trials": 9}, here, others).placement
+    assert (placement.gpus, placement.at_once) == (1, 3)
     assert spread(3, hosts, on_gpus=True) == {"a": 0, "b": 2, "c": 1}

@@ -5,9 +5,9 @@ import pytest
 
 from rl_entry.core.errors import JobFailure
 from rl_entry.data.moments import Moments
-from rl_entry.jobs import sizing
 from rl_entry.platform.machine import Machine
 from rl_entry.policy.weights import NETWORK, NORMALIZER, under
+from rl_entry.runs import sizing
 from support.plans import DQN, SAC, TQC, collected, network_of, running, trained
 
 pytestmark = pytest.mark.slow

@@ -17,6 +17,7 @@ from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.task import Task
 from rl_entry.models.encoder_check import check_encoder, definition_line, unexportable_line
 from rl_entry.models.export import export_graph
+from rl_entry.platform.placement import Placement
 from rl_entry.platform.user_code import (
     USER_ERRORS,
     import_user_callable,
@@ -33,14 +34,19 @@ THREADED_WEIGHTS, THREADED_VALUES = 500_000, 2**17  # the latter: observed, in a
 
 
 class Policies:
-    """Building them exports and checks each one, so a model that cannot be costs seconds."""
+    """Builds an algorithm for each policy, and exports its graph at once.
 
-    def __init__(self, plan: Plan, task: Task, entropy: Sequence[int], threads: int = 1) -> None:
-        settings = plan.settings
+    So a network that cannot be exported is found before any training is paid for.
+    """
+
+    def __init__(
+        self, plan: Plan, task: Task, placement: Placement, entropy: Sequence[int]
+    ) -> None:
+        settings, self._cadence = plan.settings, Cadence.of(plan.settings, placement.copies)
         _use_threads(1)
         quieten_ray(settings.rllib_settings.log_level)
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))  # CUDA's too
-        self.device = torch.device("cuda:0" if settings.resources.gpus else "cpu")
+        self.device = torch.device("cuda:0" if placement.gpus else "cpu")
         self.algorithms: dict[str, Algorithm] = {}
         self.sampling_graphs: dict[str, bytes] = {}  # without the decoding of actions
         self._sampling_weights: dict[str, dict[str, torch.Tensor]] = {}
@@ -52,8 +58,8 @@ class Policies:
         else:
             self._build(plan, task)
         if any(map(_gains_from_threads, self.algorithms.values())):
-            _use_threads(threads)
-        if settings.fast_path == "true":
+            _use_threads(placement.threads)
+        if placement.fast_path:
             for algorithm in self.algorithms.values():
                 algorithm.gradients = accelerated(algorithm)  # type: ignore[method-assign, assignment]
 
@@ -71,10 +77,10 @@ class Policies:
 
     def arrays(self) -> dict[str, Arrays]:
         return {
-            policy: own.arrays()
-            | prefixed(CHECK, self._inputs[policy] | own.policy.run(self._inputs[policy]))
-            | {GRAPH: self._graphs[own.spaces][0]}
-            for policy, own in self.algorithms.items()
+            policy: algorithm.arrays()
+            | prefixed(CHECK, self._inputs[policy] | algorithm.policy.run(self._inputs[policy]))
+            | {GRAPH: self._graphs[algorithm.spaces][0]}
+            for policy, algorithm in self.algorithms.items()
         }
 
     def load(self, policies: Mapping[str, Arrays]) -> None:
@@ -83,16 +89,16 @@ class Policies:
 
     def _build(self, plan: Plan, task: Task) -> None:
         for policy, spaces in task.spaces.items():
-            own = algorithm_class(plan.settings)(
-                plan.settings, task, policy, self.device, Cadence.of(plan.settings)
+            algorithm = algorithm_class(plan.settings)(
+                plan.settings, task, policy, self.device, self._cadence
             )
-            inputs = self._inputs[policy] = own.policy.varied_inputs(task.samples[policy])
+            inputs = self._inputs[policy] = algorithm.policy.varied_inputs(task.samples[policy])
             if spaces not in self._graphs:  # it holds no weights, so like policies share it
-                graph, self._frozen_lines = export_graph(own.policy, inputs)
+                graph, self._frozen_lines = export_graph(algorithm.policy, inputs)
                 self._graphs[spaces] = _with_sampling_part(graph)
-            self.algorithms[policy] = own
+            self.algorithms[policy] = algorithm
             _, self.sampling_graphs[policy], names = self._graphs[spaces]
-            self._sampling_weights[policy] = {name: own.tensors[name] for name in names}
+            self._sampling_weights[policy] = {name: algorithm.tensors[name] for name in names}
 
     def _build_with_users_encoder(self, plan: Plan, task: Task) -> None:
         label, limit = plan.described("model.encoder"), plan.settings.algorithm.sample_timeout_s
@@ -102,9 +108,11 @@ class Policies:
             with time_limit(limit):
                 definition = definition_line(import_user_callable(plan.values["model.encoder"]))
                 self._build(plan, task)
-                for policy, own in self.algorithms.items():
-                    assert own.encoder_config
-                    check_encoder(own.encoder_config.build, _features(own, task.samples[policy]))
+                for policy, algorithm in self.algorithms.items():
+                    assert algorithm.encoder_config
+                    check_encoder(
+                        algorithm.encoder_config.build, _features(algorithm, task.samples[policy])
+                    )
                 for policy, arrays in self.arrays().items():
                     checked_graph(policy, arrays)
             return
@@ -126,16 +134,16 @@ def _use_threads(count: int) -> None:
     threadpool_limits(count)
 
 
-def _gains_from_threads(own: Algorithm) -> bool:
-    """Threads slow a small network down, and many times over where the CPUs are shared."""
-    values = own.settings.algorithm.minibatch_size * math.prod(own.preprocessing.shape)
-    return bool(len(own.optimizer.gradient) >= THREADED_WEIGHTS or values >= THREADED_VALUES)
+def _gains_from_threads(algorithm: Algorithm) -> bool:
+    """Whether its updates are large. Threads slow small ones down, badly on shared CPUs."""
+    values = algorithm.settings.algorithm.minibatch_size * math.prod(algorithm.preprocessing.shape)
+    return bool(len(algorithm.optimizer.gradient) >= THREADED_WEIGHTS or values >= THREADED_VALUES)
 
 
-def _features(own: Algorithm, samples: Mapping[str, Array]) -> torch.Tensor:
-    """As at the start of an episode, where one observation fills the frame stack."""
-    frames = own.preprocessing.layout.frames
-    return own.features({name: x.repeat(frames, 0) for name, x in samples.items()})
+def _features(algorithm: Algorithm, samples: Mapping[str, Array]) -> torch.Tensor:
+    """The network's inputs for these observations, each filling the frame stack as at a reset."""
+    frames = algorithm.preprocessing.layout.frames
+    return algorithm.features({name: x.repeat(frames, 0) for name, x in samples.items()})
 
 
 def _with_sampling_part(graph: bytes) -> tuple[Array, bytes, list[str]]:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from rl_entry.config.algorithms.replay_settings import CAPACITY
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput
-from rl_entry.jobs.sizing import LARGE_NETWORK_WEIGHTS
 from rl_entry.platform.hosts import has_gpu
+from rl_entry.runs.footprint import PolicySize, disk_needs
+from rl_entry.runs.sizing import LARGE_NETWORK_WEIGHTS
 
 _ARM = re.compile(r"ml\.([cmrt]\d+g|p\d+e?-gb)")  # Graviton, and NVIDIA's Grace
 _KEPLER = re.compile(r"ml\.p2\.")
@@ -25,8 +25,6 @@ SPARE_GB = 20  # for the code, its packages, inputs and outputs
 # Only making the environment would tell an observation's size. These are an Atari frame's and
 # a long vector's.
 PICTURE_BYTES, VECTOR_BYTES = 100_000, 8_000
-REPLAY_COPIES = 1.2  # checkpoints share their chunks of the buffer
-BYTES_PER_WEIGHT = 64  # up to four networks, each with a best copy and Adam's two moments
 _VECTOR_FAMILIES = r"gymnasium\.envs\.(classic_control|toy_text|mujoco|box2d\.(lunar|bipedal))"
 
 
@@ -97,18 +95,14 @@ def has_own_disk(instance_type: str) -> bool:
 
 
 def volume_gb(plan: Plan | None, instance_type: str) -> int:
+    """The volume that the job's checkpoints need, by the estimate that the job itself checks."""
     if plan is None or has_own_disk(instance_type):
         return LEAST_VOLUME_GB
-    values = plan.values
-    observation = VECTOR_BYTES if _is_known_vector(plan) else PICTURE_BYTES
-    agents = values["agents.count"] or 1
-    capacity = values.get(CAPACITY, 0)
-    replay = REPLAY_COPIES * min(capacity, values["stop.env_steps"] or capacity) * observation
+    observed = VECTOR_BYTES if _is_known_vector(plan) else PICTURE_BYTES
     # Convolutions leave about as many features as a long vector has values.
-    weights = VECTOR_BYTES // 4 * values["model.fcnet_hiddens"][0] + _hidden_weights(plan)
-    # One more checkpoint is being written, and the model holds another.
-    networks = (values["checkpoint.keep"] + 2) * weights * BYTES_PER_WEIGHT
-    needed = SPARE_GB + math.ceil(agents * (replay + networks) / 1e9)
+    size = PolicySize.given(plan, agents=1, inputs=VECTOR_BYTES // 4, outputs=0, observed=observed)
+    needs = disk_needs(plan, [size] * (plan.settings.agents.count or 1))
+    needed = SPARE_GB + math.ceil(needs.total() / 1e9)
     return int(min(max(needed, LEAST_VOLUME_GB), MOST_VOLUME_GB))
 
 

@@ -9,13 +9,13 @@ import gymnasium as gym
 
 from rl_entry.config import presets
 from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.evaluation_only import evaluating, is_evaluation
 from rl_entry.config.names import PRESET_KEYS
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
-from rl_entry.config.resolve import resolve_what_is_valid
+from rl_entry.config.resolve import resolve, resolve_what_is_valid
 from rl_entry.core.errors import BadInput, JobFailure, Problems, did_you_mean
-from rl_entry.jobs import pipeline
-from rl_entry.jobs.evaluation_job import evaluation_plan, is_evaluation
+from rl_entry.jobs import entry
 from rl_entry.launcher import Launcher
 from rl_entry.old_jobs.coach_preset import find_python_preset
 from rl_entry.platform.folders import MODEL_CHANNELS, SAGEMAKER_ROOT, Root
@@ -45,7 +45,7 @@ def rehearse(
     # What the user's code prints must not end up inside the JSON.
     with contextlib.chdir(root.code), contextlib.redirect_stdout(sys.stderr):
         try:
-            request = pipeline.with_request(inputs, Launcher(), lambda request: request)
+            request = _request_of(inputs)
         except JobFailure as failure:
             cause = str(failure).partition("\n")[0].replace(f"{root.code}/", "")
             if not _only_the_job_can_tell(failure.__context__, root, near):
@@ -68,20 +68,27 @@ def rehearse(
     return plan, [*plan.notices, *_notices(plan, seconds)]
 
 
+def _request_of(inputs: Inputs) -> Request:
+    if inputs.program is None:
+        return Launcher()._request(inputs)
+    return entry.with_launcher(inputs, lambda launcher: launcher._request(inputs))
+
+
 def _rehearse_evaluation(request: Request, channels: Collection[str]) -> list[str]:
-    """The model is not here, so a key passes if it would with a model of any algorithm."""
+    """Check an evaluation job. Its model is not here, so a key passes if any algorithm takes it."""
     if not any(name in channels for name in MODEL_CHANNELS):
         raise BadInput("the job only evaluates, so it needs --input model=S3URI", *request.problems)
     refusals = []
     for algorithm in ALGORITHMS:
         try:
-            return list(evaluation_plan(request, {"algorithm.name": algorithm}).notices)
+            return list(resolve(evaluating(request, {"algorithm.name": algorithm})).notices)
         except BadInput as refusal:
             refusals.append(refusal)
     raise refusals[0]
 
 
 def _only_the_job_can_tell(error: BaseException | None, root: Root, near: Sequence[Path]) -> bool:
+    """Whether the launcher failed for want of something that the job will have."""
     match error:
         case ModuleNotFoundError(name=str(name)):
             _refuse_if_left_behind(name, root, near)
@@ -95,6 +102,7 @@ def _only_the_job_can_tell(error: BaseException | None, root: Root, near: Sequen
 
 
 def _refuse_if_left_behind(module: str, root: Root, near: Sequence[Path]) -> None:
+    """Refuse a job that needs a module which lies nearby, and would not be uploaded."""
     top = module.partition(".")[0]
 
     def holds_it(folder: Path) -> bool:
@@ -107,7 +115,7 @@ def _refuse_if_left_behind(module: str, root: Root, near: Sequence[Path]) -> Non
 
 
 def _preset_left_behind(request: Request, near: Sequence[Path]) -> list[str]:
-    """A shipped preset of the same name must not silently stand in for the launcher's own."""
+    """Tell if the launcher's preset would not be uploaded, so that a shipped one might stand in."""
     name = request.launcher_preset or ""
     if find_python_preset(name, request.code_folders):
         return []

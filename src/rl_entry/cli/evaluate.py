@@ -2,9 +2,7 @@
 
 import contextlib
 import json
-import os
 import sys
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,10 +11,7 @@ import click
 from rl_entry.core.errors import BadInput, one_line
 
 if TYPE_CHECKING:
-    from rl_entry.config.plan import Plan
     from rl_entry.evaluation.animation import Scene
-    from rl_entry.evaluation.episodes import EvaluationSetup
-    from rl_entry.policy.loading import Model
 
 
 @click.command()
@@ -40,69 +35,22 @@ def evaluate(
     as_json: bool,
 ) -> None:
     """Score a job's model folder or model.tar.gz. KEY=VALUE changes its environment."""
-    from rl_entry.evaluation.animation import Scene
-    from rl_entry.evaluation.baselines import Baselines
-    from rl_entry.evaluation.evaluator import Evaluator
-    from rl_entry.evaluation.score import Score
-    from rl_entry.policy.loading import load_model
+    from rl_entry import starting
     from rl_entry.reporting.score_table import score_table
-    from rl_entry.reporting.verdict import verdict_of
 
-    sys.dont_write_bytecode = True
-    model = load_model(model_dir)
+    given = {"seed": seed, "rl.evaluation.final_episodes": episodes}
     # What the user's code prints must not end up inside the JSON.
     with contextlib.redirect_stdout(sys.stderr):
-        given = {"seed": seed, "rl.evaluation.final_episodes": episodes}
-        plan, setup = prepared(model, model_dir, given, words)
-        score, episodes = Score(setup.task), plan.settings.evaluation.final_episodes
-        baselines, started = Baselines(score, setup, plan.settings), time.monotonic()
-        with Evaluator(setup) as evaluator:
-            evaluator.play(model.graphs, score, episodes)
-        baselines.play(time.monotonic() - started)
-        for notice in filter(None, (*plan.notices, score.cut_notice, *baselines.notices())):
-            click.echo(one_line(f"notice: {notice}"), err=True)
-    name, overall = setup.task.recipe.id, score.overall()
-    parts = {"policies": score.by_policy(), "baselines": baselines.results}
-    verdict = str(verdict_of({"evaluation": overall, **parts}, (), setup.task.recipe))
+        evaluation = starting.evaluate(model_dir, given, words)
+    result, final = evaluation.to_json(), evaluation.final
     if as_json:
-        result = {"environment": name, "seed": setup.seed, **overall, **parts, "verdict": verdict}
         click.echo(json.dumps(result, indent=2))
     else:
-        click.echo(one_line(f"{name}: {episodes} episodes, seed {setup.seed}"))
-        click.echo(score_table(score, baselines.results))
-        click.echo(one_line(f"Verdict: {verdict}"))
-    if gif and (scene := Scene.first_of(score, model.graphs, setup)):
-        _save_animation(scene, gif)
-
-
-def prepared(
-    model: "Model", location: Path, options: dict[str, int], words: tuple[str, ...]
-) -> "tuple[Plan, EvaluationSetup]":
-    from dataclasses import replace
-
-    from rl_entry.jobs.evaluation_job import evaluation_plan, recorded_settings, scoring_setup
-    from rl_entry.launcher import Launcher
-    from rl_entry.platform.folders import Root
-    from rl_entry.platform.inputs import Inputs
-
-    holder = location.resolve().parent
-    root = Root(holder.parent if location.is_file() and holder.name == "model" else holder)
-    # The job's own hyperparameters are training's, so they are not read.
-    inputs = replace(Inputs.read(Root(Path(os.devnull)), words=words), root=root, from_file=options)
-    plan = evaluation_plan(Launcher()._request(inputs), recorded_settings(model))
-    try:
-        return scoring_setup(model, plan, inputs.code_folders, root.path)
-    except BadInput as error:
-        if "ModuleNotFoundError" in str(error):
-            places = " and ".join(map(str, inputs.code_folders))
-            raise BadInput(f"{error}. Modules are looked for in {places}") from None
-        if "no such environment" in str(error) or "no module has registered" in str(error):
-            raise BadInput(
-                f"the model's environment {plan.settings.env.id} cannot be found. If a launcher "
-                "registers it, run that launcher with evaluate_episodes=N and the model in its "
-                "`model` channel"
-            ) from None
-        raise
+        click.echo(one_line("{environment}: {episodes} episodes, seed {seed}".format_map(result)))
+        click.echo(score_table(final.model, final.baselines))
+        click.echo(one_line(f"Verdict: {evaluation.verdict}"))
+    if gif and final.scene:
+        _save_animation(final.scene, gif)
 
 
 def _save_animation(scene: "Scene", file: Path) -> None:

@@ -66,24 +66,22 @@ def train(
     launcher: "Launcher | None", root: Path | None, channels: tuple[str, ...], **options: Any
 ) -> None:
     """Run a job, or continue the one in its root. Arguments win over the file."""
-    from rl_entry.jobs.local_channels import link_channels
+    from rl_entry import starting
     from rl_entry.platform.folders import find_root
-    from rl_entry.platform.imports import heavy_imports
-    from rl_entry.platform.supervisor import supervise
 
     job_root = find_root(root)
 
-    def job() -> None:
-        with heavy_imports():
-            from rl_entry.jobs import pipeline
-            from rl_entry.launcher import Launcher
+    def read_inputs() -> "Inputs":
+        from rl_entry.jobs.local_channels import link_channels
 
         inputs = _read(job_root, **options)
         # Script mode repeats a hyperparameter named `input` as an argument.
         link_channels(job_root, [given for given in channels if given != inputs.text("input")])
-        pipeline.train(inputs, launcher or Launcher(), is_running=bool(launcher))
+        return inputs
 
-    sys.exit(supervise(job_root, job))
+    if launcher:
+        sys.exit(starting.train_from_launcher(launcher, job_root, read_inputs))
+    sys.exit(starting.train(job_root, read_inputs))
 
 
 @click.command(context_settings=_SETTINGS)
@@ -94,23 +92,24 @@ def plan(
     launcher: "Launcher | None", root: Path | None, as_json: bool, as_yaml: bool, **options: Any
 ) -> None:
     """Check a job and show its settings. Starts no cluster and writes nothing."""
-    from rl_entry.cli.plan_yaml import as_preset
-    from rl_entry.core.errors import one_line
-    from rl_entry.jobs import pipeline
-    from rl_entry.launcher import Launcher
+    from rl_entry import starting
+    from rl_entry.config.preset_writing import chosen_values, preset_text
+    from rl_entry.core.notices import print_notice
     from rl_entry.platform.folders import find_root
     from rl_entry.reporting.plan_view import plan_table
 
     if as_json and as_yaml:
         raise click.UsageError("give --json or --yaml, not both")
-    sys.dont_write_bytecode = True
     # What the user's code prints must not end up inside the JSON.
     with contextlib.redirect_stdout(sys.stderr):
-        inputs = _read(find_root(root), **options)
-        resolved = pipeline.plan_only(inputs, launcher or Launcher(), is_running=bool(launcher))
+        planned = starting.plan(_read(find_root(root), **options), launcher)
+        for notice in planned.plan.notices if as_yaml else ():
+            print_notice(notice)
     if as_yaml:
-        click.echo(as_preset(resolved), nl=False)
-        for notice in resolved.notices:
-            click.echo(f"notice: {one_line(notice)}", err=True)
+        aliases = planned.plan.request.declared_aliases
+        values = chosen_values(planned.plan) | ({"aliases": aliases} if aliases else {})
+        heading = "Printed by `rl-entry plan --yaml`. Give it to a job as preset=FILE."
+        click.echo(preset_text(values, heading), nl=False)
     else:
-        click.echo(json.dumps(resolved.to_json(), indent=2) if as_json else plan_table(resolved))
+        published = planned.published
+        click.echo(json.dumps(published, indent=2) if as_json else plan_table(published))

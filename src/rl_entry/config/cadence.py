@@ -6,7 +6,7 @@ from typing import Self
 
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.algorithms.spec import Conflict
-from rl_entry.config.plan import Plan
+from rl_entry.config.plan import Draft, Plan, SetBy
 from rl_entry.config.schema import Settings
 from rl_entry.config.value_types import LARGEST_COUNT
 
@@ -22,6 +22,7 @@ _IN_STEPS = {
 
 
 def _parts(total: int, size: int) -> int:
+    """How many parts of that size it takes to cover the total."""
     return -(-total // size)
 
 
@@ -39,10 +40,9 @@ class Cadence:
         return self.rollout_steps * self.rollouts_per_iteration
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
-        runners, schedule = settings.resources.env_runners, settings.schedule
-        samplers = max(runners, 1) if isinstance(runners, int) else 1
-        environments = samplers * settings.algorithm.num_envs_per_env_runner
+    def of(cls, settings: Settings, environments: int) -> Self:
+        """For a job that trains on that many copies of its environment."""
+        schedule = settings.schedule
         steps_per_env = _parts(schedule.train_every_env_steps, environments)
         rollout = steps_per_env * environments
         rollouts = 1
@@ -61,14 +61,14 @@ class Cadence:
         )
 
 
-def with_one_unit(plan: Plan) -> Plan:
-    """A period in steps that the job gives wins over a preset's in episodes."""
+def with_one_unit(plan: Draft) -> Draft:
+    """Drop a preset's period in episodes, where the job gives that period in steps."""
     for episodes, steps in _IN_STEPS.items():
-        is_given = plan.entries[steps].source in ("hyperparameter", "link")
+        is_given = plan.set_by(steps) in (SetBy.HYPERPARAMETER, SetBy.LINK)
         is_overruled = plan.settings.smoke_test or (is_given and not plan.set_by_job(episodes))
         if plan.values[episodes] and is_overruled:
             notice = f"{plan.described(steps)} takes the place of {plan.described(episodes)}."
-            plan = plan.with_value(episodes, None, "link", steps).with_notices(notice)
+            plan = plan.following(episodes, None, steps).with_notices(notice)
     return plan
 
 
@@ -82,10 +82,10 @@ def unit_conflicts(plan: Plan) -> Iterator[Conflict]:
         yield (ROLLOUT_EPISODES,), f"{plan.described(ROLLOUT_EPISODES)}: {remedy}"
 
 
-def rounding_notices(plan: Plan) -> Iterator[str]:
-    settings, cadence = plan.settings, Cadence.of(plan.settings)
+def rounding_notices(plan: Plan, environments: int) -> Iterator[str]:
+    """Tell of each period or budget whose real size is not the one that was asked for."""
+    settings, cadence = plan.settings, Cadence.of(plan.settings, environments)
     rollout, iteration = cadence.rollout_steps, cadence.iteration_steps
-    environments = rollout // cadence.steps_per_env
     rounded = {"schedule.train_every_env_steps": (rollout, f"steps of {environments} environments")}
     if plan.algorithm.replays:
         rounded["schedule.target_sync_env_steps"] = (

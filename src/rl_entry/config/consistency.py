@@ -6,26 +6,29 @@ from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.algorithms.spec import Conflict
 from rl_entry.config.cadence import unit_conflicts, with_one_unit
 from rl_entry.config.paths import is_under
-from rl_entry.config.plan import Plan
+from rl_entry.config.plan import Draft, Plan
 from rl_entry.core.errors import Problems
 
 BOUNDS = ("stop.env_steps", "stop.iterations", "stop.episodes", "stop.seconds")
 
 
-def check_consistency(plan: Plan, faulty: Set[str], problems: Problems) -> Plan:
-    """A check on a setting that is already faulty is skipped: it would judge a stand-in value."""
+def check_consistency(plan: Draft, faulty: Set[str], problems: Problems) -> Draft:
+    """Settle or report settings that conflict, and note those that have no effect.
+
+    A check on a setting that is already `faulty` is skipped: it would judge a stand-in value.
+    """
     plan = plan.algorithm.adjusted(_with_one_reward_scale(with_one_unit(plan)))
     problems.extend(text for involved, text in _conflicts(plan) if faulty.isdisjoint(involved))
     return plan.with_notices(*_idle_settings(plan))
 
 
-def _with_one_reward_scale(plan: Plan) -> Plan:
-    """Who scales rewards by hand replaces the normalisation of the algorithm's own preset."""
+def _with_one_reward_scale(plan: Draft) -> Draft:
+    """Turn off the base preset's normalisation of rewards, where the job scales them by hand."""
     path, scale = "env.normalize_rewards", "env.reward_scale"
     if not plan.set_by_base_preset(path) or plan.values[scale] == 1:
         return plan
     notice = f"{plan.described(scale)} takes the place of rl.{path}; set that to true for both."
-    plan = plan.with_value(path, False, "link", scale)
+    plan = plan.following(path, False, scale)
     return plan.with_notices(notice) if plan.set_by_job(scale) else plan
 
 
@@ -76,6 +79,8 @@ def _idle_settings(plan: Plan) -> Iterator[str]:
         idle |= dict.fromkeys(all_under("model.encoder_config"), "there is no rl.model.encoder")
     elif settings.env.pictures.startswith("channels"):
         idle["env.pictures"] = "rl.model.encoder gets pictures as the environment gives them"
+    if settings.evaluation.final_env_steps:
+        idle["evaluation.final_episodes"] = "rl.evaluation.final_env_steps says how long"
     if not settings.tracking.mlflow_uri:
         idle["tracking.experiment"] = "there is no rl.tracking.mlflow_uri"
     if settings.evaluation.episodes == 0:

@@ -9,29 +9,39 @@ from pydantic.fields import FieldInfo
 
 @dataclass(frozen=True)
 class Facts:
+    # A job continues from its checkpoint even if this has changed.
     may_change_on_restart: bool = False
-    of_the_run: bool = False  # a job that starts from a model does not inherit it
-    of_the_environment: bool = False  # nor this, if it names another environment
-    shapes_network: bool = False  # stored weights mean nothing with another value
-    evaluates: bool = False  # it acts in a job that only evaluates, and changes a score
-    final_only: bool = False  # it acts on the final score, and not on the choice of the export
-    continuous_only: bool = False  # it needs actions with continuous values
-    smoke: float | None = None  # its ceiling in a smoke test
-    rllib: str = ""  # RLlib's names for it, by spaces, where they differ from ours
-    formerly: str | None = None  # an earlier path, which stays accepted
-    before: Any = ...  # the value that acts as releases without it did, if not the default
+    # It is about one run, as the seed is, so fine-tuning does not inherit it from the model.
+    of_the_run: bool = False
+    # Fine-tuning drops it when the new job names another environment.
+    of_the_environment: bool = False
+    # Stored weights mean nothing with another value.
+    shapes_network: bool = False
+    # It changes a score, and so also acts in a job that only evaluates.
+    evaluates: bool = False
+    # It acts on the final score, but not on the evaluations that choose the export.
+    final_only: bool = False
+    # It acts only on actions with continuous values.
+    continuous_only: bool = False
+    # A smoke test lowers it to this.
+    smoke: float | None = None
+    # RLlib's names for it, separated by spaces, where they differ from ours.
+    rllib: str = ""
 
 
 class Section(BaseModel):
+    """A group of settings, such as `env`."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 def setting(default: Any, meaning: str, **facts: Any) -> Any:
+    """Declare a setting. Its `meaning` goes into docs/settings.md."""
     return Field(default=default, description=meaning, json_schema_extra=facts)
 
 
 def section(kind: type[Section], **facts: Any) -> Any:
-    """Its facts hold for each setting in it."""
+    """Declare a section. Its facts hold for each setting in it."""
     return Field(default_factory=kind, json_schema_extra=facts)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from rl_entry.config import paths
 from rl_entry.config.names import Place, Vocabulary, as_hyperparameter
-from rl_entry.config.plan import Entry
+from rl_entry.config.plan import Entry, SetBy
 from rl_entry.core.errors import BadInput, Problems
 
 # By target. A value is the source, {"from": source, "times": factor}, or None to drop the link.
@@ -33,7 +33,7 @@ class Link:
 def read_links(
     declarations: list[Mapping[str, Any]], vocabulary: Vocabulary, problems: Problems
 ) -> dict[str, Link]:
-    """Later declarations replace earlier ones. Each link comes after those that it reads."""
+    """The job's links by target, each after those that it reads. A later declaration wins."""
     links: dict[str, Link] = {}
     for declared in (LINKS, *declarations):
         for name, declaration in declared.items():
@@ -62,7 +62,7 @@ def _link(declaration: Any, earlier: Link | None, vocabulary: Vocabulary) -> Lin
 
 def _path(name: str, vocabulary: Vocabulary) -> str:
     full_name = vocabulary.follow(as_hyperparameter(name)) or name
-    path = paths.current_name(full_name.removeprefix("rl."))
+    path = full_name.removeprefix("rl.")
     if not paths.algorithms_with(path):
         raise BadInput(f"{name}: {replace(vocabulary, place=Place.LINK).unknown(full_name)}")
     return path
@@ -71,21 +71,21 @@ def _path(name: str, vocabulary: Vocabulary) -> str:
 def follow_links(
     entries: dict[str, Entry], links: Mapping[str, Link], vocabulary: Vocabulary, problems: Problems
 ) -> list[str]:
-    """Sets the targets in `entries`, and returns the notices."""
+    """Set the targets in `entries` whose sources the job has set. Returns the notices."""
     notices = []
     for target, link in links.items():
-        source, own = entries.get(link.source), entries.get(target)
-        if source is None or source.source not in ("hyperparameter", "link"):
+        source, given = entries.get(link.source), entries.get(target)
+        if source is None or source.set_by not in (SetBy.HYPERPARAMETER, SetBy.LINK):
             continue
         if vocabulary.algorithm not in paths.algorithms_with(target):
             continue
         with problems.gathered(f"{source.described(link.source)}, linked to {target}: "):
             value = link.applied_to(source.value)
-            if own is None or own.source != "hyperparameter":
-                entries[target] = Entry(vocabulary.validated(target, value), "link", link.source)
-            elif own.value != value:
+            if given is None or given.set_by is not SetBy.HYPERPARAMETER:
+                entries[target] = Entry.linked(vocabulary.validated(target, value), link.source)
+            elif given.value != value:
                 notices.append(
-                    f"{own.described(target)} wins over the link from {link.source}, "
+                    f"{given.described(target)} wins over the link from {link.source}, "
                     f"which would set {target} to {value}."
                 )
     return notices

@@ -16,14 +16,14 @@ from rl_entry.config.schema import RllibSettings
 from rl_entry.config.value_types import one_of
 from rl_entry.core.errors import BadInput, shortened
 
-# Their keys are the user's, not the schema's.
+# Sections whose keys are the user's, and not the schema's.
 OPEN_SECTIONS = (
     *("env.config", "evaluation.env_config", "model.encoder_config"),
     *("rllib", "search.space"),
 )
-# So are theirs, but each value has a type.
+# Settings that map keys of the user's to values of one type.
 MAPS = ("agents.policies", "env.info_metrics", "evaluation.baselines")
-# Never read as numbers: a version such as 1.10 must stay as it was typed.
+# Settings that are never read as numbers: a version such as 1.10 must stay as it was typed.
 _TEXT_PATHS = ("env.id", "search.metric", "resources.server_address", "tracking.experiment")
 
 
@@ -44,25 +44,20 @@ def fields(algorithm: str) -> dict[str, FieldInfo]:
 
 
 @cache
-def _facts(algorithm: str) -> dict[str, Facts]:
-    declared = (*_walk(ALGORITHMS[algorithm].settings, "", {}), *_walk(RllibSettings, "rllib.", {}))
-    return {path: own for path, _, own in declared}
-
-
-def facts(algorithm: str, path: str) -> Facts:
-    """A key of the user's has the facts of the setting that it lies in."""
-    known = _facts(algorithm)
-    return next((known[p] for p in (path, *reversed(parents(path))) if p in known), Facts())
+def _rllib_fields() -> dict[str, FieldInfo]:
+    return {path: field for path, field, _ in _walk(RllibSettings, "rllib.", {})}
 
 
 @cache
-def _former_names() -> dict[str, str]:
-    every = (pair for algorithm in ALGORITHMS for pair in _facts(algorithm).items())
-    return {own.formerly: path for path, own in every if own.formerly}
+def _facts(algorithm: str) -> dict[str, Facts]:
+    declared = (*_walk(ALGORITHMS[algorithm].settings, "", {}), *_walk(RllibSettings, "rllib.", {}))
+    return {path: known for path, _, known in declared}
 
 
-def current_name(path: str) -> str:
-    return _former_names().get(path, path)
+def facts(algorithm: str, path: str) -> Facts:
+    """The facts of a setting. A key of the user's has those of the setting that it lies in."""
+    known = _facts(algorithm)
+    return next((known[p] for p in (path, *reversed(parents(path))) if p in known), Facts())
 
 
 def defaults(algorithm: str) -> dict[str, Any]:
@@ -94,11 +89,12 @@ def parents(path: str) -> list[str]:
 
 
 def is_open(path: str) -> bool:
+    """Whether the path ends in a key of the user's."""
     return is_under(path, *OPEN_SECTIONS, *MAPS) and all(path.split("."))
 
 
 def algorithms_with(path: str) -> list[str]:
-    path = current_name(path)
+    """The algorithms that have this setting."""
     return [algorithm for algorithm in ALGORITHMS if path in fields(algorithm) or is_open(path)]
 
 
@@ -108,7 +104,7 @@ def leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         for key, item in value.items():
             yield from leaves(f"{path}.{key}", item)
     else:
-        yield current_name(path), value
+        yield path, value
 
 
 def read_text(path: str, text: str) -> Any:
@@ -119,12 +115,13 @@ def read_text(path: str, text: str) -> Any:
 
 
 def coerce(algorithm: str, path: str, value: Any) -> Any:
+    """The value in the setting's own type. Raises BadInput with the reason if it has none."""
     if path.count(".") > MAX_DEPTH:
         raise too_deep()
-    if owner := next((own for own in MAPS if is_under(path, own)), None):
+    if owner := next((name for name in MAPS if is_under(path, name)), None):
         key = path.removeprefix(f"{owner}.")
         return coerce(algorithm, owner, {key: value})[key]
-    if is_open(path):
+    if is_open(path) and path not in _rllib_fields():
         return plain_data(value)
     try:
         return _adapter(algorithm, path).validate_python(value)
@@ -139,7 +136,7 @@ def coerce(algorithm: str, path: str, value: Any) -> Any:
 
 @cache
 def _adapter(algorithm: str, path: str) -> TypeAdapter[Any]:
-    field = fields(algorithm)[path]
+    field = (fields(algorithm) | _rllib_fields())[path]
     metadata = [one_of(*ALGORITHMS)] if path == "algorithm.name" else field.metadata
     constrained: Any = Annotated[field.annotation, Any, *metadata]
     return TypeAdapter(constrained)
@@ -155,7 +152,7 @@ def _reason(error: Mapping[str, Any]) -> str:
 
 
 def plain_data(value: Any) -> Any:
-    """A launcher may hand over any object, but a Plan has to be stored as JSON."""
+    """The value as JSON's types. A launcher may hand over any object, which is then refused."""
     if isinstance(value, dict):
         return {str(key): plain_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_entry.config.presets import Preset
 from rl_entry.core.errors import shortened
+from rl_entry.core.events import Callback
 
 if TYPE_CHECKING:
     from rl_entry.config.plan import Entry
@@ -23,6 +24,8 @@ class Rank(IntEnum):
 
 @dataclass(frozen=True)
 class Override:
+    """One hyperparameter."""
+
     name: str  # an alias, `rl.<path>` or an old name
     value: Any  # text is decoded by the setting's type; anything else is taken as it is
     key: str  # as the user typed it, which differs from `name` where a launcher mapped it
@@ -47,6 +50,8 @@ Translator = Callable[[str, Any, str], Translation | None]
 
 @dataclass(frozen=True)
 class Request:
+    """All that resolving needs. It can be pickled, and resolves the same in any process."""
+
     overrides: Sequence[Override] = ()
     launcher_preset: str | None = None
     presets: Sequence[Preset] = ()  # once they are read, so that a trial on any host needs no file
@@ -57,6 +62,19 @@ class Request:
     old_names: Sequence[str] = ()  # offered as the nearest valid name
     # Stored settings that take the place of the presets' own. None: it was not set.
     inherited: Mapping[str, "Entry | None"] = field(default_factory=dict)
-    trains: bool = True  # if not, training's settings need not agree with each other
+    # Values that take the place of defaults, because of what the environment turned out to be.
+    found: Mapping[str, Any] = field(default_factory=dict)
+    # Entries that win over all else, such as the seed of one of several.
+    fixed: Mapping[str, "Entry"] = field(default_factory=dict)
+    drawn_seed: int | None = None  # for a job that sets none, so that resolving again keeps it
+    trains: bool = True  # if not, only the settings that change a score can be set
+    callbacks: Sequence[Callback] = ()  # that the launcher adds to the job's own
+    prints_metric_lines: bool = True  # for SageMaker, which reads them from the log
     notices: Sequence[str] = ()
     problems: Sequence[str] = ()  # found while reading, and reported with the rest
+
+    @property
+    def declared_aliases(self) -> dict[str, str | None]:
+        """Those of its presets, and over them the launcher's."""
+        declarations = (*(preset.aliases for preset in self.presets), self.aliases)
+        return {name: target for declared in declarations for name, target in declared.items()}

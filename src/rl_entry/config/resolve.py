@@ -6,7 +6,7 @@ and every search trial go through it.
 
 import contextlib
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from rl_entry.config.consistency import check_consistency
 from rl_entry.config.decoding import unquote
 from rl_entry.config.links import follow_links, read_links
 from rl_entry.config.names import ALIASES, PRESET_KEYS, Meaning, Place, Vocabulary
-from rl_entry.config.plan import Entry, Plan
+from rl_entry.config.plan import PRESETS, Draft, Entry, Plan, SetBy
 from rl_entry.config.presets import Preset
 from rl_entry.config.request import Rank, Request
 from rl_entry.config.smoke_test import shrink
@@ -24,9 +24,15 @@ from rl_entry.core.errors import BadInput, Problems, shortened
 
 _NAME = "algorithm.name"
 _WHAT_IS_SEARCHED = ("search.space", "search.define", "search.objective")
+# For a job that only evaluates: by a setting of training, the key that was probably meant.
+_MEANT_FOR_EVALUATION = {
+    "env.action_repeat": "rl.evaluation.action_repeat",
+    "evaluation.episodes": "evaluate_episodes",
+}
 
 
 def resolve(request: Request) -> Plan:
+    """The Plan of a request. Raises BadInput with all that is wrong with it."""
     plan, problems = resolve_what_is_valid(request)
     problems.raise_any()
     return plan
@@ -35,6 +41,18 @@ def resolve(request: Request) -> Plan:
 def resolve_what_is_valid(request: Request) -> tuple[Plan, Problems]:
     """The Plan without its faulty keys, so that later checks can add to the same message."""
     return _Resolution(request).run()
+
+
+def resolve_again(
+    plan: Plan, found: Mapping[str, Any] | None = None, fixed: Mapping[str, Entry] | None = None
+) -> Plan:
+    """Resolve a Plan's request once more, with more that is `found` or `fixed` (see Request)."""
+    request = replace(
+        plan.request,
+        found={**plan.request.found, **(found or {})},
+        fixed={**plan.request.fixed, **(fixed or {})},
+    )
+    return replace(resolve(request), notices=plan.notices)
 
 
 @dataclass(frozen=True)
@@ -48,6 +66,8 @@ class _InnerEntry(Entry):
 
 
 class _Resolution:
+    """One pass over a request. It builds `entries` layer by layer, and gathers the problems."""
+
     def __init__(self, request: Request) -> None:
         self.request = request
         self.overrides = sorted(
@@ -60,31 +80,40 @@ class _Resolution:
         self.from_presets_under: dict[str, list[str]] = {}
 
     def run(self) -> tuple[Plan, Problems]:
-        chain = list(self.request.presets) or self.load_presets()
+        request = self.request
+        chain = (list(request.presets) or self.load_presets()) if request.trains else []
         aliases = self.aliases(chain)
-        named = [name for preset in chain if (name := _algorithm_of(preset))]
-        algorithm = self.peek(_NAME, aliases) or (named[-1] if named else DEFAULT_ALGORITHM)
-        vocabulary = Vocabulary(self.request, aliases, algorithm)
-        self.entries = {p: Entry(v, "default") for p, v in paths.defaults(algorithm).items()}
-        self.entries["seed"] = Entry(secrets.randbelow(2**31), "machine")
+        algorithm = self.algorithm(chain, aliases)
+        vocabulary = Vocabulary(request, aliases, algorithm)
+        seed = secrets.randbelow(2**31) if request.drawn_seed is None else request.drawn_seed
 
+        defaults = paths.defaults(algorithm)
+        self.entries = {path: Entry(value, SetBy.DEFAULT) for path, value in defaults.items()}
+        self.entries["seed"] = Entry(seed, SetBy.CHANCE)
         declared_links = self.apply_presets(chain, replace(vocabulary, place=Place.PRESET))
         self.apply_overrides(vocabulary)
-        links = read_links([*declared_links, self.request.links], vocabulary, self.problems)
+        links = read_links([*declared_links, request.links], vocabulary, self.problems)
         self.notices += follow_links(self.entries, links, vocabulary, self.problems)
         self.inherit()
-        if self.entries["evaluation.action_repeat"].value is None:
-            repeat = self.entries["env.action_repeat"].value
-            self.entries["evaluation.action_repeat"] = Entry(repeat, "link", "env.action_repeat")
+        self.fill_in()
 
-        request = replace(self.request, presets=chain)
-        plan = Plan(chain[-1].name, self.entries, (), request).with_notices(*self.notices)
-        if not request.trains:
-            return plan, self.problems
-        plan = shrink(plan) if plan.settings.smoke_test else plan
-        return check_consistency(plan, self.faulty, self.problems), self.problems
+        name, request = chain[-1].name if chain else "none", replace(request, presets=chain)
+        plan = Draft(name, self.entries, (), replace(request, drawn_seed=seed))
+        plan = plan.with_notices(*self.notices)
+        if request.trains:
+            plan = shrink(plan) if plan.settings.smoke_test else plan
+            plan = check_consistency(plan, self.faulty, self.problems)
+        return plan.finished(), self.problems
+
+    def algorithm(self, chain: list[Preset], aliases: dict[str, str | None]) -> str:
+        """The job's algorithm, which decides what settings there are."""
+        if not self.request.trains and (recorded := self.request.inherited[_NAME]):
+            return str(recorded.value)
+        named = [name for preset in chain if (name := _algorithm_of(preset))]
+        return self.peek(_NAME, aliases) or (named[-1] if named else DEFAULT_ALGORITHM)
 
     def load_presets(self) -> list[Preset]:
+        """The preset that the job or its launcher names, or else the one that fits its keys."""
         given = [o for o in self.request.overrides if o.name in PRESET_KEYS]
         # `preset` is how an old job, which keeps its RLCOACH_PRESET, chooses another on purpose.
         given.sort(key=lambda o: (o.rank, o.name != "RLCOACH_PRESET"))
@@ -109,17 +138,38 @@ class _Resolution:
         )
 
     def inherit(self) -> None:
+        """Put stored settings in the place of the presets' and the defaults."""
         for path, stored in self.request.inherited.items():
-            source = self.entries[path].source if path in self.entries else "default"
-            is_jobs = source == "hyperparameter" or (
-                source == "link" and not (stored and stored.source == "link")
-            )
-            if is_jobs or (path == _NAME and stored and stored.value != self.entries[_NAME].value):
+            if self.is_overruled(path, stored):
                 continue
             if stored is None:
                 self.entries.pop(path, None)
             elif self.entries[_NAME].value in paths.algorithms_with(path):
                 self.entries[path] = stored
+
+    def is_overruled(self, path: str, stored: Entry | None) -> bool:
+        """Whether the job says otherwise than a stored setting."""
+        set_by = self.entries[path].set_by if path in self.entries else None
+        if set_by is SetBy.HYPERPARAMETER:
+            return True
+        if set_by is SetBy.LINK:
+            return not (stored and stored.set_by is SetBy.LINK)
+        if not self.request.trains and paths.is_under(path, "evaluation.env_config"):
+            # Who evaluates with env.config.KEY means that value, and not the held-out one.
+            given = self.entries.get(path.replace("evaluation.env_config", "env.config", 1))
+            return given is not None and given.set_by is SetBy.HYPERPARAMETER
+        return path == _NAME and stored is not None and stored.value != self.entries[_NAME].value
+
+    def fill_in(self) -> None:
+        """Enter what was found in the environment, what is fixed, and what follows from those."""
+        for path, value in self.request.found.items():
+            entry = self.entries.get(path)
+            if entry and (entry.set_by is SetBy.DEFAULT or entry.value is None):
+                self.entries[path] = Entry(value, SetBy.ENVIRONMENT)
+        self.entries |= self.request.fixed
+        if self.entries["evaluation.action_repeat"].value is None:
+            repeat = self.entries["env.action_repeat"].value
+            self.entries["evaluation.action_repeat"] = Entry.linked(repeat, "env.action_repeat")
 
     def aliases(self, chain: list[Preset]) -> dict[str, str | None]:
         aliases = dict(ALIASES)
@@ -141,7 +191,11 @@ class _Resolution:
         return value
 
     def apply_presets(self, chain: list[Preset], vocabulary: Vocabulary) -> list[dict[str, Any]]:
-        """Presets written for another algorithm give the task; this one's base gives the tuning."""
+        """Apply the presets in order, and return the links that they declare.
+
+        A preset that was written for another algorithm gives only the task. The tuning then comes
+        from the base preset of the job's algorithm.
+        """
         written_for, dropped, links = None, [], []
         layers: list[tuple[Preset, bool]] = []
         for preset in chain:
@@ -165,7 +219,7 @@ class _Resolution:
                     if path in seen:
                         raise BadInput("it appears twice; keep one")
                     seen.add(path)
-                    self.put(path, value, Entry(None, "preset", preset.name), vocabulary)
+                    self.put(path, value, Entry(None, _set_by(preset), preset.name), vocabulary)
         if dropped := [path for path in dict.fromkeys(dropped) if path != _NAME]:
             self.notices.append(
                 f"The job runs {vocabulary.algorithm}, so what preset {chain[-1].name} holds for "
@@ -174,6 +228,7 @@ class _Resolution:
         return links
 
     def apply_overrides(self, vocabulary: Vocabulary) -> None:
+        """Apply the job's hyperparameters, lowest rank first."""
         setters: dict[str, tuple[str, Rank]] = {}
         for override in self.overrides:
             meaning, label = Meaning(), str(override)
@@ -181,24 +236,39 @@ class _Resolution:
                 meaning = vocabulary.interpret(override)
                 self.notices += meaning.notices
             for path, value in meaning.settings.items():
-                origin, given = Entry(None, "hyperparameter", override.key), label
+                origin, given = Entry(None, SetBy.HYPERPARAMETER, override.key), label
                 if inner_key := meaning.inner_keys.get(path):
-                    origin = _InnerEntry(value, "hyperparameter", override.key, inner_key)
+                    origin = _InnerEntry(value, origin.set_by, override.key, inner_key=inner_key)
                     given = origin.described(path)
                 with self.problems.gathered(f"{given}: "):
+                    if not self.can_act(path, value, override.key, vocabulary):
+                        continue
                     before = self.entries.get(path)
                     self.put(path, value, origin, vocabulary)
                     earlier, setters[path] = setters.get(path), (given, override.rank)
                     if earlier and before and before.value != self.entries[path].value:
                         self.settle(path, *earlier, *setters[path])
 
+    def can_act(self, path: str, value: Any, key: str, vocabulary: Vocabulary) -> bool:
+        """Whether a hyperparameter is applied. A job that only evaluates notes the others."""
+        if self.request.trains or paths.facts(vocabulary.algorithm, path).evaluates:
+            return True
+        value, recorded = vocabulary.validated(path, value), self.request.inherited.get(path)
+        if recorded is None or recorded.value != value:
+            meant = _MEANT_FOR_EVALUATION.get(path)
+            hint = f" Use {meant}." if meant else ""
+            self.notices.append(f"{key} has no effect on {path}: the job only evaluates.{hint}")
+        return False
+
     def settle(self, path: str, earlier: str, earlier_rank: Rank, later: str, rank: Rank) -> None:
+        """Tell of two keys that give one setting different values. The later has won."""
         if rank is Rank.LAUNCHER:
             self.notices.append(f"The launcher's {later} wins over {earlier} for {path}.")
         elif rank is earlier_rank:
             self.problems.append(f"{earlier} and {later} give {path} different values; keep one")
 
     def put(self, path: str, value: Any, origin: Entry, vocabulary: Vocabulary) -> None:
+        """Validate a value and enter it, as set by whatever set `origin`."""
         try:
             value = vocabulary.validated(path, value)
         except BadInput:
@@ -206,16 +276,17 @@ class _Resolution:
             raise
         # A whole mapping replaces what a preset held inside it.
         for inner in self.from_presets_under.pop(path, []):
-            if inner in self.entries and self.entries[inner].source == "preset":
+            if inner in self.entries and self.entries[inner].set_by in PRESETS:
                 del self.entries[inner]
         if path not in paths.OPEN_SECTIONS:
             self.entries[path] = replace(origin, value=value)
-        if origin.source == "preset":
+        if origin.set_by in PRESETS:
             for section in paths.parents(path):
                 self.from_presets_under.setdefault(section, []).append(path)
 
 
 def paths_set_by(chain: Sequence[Preset]) -> set[str]:
+    """The settings that any of these presets sets."""
     return {path for preset in chain for path, _ in _leaves(preset)}
 
 
@@ -234,8 +305,14 @@ def _algorithm_of(preset: Preset) -> str | None:
 
 
 def _is_base(preset: Preset) -> bool:
-    """Whether it is an algorithm's preset for any environment."""
-    return preset.name.upper() == _algorithm_of(preset)
+    """Whether it is an algorithm's shipped preset for any environment."""
+    return preset.is_shipped and preset.name.upper() == _algorithm_of(preset)
+
+
+def _set_by(preset: Preset) -> SetBy:
+    if _is_base(preset):
+        return SetBy.BASE_PRESET
+    return SetBy.SHIPPED_PRESET if preset.is_shipped else SetBy.USER_PRESET
 
 
 def _is_tuning(path: str, algorithm: str) -> bool:
@@ -248,5 +325,5 @@ def _is_tuning(path: str, algorithm: str) -> bool:
 
 
 def _is_size(path: str, is_base: bool) -> bool:
-    """A base's network and budget belong to its algorithm; a task preset's, to the task."""
+    """Whether it is the network or budget of a base preset, which suit only its algorithm."""
     return is_base and paths.is_under(path, "model", "stop", "env")

@@ -56,7 +56,6 @@ class Env(Section):
         "`auto` takes the observation's `action_mask`, else that of `info`, else the method "
         "`action_masks()`, else [what else is a mask](environments.md#action-masks). Or another "
         "key of the observation or of `info`, or `none`",
-        before="none",
     )
     frame_stack: Annotated[Count, Field(le=256)] = setting(
         1, "The policy sees this many latest observations", shapes_network=True
@@ -66,19 +65,16 @@ class Env(Section):
         "How a [picture](networks.md#pictures) is read: `auto`, `channels_first` or "
         "`channels_last`. `raw` takes it as any other Box",
         shapes_network=True,
-        before="raw",
     )
     float_pictures: bool = setting(
         True,
         "Under `env.pictures`, a Box of floats may be a picture too",
         shapes_network=True,
-        before=False,
     )
     unbounded_from: Positive = setting(
         1e9,
         "An action's bound of this size or more means no limit, if its range reaches zero",
         shapes_network=True,
-        before=1e30,
     )
     reward_scale: Positive = setting(1.0, "Multiplies rewards for learning only")
     normalize_rewards: bool = setting(
@@ -202,6 +198,12 @@ class Evaluation(Section):
     )
     final_episodes: Count = setting(
         20, "Episodes that score the exported model", smoke=2, evaluates=True, final_only=True
+    )
+    final_env_steps: Count | None = setting(
+        None,
+        "Score it on complete episodes until this many env steps are taken instead",
+        evaluates=True,
+        final_only=True,
     )
     action_repeat: Count | None = setting(
         None,
@@ -379,6 +381,6 @@ class Settings(Section):
 
     @property
     def rllib_settings(self) -> RllibSettings:
-        """Once the preflight has checked `rllib`."""
+        """Those keys of `rllib` that act, with their defaults."""
         known = {name: x for name, x in self.rllib.items() if name in RllibSettings.model_fields}
         return RllibSettings.model_construct(**known)

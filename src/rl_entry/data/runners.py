@@ -1,42 +1,43 @@
-"""Get one rollout from every runner, and start a runner again if its environment crashes."""
+"""Runners on this host: workers that each step a share of the environments."""
 
-import select
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from rl_entry.core.errors import JobFailure
 from rl_entry.data.sampler import Rollout, Sampler, SampleRequest, SamplerSetup
+from rl_entry.data.source import Inference
 from rl_entry.envs.faults import naming
-from rl_entry.platform.worker import PENDING, POLL_SECONDS, Question, Worker, close_all
-
-# Takes a policy and its graph's inputs, and returns the outputs.
-Inference = Callable[..., Any]
+from rl_entry.platform.worker import (
+    PENDING,
+    POLL_SECONDS,
+    Question,
+    Worker,
+    close_all,
+    wait_for_any,
+)
 
 
 class LocalRunners:
-    """Runners that are forks of this process. They start at once, and need no Ray."""
+    """They need no Ray. Each starts when it is first asked, and again after a fault."""
 
-    def __init__(self, setup: SamplerSetup, numbers: Sequence[int]) -> None:
+    def __init__(self, setup: SamplerSetup) -> None:
         self._setup = setup
-        self._workers = {number: self._start(number) for number in numbers}
+        self._workers: dict[int, Worker] = {}  # by runner's number
 
     def ask(
         self, numbers: Sequence[int], request: SampleRequest, infer: Inference | None = None
     ) -> dict[int, Rollout | JobFailure]:
+        """Have these runners collect side by side. Returns each one's share, or its fault."""
         setup, replies = self._setup, dict[int, Rollout | JobFailure]()
         for number in numbers:
-            if self._workers[number].is_closed:
-                self._workers[number] = self._start(number)
+            if number not in self._workers or self._workers[number].is_closed:
+                self._workers[number] = Worker(partial(Sampler, setup, number))
             self._workers[number].send(
                 "collect", request, limit=setup.timeout_s, doing=setup.rollout
             )
         while busy := {n: self._workers[n] for n in numbers if n not in replies}:
             if len(busy) > 1:
-                waiting = select.poll()
-                for worker in busy.values():
-                    waiting.register(worker.fileno(), select.POLLIN)
-                waiting.poll(1000 * POLL_SECONDS)
+                wait_for_any(busy.values())
             for number, worker in busy.items():
                 try:
                     with naming(setup.task.recipe.id):
@@ -51,6 +52,3 @@ class LocalRunners:
 
     def close(self) -> None:
         close_all(list(self._workers.values()))
-
-    def _start(self, number: int) -> Worker:
-        return Worker(partial(Sampler, self._setup, number))

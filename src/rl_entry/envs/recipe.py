@@ -21,6 +21,7 @@ from rl_entry.envs.multi_agent import is_multi_agent
 from rl_entry.envs.vector import refuse_other_vector_apis
 from rl_entry.envs.wrappers import with_own_rewards, wrapped
 from rl_entry.platform import adapters
+from rl_entry.platform.launcher_state import with_named_entry_point
 from rl_entry.platform.user_code import (
     USER_ERRORS,
     callable_in,
@@ -75,14 +76,9 @@ class Recipe:
         return replace(self, config=merged(self.config, config))
 
     def with_registration(self) -> Self:
-        """Names its class where it can, so that holding it imports none of the user's code."""
+        """The recipe with the registration of its id, for processes that do not look it up."""
         spec = self.find_spec()
-        maker = spec and spec.entry_point
-        module, name = getattr(maker, "__module__", "__main__"), getattr(maker, "__name__", "")
-        if spec and module != "__main__" and getattr(sys.modules.get(module), name, None) is maker:
-            spec = copy.copy(spec)
-            spec.entry_point = f"{module}:{name}"
-        return replace(self, spec=spec)
+        return replace(self, spec=spec and with_named_entry_point(spec))
 
     def find_spec(self) -> EnvSpec | None:
         """The registration that the id names, or None if the id is a `module:callable`.

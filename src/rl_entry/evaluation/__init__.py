@@ -1,1 +1,1 @@
-"""Playing episodes with exported policies. Imports no Ray or torch."""
+"""What a policy is worth: scorers, races between policies, and intervals. No Ray or torch."""

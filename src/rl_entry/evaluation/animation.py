@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -71,10 +72,10 @@ class Animation:
 
 
 def record(scene: Scene, limits: Limits, is_unwanted: Callable[[], object] = bool) -> Animation:
-    """Raises NoAnimation, with the cause, whatever goes wrong."""
+    """Film the scene. Raises NoAnimation, with the cause, whatever goes wrong."""
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches,
-        Worker(lambda: _Camera(scene, caches)) as worker,
+        Worker(partial(_Camera, scene, caches)) as worker,
     ):
         worker.send("film", limits, limit=limits.seconds + GRACE_SECONDS, doing="drawing")
         try:

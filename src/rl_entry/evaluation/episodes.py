@@ -25,6 +25,8 @@ LONGEST_EPISODE, ENDLESS_EPISODE = 200_000, 10_000
 
 @dataclass(frozen=True)
 class EvaluationSetup:
+    """What decides an evaluation's episodes: the same setup and number give the same one."""
+
     task: Task
     purpose: Literal["selection", "final"]
     seed: int
@@ -39,9 +41,9 @@ class EvaluationSetup:
         task: Task,
         settings: Settings,
         purpose: Literal["selection", "final"],
-        first_worker_index: int = 0,
+        worker_index: int = 1,
     ) -> Self:
-        evaluation, runners = settings.evaluation, settings.resources.env_runners
+        evaluation = settings.evaluation
         return cls(
             replace(task, recipe=task.recipe.changed(evaluation.env_config)),
             purpose,
@@ -49,12 +51,12 @@ class EvaluationSetup:
             evaluation.action_repeat or settings.env.action_repeat,
             settings.algorithm.sample_timeout_s,
             None if evaluation.opponent == "self" else evaluation.opponent,
-            first_worker_index + 1 + (runners if isinstance(runners, int) else 0),
+            worker_index,
         )
 
 
 class Player(EnvironmentOwner):
-    """Lives in a worker, and keeps one environment for all the episodes that it plays."""
+    """Plays episodes inside a worker, all on one copy of the environment."""
 
     def __init__(self, setup: EvaluationSetup, *, render: bool = False) -> None:
         super().__init__()
@@ -79,7 +81,7 @@ class Player(EnvironmentOwner):
         number: int,
         after_step: Callable[[Simulation], None] = lambda _: None,
     ) -> Episode:
-        """An episode's number gives its seed and, against an opponent, the contender's seat."""
+        """Play one episode. Its number gives its seed and, against an opponent, the seat."""
         setup, task, envs = self._setup, self._setup.task, self._envs or self._open()
         seed, (simulation,) = draw_seed(setup.purpose, setup.seed, number), envs.simulations
         seat = list(task.policy_of)[number % len(task.policy_of)] if setup.opponent else None
@@ -125,7 +127,7 @@ class Player(EnvironmentOwner):
 
 
 def _check_fit(simulation: Simulation, task: Task) -> None:
-    """The environment's code, or its arguments, may have changed since training."""
+    """Refuse an environment whose agents or spaces have changed since training."""
     found = simulation.spaces()
     if unknown := found.keys() - task.policy_of.keys():
         raise BadInput(

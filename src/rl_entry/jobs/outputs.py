@@ -1,91 +1,107 @@
-"""What a job leaves behind: the model, its score from the exported files, and the summary."""
+"""What a job writes to its root: the plan, the model, the model's score and the summary."""
 
 import contextlib
-import math
-import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from rl_entry.config import smoke_test
 from rl_entry.config.plan import Plan
-from rl_entry.core.errors import JobFailure
-from rl_entry.core.events import ArtefactWritten, Callbacks, metrics_line
-from rl_entry.core.files import write_atomically
-from rl_entry.envs.faults import Restarts
-from rl_entry.envs.task import Task
-from rl_entry.evaluation.animation import Scene
-from rl_entry.evaluation.baselines import Baselines
+from rl_entry.core.events import ArtefactWritten, Callbacks, JobEnded, metrics_line
+from rl_entry.core.files import write_atomically, write_json
 from rl_entry.evaluation.episodes import EvaluationSetup
-from rl_entry.evaluation.evaluator import Evaluator
-from rl_entry.evaluation.score import Score
-from rl_entry.platform import stopping
+from rl_entry.evaluation.final_score import FinalScore, score_model
 from rl_entry.platform.folders import Root
 from rl_entry.policy.loading import load_model
 from rl_entry.policy.writing import write_model
+from rl_entry.reporting.console import Console
+from rl_entry.reporting.metrics_file import MetricsFile
+from rl_entry.reporting.plan_view import plan_in_brief
 from rl_entry.reporting.summary import conclude, summary_of
-from rl_entry.training.checkpoints import write_checkpoint
-from rl_entry.training.state import TrainingState
+from rl_entry.reporting.tensorboard import TensorBoard
+from rl_entry.runs.run import Candidate, Job, Run
+from rl_entry.training.checkpoints import set_aside, write_checkpoint
 from rl_entry.training.state_files import state_files
 
-INTERRUPTED_SCORING_SECONDS = 3.0
+
+def callbacks_for(plan: Plan, root: Root) -> Callbacks:
+    """Who hears of the job's events. The console is last, so its lines are in the files too."""
+    callbacks = Callbacks([MetricsFile(root), TensorBoard(root)])
+    tracking = plan.settings.tracking
+    if tracking.mlflow_uri:
+        from rl_entry.reporting.mlflow_tracking import MlflowTracking
+
+        callbacks.append(MlflowTracking(tracking.mlflow_uri, tracking.experiment))
+    console = Console(root, with_metric_lines=plan.request.prints_metric_lines)
+    return Callbacks([*callbacks, *plan.request.callbacks, console])
 
 
-class Outputs:
-    """Make it before training, as it forks the process that will score the model."""
+@contextlib.contextmanager
+def failure_told_to(callbacks: Callbacks) -> Iterator[None]:
+    """Let the callbacks end properly, if the block does not get as far as its report."""
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(Exception):  # a full disk would only repeat itself
+            callbacks.emit(JobEnded(None))
+        raise
 
-    def __init__(
-        self, root: Root, plan: Plan, task: Task, state: TrainingState, callbacks: Callbacks
-    ) -> None:
-        self.root, self.plan, self.task, self.state = root, plan, task, state
-        self._callbacks, settings = callbacks, plan.settings
-        restarts = Restarts(settings.algorithm.max_num_env_runner_restarts, callbacks.notice)
-        self._evaluator = Evaluator(EvaluationSetup.of(task, settings, "final"), restarts)
 
-    def export(self) -> None:
-        root, state = self.root, self.state
-        if state.latest:
-            write_model(state.selected(), self.task, self.plan, root.model)
-            # Every endpoint downloads this folder, and a new job fills a buffer of its own.
-            write_checkpoint(root.model / "checkpoint", state_files(state, with_replay=False))
-            self._callbacks.emit(ArtefactWritten("model", root.model))
-        write_atomically(root.data / "metrics.jsonl", b"".join(map(metrics_line, state.history)))
+def begin(job: Job, run: Run, *, fresh: bool) -> Job:
+    """Announce the job. This is the first thing that changes its root."""
+    root = job.root
+    earlier = [root.model, root.data, root.tensorboard, *root.checkpoints.glob("repeats-*")]
+    if fresh and (place := set_aside(root.checkpoints, earlier)):
+        job = replace(job, plan=job.plan.with_notices(f"Earlier work is moved to {place}."))
+    announce(root, job.plan, job.published_plan())
+    job.callbacks.emit(run.begin(job))
+    return job
 
-    def conclude(
-        self, stop_reason: str | None, resumed_from: int, more: Mapping[str, Any] | None = None
-    ) -> None:
-        """With no `stop_reason`, the job was interrupted."""
-        setup, started, interruption = self._evaluator.setup, time.perf_counter(), None
-        score = Score(setup.task)
-        graphs = load_model(self.root.model).graphs if self.state.latest else {}
-        baselines = Baselines(score, setup, self.plan.settings)
-        try:
-            with self._evaluator:
-                if graphs:
-                    self._score(graphs, score)
-                model_seconds = time.perf_counter() - started
-            if not stopping.requested():
-                with stopping.interruptible():
-                    baselines.play(model_seconds)
-        except KeyboardInterrupt as error:
-            stop_reason, interruption = None, error
-        self.state.spend("final evaluation", time.perf_counter() - started)
-        self._callbacks.emit(score.event(is_final=True))
-        for notice in filter(None, (score.cut_notice, *baselines.notices())):
-            self._callbacks.notice(notice)
-        summary = summary_of(self.state, score, stop_reason, resumed_from) | dict(more or {})
-        summary["baselines"] = baselines.results
-        scene = Scene.first_of(score, graphs, setup)
-        conclude(self.root, summary, self._callbacks, scene, self.state)
-        if interruption:
-            raise interruption
 
-    def _score(self, graphs: Mapping[str, bytes], score: Score) -> None:
-        settings = self.plan.settings
-        episodes = settings.evaluation.final_episodes
-        if stopping.requested():
-            with contextlib.suppress(JobFailure):  # the model is saved; only its score is lost
-                self._evaluator.play(graphs, score, episodes, INTERRUPTED_SCORING_SECONDS)
-            return
-        seconds = smoke_test.EVALUATION_SECONDS if settings.smoke_test else math.inf
-        with stopping.interruptible():
-            self._evaluator.play(graphs, score, episodes, seconds)
+def announce(root: Root, plan: Plan, published: Mapping[str, Any]) -> None:
+    """Write and print the plan. An earlier start's summary goes, so that it cannot be mistaken."""
+    (root.data / "summary.json").unlink(missing_ok=True)
+    write_json(root.data / "plan.json", published)
+    print(plan_in_brief(plan, root), flush=True)
+
+
+def export(job: Job, winner: Candidate | None) -> None:
+    """Write the winner's model, and its rows of metrics."""
+    if winner is None:
+        return
+    root, state = job.root, winner.state
+    write_model(state.selected(), winner.task, winner.plan, root.model)
+    # Every endpoint downloads this folder, and a new job fills a buffer of its own.
+    write_checkpoint(root.model / "checkpoint", state_files(state, with_replay=False))
+    job.callbacks.emit(ArtefactWritten("model", root.model))
+    write_atomically(root.data / "metrics.jsonl", b"".join(map(metrics_line, state.history)))
+
+
+def score(job: Job, winner: Candidate) -> FinalScore:
+    """Score the exported files, and not the weights in memory, so that it is true of those."""
+    settings = winner.plan.settings
+    setup = EvaluationSetup.of(
+        winner.task, settings, "final", job.placement.evaluation_worker_index
+    )
+    final = score_model(load_model(job.root.model).graphs, setup, settings, job.new_restarts())
+    winner.state.spend("final evaluation", final.seconds)
+    tell_of(final, job.callbacks)
+    return final
+
+
+def tell_of(final: FinalScore, callbacks: Callbacks) -> None:
+    callbacks.emit(final.model.event(is_final=True))
+    for notice in final.notices:
+        callbacks.notice(notice)
+
+
+def report(
+    job: Job,
+    winner: Candidate | None,
+    final: FinalScore | None,
+    stop_reason: str | None,
+    results: Mapping[str, Any],
+) -> None:
+    """Write the summary and the report. A job with no `stop_reason` was interrupted."""
+    state, resumed_from = (winner.state, winner.resumed_from) if winner else (None, 0)
+    summary = summary_of(stop_reason, state, final, resumed_from) | dict(results)
+    conclude(job.root, summary, job.callbacks, final.scene if final else None, state)

@@ -1,66 +1,99 @@
 """What a job finds when it starts: its own checkpoint, and an earlier job's model."""
 
-import json
+from collections.abc import Mapping
 from pathlib import Path
 
-from rl_entry.config.inheritance import fine_tuning, restarting, stored_plan
+from rl_entry.config.inheritance import fine_tuning, restarting
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
-from rl_entry.core.errors import Problems
+from rl_entry.core.errors import BadInput, Problems
+from rl_entry.envs.task import Task
 from rl_entry.platform.folders import Root
 from rl_entry.policy.archive import opened
-from rl_entry.training.checkpoints import Checkpoints
-from rl_entry.training.resume import stored_state
+from rl_entry.policy.weights import Arrays
+from rl_entry.runs.one import OneTraining
+from rl_entry.runs.run import Run
+from rl_entry.runs.search import Search
+from rl_entry.runs.seeds import SeveralSeeds
+from rl_entry.training.checkpoints import Checkpoints, intact_files
+from rl_entry.training.resume import continued, stored_state, warm_start
 from rl_entry.training.state import TrainingState
-from rl_entry.training.state_files import STATE_FILE
+from rl_entry.training.state_files import read_description
 
-SEARCH_FILE, REPEATS_FILE = "search.json", "repeats.json"
+
+def kind_of_run(plan: Plan) -> type[Run]:
+    if plan.settings.search.trials:
+        return Search
+    return SeveralSeeds if plan.settings.repeats > 1 else OneTraining
 
 
 class StoredWork:
-    """Only reads."""
+    """Reads what is in a job's root. Nothing on disk changes."""
 
     def __init__(self, root: Root, *, fresh: bool) -> None:
-        self.root, self.fresh = root, fresh
+        self.root, self._is_fresh = root, fresh
         self.checkpoints: Checkpoints | None = None
-        self.folder: Path | None = None  # the checkpoint that the job continues
-        self.plan: Plan | None = None  # and its settings
-        self.model: TrainingState | None = None  # what the job starts from
-
-    @property
-    def kind(self) -> str:
-        """The file that describes the checkpoint, which tells what kind of job left it."""
-        folder, files = self.folder, (SEARCH_FILE, REPEATS_FILE)
-        return next((name for name in files if folder and (folder / name).exists()), STATE_FILE)
-
-    @property
-    def notices(self) -> list[str]:
-        return self.checkpoints.notices if self.checkpoints else []
+        self.checkpoint: Path | None = None  # the one that the job continues
+        self.plan: Plan | None = None  # the settings in it
+        self._kind: type[Run] = OneTraining  # that left it
+        self._model: TrainingState | None = None  # that the job starts from
 
     def resolve(self, request: Request) -> tuple[Plan, Problems]:
-        """The job's Plan, with what it keeps of the stored settings."""
+        """The job's Plan, with what it keeps of the stored settings, and its problems so far."""
         unreadable = Problems()
         with unreadable.gathered():
-            self.read()
+            self.read_checkpoint()
+            self._read_model()
         if self.plan:
             request = restarting(request, self.plan)
-        elif self.model:
-            request = fine_tuning(request, self.model.stored_plan())
+        elif self._model:
+            request = fine_tuning(request, self._model.stored_plan())
         plan, problems = resolve_what_is_valid(request)
-        return plan.with_notices(*self.notices), Problems([*problems, *unreadable])
+        notices = self.checkpoints.notices if self.checkpoints else []
+        return plan.with_notices(*notices), Problems([*problems, *unreadable])
 
-    def read(self) -> None:
-        if not self.fresh:
-            self.checkpoints = Checkpoints(self.root.checkpoints)
-            self.folder = self.checkpoints.newest
-        if self.folder:
-            stored = json.loads((self.folder / self.kind).read_bytes())
-            if self.kind != STATE_FILE or stored["counters"]["iterations"]:
-                self.plan = stored_plan(stored["plan"])
-            else:  # it was stopped while starting, so there is no work that could differ
-                self.folder = None
-        # Each trial or seed starts from the model anew.
-        if (channel := self.root.model_channel) and (self.kind != STATE_FILE or not self.folder):
+    def read_checkpoint(self) -> None:
+        self.checkpoints = None if self._is_fresh else Checkpoints(self.root.checkpoints)
+        if not (self.checkpoints and (newest := self.checkpoints.newest)):
+            return
+        files = intact_files(newest)
+        kind = next((k for k in (Search, SeveralSeeds) if k.description_file in files), OneTraining)
+        description = read_description(newest, kind.description_file)
+        # A job that was stopped while it started has no work that new settings could differ from.
+        if kind is not OneTraining or description["counters"]["iterations"]:
+            self.checkpoint, self._kind = newest, kind
+            self.plan = Plan.from_stored(description["plan"])
+
+    def restore(self, plan: Plan) -> tuple[Plan, Run]:
+        """The job's Run, with its checkpoint loaded. Refuses one that another job has left."""
+        kind = kind_of_run(plan)
+        run = kind(self.checkpoints)
+        if not (self.checkpoint and self.plan):
+            return plan, run
+        if kind is not self._kind:
+            path = "search.trials" if Search in (kind, self._kind) else "repeats"
+            raise BadInput(
+                f"{plan.described(path)}, but {self.checkpoint} is of {self._kind.noun}. Use "
+                "--fresh or another checkpoint location to start over. The checkpoint is untouched"
+            )
+        plan = continued(plan, self.plan, self.checkpoint)
+        return plan.with_notices(run.restore(self.root, plan, self.checkpoint)), run
+
+    def starting_weights(
+        self, plan: Plan, task: Task | None
+    ) -> tuple[Plan, Mapping[str, Arrays] | None]:
+        """By policy: the weights of the model in the job's input channel, if it starts from one."""
+        if (channel := self.root.model_channel) is None:
+            return plan, None
+        if not (task and self._model):
+            return plan.with_notices(f"{channel} is not used: the job's own checkpoint wins."), None
+        start = warm_start(self._model, channel, plan, task)
+        return plan.with_notices(start.notice), start.policies
+
+    def _read_model(self) -> None:
+        # Each further trial or seed starts from the model anew.
+        is_needed = not self.checkpoint or self._kind is not OneTraining
+        if is_needed and (channel := self.root.model_channel):
             with opened(channel) as folder:
-                self.model = stored_state(folder, channel)
+                self._model = stored_state(folder, channel)

@@ -56,12 +56,6 @@ class SageMakerRayLauncher(Launcher):
         if is_ours or name.startswith("rl."):
             super().map_hyperparameter(name, value)
 
-    @classmethod
-    def train_main(cls) -> None:
-        """Run the job, unless the launcher is only being imported for its environment."""
-        if not registries.is_importing:
-            super().train_main()
-
     def _register_environments(self) -> None:
         """Register the launcher's environments with Ray, each with the experiment's `multiagent`.
 

@@ -1,7 +1,6 @@
 """Plug the support for old jobs into the rest of the product."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
@@ -16,11 +15,14 @@ class OldJobAdapters(Adapters):
     def offer_modules(self) -> None:
         finder.offer_stand_ins()
 
-    def launcher_globals(self, launcher: Path) -> dict[str, Any]:
-        return finder.launcher_globals(launcher)
+    def launcher_globals(self, source: bytes) -> dict[str, Any]:
+        return finder.launcher_globals(source)
 
     def import_advice(self, error: BaseException) -> str:
         return advice.import_advice(error)
+
+    def registrations(self) -> dict[str, EnvSpec]:
+        return registries.launchers_registrations()
 
     def registered_first(self, env_id: str, carried: EnvSpec | None) -> EnvSpec | None:
         return registries.launchers_spec(env_id, carried, import_user_module)

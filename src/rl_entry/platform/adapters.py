@@ -1,7 +1,6 @@
 """The places where support for AWS's old jobs plugs into code that knows nothing of them."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,13 +13,17 @@ class Adapters:
     def offer_modules(self) -> None:
         """Make more modules importable for the user's code."""
 
-    def launcher_globals(self, launcher: Path) -> dict[str, Any]:
-        """The global names that a launcher starts with."""
+    def launcher_globals(self, source: bytes) -> dict[str, Any]:
+        """The global names that the launcher with this source starts with."""
         return {}
 
     def import_advice(self, error: BaseException) -> str:
         """A sentence to append to a failed import, or nothing."""
         return ""
+
+    def registrations(self) -> "dict[str, EnvSpec]":
+        """By id: the environments that this process has registered elsewhere than in Gymnasium."""
+        return {}
 
     def registered_first(self, env_id: str, carried: "EnvSpec | None") -> "EnvSpec | None":
         """A registration that wins over Gymnasium's. `carried` was found by another process."""

@@ -1,7 +1,7 @@
 """What a job was given: its hyperparameter file, its arguments and its code."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ class Inputs:
     program: Path | None = None
     fresh: bool = False
     problems: Sequence[str] = ()  # reported together with those of the settings
+    is_interactive: bool = False  # a person reads its output as it comes, as in a notebook
     submitted_code: Path | None = None  # where script mode found or unpacked it
 
     @classmethod
@@ -30,15 +31,25 @@ class Inputs:
         program: Path | None = None,
         fresh: bool = False,
     ) -> Self:
+        """Read the hyperparameter file, and the `words` of a command line."""
         problems, from_file = Problems(), {}
         file = hyperparameters or root.config / "hyperparameters.json"
         if hyperparameters or file.exists():
             with problems.gathered():
                 from_file = read_json_object(file)
+        given = cls.of(root, from_file, words)
+        problems += given.problems
+        return replace(
+            given, program=program and program.absolute(), fresh=fresh, problems=problems
+        )
+
+    @classmethod
+    def of(cls, root: Root, hyperparameters: Mapping[str, Any], words: Sequence[str] = ()) -> Self:
+        """With these hyperparameters in place of the root's file."""
         if len(words) > 2 * MAX_KEYS:
             raise BadInput(f"there are more arguments than the limit of {MAX_KEYS:,}")
-        arguments = list(_pairs(words, from_file, problems))
-        return cls(root, from_file, arguments, program and program.absolute(), fresh, problems)
+        arguments = list(_pairs(words, hyperparameters, problems := Problems()))
+        return cls(root, hyperparameters, arguments, problems=problems)
 
     @property
     def overrides(self) -> list[Override]:
@@ -54,6 +65,7 @@ class Inputs:
 
     @property
     def code_folders(self) -> list[Path]:
+        """Where the user's modules and presets are looked for, in that order."""
         named = [self.program and self.program.parent, self.submitted_code]
         folders = [*named, self.root.code, self.root.channel("code"), Path.cwd()]
         return [folder for folder in dict.fromkeys(folders) if folder and folder.is_dir()]
@@ -74,7 +86,7 @@ def _pairs(
 
 
 def _is_echo(argument: str, in_file: Any) -> bool:
-    """Script mode repeats the file as arguments, and garbles None and mappings on the way."""
+    """Whether an argument only repeats the file. Script mode's garble None and mappings."""
     try:
         value = decode(in_file) if isinstance(in_file, str) else in_file
         if isinstance(value, dict) and all(f"{key}=" in argument for key in value):

@@ -3,6 +3,7 @@
 In this process, so that signals reach the job and the launcher's real error reaches the user.
 """
 
+import gc
 import runpy
 import sys
 import traceback
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 from rl_entry.core.errors import BadInput, JobFailure, one_line
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.platform import adapters
+from rl_entry.platform.processes import flush_open_files
 from rl_entry.platform.supervisor import note_completed
 
 if TYPE_CHECKING:
@@ -36,7 +38,10 @@ def run_program(
     arguments: Sequence[str] = (),
     to_its_end: bool = False,
 ) -> bool:
-    """Whether it called `train_main()`. What follows that call runs only `to_its_end`."""
+    """Run a launcher as `__main__`, and have its `train_main()` call `use` with the Launcher.
+
+    Returns whether it did. The lines after that call run only with `to_its_end`.
+    """
     global handover
     if not program.is_file():
         raise BadInput(f"the program {program} does not exist")
@@ -54,12 +59,14 @@ def run_program(
             raise _Finished(None)
         note_completed(True)
 
-    own_arguments, sys.argv, handover = sys.argv, [str(program), *arguments], take_over
+    our_arguments, sys.argv, handover = sys.argv, [str(program), *arguments], take_over
     sys.path.insert(0, str(program.parent))
     adapters.installed().offer_modules()
     try:
         runpy.run_path(
-            str(program), adapters.installed().launcher_globals(program), run_name="__main__"
+            str(program),
+            adapters.installed().launcher_globals(program.read_bytes()),
+            run_name="__main__",
         )
     except _Finished as finished:
         if finished.error is not None:
@@ -73,7 +80,9 @@ def run_program(
     except Exception as error:
         raise _failure(program, error) from None
     finally:
-        sys.argv, handover = own_arguments, None
+        sys.argv, handover = our_arguments, None
+        gc.unfreeze()
+        flush_open_files()  # the job's process ends without Python's own clearing up
     return was_called
 
 

@@ -21,12 +21,25 @@ _is_interruptible = False
 
 
 def listen() -> None:
+    """Take SIGTERM and SIGINT as requests to stop."""
     for number in SIGNALS:
         signal.signal(number, _handle)
 
 
+@contextmanager
+def listening() -> Iterator[None]:
+    """Listen while the block runs, and then give the signals back to their earlier handlers."""
+    handlers = [(number, signal.getsignal(number)) for number in SIGNALS]
+    listen()
+    try:
+        yield
+    finally:
+        for number, handler in handlers:
+            signal.signal(number, handler)
+
+
 def keep_from_children() -> None:
-    """A simulator that the user's code forks must end when that code terminates it."""
+    """Give forks of this process the default handlers, so that the user's code can end them."""
 
     def forget() -> None:
         for number in SIGNALS:
@@ -37,12 +50,18 @@ def keep_from_children() -> None:
 
 
 def requested() -> signal.Signals | None:
+    """The signal that asked the job to stop, if one has."""
     return _signal
 
 
 def failure() -> JobFailure | None:
     """Why the job stops, if another thread found that it cannot go on."""
     return _failure
+
+
+def is_plain_request() -> bool:
+    """Whether the job has been asked to stop, and not because something has failed."""
+    return _signal is not None and _failure is None
 
 
 def request(cause: JobFailure | None = None) -> None:
@@ -54,10 +73,12 @@ def request(cause: JobFailure | None = None) -> None:
 
 
 def interruptible() -> AbstractContextManager[None]:
+    """A block that a request to stop breaks into, with KeyboardInterrupt."""
     return _section(is_interruptible=True)
 
 
 def deferred() -> AbstractContextManager[None]:
+    """A block that runs to its end before a request to stop is acted on."""
     return _section(is_interruptible=False)
 
 

@@ -25,18 +25,22 @@ from typing import NoReturn
 import psutil
 
 from rl_entry.core.errors import BadInput, JobFailure, one_line
+from rl_entry.core.notices import notice
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import SCRATCH_VARIABLE, Root
 from rl_entry.platform.hosts import Hosts
+from rl_entry.platform.processes import adopt_orphans, signal_when_parent_dies
 
 STOP_SECONDS = 100  # SageMaker kills a job 120 s after it asked it to stop
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _STOPPED = (128 + signal.SIGTERM, 128 + signal.SIGINT)
 _KEPT = "Run the job again to continue from its last checkpoint."
 
 
 class _Ending(ctypes.Structure):
-    """Shared by the three processes. An exit code alone proves nothing: any code can call exit."""
+    """How the job's process ended, in memory that the three processes share.
+
+    An exit code alone proves nothing, as any code can call exit.
+    """
 
     _fields_ = (
         ("exit_code", ctypes.c_int),  # of the job's process, or minus the signal that ended it
@@ -49,21 +53,19 @@ _ending = _Ending()
 
 
 def note_completed(is_completed: bool) -> None:
-    """For a launcher that goes on after its job, and may then end the process as it likes."""
+    """Record that the job has completed, so that its launcher may end the process as it likes."""
     _ending.is_completed = is_completed
 
 
 def supervise(root: Root, job: Callable[[], None]) -> int:
-    """Returns the exit status."""
+    """Run the job below this process, and return its exit status.
+
+    It forks, so this process must not have loaded the user's code, torch or Ray.
+    """
     global _ending
-    try:
-        lock = _claim(root)
-    except BadInput as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_status
+    lock = claim(root)
     not_ours = psutil.Process().children(recursive=True)
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    handlers = [(number, signal.getsignal(number)) for number in stopping.SIGNALS]
+    adopt_orphans(True)
     stopping.listen()
     scratch = _new_scratch_folder()
     _ending = _Ending.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Ending)))
@@ -83,12 +85,11 @@ def supervise(root: Root, job: Callable[[], None]) -> int:
         shutil.rmtree(scratch, ignore_errors=True)
         for descriptor in (lock, lifeline, held_end):
             os.close(descriptor)
-        _prctl(_PR_SET_CHILD_SUBREAPER, 0)
-        for number, handler in handlers:
-            signal.signal(number, handler)
+        adopt_orphans(False)
 
 
-def _claim(root: Root) -> int:
+def claim(root: Root) -> int:
+    """Lock the root against a second job, until the returned file descriptor is closed."""
     try:
         root.output.mkdir(parents=True, exist_ok=True)
         lock = os.open(root.output, os.O_RDONLY)
@@ -110,11 +111,6 @@ def _new_scratch_folder() -> str:
     return tempfile.mkdtemp(prefix="rl-", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp")
 
 
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
-
-
 def _fork(work: Callable[[], int]) -> int:
     """Runs `work` in a child, which exits with what it returns. Returns the child's id."""
     sys.stdout.flush()
@@ -134,8 +130,9 @@ def _exit_after(work: Callable[[], int]) -> NoReturn:
 
 
 def _keep(run: Callable[[], int], scratch: str, lifeline: int) -> int:
+    """The keeper: start the job's process, wait for it, and clear up."""
     os.environ[SCRATCH_VARIABLE] = scratch
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    adopt_orphans(True)
     child = _fork(run)
     os.setpgid(0, 0)  # so that it can clear up after a SIGKILL to the job's whole process group
     _ending.exit_code = _wait(child, lifeline)
@@ -145,11 +142,12 @@ def _keep(run: Callable[[], int], scratch: str, lifeline: int) -> int:
 
 
 def _run(root: Root, job: Callable[[], None]) -> int:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    """The job's own process."""
+    signal_when_parent_dies(signal.SIGKILL)
     stopping.keep_from_children()
-    own_id = os.getpid()
+    job_pid = os.getpid()
     status = _status_of(root, job)
-    if os.getpid() == own_id:  # a process that the user's code forked can return here too
+    if os.getpid() == job_pid:  # a process that the user's code forked can return here too
         _ending.is_own_exit = True
     return status
 
@@ -217,6 +215,7 @@ def _end_leftovers(not_ours: list[psutil.Process]) -> None:
 
 
 def _explained(root: Root, status: int) -> int:
+    """The job's exit status. Writes the failure file where its process ended without doing so."""
     if status < 0:
         name = signal.Signals(-status).name
         cause = "the environment or a library crashed in native code"
@@ -226,7 +225,7 @@ def _explained(root: Root, status: int) -> int:
     if _ending.is_own_exit or (status == 0 and _ending.is_completed):
         return status
     if status in _STOPPED and stopping.requested():
-        print(f"notice: the job's code ended the process while it was being stopped. {_KEPT}")
+        notice(f"the job's code ended the process while it was being stopped. {_KEPT}")
         return status
     written = root.failure.read_text("utf-8", "replace") if root.failure.is_file() else ""
     if written and status not in (0, *_STOPPED):

@@ -17,9 +17,11 @@ from rl_entry.platform import adapters
 # A simulator may call sys.exit, or raise an interrupt of its own.
 USER_ERRORS = (Exception, SystemExit)
 
+_code_folders: list[str] = []
+
 
 class Expired(BaseException):
-    """Not an Exception, so that the user's own `except Exception` lets it through."""
+    """Raised in code whose time is up. The user's own `except Exception` lets it through."""
 
 
 def raise_expired(_signal: int, _frame: FrameType | None) -> None:
@@ -27,6 +29,8 @@ def raise_expired(_signal: int, _frame: FrameType | None) -> None:
 
 
 def use_code_folders(folders: Sequence[Path]) -> None:
+    """Let this process import the user's modules from these folders."""
+    _code_folders[:] = map(str, folders)
     adapters.installed().offer_modules()
     sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
 
@@ -35,11 +39,18 @@ def import_user_module(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except USER_ERRORS as error:
-        hint = adapters.installed().import_advice(error)
+        hint = adapters.installed().import_advice(error) or _where_looked_for(name, error)
         raise BadInput(f"importing {shortened(name)} raised {what_raised(error)}{hint}") from None
 
 
+def _where_looked_for(name: str, error: BaseException) -> str:
+    is_itself = isinstance(error, ModuleNotFoundError) and error.name == name.partition(".")[0]
+    places = " and ".join(_code_folders)
+    return f". Modules are looked for in {places}" if is_itself and places else ""
+
+
 def import_user_callable(reference: str) -> Callable[..., Any]:
+    """The function or class that `module:name` refers to."""
     module_name, _, name = reference.partition(":")
     module = import_user_module(module_name)
     found = callable_in(module, name)
@@ -49,6 +60,7 @@ def import_user_callable(reference: str) -> Callable[..., Any]:
 
 
 def callable_in(owner: Any, dotted: str) -> Callable[..., Any] | None:
+    """What a dotted name refers to in a module, if that can be called."""
     for name in dotted.split("."):
         owner = getattr(owner, name, None)
     return owner if callable(owner) else None

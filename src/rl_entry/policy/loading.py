@@ -3,7 +3,9 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from rl_entry.config.decoding import with_infinities
 from rl_entry.core.errors import BadInput, did_you_mean, shortened
 from rl_entry.policy.actor import Actor
 from rl_entry.policy.archive import opened
@@ -19,6 +21,34 @@ class Model:
         self.manifest = manifest
         self.actors = actors
         self.graphs = {policy: actor.graph for policy, actor in actors.items()}
+
+    @property
+    def policy_of(self) -> dict[str, str]:
+        """By agent: the policy that plays it."""
+        records = self.manifest.policies
+        return {agent: policy for policy, record in records.items() for agent in record.agents}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """By path: the settings that make the model's environment, and score it as its job did."""
+        manifest, environment = self.manifest, self.manifest.environment
+        masks = [actor.spaces.mask for actor in self.actors.values() if actor.spaces.mask]
+        held_out = manifest.evaluation.env_config
+        recorded = {
+            "algorithm.name": manifest.algorithm,
+            "env.id": environment.id,
+            **{f"env.config.{key}": value for key, value in environment.config.items()},
+            "env.max_episode_steps": environment.max_episode_steps,
+            "env.wrappers": environment.wrappers,
+            "env.info_metrics": environment.info_metrics,
+            "env.action_mask": (masks[0].key or "auto") if masks else "none",
+            "agents.count": environment.agent_count,
+            "evaluation.action_repeat": manifest.action_repeat,
+            **{f"evaluation.env_config.{key}": value for key, value in held_out.items()},
+            "evaluation.baselines": manifest.evaluation.baselines,
+            "evaluation.opponent": manifest.evaluation.opponent,
+        }
+        return dict(with_infinities(recorded))
 
     def actor(self, policy: str | None) -> Actor:
         """The actor of the named policy, or of the only one. Raises ValueError."""

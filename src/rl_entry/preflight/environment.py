@@ -3,30 +3,35 @@
 import contextlib
 import json
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rl_entry.config import smoke_test
 from rl_entry.config.algorithms import ALGORITHMS
-from rl_entry.config.plan import Plan
+from rl_entry.config.algorithms.spec import MINIBATCH, ROLLOUT
+from rl_entry.config.plan import Entry, Plan, SetBy
+from rl_entry.config.resolve import resolve_again
+from rl_entry.config.schema import Settings
 from rl_entry.core.errors import BadInput, EnvironmentFault, Problems
 from rl_entry.envs.episode import Episode, have_one_sum
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
+from rl_entry.platform import code_snapshot
 from rl_entry.platform.user_code import time_limit, use_code_folders
 from rl_entry.platform.worker import Worker
 from rl_entry.preflight.probe import Findings, Probe
 from rl_entry.spaces.features import FeatureLayout
 from rl_entry.spaces.layout import Spaces
 
-MASKED_BY = "Actions are masked by"
 SELF_PLAY_ENTROPY = 0.25  # tuned on tic-tac-toe, where 0.05 is no better than 0
-_ENTROPY = "algorithm.entropy_coeff"
+_ENTROPY, _OPPONENT = "algorithm.entropy_coeff", "evaluation.opponent"
 
 
 def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Recipe:
-    """`like` lends the registration of its id, which this process may not have."""
+    """How to make the plan's environment. `like` lends the registration found for its id."""
     env = plan.settings.env
     return Recipe(
         id=env.id or "",
@@ -42,17 +47,22 @@ def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Rec
 
 
 def inspect_name(plan: Plan) -> None:
-    """All that can be judged fairly while other settings are faulty."""
-    _ask(plan, recipe_for(plan, None), "check_name", plan.described("env.id"))
+    """Check only that `env.id` names something, as faulty settings allow no more."""
+    with _probe(plan.settings, recipe_for(plan, None), plan.described("env.id")) as ask:
+        ask("check_name")
 
 
 def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tuple[Plan, Task]:
+    """Try the environment, and check the job against it.
+
+    Returns the Plan with what was found, such as a game's opponent, and the Task.
+    """
     label, problems = plan.described("env.id"), Problems()
-    findings = _findings(plan, recipe, label, worker_index)
+    findings = _findings(plan.settings, recipe, label, worker_index)
     task = findings.task
     if changes := plan.settings.evaluation.env_config:
         label = f"{label} with rl.evaluation.env_config"
-        held_out = _findings(plan, task.recipe.changed(changes), label, worker_index)
+        held_out = _findings(plan.settings, task.recipe.changed(changes), label, worker_index)
         if (held_out.task.policy_of, held_out.task.spaces) != (task.policy_of, task.spaces):
             problems.append(f"{label}: its agents or spaces differ from those of training")
         plan = plan.with_notices(*_unread("evaluation.env_config", changes, held_out))
@@ -64,51 +74,68 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     problems.extend(_task_misfits(plan, task))
     problems.raise_any()
     plan = _with_opponent(plan.with_notices(*_notices(plan, findings)), task, findings.episodes)
-    return _with_varied_play(plan, task, findings.episodes), task
+    return _with_short_smoke_test(_with_varied_play(plan, task, findings.episodes), task), task
 
 
-def probed(plan: Plan, recipe: Recipe) -> tuple[Plan, Recipe]:
-    """For a job that only evaluates: the notices, and the recipe with its registration."""
-    held_out = recipe.changed(plan.settings.evaluation.env_config)
-    findings = _findings(plan, held_out, plan.described("env.id"))
-    plan = _with_opponent(
-        plan.with_notices(*_notices(plan, findings)), findings.task, findings.episodes
-    )
+def find_task(plan: Plan, recipe: Recipe) -> Task:
+    """The environment's agents and spaces, with no check of the job against them."""
+    return _findings(plan.settings, recipe, plan.described("env.id")).task
+
+
+def inspect_for_scoring(plan: Plan, recipe: Recipe) -> tuple[Plan, Recipe]:
+    """Try the environment of a job that only evaluates. The recipe gains its registration."""
+    settings, evaluation = plan.settings, plan.settings.evaluation
+    # A baseline that only the model names may be missing here, which costs only its own score.
+    is_jobs = plan.set_by_job("evaluation.baselines")
+    required = {
+        name: rule
+        for name, rule in evaluation.baselines.items()
+        if is_jobs or plan.set_by_job(f"evaluation.baselines.{name}")
+    }
+    evaluation = evaluation.model_copy(update={"baselines": required})
+    settings = settings.model_copy(update={"evaluation": evaluation})
+    findings = _findings(settings, recipe.changed(evaluation.env_config), plan.described("env.id"))
+    plan = plan.with_notices(*_notices(plan, findings), *mask_notices(findings.task))
+    plan = _with_opponent(plan, findings.task, findings.episodes)
     return plan, replace(recipe, spec=findings.task.recipe.spec)
 
 
-def _findings(plan: Plan, recipe: Recipe, label: str, worker_index: int = 0) -> Findings:
-    answer = _ask(plan, recipe, "run", label, worker_index)
+def mask_notices(task: Task) -> list[str]:
+    masks = dict.fromkeys(spaces.mask for spaces in task.spaces.values() if spaces.mask)
+    return [f"Actions are masked by {mask}." for mask in masks]
+
+
+def _findings(settings: Settings, recipe: Recipe, label: str, worker_index: int = 0) -> Findings:
+    with _probe(settings, recipe, label, worker_index) as ask:
+        pickled = ask("run")
+        code_snapshot.current().with_sources(ask("imported_sources")).share()
     # A space or an argument of the user's own class makes this process import their module.
-    with contextlib.chdir("."), time_limit(plan.settings.algorithm.sample_timeout_s):
+    with contextlib.chdir("."), time_limit(settings.algorithm.sample_timeout_s):
         try:
-            findings: Findings = pickle.loads(answer)
+            findings: Findings = pickle.loads(pickled)
         except ModuleNotFoundError:
             use_code_folders(recipe.code_folders)
-            findings = pickle.loads(answer)
+            findings = pickle.loads(pickled)
     return findings
 
 
-def _ask(plan: Plan, recipe: Recipe, method: str, label: str, worker_index: int = 0) -> Any:
-    problems, limit = Problems(), plan.settings.algorithm.sample_timeout_s
-    with (
-        problems.gathered(f"{label}: "),
-        _as_bad_input(),
-        Worker(lambda: Probe(plan.settings, recipe, worker_index)) as worker,
-    ):
-        return worker.call(method, limit=limit, doing="making and stepping it")
-    raise BadInput(*problems)
-
-
 @contextlib.contextmanager
-def _as_bad_input() -> Iterator[None]:
-    try:
-        yield
-    except EnvironmentFault as fault:
-        raise BadInput(str(fault)) from None
+def _probe(
+    settings: Settings, recipe: Recipe, label: str, worker_index: int = 0
+) -> Iterator[Callable[[str], Any]]:
+    """Yields a function that calls a Probe's methods. What goes wrong in those is bad input."""
+    problems, limit = Problems(), settings.algorithm.sample_timeout_s
+    with problems.gathered(f"{label}: "):
+        try:
+            with Worker(partial(Probe, settings, recipe, worker_index)) as worker:
+                yield partial(worker.call, limit=limit, doing="making and stepping it")
+        except EnvironmentFault as fault:
+            raise BadInput(str(fault)) from None
+    problems.raise_any()
 
 
 def _misfits(plan: Plan, spaces: Spaces) -> Iterator[str]:
+    """The settings that cannot work with one policy's spaces."""
     settings, action = plan.settings, spaces.action
     algorithm, environment = plan.described("algorithm.name"), settings.env.id
     fitting = [
@@ -131,6 +158,7 @@ def _misfits(plan: Plan, spaces: Spaces) -> Iterator[str]:
 
 
 def _task_misfits(plan: Plan, task: Task) -> Iterator[str]:
+    """The settings that cannot work with this kind of environment, or cannot be recorded."""
     settings = plan.settings
     for path, entry in plan.entries.items():
         try:
@@ -162,8 +190,6 @@ def _notices(plan: Plan, findings: Findings) -> Iterator[str]:
     for key in sorted(settings.env.info_metrics.keys() - findings.info_keys):
         when = "first episodes" if findings.episodes else "first steps"
         yield f"rl.env.info_metrics.{key} may have no effect: the info of its {when} lacks it."
-    for mask in dict.fromkeys(spaces.mask for spaces in task.spaces.values() if spaces.mask):
-        yield f"{MASKED_BY} {mask}."
     if findings.unused_mask and not plan.set_by_job("env.action_mask"):
         yield (
             f"The mask in {findings.unused_mask} is not used, so any action may be chosen: the "
@@ -193,21 +219,37 @@ def _is_contest(task: Task, episodes: Sequence[Episode]) -> bool:
 
 
 def _with_opponent(plan: Plan, task: Task, episodes: Sequence[Episode]) -> Plan:
-    """In a contest, the sum of the returns says nothing of skill."""
-    if plan.settings.evaluation.opponent or not _is_contest(task, episodes):
+    """Score a contest against random play, since the sum of its returns says nothing of skill."""
+    is_open = plan.settings.evaluation.opponent is None or _OPPONENT in plan.found
+    if not (is_open and _is_contest(task, episodes)):
         return plan
-    return plan.with_value("evaluation.opponent", "random").with_notices(
+    return resolve_again(plan, found={_OPPONENT: "random"}).with_notices(
         f"The agents' returns always add up to {episodes[0].total:.6g}, so a policy is scored in "
         "each seat against random play. rl.evaluation.opponent names another opponent."
     )
 
 
 def _with_varied_play(plan: Plan, task: Task, episodes: Sequence[Episode]) -> Plan:
-    """Left alone, self-play settles on one line of play, and forgets how to answer any other."""
-    entry = plan.entries.get(_ENTROPY)
-    is_open = entry and entry.source == "default" and plan.settings.evaluation.opponent != "self"
+    """Raise a contest's entropy bonus.
+
+    Left alone, self-play settles on one line of play, and forgets how to answer any other.
+    """
+    is_open = plan.set_by(_ENTROPY) is SetBy.DEFAULT and plan.settings.evaluation.opponent != "self"
     if not (is_open and _is_contest(task, episodes)):
         return plan
-    return plan.with_value(_ENTROPY, SELF_PLAY_ENTROPY).with_notices(
+    return resolve_again(plan, found={_ENTROPY: SELF_PLAY_ENTROPY}).with_notices(
         f"rl.{_ENTROPY} is raised to {SELF_PLAY_ENTROPY}, so that self-play stays varied."
     )
+
+
+def _with_short_smoke_test(plan: Plan, task: Task) -> Plan:
+    """Shorten a smoke test's rollouts to what a slow environment does in a few seconds."""
+    affordable = max(int(smoke_test.ROLLOUT_SECONDS / max(task.seconds_per_step, 1e-9)), 2)
+    if not plan.settings.smoke_test or plan.values[ROLLOUT] <= affordable:
+        return plan
+    fixed = {
+        path: Entry(min(plan.values[path], affordable), SetBy.ENVIRONMENT)
+        for path in (ROLLOUT, MINIBATCH)
+    }
+    notice = f"The environment is slow, so a rollout is {affordable} steps."
+    return resolve_again(plan, fixed=fixed).with_notices(notice)

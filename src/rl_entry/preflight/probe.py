@@ -24,7 +24,7 @@ from rl_entry.envs.simulation import SOLE_AGENT, Simulation
 from rl_entry.envs.task import SOLE_POLICY, Task, draw_seed
 from rl_entry.envs.vector import Vectorized
 from rl_entry.envs.wrappers import stateful_wrapper_notices
-from rl_entry.platform import adapters
+from rl_entry.platform import adapters, code_snapshot
 from rl_entry.platform.user_code import import_user_callable
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.from_gymnasium import describe
@@ -54,7 +54,7 @@ class Findings:
 
 
 class Probe(EnvironmentOwner):
-    """Lives in a worker. It pickles by value, as its answers may hold the launcher's classes."""
+    """Tries the environment, inside a worker."""
 
     def __init__(self, settings: Settings, recipe: Recipe, worker_index: int) -> None:
         super().__init__()
@@ -68,7 +68,12 @@ class Probe(EnvironmentOwner):
         """Raise BadInput if `env.id` names nothing."""
         self._recipe.find_spec()
 
+    def imported_sources(self) -> dict[str, bytes]:
+        """The text of the user's modules that it has imported, and the job's snapshot lacks."""
+        return code_snapshot.sources_of(code_snapshot.users_modules().values())
+
     def run(self) -> bytes:
+        """The Findings, pickled: reading them may import a class of the user's, or hang."""
         try:
             return bytes(cloudpickle.dumps(self._findings()))
         except JobFailure:

@@ -112,7 +112,7 @@ class Comparison:
             "settings, train each job with repeats=N: another seed may end elsewhere."
         )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, page: Path) -> dict[str, Any]:
         """What `compare --json` prints."""
         return {
             "verdict": f"{self.headline}. {self.basis}",
@@ -120,6 +120,7 @@ class Comparison:
             "over": "seeds" if self.is_over_seeds else "episodes",
             "jobs": list(map(self._described, self.jobs)),
             "settings": self.differences,
+            "page": str(page.absolute()),
         }
 
     def text(self) -> str:

@@ -7,31 +7,36 @@ from typing import Any
 
 from rl_entry.core import events
 from rl_entry.core.errors import one_line
+from rl_entry.core.notices import print_notice
 from rl_entry.platform.folders import Root
 from rl_entry.reporting.metric_lines import final_line, metric_line
-from rl_entry.reporting.progress import LiveProgress, LogProgress, new_progress
+from rl_entry.reporting.progress import LiveProgress, LogProgress, is_watched
 from rl_entry.reporting.verdict import number
 
 
 class Console(events.Callback):
-    def __init__(self, root: Root) -> None:
-        self._root = root
+    def __init__(self, root: Root, *, with_metric_lines: bool = True) -> None:
+        self._root, self._with_metric_lines = root, with_metric_lines
         self._progress: LiveProgress | LogProgress | None = None
 
     def on_iteration(self, event: events.IterationEnded) -> None:
-        self._progress = self._progress or new_progress(list(event.row["policies"]))
+        policies = list(event.row["policies"])
+        if self._progress is None and is_watched():
+            self._progress = LiveProgress(policies)
+        elif self._progress is None:
+            self._progress = LogProgress(policies, with_metric_lines=self._with_metric_lines)
         self._progress.add(event.row, event.share_done)
 
     def on_evaluation(self, event: events.PolicyScored) -> None:
         if event.is_final:
             self._close_progress()
-            if event.returns:
+            if event.returns and self._with_metric_lines:
                 print(final_line(event), flush=True)
 
     def on_trial(self, event: events.TrialEnded) -> None:
         trial, value = event.trial["number"], event.trial["value"]
         if error := event.trial["error"]:
-            print(one_line(f"notice: trial {trial} failed: {error}"))
+            print_notice(f"trial {trial} failed: {error}")
         values = {"trial": trial, "trial_value": value, "best_value": event.best_value}
         print(metric_line(values), flush=True)
 
@@ -39,7 +44,7 @@ class Console(events.Callback):
         print(metric_line({"seed": event.seed, "seed_return_mean": event.return_mean}), flush=True)
 
     def on_notice(self, event: events.NoticeGiven) -> None:
-        print(one_line(f"notice: {event.text}"), flush=True)
+        print_notice(event.text)
 
     def on_end(self, event: events.JobEnded) -> None:
         self._close_progress()
@@ -61,7 +66,7 @@ def _outcome(summary: Mapping[str, Any]) -> list[str]:
         work = f" after {len(search['trials'])} trials and {search['seconds']:.1f} s"
     elif repeats := summary.get("repeats"):
         work = (
-            f" after {sum(own['env_steps'] for own in repeats)} env steps of {len(repeats)} seeds"
+            f" after {sum(seed['env_steps'] for seed in repeats)} env steps of {len(repeats)} seeds"
         )
     elif summary["iterations"]:
         work = f" after {summary['env_steps']} env steps and {summary['seconds']:.1f} s of training"

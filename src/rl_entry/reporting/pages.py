@@ -12,7 +12,11 @@ from rl_entry.reporting.verdict import number
 
 
 def write_page(file: Path, template: str, **values: Any) -> None:
-    """Fill `<template>.html.jinja` of this package with the values, and write it to the file."""
+    write_atomically(file, filled(template, **values).encode("utf-8", "backslashreplace"))
+
+
+def filled(template: str, **values: Any) -> str:
+    """Fill `<template>.html.jinja` of this package with the values."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rl_entry.reporting", ""),
         autoescape=True,
@@ -26,8 +30,7 @@ def write_page(file: Path, template: str, **values: Any) -> None:
         "setting": setting_text,
         "base64": lambda content: base64.b64encode(content).decode(),
     }
-    page = environment.get_template(f"{template}.html.jinja").render(**values)
-    write_atomically(file, page.encode("utf-8", "backslashreplace"))
+    return environment.get_template(f"{template}.html.jinja").render(**values)
 
 
 def _duration(seconds: float) -> str:

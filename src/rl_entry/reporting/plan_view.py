@@ -1,27 +1,32 @@
 """A Plan for people to read."""
 
 import json
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import one_line, shortened
+from rl_entry.core.tables import aligned
 from rl_entry.platform.folders import Root
 
 
-def plan_table(plan: Plan) -> str:
+def plan_table(published: Mapping[str, Any]) -> str:
+    """Every setting with its source, from what `plan --json` prints."""
     rows = [
-        (one_line(path), shortened(json.dumps(entry["value"])), entry["source"], entry["from"])
-        for path, entry in plan.to_json()["settings"].items()
+        (f"  {path}", shortened(json.dumps(entry["value"])), entry["source"], entry["from"])
+        for path, entry in published["settings"].items()
     ]
     rows.sort(key=lambda row: row[0].partition(".")[0] if "." in row[0] else "")
-    width = max(len(path) for path, *_ in rows)
-    lines = [
-        f"  {path:{width}}  {value:26}  {source} {one_line(origin or '')}".rstrip()
-        for path, value, source, origin in rows
-    ]
-    return "\n".join([f"preset {one_line(plan.preset)}", *lines, *_notices(plan)])
+    # A long value would push every source far to the right, so those share a cell.
+    table = aligned(
+        (path, f"{value:26}  {source} {origin or ''}") for path, value, source, origin in rows
+    )
+    heading = f"preset {one_line(published['preset'])}"
+    return "\n".join([heading, table, *_notices(published["notices"])])
 
 
 def plan_in_brief(plan: Plan, root: Root) -> str:
+    """The first lines of a job's log: what it is, what it has set, and its notices."""
     settings = plan.settings
     what = settings.search.objective or f"{settings.algorithm.name} on {settings.env.id}"
     lines = [
@@ -29,11 +34,11 @@ def plan_in_brief(plan: Plan, root: Root) -> str:
         *(
             f"  {path} = {shortened(entry.value)}  (from {entry.origin})"
             for path, entry in plan.entries.items()
-            if entry.source == "hyperparameter" and path != "seed"
+            if plan.set_by_job(path) and path != "seed"
         ),
     ]
-    return "\n".join([*map(one_line, lines), *_notices(plan)])
+    return "\n".join([*map(one_line, lines), *_notices(plan.notices)])
 
 
-def _notices(plan: Plan) -> list[str]:
-    return [f"notice: {one_line(notice)}" for notice in plan.notices]
+def _notices(notices: Sequence[str]) -> list[str]:
+    return [f"notice: {one_line(notice)}" for notice in notices]

@@ -19,12 +19,12 @@ COLUMNS = {
 
 
 def policy_columns(policies: Sequence[str]) -> dict[str, str]:
-    """None for a single policy, whose return is the combined one."""
+    """A column for each policy's return, unless there is only one policy."""
     return {f"policies/{p}/return_mean": f"return {p}" for p in policies if len(policies) > 1}
 
 
 def columns(policies: Sequence[str]) -> dict[str, str]:
-    """By key of a flattened row."""
+    """The table's headings, by key of a flattened row."""
     combined = {"return_mean": "combined return" if len(policies) > 1 else "return"}
     return COLUMNS | combined | policy_columns(policies) | {"evaluation_return_mean": "evaluation"}
 
@@ -32,26 +32,30 @@ def columns(policies: Sequence[str]) -> dict[str, str]:
 def cells(row: Mapping[str, Any]) -> list[str]:
     returns = [
         row["return_mean"],
-        *(own["return_mean"] for own in row["policies"].values() if len(row["policies"]) > 1),
+        *(policy["return_mean"] for policy in row["policies"].values() if len(row["policies"]) > 1),
         row.get("evaluation_return_mean"),
     ]
     counters = [str(row["iteration"]), f"{row['seconds']:.1f}", str(row["env_steps"])]
     return [*counters, *("-" if value is None else f"{value:.2f}" for value in returns)]
 
 
-def new_progress(policies: Sequence[str]) -> "LiveProgress | LogProgress":
-    is_watched = sys.stdout.isatty() and "TRAINING_JOB_NAME" not in os.environ
-    return LiveProgress(policies) if is_watched else LogProgress(policies)
+def is_watched() -> bool:
+    """Whether the output goes to a person's terminal, and not to a log."""
+    return sys.stdout.isatty() and "TRAINING_JOB_NAME" not in os.environ
 
 
 class LogProgress:
-    def __init__(self, policies: Sequence[str]) -> None:
+    """Prints a row of the table now and then, and optionally a metric line for each iteration."""
+
+    def __init__(self, policies: Sequence[str], *, with_metric_lines: bool = True) -> None:
+        self._with_metric_lines = with_metric_lines
         self._headings = list(columns(policies).values())
         self._printed_at: float | None = None
         self._unprinted: list[str] | None = None
 
     def add(self, row: Mapping[str, Any], share_done: float) -> None:
-        print(iteration_line(row), flush=True)
+        if self._with_metric_lines:
+            print(iteration_line(row), flush=True)
         self._unprinted = cells(row)
         if self._printed_at is None or time.monotonic() - self._printed_at > LOG_ROW_SECONDS:
             self.close()
@@ -68,6 +72,8 @@ class LogProgress:
 
 
 class LiveProgress:
+    """Redraws the latest rows and a bar in place."""
+
     def __init__(self, policies: Sequence[str]) -> None:
         from rich.live import Live
         from rich.progress import Progress

@@ -4,6 +4,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rl_entry.core.events import Row
@@ -11,7 +12,7 @@ from rl_entry.evaluation.animation import BRIEF, STOPPED, Animation, NoAnimation
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.reporting.metrics_file import read_rows
-from rl_entry.reporting.pages import write_page
+from rl_entry.reporting.pages import filled, write_page
 from rl_entry.reporting.report_charts import (
     Chart,
     Point,
@@ -84,6 +85,11 @@ def write_report(
         no_animation=no_animation,
         search=_search(summary["search"]) if "search" in summary else None,
     )
+
+
+def result_in_brief(summary: Mapping[str, Any], rows: Sequence[Row], report: Path) -> str:
+    """The verdict and the learning curve, as HTML for a notebook's cell."""
+    return filled("result", summary=summary, curve=_curve(summary, rows, None), report=report)
 
 
 def _is_relevant(path: str, entry: Mapping[str, Any], values: Mapping[str, Any]) -> bool:

@@ -14,35 +14,34 @@ from rl_entry.training.budget import Counters
 
 if TYPE_CHECKING:
     from rl_entry.evaluation.animation import Scene
-    from rl_entry.evaluation.score import Score
+    from rl_entry.evaluation.final_score import FinalScore
     from rl_entry.training.state import TrainingState
 
 
-def bare_summary(
-    stop_reason: str | None, counters: Counters, resumed_from: int = 0
+def summary_of(
+    stop_reason: str | None,
+    state: "TrainingState | None" = None,
+    final: "FinalScore | None" = None,
+    resumed_from: int = 0,
 ) -> dict[str, Any]:
+    """What a job has trained and scored, if anything. With no `stop_reason`, it was interrupted."""
     signal = stopping.requested()
-    return {
+    summary = {
         "status": "completed" if stop_reason else "interrupted",
         "stop_reason": stop_reason or (signal.name if signal else "SIGINT"),
-        **asdict(counters),
+        **asdict(state.counters if state else Counters()),
         "resumed_from_env_steps": resumed_from,
         "evaluation": {"return_mean": None, "episodes": 0},
         "policies": {},
         "baselines": {},
+        "exported": None,
+        **(final.to_json() if final else {}),
     }
-
-
-def summary_of(
-    state: "TrainingState", score: "Score", stop_reason: str | None, resumed_from: int
-) -> dict[str, Any]:
+    if state is None:
+        return summary
     exported = state.selected()
-    return bare_summary(stop_reason, state.counters, resumed_from) | {
-        "evaluation": score.overall(),
-        "policies": score.by_policy(),
-        "exported": {"iteration": exported.iteration, "env_steps": exported.env_steps}
-        if state.latest
-        else None,
+    return summary | {
+        "exported": {"iteration": exported.iteration, "env_steps": exported.env_steps},
         "restarts_at_env_steps": state.restarts,
         "seconds_spent": {name: round(seconds, 3) for name, seconds in state.seconds_spent.items()},
     }
@@ -55,7 +54,10 @@ def conclude(
     scene: "Scene | None" = None,
     state: "TrainingState | None" = None,
 ) -> None:
-    """The summary comes first, and a report that fails costs only the report."""
+    """Add the verdict, write the summary and the report, and tell that the job has ended.
+
+    The summary comes first, and a report that fails costs only the report.
+    """
     rows = state.history if state else []
     verdict = verdict_of(summary, rows, scene.setup.task.recipe if scene else None)
     summary["verdict"] = str(verdict)

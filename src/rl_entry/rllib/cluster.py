@@ -16,6 +16,7 @@ from typing import Any
 
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, JobFailure, one_line
+from rl_entry.core.notices import notice
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import scratch_folder
 from rl_entry.platform.hosts import NO_TOKEN_NOTICE, TOKEN_VARIABLE
@@ -43,7 +44,10 @@ _VARIABLES = {
 
 
 class Cluster:
-    """It never shuts down what it starts: the supervisor ends it all at once, seconds sooner."""
+    """Starts Ray on the job's hosts, or joins an existing cluster.
+
+    It never shuts down what it starts: the supervisor ends it all at once, seconds sooner.
+    """
 
     def __init__(self, rendezvous: Rendezvous, plan: Plan) -> None:
         self._rendezvous, self._hosts = rendezvous, rendezvous.hosts
@@ -104,7 +108,7 @@ class Cluster:
             time.sleep(0.1)
 
     def lend_this_host(self) -> None:
-        """All that a worker does. Returns when the head has finished."""
+        """Offer this host to the head's cluster, and return when the head has finished."""
         rendezvous, hosts = self._rendezvous, self._hosts
         print(f"{hosts.current} works for {hosts.head}, which writes the job's log and outputs.")
         rendezvous.announce_ready()
@@ -141,9 +145,9 @@ class Cluster:
         home = scratch_folder()
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         paths = [*map(str, self._code_folders), *filter(None, [os.environ.get("PYTHONPATH")])]
-        own = dict(os.environ)
+        before = dict(os.environ)
         os.environ.update(
-            {_HOME_VARIABLE: own.get("HOME", "")},
+            {_HOME_VARIABLE: before.get("HOME", "")},
             HOME=str(home),
             RAY_TMPDIR=str(home),
             PYTHONUSERBASE=site.getuserbase(),
@@ -153,7 +157,7 @@ class Cluster:
             yield
         finally:
             os.environ.clear()
-            os.environ.update(own)
+            os.environ.update(before)
 
     def _common_arguments(self) -> dict[str, Any]:
         return {"logging_level": self._log_level or logging.CRITICAL}
@@ -181,7 +185,7 @@ class Cluster:
 
 
 def restore_home() -> None:
-    """For a Ray worker, before it runs the user's code."""
+    """Give a Ray worker the user's home folder back, before it runs the user's code."""
     if home := os.environ.pop(_HOME_VARIABLE, None):
         os.environ["HOME"] = home
 
@@ -195,7 +199,7 @@ def _blaming_ray(what_failed: str) -> Iterator[None]:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray would try for many minutes."""
+    """Fail at once if nothing listens at the address. Ray would try for many minutes."""
     if address == "auto":
         return
     host, _, port = address.removeprefix(CLIENT_SCHEME).rpartition(":")
@@ -210,7 +214,7 @@ def _check_reachable(address: str) -> None:
 
 
 def _retry_client(connect: Callable[[], object]) -> None:
-    """Ray Client forks a server for each client, which now and then dies in a race in gRPC."""
+    """Connect, trying again if the server that Ray Client forks for us dies in gRPC's race."""
     for attempt in range(1, CLIENT_ATTEMPTS + 1):
         try:
             connect()
@@ -218,7 +222,7 @@ def _retry_client(connect: Callable[[], object]) -> None:
         except ConnectionAbortedError:
             if attempt == CLIENT_ATTEMPTS:
                 raise
-            print("notice: Ray Client's server did not start. Trying again.", flush=True)
+            notice("Ray Client's server did not start. Trying again.")
 
 
 def spread(processes: int, machines: Mapping[str, Machine], *, on_gpus: bool) -> dict[str, int]:

@@ -102,3 +102,11 @@ def with_encoder(catalog: type, encoder_config: Any) -> type:
             return encoder_config
 
     return Catalog
+
+
+def registered_env_creators() -> dict[str, bytes]:
+    """By name: the pickled functions that were given to `register_env` before Ray started."""
+    from ray.tune import registry
+
+    waiting = registry._global_registry._to_flush.items()
+    return {name: pickled for (kind, name), pickled in waiting if kind == registry.ENV_CREATOR}

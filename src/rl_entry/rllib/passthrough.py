@@ -1,9 +1,6 @@
 """`rllib.<setting>`: checked against RLlib, which by itself accepts anything and ignores much."""
 
 from importlib import import_module
-from typing import Any
-
-from pydantic import ValidationError
 
 from rl_entry.config import hints, paths
 from rl_entry.config.plan import Plan
@@ -32,6 +29,7 @@ _REFUSED = {
 
 
 def inspect_passthrough(plan: Plan, task: Task | None) -> Plan:
+    """Refuse the `rllib.*` keys that a job cannot honour, and note those that have no effect."""
     problems = Problems()
     for path in [path for path in plan.entries if path.startswith("rllib.")]:
         with problems.gathered(f"{plan.described(path)}: "):
@@ -41,21 +39,24 @@ def inspect_passthrough(plan: Plan, task: Task | None) -> Plan:
 
 
 def _inspected(plan: Plan, path: str, task: Task | None) -> Plan:
-    name, entry = path.split(".")[1], plan.entries[path]
-    algorithm = plan.settings.algorithm.name
+    name, algorithm = path.split(".")[1], plan.settings.algorithm.name
     if ours := _our_name(name, algorithm):
         raise BadInput(f"set rl.{ours} instead")
     if name in _REFUSED:
         raise BadInput(_REFUSED[name])
     if name in RllibSettings.model_fields:
-        value = _checked(name, plan.settings.rllib[name], task)
-        return plan.with_value(path, value, entry.source, entry.origin)
+        if path != f"rllib.{name}":
+            raise BadInput("it takes one value, and no mapping")
+        named = plan.values[path] or () if name == "policies_to_train" else ()
+        if task and not set(named) <= set(task.spaces):
+            raise BadInput(f"the job's policies are {', '.join(task.spaces)}")
+        return plan
     known = _settings_of_rllib(algorithm)
     if name not in known:
         meant = [
-            f"rl.{own}"
-            for own in hints.counterparts(name, algorithm)
-            if own in paths.fields(algorithm)
+            f"rl.{ours}"
+            for ours in hints.counterparts(name, algorithm)
+            if ours in paths.fields(algorithm)
         ]
         hint = (
             f" Did you mean {meant[0]}?" if meant else did_you_mean(name, known - _REFUSED.keys())
@@ -64,19 +65,6 @@ def _inspected(plan: Plan, path: str, task: Task | None) -> Plan:
     return plan.with_notices(
         f"{plan.described(path)} has no effect: nothing that this job runs reads it."
     )
-
-
-def _checked(name: str, value: Any, task: Task | None) -> Any:
-    try:
-        value = getattr(RllibSettings.model_validate({name: value}), name)
-    except ValidationError as error:
-        reason = error.errors()[-1]["msg"]
-        raise BadInput(
-            reason.removeprefix("Value error, ").replace("Input should", "must")
-        ) from None
-    if name == "policies_to_train" and task and not set(value or ()) <= set(task.spaces):
-        raise BadInput(f"the job's policies are {', '.join(task.spaces)}")
-    return value
 
 
 def _our_name(name: str, algorithm: str) -> str | None:
@@ -89,6 +77,9 @@ def _our_name(name: str, algorithm: str) -> str | None:
 
 
 def _settings_of_rllib(algorithm: str) -> set[str]:
-    """Not from RLlib's registry, which makes environments of its own that draw warnings."""
+    """The names in RLlib's config of the algorithm.
+
+    Its registry is avoided, as that makes environments of its own, which draw warnings.
+    """
     module = import_module(f"ray.rllib.algorithms.{algorithm.lower()}")
     return set(vars(getattr(module, f"{algorithm}Config")()))

@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.env.env_runner import EnvRunner
 
 from rl_entry.core.errors import EnvironmentCrash, JobFailure, TooSlow
-from rl_entry.data.runners import Inference, LocalRunners
+from rl_entry.data.runners import LocalRunners
 from rl_entry.data.sampler import Rollout, SampleRequest, SamplerSetup
-from rl_entry.platform import stopping
+from rl_entry.data.source import Inference
+from rl_entry.platform import fork_server, stopping
+from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.worker import CLOSING_SECONDS
 from rl_entry.rllib import compat
 from rl_entry.rllib.cluster import restore_home
@@ -25,16 +26,17 @@ class RemoteRunner(EnvRunner):
     """One of Ray's actors. It hosts a runner like the local ones."""
 
     def __init__(
-        self, *, config: Any, env_creator: Callable[[list[int]], LocalRunners], **kwargs: Any
+        self, *, config: Any, env_creator: Callable[[], SamplerSetup], **kwargs: Any
     ) -> None:
         restore_home()
+        fork_server.start()
         quieten_ray(config.log_level)
         super().__init__(config=config, **kwargs)
         self._number = self.worker_index - 1
-        self._local = env_creator([self._number])
+        self._local = LocalRunners(env_creator())
 
     def sample(self, request: SampleRequest) -> tuple[int, Rollout | JobFailure]:  # type: ignore[override]
-        """A fault comes back as a value, because RLlib would log and drop an exception."""
+        """Its share of a rollout, or else the fault, since RLlib would drop an exception."""
         return self._local.ask([self._number], request).popitem()
 
     def assert_healthy(self) -> None:
@@ -52,7 +54,7 @@ class RemoteRunners:
         self._setup = setup
         config = AlgorithmConfig().env_runners(env_runner_cls=RemoteRunner)
         config.log_level = None  # type: ignore[assignment]
-        self._group = compat.env_runner_group(config, partial(LocalRunners, setup), setup.runners)
+        self._group = compat.env_runner_group(config, WithCode.of(setup).unpack, setup.runners)
 
     def ask(
         self, numbers: Sequence[int], request: SampleRequest, infer: Inference | None = None
@@ -74,7 +76,7 @@ class RemoteRunners:
         return dict.fromkeys(numbers, silence) | dict(replies)
 
     def close(self) -> None:
-        """It only waits for the environments to close: the supervisor ends the cluster."""
+        """Wait for the environments to close. The supervisor ends the cluster."""
         if not stopping.requested():
             self._group.foreach_env_runner(
                 "stop", local_env_runner=False, timeout_seconds=CLOSING_SECONDS + 2

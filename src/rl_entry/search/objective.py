@@ -11,6 +11,7 @@ from rl_entry.config.plan import Plan
 from rl_entry.config.schema import Settings
 from rl_entry.core.errors import BadInput
 from rl_entry.core.tracebacks import what_raised
+from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.user_code import import_user_callable, use_code_folders
 from rl_entry.rllib.cluster import restore_home
 from rl_entry.search.reports import FAILURE
@@ -27,8 +28,10 @@ def longest_silence(settings: Settings, seconds_run: float) -> float:
     return min(limit, max(settings.stop.seconds - seconds_run, 0) + grace)
 
 
-def run_objective(config: dict[str, Any], plan: Plan) -> None:
+def run_objective(config: dict[str, Any], carried: WithCode[Plan]) -> None:
+    """What Tune runs for one trial of the user's function."""
     restore_home()
+    plan = carried.unpack()
     use_code_folders(plan.request.code_folders)
     objective, report = plan.settings.search.objective or "", _watch(plan.settings)
     try:

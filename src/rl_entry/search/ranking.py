@@ -2,21 +2,22 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from statistics import fmean
 
 from rl_entry.config.schema import Search, Settings
 from rl_entry.envs.episode import Episode
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.episodes import EvaluationSetup
-from rl_entry.evaluation.evaluator import Evaluator
 from rl_entry.evaluation.intervals import Estimate, paired_lead, unpaired_lead
-from rl_entry.evaluation.score import Score
+from rl_entry.evaluation.race import MOST_ROUNDS, Race, Racer, seconds_to_spare
+from rl_entry.evaluation.scorer import EpisodeScorer
 from rl_entry.search.records import Record, is_better
-from rl_entry.training.selection import MOST_ROUNDS, graphs_of, seconds_to_spare
+from rl_entry.training.selection import graphs_of
 from rl_entry.training.state import TrainingState
 
 _RETURN = "evaluation_return_mean"
-_WORKER_INDEX = 128  # beyond those of the trials, which go on meanwhile
+_WORKER_INDEX = 129  # beyond those of the trials, which go on meanwhile
 
 
 def measure(
@@ -32,21 +33,21 @@ def measure(
         record.samples = _values(state.recent_episodes, metric)
         return
     is_known = metric == _RETURN and state.selected() is state.best
-    known = list(state.best_returns) if is_known else []
-    record.samples = known
+    known = record.samples = list(state.best_returns) if is_known else []
     if episodes < 2 or settings.smoke_test or (known and not _needs_more(record, leader, settings)):
         return
-    setup = EvaluationSetup.of(task, settings, "selection", _WORKER_INDEX)
-    score, graphs = Score(task, [Episode({"": x}, 0) for x in known]), graphs_of(state.selected())
+    racer = Racer(graphs_of(state.selected()), known, partial(_values, metric=metric))
     deadline = time.monotonic() + seconds_to_spare(record.seconds)
-    with Evaluator(setup) as evaluator:
-        for wanted in (episodes, MOST_ROUNDS * episodes):
-            evaluator.play(graphs, score, wanted, deadline - time.monotonic())
-            if len(samples := _values(score.episodes, metric)) < episodes:
-                break
-            record.samples, record.value = samples, fmean(samples)
-            if not _needs_more(record, leader, settings):
-                break
+
+    def next_round(racers: Sequence[Racer]) -> Sequence[Racer]:
+        if len(racer.values) < episodes:
+            return []
+        record.samples, record.value = racer.values, fmean(racer.values)
+        has_time = time.monotonic() < deadline
+        return racers if has_time and _needs_more(record, leader, settings) else []
+
+    with EpisodeScorer(EvaluationSetup.of(task, settings, "selection", _WORKER_INDEX)) as scorer:
+        Race(scorer, [racer], episodes, next_round, lambda: deadline - time.monotonic()).run()
     if is_known:
         state.best_return, state.best_returns = record.value, record.samples
 
@@ -55,11 +56,12 @@ def within_noise(best: Record, records: Sequence[Record], search: Search) -> lis
     """The trials that cannot be told from the best. None if the metric has no known noise."""
     if not best.samples:
         return None
-    others = (own for own in records if own is not best and own.samples)
-    return [own.number for own in others if _lead(best, own, search).outcome() == "unclear"]
+    others = (record for record in records if record is not best and record.samples)
+    return [other.number for other in others if _lead(best, other, search).outcome() == "unclear"]
 
 
 def _needs_more(record: Record, leader: Record | None, settings: Settings) -> bool:
+    """Whether the trial could lead, and more episodes would make its value surer."""
     if len(set(record.samples)) < 2 or len(record.samples) >= (
         MOST_ROUNDS * settings.evaluation.episodes
     ):
@@ -76,7 +78,7 @@ def _lead(record: Record, other: Record, search: Search) -> Estimate:
 
 
 def _values(episodes: Sequence[Episode], metric: str) -> list[float]:
-    """Nothing for a metric that is not a mean over episodes."""
+    """The metric's value in each episode. Empty for a metric that is no mean over episodes."""
     name = metric.removeprefix("evaluation_")
     if name == "return_mean":
         return [episode.total for episode in episodes]

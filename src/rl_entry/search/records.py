@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -12,15 +13,19 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from rl_entry.evaluation.intervals import standard_error
+from rl_entry.platform.folders import scratch_folder
+from rl_entry.training.migrations import upgraded_trial
 
 STUDY_NAME = "rl-entry"
 JOURNAL_FILE = "study.journal"  # text, which a new Optuna reads with no schema to migrate
 
-Status = Literal["running", "completed", "cut", "timed out", "failed"]
+Status = Literal["running", "completed", "pruned", "timed out", "failed"]
 
 
 @dataclass
 class Record:
+    """What is known of one trial."""
+
     number: int
     params: dict[str, Any]  # what was sampled, with any constants
     status: Status = "running"
@@ -40,7 +45,7 @@ class Record:
         return self._without("samples") | {"value_stderr": standard_error(self.samples)}
 
     def frozen(self) -> FrozenTrial:
-        """One that ASHA pruned is complete too, so that Optuna and the job agree on the winner."""
+        """As Optuna's trial. A pruned one is complete there, so that both agree on the winner."""
         return optuna.trial.create_trial(
             state=TrialState.FAIL if self.value is None else TrialState.COMPLETE,
             value=self.value,
@@ -69,19 +74,35 @@ def new_study(mode: str, records: Sequence[Record], storage: Any = None) -> optu
     return study
 
 
-def journal_storage(file: Path) -> JournalStorage:
-    return JournalStorage(JournalFileBackend(str(file)))
+class Journal:
+    """The finished trials in Optuna's journal format, in a scratch file that grows with them."""
+
+    def __init__(self, mode: str) -> None:
+        self._file, self._count = scratch_folder() / JOURNAL_FILE, 0
+        self._study = new_study(mode, [], _journal_storage(self._file))
+
+    def with_trials(self, records: Sequence[Record]) -> Path:
+        """Append those of the records that are new, and return the file."""
+        self._study.add_trials(record.frozen() for record in records[self._count :])
+        self._count = len(records)
+        return self._file
 
 
-def read_records(journal: Path, scratch: Path) -> list[Record]:
+def read_records(journal: Path) -> list[Record]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    copy = Path(shutil.copyfile(journal, scratch / "stored.journal"))  # opening one may write to it
-    return [
-        Record(
-            **trial.user_attrs,
-            suggested=trial.params,
-            distributions=trial.distributions,
-            curve=trial.intermediate_values,
-        )
-        for trial in optuna.load_study(study_name=STUDY_NAME, storage=journal_storage(copy)).trials
-    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(shutil.copyfile(journal, Path(scratch, JOURNAL_FILE)))  # opening it may write
+        study = optuna.load_study(study_name=STUDY_NAME, storage=_journal_storage(copy))
+        return [
+            Record(
+                **upgraded_trial(trial.user_attrs),
+                suggested=trial.params,
+                distributions=trial.distributions,
+                curve=trial.intermediate_values,
+            )
+            for trial in study.trials
+        ]
+
+
+def _journal_storage(file: Path) -> JournalStorage:
+    return JournalStorage(JournalFileBackend(str(file)))

@@ -6,14 +6,14 @@ from rl_entry.training.state import TrainingState
 
 FAILURE = "_failure"  # in a config, sampling it failed; in a result, the trial did
 VALUE = "_value"
-PARCEL = "_parcel"
+STATE = "_state"
 
 
 @dataclass
-class Parcel:
+class StateInTransit:
     """A trial's model on its way to the head, with which the trial may share no disk.
 
-    Tune keeps each trial's last result for good, so whoever takes the state empties the parcel.
+    Tune keeps each trial's last result for good, so whoever takes the state leaves None.
     """
 
     state: TrainingState | None

@@ -13,7 +13,7 @@ from rl_entry.config.names import (
     as_hyperparameter,
     holds_for_whole_search,
 )
-from rl_entry.config.plan import Plan
+from rl_entry.config.plan import PRESETS, Plan, SetBy
 from rl_entry.config.request import Override, Rank
 from rl_entry.config.resolve import resolve
 from rl_entry.core.errors import BadInput, Problems
@@ -35,13 +35,14 @@ _DEFINE_PROBES = 20
 
 
 class SearchSpace:
-    """With an objective of the user's, names and values are theirs and mean nothing to us."""
+    """The dimensions of a search, checked against the job's settings.
+
+    With an objective of the user's, names and values are theirs and are passed on unchecked.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.search = plan, plan.settings.search
-        aliases = dict(ALIASES)
-        for declared in (*(p.aliases for p in plan.request.presets), plan.request.aliases):
-            aliases |= declared
+        aliases = ALIASES | plan.request.declared_aliases
         self._vocabulary = Vocabulary(
             plan.request, aliases, plan.settings.algorithm.name, Place.SEARCH_SPACE
         )
@@ -69,16 +70,22 @@ class SearchSpace:
             raise BadInput(f"{self.search.define} must return a dict of constants, or nothing")
         return {**trial.params, **sampled, **paths.plain_data(constants or {})}
 
-    def plan_for(self, sampled: Mapping[str, Any]) -> Plan:
-        """Through the same resolution as a job, so links follow the sampled values."""
+    def plan_for(self, sampled: Mapping[str, Any], found: Mapping[str, Any] | None = None) -> Plan:
+        """Resolve one trial as a job is resolved, so that links follow the sampled values.
+
+        `found` is what that trial's environment has turned out to need, if it has been tried.
+        """
         for name in sampled:
-            self._check_free(name)
+            self._check_searchable(name)
         request = self.plan.request
         given = {"seed": self.plan.settings.seed} | dict(sampled)
-        overrides = [Override(as_hyperparameter(k), v, k, Rank.LAUNCHER) for k, v in given.items()]
-        plan = resolve(replace(request, overrides=[*request.overrides, *overrides]))
-        gpus = self.plan.settings.resources.gpus
-        return plan.with_value("resources.env_runners", 0).with_value("resources.gpus", gpus)
+        overrides = [
+            Override(as_hyperparameter(name), value, name, Rank.LAUNCHER)
+            for name, value in given.items()
+        ]
+        return resolve(
+            replace(request, overrides=[*request.overrides, *overrides], found=found or {})
+        )
 
     def check_define(self) -> None:
         """Tries the user's function, so that a name it gets wrong is found before any trial."""
@@ -93,34 +100,35 @@ class SearchSpace:
                     with problems.gathered(
                         f"{self.plan.described('search.define')} suggests {name}: "
                     ):
-                        self._check_free(name)
+                        self._check_searchable(name)
         if len(failures) == _DEFINE_PROBES:  # one that only fails at times costs those trials
             problems.append(f"{self.plan.described('search.define')}: {failures[0]}")
         problems.raise_any()
 
     def _read(self) -> list[Dimension]:
+        """The job's own space, or else its preset's, in the order in which it is sampled."""
         entries = {p: e for p, e in self.plan.entries.items() if paths.is_under(p, _SPACE)}
-        own = {path: entry for path, entry in entries.items() if entry.source != "preset"}
-        has_own = any(entry.value is not None for entry in own.values())
+        given = {path: entry for path, entry in entries.items() if entry.set_by not in PRESETS}
+        has_given = any(entry.value is not None for entry in given.values())
         if (
-            has_own
+            has_given
             or self.plan.set_by_job("search.define")
             or self.plan.set_by_job("search.objective")
         ):
-            if len(own) < len(entries) and not self.search.objective:
+            if len(given) < len(entries) and not self.search.objective:
                 self.notices.append(f"The job's search space replaces that of {self.plan.preset}.")
-            entries = own
+            entries = given
         problems, dimensions = Problems(), dict[str, Dimension]()
         for path, entry in entries.items():
             for name, declared in declarations({path.removeprefix(f"{_SPACE}."): entry.value}):
                 with problems.gathered(f"rl.{_SPACE}.{name}: "):
                     key = self._path(name)
-                    if entry.source == "preset" and self.plan.set_by_job(key):
+                    if entry.set_by in PRESETS and self.plan.set_by_job(key):
                         self.notices.append(
                             f"{self.plan.described(key)} is fixed, so it is not searched."
                         )
                         continue
-                    self._check_free(name)
+                    self._check_searchable(name)
                     if key in dimensions:
                         raise BadInput(f"{dimensions[key].name} searches the same setting")
                     dimensions[key] = read_dimension(name, declared, self._coerce)
@@ -149,6 +157,7 @@ class SearchSpace:
         return dead
 
     def _path(self, name: str) -> str:
+        """The one setting that a searched name stands for."""
         if self.search.objective:
             return name
         full_name = as_hyperparameter(name)
@@ -167,7 +176,7 @@ class SearchSpace:
         except BadInput as error:
             raise BadInput(f"{name}={value}: {error}") from None
 
-    def _check_free(self, name: str) -> None:
+    def _check_searchable(self, name: str) -> None:
         if self.search.objective:
             return
         path = self._path(name)
@@ -182,6 +191,7 @@ class SearchSpace:
 
 
 def inspect_search(plan: Plan, policies: list[str]) -> Plan:
+    """Check a search's metric, space and functions before any trial starts."""
     search = plan.settings.search
     if not search.trials:
         return plan
@@ -209,20 +219,20 @@ def inspect_search(plan: Plan, policies: list[str]) -> Plan:
 
 
 def _reaches_an_objective(path: str) -> bool:
-    own = ("seed", "smoke_test", "stop.iterations", "stop.seconds", "checkpoint.keep")
+    read = ("seed", "smoke_test", "stop.iterations", "stop.seconds", "checkpoint.keep")
     is_limit = path == "algorithm.sample_timeout_s"
-    return is_limit or path in own or paths.is_under(path, "search", "resources", "tracking")
+    return is_limit or path in read or paths.is_under(path, "search", "resources", "tracking")
 
 
 def _metric_problems(plan: Plan, policies: list[str]) -> list[str]:
     search, metric = plan.settings.search, plan.described("search.metric")
     if search.objective:
-        is_named = plan.entries["search.metric"].source != "default"
+        is_named = plan.set_by("search.metric") is not SetBy.DEFAULT
         return [] if is_named else ["rl.search.metric must name what the objective reports"]
     known = [*_METRICS, *(f"policies/{p}/{name}" for p in policies for name in _METRICS[:2])]
     known += [
-        f"{own}.{key}"
-        for own in ("info", "evaluation_info")
+        f"{section}.{key}"
+        for section in ("info", "evaluation_info")
         for key in plan.settings.env.info_metrics
     ]
     if search.metric not in known and (policies or "/" not in search.metric):

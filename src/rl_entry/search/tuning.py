@@ -24,11 +24,13 @@ from ray.util.queue import Queue
 from rl_entry.config.cadence import Cadence
 from rl_entry.config.schema import Settings
 from rl_entry.core.errors import BadInput, JobFailure, one_line
+from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.folders import scratch_folder
+from rl_entry.platform.placement import Placement
 from rl_entry.rllib.cluster import CLIENT_SCHEME
 from rl_entry.search.objective import run_objective
 from rl_entry.search.records import STUDY_NAME, Record, new_study
-from rl_entry.search.reports import FAILURE, PARCEL, VALUE, Parcel
+from rl_entry.search.reports import FAILURE, STATE, VALUE, StateInTransit
 from rl_entry.search.space import SearchSpace
 
 NO_LIMIT = 10**16  # ASHA's own default would end every trial at 100
@@ -49,14 +51,17 @@ _defining_since: list[float] = []  # while Tune's thread is in the user's `searc
 
 
 def ranking_keys(settings: Settings) -> tuple[str, str]:
-    """In a result: how far the trial has come, and its value. Env steps compare fairly whatever
-    size of rollout was sampled."""
+    """The keys of a result that tell how far the trial has come, and its value.
+
+    Env steps compare fairly, whatever size of rollout was sampled.
+    """
     search = settings.search
     return ("training_iteration", search.metric) if search.objective else ("env_steps", VALUE)
 
 
-def rungs(settings: Settings) -> list[float]:
-    search, stop, cadence = settings.search, settings.stop, Cadence.of(settings)
+def rungs(settings: Settings, copies: int) -> list[float]:
+    """The progress at which ASHA judges a trial that has that many copies of its environment."""
+    search, stop, cadence = settings.search, settings.stop, Cadence.of(settings, copies)
     unit = 1 if search.objective else cadence.iteration_steps
     budget = min(stop.env_steps or math.inf, (stop.iterations or math.inf) * unit)
     if isinstance(search.grace_iterations, int):
@@ -72,7 +77,10 @@ def rungs(settings: Settings) -> list[float]:
 
 
 class Searcher(OptunaSearch):
-    """Passes on all that it hears. With Ray Client it runs on the cluster, and uses a Ray queue."""
+    """Optuna's sampler, which also passes each trial and result on to the job.
+
+    With Ray Client it runs on the cluster, and sends them through a Ray queue.
+    """
 
     def __init__(
         self, space: SearchSpace, finished: Sequence[Record], outbox: Queue | None
@@ -114,7 +122,7 @@ class Searcher(OptunaSearch):
         self._report(trial_id, result, is_last=True)
 
     def save(self, checkpoint_path: str) -> None:
-        """Nothing ever restores it."""
+        """Save nothing: a search that continues starts a new searcher."""
 
     def _define(self, trial: Any) -> None:
         number = next(n for n in itertools.count() if n not in self.taken)
@@ -131,8 +139,8 @@ class Searcher(OptunaSearch):
 
     def _report(self, trial_id: str, result: dict[str, Any], *, is_last: bool) -> None:
         result = dict(result)
-        if parcel := result.get(PARCEL):
-            result[PARCEL], parcel.state = Parcel(parcel.state), None
+        if kept_by_tune := result.get(STATE):
+            result[STATE], kept_by_tune.state = StateInTransit(kept_by_tune.state), None
         self._send(Report(self.numbers[trial_id], result, is_last))
 
     def _send(self, event: Event) -> None:
@@ -140,14 +148,16 @@ class Searcher(OptunaSearch):
 
 
 class Scheduler(AsyncHyperBandScheduler):
-    def __init__(self, settings: Settings, finished: Sequence[Record]) -> None:
+    """ASHA, told of the trials that earlier starts of the job have finished."""
+
+    def __init__(self, settings: Settings, copies: int, finished: Sequence[Record]) -> None:
         self._progress_key, self._value_key = ranking_keys(settings)
         super().__init__(
             time_attr=self._progress_key,
             metric=self._value_key,
             mode=settings.search.mode,
             max_t=NO_LIMIT,
-            grace_period=rungs(settings)[0],  # type: ignore[arg-type]
+            grace_period=rungs(settings, copies)[0],  # type: ignore[arg-type]
             reduction_factor=settings.search.reduction_factor,
         )
         nobody: Any = None
@@ -165,17 +175,21 @@ class Scheduler(AsyncHyperBandScheduler):
         return super().on_trial_result(tune_controller, trial, result)
 
     def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
-        """Its last result must not be entered at a rung that it never reached in training."""
+        """Do nothing. ASHA would enter the last result at a rung that the trial never reached."""
 
 
 class Table(tune.CLIReporter):
-    """Tune asks it about every trial all the time, so it also notices when none can start."""
+    """Tune's table of trials. It sees them all the time, so it also notices when none can start."""
 
     def __init__(self, settings: Settings, columns: Mapping[str, str] | None) -> None:
         metric = settings.search.metric
-        own = {"training_iteration": "iter", "time_total_s": "total time (s)", metric: metric}
+        of_objective = {
+            "training_iteration": "iter",
+            "time_total_s": "total time (s)",
+            metric: metric,
+        }
         super().__init__(
-            metric_columns=dict(columns or own),
+            metric_columns=dict(columns or of_objective),
             max_report_frequency=TABLE_SECONDS,
             max_column_length=24,
             print_intermediate_tables=True,
@@ -211,14 +225,18 @@ class Training:
 
 
 def search(
-    space: SearchSpace, training: Training | None, finished: Sequence[Record], seconds: float | None
+    space: SearchSpace,
+    placement: Placement,
+    training: Training | None,
+    finished: Sequence[Record],
+    seconds: float | None,
 ) -> Iterator[Event]:
-    """Runs the trials that are still owed."""
+    """Run the trials that are still owed. Yields a Record as each starts, and then its Reports."""
     settings = space.plan.settings
     is_client = (settings.resources.server_address or "").startswith(CLIENT_SCHEME)
     outbox = Queue(actor_options={"num_cpus": 0}) if is_client else None
     inbox: Any = _events_here if outbox is None else outbox
-    tuner = _tuner(space, training, Searcher(space, finished, outbox), finished, seconds)
+    tuner = _tuner(space, placement, training, Searcher(space, finished, outbox), finished, seconds)
 
     def fit() -> None:
         try:
@@ -249,6 +267,7 @@ def search(
 
 def _tuner(
     space: SearchSpace,
+    placement: Placement,
     training: Training | None,
     searcher: Searcher,
     finished: Sequence[Record],
@@ -256,7 +275,7 @@ def _tuner(
 ) -> tune.Tuner:
     settings, stop = space.plan.settings, None
     if training is None:
-        trainable: Any = tune.with_parameters(run_objective, plan=space.plan)
+        trainable: Any = tune.with_parameters(run_objective, carried=WithCode.of(space.plan))
         bounds = {
             "training_iteration": settings.stop.iterations,
             "time_total_s": settings.stop.seconds,
@@ -265,10 +284,10 @@ def _tuner(
     else:
         trainable = training.trainable
     return tune.Tuner(
-        tune.with_resources(trainable, {"cpu": 1, "gpu": int(settings.resources.gpus)}),
+        tune.with_resources(trainable, {"cpu": 1, "gpu": placement.gpus}),
         tune_config=tune.TuneConfig(
-            search_alg=ConcurrencyLimiter(searcher, int(settings.search.max_concurrent)),
-            scheduler=Scheduler(settings, finished),
+            search_alg=ConcurrencyLimiter(searcher, placement.at_once),
+            scheduler=Scheduler(settings, placement.copies, finished),
             num_samples=settings.search.trials - len(finished),
             time_budget_s=seconds,
             reuse_actors=True,

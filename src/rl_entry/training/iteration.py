@@ -15,6 +15,8 @@ from rl_entry.training.budget import Counters
 
 @dataclass
 class Iteration:
+    """An iteration under way. None of it enters the TrainingState until it has ended."""
+
     counters: Counters
     episodes: list[Episode] = field(default_factory=list)
     schedules: dict[str, float] = field(default_factory=dict)  # of its last rollout
@@ -36,9 +38,10 @@ class Iteration:
         self.episodes += tally.finished
 
     def row(self, recent: Sequence[Episode], task: Task) -> Row:
+        """Its line of metrics.jsonl. Returns are those of the `recent` episodes."""
         counters, figures = self.counters, list(filter(None, self.figures.values()))
         returns = [episode.total for episode in recent]
-        own_returns = [task.returns_by_policy(episode) for episode in recent]
+        by_policy = [task.returns_by_policy(episode) for episode in recent]
         return {
             "iteration": counters.iterations,
             "env_steps": counters.env_steps,
@@ -50,11 +53,11 @@ class Iteration:
             "return_max": max(returns, default=None),
             "episode_len_mean": _mean([episode.simulator_steps for episode in recent]),
             **self.schedules,
-            **{name: fmean(own[name] for own in figures) for name in (figures or [{}])[0]},
+            **{name: fmean(losses[name] for losses in figures) for name in (figures or [{}])[0]},
             **({"info": mean_info(recent)} if task.recipe.info_metrics else {}),
             "policies": {
                 policy: {
-                    "return_mean": _mean([own[policy] for own in own_returns if policy in own])
+                    "return_mean": _mean([each[policy] for each in by_policy if policy in each])
                 }
                 for policy in task.spaces
             },

@@ -1,7 +1,8 @@
 """Bring what earlier releases stored up to date. No other file knows an old checkpoint format.
 
 Format 1 differs from format 2 in three ways: its `state.json` has fewer fields, it holds no graphs,
-and its replay buffer holds what the network saw instead of raw observations.
+and its replay buffer holds what the network saw instead of raw observations. The first
+release of format 2 stored a plan just as `plan --json` printed it, and called a pruned trial `cut`.
 """
 
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from rl_entry.data.replay import ReplayBuffer
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
 from rl_entry.platform.imports import heavy_imports
+from rl_entry.platform.placement import Placement
 from rl_entry.policy.weights import CHECK, GRAPH, Arrays, prefixed, under
 from rl_entry.training.checkpoints import StoredFile
 from rl_entry.training.state import TrainingState, new_job_id
@@ -26,16 +28,75 @@ if TYPE_CHECKING:
 _FORMAT_1_REPLAY = "replay.safetensors"  # every policy's rows, in one file
 _CARRIED_REPLAY = "inherited-{policy}.safetensors"  # the same rows, in later checkpoints
 
+_RENAMED = {"algorithm.updates_per_stage": "algorithm.updates_per_rollout"}
+# Settings that format 1 lacked, and the values that act as it did. Today's defaults do not.
+_AS_WITHOUT_IT = {"env.action_mask": "none", "env.pictures": "raw"}
+# The settings in whose place the machine's decision was stored.
+_AUTO_PATHS = {"resources.env_runners", "resources.gpus", "search.max_concurrent", "fast_path"}
+_COPIES = "algorithm.num_envs_per_env_runner"
+_SHIPPED_PRESETS = {
+    *("ppo", "ppo-lstm", "dqn", "sac", "tqc", "pendulum-sac", "multiagent-cartpole"),
+    *("cartpole-clippedppo", "cartpole-dqn", "mountaincar-dqn", "mountaincarcontinuous-clippedppo"),
+}
+
 
 def upgraded_description(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the content of a `state.json`, with the fields that its release did not yet write."""
-    return {
-        "job_id": new_job_id(),
-        "candidate": None,
-        "awaits_evaluation": False,
-        **stored,
-        "best": stored["best"] and {"returns": [], **stored["best"]},
+    """Return a `state.json`, `repeats.json` or `search.json` with all of today's fields."""
+    upgraded = {"job_id": new_job_id(), **stored, "plan": _upgraded_plan(stored["plan"])}
+    if "counters" not in stored:
+        return upgraded
+    best = stored["best"] and {"returns": [], **stored["best"]}
+    return {"candidate": None, "awaits_evaluation": False, **upgraded, "best": best}
+
+
+def with_current_names(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a stored plan's settings under the paths that they have today."""
+    return {_RENAMED.get(path, path): entry for path, entry in settings.items()}
+
+
+def upgraded_trial(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a search's journal holds of one trial, in today's words."""
+    return {**attributes, "status": attributes["status"].replace("cut", "pruned")}
+
+
+def _upgraded_plan(plan: Mapping[str, Any]) -> dict[str, Any]:
+    """Say what set each value, and part what was asked for from what the machine decided."""
+    if "placement" in plan or not plan["settings"]:
+        return dict(plan)
+    settings = with_current_names(plan["settings"])
+    for path, value in _AS_WITHOUT_IT.items():
+        settings.setdefault(path, {"value": value, "source": "default", "from": None})
+    algorithm = settings["algorithm.name"]["value"]
+    settings = {path: _typed(path, entry, algorithm) for path, entry in settings.items()}
+    decided = {
+        path: entry["value"] for path, entry in settings.items() if entry["set_by"] == "unknown"
     }
+    for path in decided.keys() & _AUTO_PATHS:
+        settings[path] = {"value": "auto", "source": "default", "from": None, "set_by": "default"}
+    if _COPIES in decided:  # `auto` had shared them out among its runners
+        settings[_COPIES]["value"] *= max(decided.get("resources.env_runners", 1), 1)
+    if "fast_path" in settings:
+        settings["fast_path"]["value"] = str(settings["fast_path"]["value"]).lower()
+    return {**plan, "settings": settings, "placement": decided}
+
+
+def _typed(path: str, entry: Mapping[str, Any], algorithm: str) -> dict[str, Any]:
+    """Work out an entry's `set_by` from its `source` and the text of its `from`."""
+    set_by, origin, link = entry["source"], entry["from"], {}
+    if set_by == "machine":
+        is_placement = path in (*_AUTO_PATHS, _COPIES)
+        set_by = "unknown" if is_placement else "chance" if path == "seed" else "environment"
+    elif set_by == "link" and origin == "smoke_test":
+        set_by = "smoke_test"
+    elif set_by == "link":
+        link = {"follows": origin}
+    elif set_by == "preset" and origin == "the starting model":
+        set_by = "model"
+    elif set_by == "preset" and origin == algorithm.lower():
+        set_by = "base_preset"
+    elif set_by == "preset":
+        set_by = "shipped_preset" if origin in _SHIPPED_PRESETS else "user_preset"
+    return {**entry, "set_by": set_by, **link}
 
 
 def add_graphs(state: TrainingState) -> None:
@@ -45,13 +106,12 @@ def add_graphs(state: TrainingState) -> None:
     with heavy_imports():
         from rl_entry.algorithms.policies import Policies
 
-    plan = state.stored_plan().with_value("resources.gpus", 0).with_value("fast_path", "false")
     samples = {
         policy: {name: rows for name, rows in under(CHECK, arrays).items() if name != "action"}
         for policy, arrays in state.latest.items()
     }
     task = Task(Recipe(""), state.policy_of, state.spaces, samples=samples)
-    policies = Policies(plan, task, entropy=[0])
+    policies = Policies(state.stored_plan(), task, Placement(), entropy=[0])
     policies.load(state.latest)
     state.latest = policies.arrays()
     if state.best:

@@ -5,17 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rl_entry.config.plan import Plan
+from rl_entry.config.plan import Plan, SetBy
 from rl_entry.core.errors import BadInput, shortened
 from rl_entry.envs.task import Task
 from rl_entry.policy.weights import NETWORK, NORMALIZER, RETURNS, Arrays
-from rl_entry.preflight.environment import MASKED_BY
 from rl_entry.spaces.layout import Spaces
-from rl_entry.training.checkpoints import Checkpoints, damage
+from rl_entry.training.checkpoints import Checkpoints, damage, intact_files
 from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import STATE_FILE, read_state
 
-_MASK = "env.action_mask"
+_NOT_ASKED_FOR = {SetBy.ENVIRONMENT, SetBy.UNKNOWN}
 _WAYS_OUT = (
     "Undo that to continue, or use --fresh or another checkpoint location to start over. "
     "The checkpoint is untouched"
@@ -23,15 +22,10 @@ _WAYS_OUT = (
 
 
 def continued(plan: Plan, stored: Plan, where: Path) -> Plan:
-    """The Plan that continues a checkpoint. Refuses one that would be another job."""
-    if plan.entries["seed"].source == "machine":
-        plan = plan.with_value("seed", stored.values["seed"])
-    if stored.values[_MASK] == "none" and plan.entries[_MASK].source == "default":
-        plan = plan.with_value(_MASK, "none", "default")
+    """Refuse a Plan that would be another job than the checkpoint's, and note what else changed."""
     changes = dict(_changes(plan, stored))
-    if refused := [
-        text for path, text in changes.items() if not plan.facts(path).may_change_on_restart
-    ]:
+    refused = [text for path, text in changes.items() if not plan.facts(path).may_change_on_restart]
+    if refused:
         raise BadInput(f"the job differs from {where}: {'; '.join(refused)}. {_WAYS_OUT}")
     if changes:
         return plan.with_notices(f"Changed since the checkpoint: {'; '.join(changes.values())}.")
@@ -39,11 +33,13 @@ def continued(plan: Plan, stored: Plan, where: Path) -> Plan:
 
 
 def as_trained(plan: Plan, task: Task, state: TrainingState) -> tuple[Plan, Task]:
-    """Refuses another task than the checkpoint's. A mask that is new is only left unused."""
-    unmasked = {policy: replace(own, mask=None) for policy, own in task.spaces.items()}
+    """The task as a checkpoint knows it. Refuses other agents or spaces.
+
+    A mask that the environment has gained since is no reason to refuse, and is left unused.
+    """
+    unmasked = {policy: replace(spaces, mask=None) for policy, spaces in task.spaces.items()}
     if task.spaces != unmasked == state.spaces:
-        notices = tuple(text for text in plan.notices if not text.startswith(MASKED_BY))
-        plan = replace(plan, notices=notices).with_notices(
+        plan = plan.with_notices(
             "The environment's action mask is not used, so any action may be chosen: the "
             "checkpoint was trained without it. --fresh starts over with it."
         )
@@ -55,18 +51,33 @@ def as_trained(plan: Plan, task: Task, state: TrainingState) -> tuple[Plan, Task
     return plan, task
 
 
+def forget_stale_scores(state: TrainingState, plan: Plan) -> None:
+    """Drop what a restored state knows of its best policy, where evaluation has changed."""
+    before = state.stored_plan()
+    scoring = {*plan.paths_where("evaluates"), *before.paths_where("evaluates")}
+    if any(
+        path.startswith("evaluation.")
+        and not plan.facts(path).final_only
+        and before.values.get(path) != plan.values.get(path)
+        for path in scoring
+    ):
+        state.best_returns = []
+    if plan.settings.evaluation.episodes == 0:
+        state.best = state.candidate = None  # nothing could ever replace it
+        state.awaits_evaluation = False
+
+
 def _changes(plan: Plan, stored: Plan) -> Iterator[tuple[str, str]]:
+    """Each setting that was asked for differently than in the checkpoint, with that in words."""
     for path in {**stored.entries, **plan.entries}:
         new, old = plan.entries.get(path), stored.entries.get(path)
         if new is None:
             if old and plan.settings.algorithm.name == stored.values["algorithm.name"]:
                 yield path, f"rl.{path} is not set, and was {shortened(old.value)}"
         elif old is None:
-            if new.source != "default":
+            if new.set_by is not SetBy.DEFAULT:
                 yield path, f"{plan.described(path)} was not set"
-        elif new.published != old.published and (
-            path == "seed" or "machine" not in (new.source, old.source)
-        ):
+        elif new.published != old.published and not _NOT_ASKED_FOR & {new.set_by, old.set_by}:
             yield path, f"{plan.described(path)} was {shortened(old.value)}"
 
 
@@ -77,7 +88,10 @@ class WarmStart:
 
 
 def warm_start(model: TrainingState, channel: Path, plan: Plan, task: Task) -> WarmStart:
-    """The policy that an earlier job exported. Its optimiser, counters and buffer stay behind."""
+    """Take the weights that an earlier job exported, and refuse a model that does not fit.
+
+    Its optimiser, counters and buffer stay behind.
+    """
     earlier = model.stored_plan()
     misfits = [
         f"{plan.described(path)} was {shortened(earlier.values.get(path))}"
@@ -95,7 +109,9 @@ def warm_start(model: TrainingState, channel: Path, plan: Plan, task: Task) -> W
         raise BadInput(f"the model in {channel} does not fit this job: {'; '.join(misfits)}")
     selected = model.selected()
     policies = {
-        policy: {n: x for n, x in selected.policies[source].items() if _is_kept(n, plan)}
+        policy: {
+            name: array for name, array in selected.policies[source].items() if _is_kept(name, plan)
+        }
         for policy, source in sources.items()
     }
     notice = (
@@ -124,16 +140,16 @@ def _shapes(spaces: Spaces) -> Any:
 
 
 def stored_state(folder: Path, channel: Path) -> TrainingState:
-    """From the opened content of an input channel."""
+    """The training state in an input channel, whose content has been opened as `folder`."""
     found = next((f for f in (folder / "checkpoint", folder) if (f / STATE_FILE).exists()), None)
     found = found or Checkpoints(folder).newest
-    if found is None or not (found / STATE_FILE).exists():
+    if found and (why := damage(found, own_files_only=True)):
+        raise BadInput(f"the checkpoint in {channel} is damaged: {why}")
+    if found is None or STATE_FILE not in intact_files(found):
         raise BadInput(
             f"{channel} holds no intact checkpoint. Give it an earlier job's model.tar.gz, model "
             "folder or checkpoints folder. Those of Coach and of RLlib itself cannot be read"
         )
-    if why := damage(found, own_files_only=True):
-        raise BadInput(f"the checkpoint in {channel} is damaged: {why}")
     state = read_state(found, with_replay=False)
     if not state.latest:
         raise BadInput(f"the job that left {channel} had not trained yet")

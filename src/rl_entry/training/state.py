@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rl_entry.config.inheritance import stored_plan
 from rl_entry.config.plan import Plan
 from rl_entry.core.events import Row
 from rl_entry.data.replay import ReplayBuffer
@@ -25,16 +24,17 @@ def new_job_id() -> str:
 
 @dataclass
 class TrainingState:
-    """Always as of the end of an iteration."""
+    """A training's weights, counters and history, always as of the end of an iteration."""
 
-    plan: dict[str, Any]  # as `plan --json` prints it
+    plan: dict[str, Any]  # as `Plan.to_stored` gives it
     policy_of: Mapping[str, str] = field(default_factory=dict)
     spaces: Mapping[str, Spaces] = field(default_factory=dict)
     job_id: str = field(default_factory=new_job_id)
     counters: Counters = field(default_factory=Counters)
     latest: Mapping[str, Arrays] = field(default_factory=dict)
-    awaits_evaluation: bool = False  # the latest policies do
-    candidate: Snapshot | None = None  # its evaluation has begun, and not ended
+    # The latest weights are due for evaluation, which has not begun.
+    awaits_evaluation: bool = False
+    candidate: Snapshot | None = None  # weights whose evaluation has begun, and not ended
     best: Snapshot | None = None
     best_return: float | None = None
     best_returns: list[float] = field(default_factory=list)  # by episode, as far as they are known
@@ -54,10 +54,11 @@ class TrainingState:
         return not (self.candidate or self.awaits_evaluation)
 
     def stored(self, path: str) -> Any:
+        """The value of one of its settings."""
         return self.plan["settings"].get(path, {}).get("value")
 
     def stored_plan(self) -> Plan:
-        return stored_plan(self.plan)
+        return Plan.from_stored(self.plan)
 
     def task_for(self, plan: Plan, root: Path | None) -> Task:
         """The task that it was trained on, without making the environment."""
@@ -67,6 +68,7 @@ class TrainingState:
         return Snapshot(self.latest, self.counters.iterations, self.counters.env_steps)
 
     def nominate_latest(self) -> None:
+        """Make the latest weights the candidate."""
         with stopping.deferred():
             self.candidate, self.awaits_evaluation = self.last(), False
 

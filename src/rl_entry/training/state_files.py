@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ _LATEST_ROWS = "metrics.jsonl"
 
 
 def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[StoredFile]:
+    """The files that hold a state. The content of each is made only when it is written."""
     snapshots = {"best": state.best, "candidate": state.candidate}
     described: dict[str, Any] = {
         "plan": state.plan,
@@ -38,8 +39,8 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
         "spaces": {policy: spaces.to_json() for policy, spaces in state.spaces.items()},
         "counters": asdict(state.counters),
         **{
-            name: own and {"iteration": own.iteration, "env_steps": own.env_steps}
-            for name, own in snapshots.items()
+            name: snapshot and {"iteration": snapshot.iteration, "env_steps": snapshot.env_steps}
+            for name, snapshot in snapshots.items()
         },
         "awaits_evaluation": state.awaits_evaluation,
         "recent_episodes": [vars(episode) for episode in state.recent_episodes],
@@ -58,10 +59,17 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
         yield from _replay_files(policy, buffer)
 
 
+def borrowed_state_files(state: TrainingState) -> list[StoredFile]:
+    """The files of the best seed or trial, for the checkpoint of the job that it belongs to.
+
+    None is shared between checkpoints, as the next best one's files would have the same names.
+    """
+    return [replace(file, is_final=False) for file in state_files(state, with_replay=False)]
+
+
 def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
-    """Of any format."""
-    files = intact_files(folder)
-    stored = migrations.upgraded_description(json.loads(files[STATE_FILE].read_bytes()))
+    """Load the state in a checkpoint of any format."""
+    files, stored = intact_files(folder), read_description(folder, STATE_FILE)
     histories = [*_in_order(files, r"metrics-(\d+)\.jsonl"), files[_LATEST_ROWS]]
     state = TrainingState(
         plan=stored["plan"],
@@ -77,18 +85,30 @@ def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
         seconds_spent=stored["seconds_spent"],
     )
     for name in ("best", "candidate"):
-        if own := stored[name]:
+        if counters := stored[name]:
             policies = _unpacked(files[f"{name}.safetensors"])
-            setattr(state, name, Snapshot(policies, own["iteration"], own["env_steps"]))
+            setattr(state, name, Snapshot(policies, counters["iteration"], counters["env_steps"]))
     if best := stored["best"]:
         state.best_return, state.best_returns = best["return_mean"], best["returns"]
-    if with_replay and state.stored(CAPACITY):
-        state.replay = _read_replay(files, state.spaces, state.stored(CAPACITY))
+    if with_replay:
+        read_replay(folder, state)
     migrations.add_graphs(state)
     return state
 
 
+def read_replay(folder: Path, state: TrainingState) -> None:
+    """Give a state the replay buffers in its checkpoint, if its algorithm has any."""
+    if capacity := state.stored(CAPACITY):
+        state.replay = _read_replay(intact_files(folder), state.spaces, capacity)
+
+
+def read_description(folder: Path, name: str) -> dict[str, Any]:
+    """The JSON file that describes a checkpoint, as today's release would have written it."""
+    return migrations.upgraded_description(json.loads((folder / name).read_bytes()))
+
+
 def _history_files(state: TrainingState) -> Iterator[StoredFile]:
+    """The rows of metrics: full files of those that can no longer change, and then the rest."""
     # The candidate's row still gets its score.
     settled = (state.candidate.iteration if state.candidate else state.counters.iterations) - 1
     latest_rows: list[Row] = []

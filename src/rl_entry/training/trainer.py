@@ -10,60 +10,49 @@ from rl_entry.config.cadence import Cadence
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import JobFailure
 from rl_entry.core.events import Callbacks, IterationEnded
-from rl_entry.data.sampler import Rollout, SampleRequest, SamplerSetup
-from rl_entry.envs.faults import Restarts
+from rl_entry.data.sampler import Rollout, SampleRequest
+from rl_entry.data.source import Source
 from rl_entry.envs.task import Task
-from rl_entry.evaluation.episodes import EvaluationSetup
-from rl_entry.evaluation.evaluator import Evaluator
+from rl_entry.evaluation.scorer import Scorer
 from rl_entry.platform import stopping
 from rl_entry.platform.imports import heavy_imports
+from rl_entry.platform.placement import Placement
 from rl_entry.policy.graph import checked_graph
 from rl_entry.policy.weights import Arrays, Snapshot
-from rl_entry.rllib.runner_pool import RunnerPool
 from rl_entry.training.budget import ends_a_period, schedule_share, share_done, stop_reason
 from rl_entry.training.iteration import Iteration
 from rl_entry.training.selection import Selection
 from rl_entry.training.state import TrainingState
 
 
-@dataclass(frozen=True)
-class Placement:
-    """Where a trainer's work runs."""
-
-    on_ray: bool = False  # its runners
-    threads: int = 1  # of its learner
-    first_worker_index: int = 0  # of its environments, as trials run side by side
-
-
 @dataclass
 class Trainer:
+    """Learns from what its source collects, and has its scorer choose the policy to export.
+
+    It owns both, and closes them.
+    """
+
     plan: Plan
     task: Task
+    placement: Placement
     state: TrainingState
+    source: Source
+    scorer: Scorer
     callbacks: Callbacks = field(default_factory=Callbacks)
-    start_from: Mapping[str, Arrays] | None = None
-    placement: Placement = Placement()
+    start_from: Mapping[str, Arrays] | None = None  # by policy: an earlier job's weights
 
     def __post_init__(self) -> None:
         settings, state, task = self.plan.settings, self.state, self.task
-        self.settings, self._cadence = settings, Cadence.of(settings)
-        self._trained = settings.rllib_settings.policies_to_train or list(task.spaces)
+        self.settings, self._cadence = settings, Cadence.of(settings, self.placement.copies)
+        self._trained = settings.rllib_settings.policies_to_train or list(self.source.spaces)
         self._unreported: deque[IterationEnded] = deque()
         self._has_told_of_cuts = self._is_export_checked = False
-        # The workers are forked first, while this process is small and has not touched a GPU.
-        self.restarts = Restarts(
-            settings.algorithm.max_num_env_runner_restarts, self.callbacks.notice
-        )
-        setup = EvaluationSetup.of(task, settings, "selection", self.placement.first_worker_index)
-        self._selection = Selection(settings, state, Evaluator(setup, self.restarts))
-        self._runners = RunnerPool(
-            self._sampler_setup(), self.restarts, on_ray=self.placement.on_ray
-        )
-        with heavy_imports():
-            from rl_entry.algorithms.policies import Policies
+        self._selection = Selection(settings, task, state, self.scorer)
         entropy = settings.seed, state.counters.env_steps
         try:
-            self.policies = Policies(self.plan, task, entropy, self.placement.threads)
+            with heavy_imports():
+                from rl_entry.algorithms.policies import Policies
+            self.policies = Policies(self.plan, task, self.placement, entropy)
         except BaseException:
             self.close()
             raise
@@ -91,13 +80,14 @@ class Trainer:
         self._evaluate(wait=False)
 
     def finish_evaluation(self) -> None:
+        """Wait until every evaluation that is due has ended."""
         self._evaluate(wait=True)
         if self.state.awaits_evaluation:  # it was stopped while it waited for the one before
             self.state.nominate_latest()
             self._evaluate(wait=True)
 
     def emit(self, *, even_unscored: bool = False) -> None:
-        """Tells of the iterations in order, each once its evaluation has ended."""
+        """Tell the callbacks of the iterations in order, each once its evaluation has ended."""
         waiting = None if even_unscored else self.state.candidate
         while self._unreported:
             if waiting and self._unreported[0].row["iteration"] >= waiting.iteration:
@@ -115,26 +105,8 @@ class Trainer:
         return stop_reason(self.settings, self.state.counters, self.state.return_mean)
 
     def close(self) -> None:
-        self._runners.close()
-        self._selection.close()
-
-    def _sampler_setup(self) -> SamplerSetup:
-        settings, passthrough = self.settings, self.settings.rllib_settings
-        in_episodes = bool(self._cadence.episodes_per_env)  # a request then yields one of each copy
-        return SamplerSetup(
-            self.task,
-            runners=int(settings.resources.env_runners),
-            envs_per_runner=settings.algorithm.num_envs_per_env_runner,
-            steps_per_env=1 if in_episodes else self._cadence.steps_per_env,
-            action_repeat=settings.env.action_repeat,
-            frame_stack=settings.env.frame_stack,
-            exploration=self.plan.algorithm.exploration,
-            explores=passthrough.explore,
-            ends_episodes=(in_episodes or passthrough.batch_mode == "complete_episodes")
-            and not self.plan.algorithm.replays,
-            timeout_s=settings.algorithm.sample_timeout_s,
-            first_worker_index=self.placement.first_worker_index,
-        )
+        self.source.close()
+        self.scorer.close()
 
     def _collect(self, iteration: Iteration) -> Rollout:
         settings, policies, counters = self.settings, self.policies, iteration.counters
@@ -143,16 +115,14 @@ class Trainer:
         )
         for algorithm in policies.algorithms.values():
             algorithm.follow(iteration.schedules)
-        is_on_gpu = settings.resources.gpus and not self.placement.on_ray
+        is_on_gpu = self.placement.gpus and not self.placement.on_ray
         request = SampleRequest(
             policies.sampling_graphs,
             None if is_on_gpu else policies.weights(),
             iteration.schedules.get("epsilon", 0.0),
             entropy=(settings.seed, counters.env_steps),
         )
-        rollout = self._runners.collect(
-            request, policies.infer, self._cadence.episodes_per_env or 1
-        )
+        rollout = self.source.collect(request, policies.infer)
         iteration.count(rollout.tally)
         return rollout
 
@@ -163,7 +133,7 @@ class Trainer:
                 iteration.figures[policy] = algorithm.learn(batch, iteration.counters.env_steps)
 
     def _evaluate(self, *, wait: bool) -> None:
-        """Evaluation runs beside training, so only the waiting for it counts as time."""
+        """Move the evaluation on. It runs beside training, so only the waiting counts as time."""
         state, started = self.state, time.perf_counter()
         self._selection.poll(
             wait=wait, is_last=bool(self.stop_reason) and not state.awaits_evaluation
@@ -172,6 +142,7 @@ class Trainer:
         state.spend("evaluation", seconds)
 
     def _commit(self, iteration: Iteration, evaluate_from_env_steps: float) -> None:
+        """End an iteration: its weights, counters and row replace those of the state at once."""
         state, counters = self.state, iteration.counters
         counters.iterations += 1
         with iteration.timing("learning"):
@@ -194,9 +165,9 @@ class Trainer:
             self._is_export_checked = all(checked_graph(*pair) for pair in latest.items())
 
     def _check_finite(self, iteration: Iteration) -> None:
-        figures = [value for own in iteration.figures.values() for value in own.values()]
-        optimizers = (own.optimizer for own in self.policies.algorithms.values())
-        if not (all(map(math.isfinite, figures)) and all(own.is_finite for own in optimizers)):
+        figures = [value for losses in iteration.figures.values() for value in losses.values()]
+        optimizers = (algorithm.optimizer for algorithm in self.policies.algorithms.values())
+        if not (all(map(math.isfinite, figures)) and all(adam.is_finite for adam in optimizers)):
             raise JobFailure(
                 f"training diverged in iteration {iteration.counters.iterations}: the weights or "
                 "the loss are NaN or infinite. Lower rl.algorithm.lr or rl.env.reward_scale"
@@ -207,7 +178,7 @@ class Trainer:
         # The last policy gets its chance to be the best.
         competes = settings.export.select == "best" or settings.search.trials > 0
         return bool(settings.evaluation.episodes) and (
-            ends_a_period(settings, self.state.history)
+            ends_a_period(settings, self._cadence, self.state.history)
             or counters.env_steps >= from_env_steps
             or bool(competes and self.stop_reason)
         )

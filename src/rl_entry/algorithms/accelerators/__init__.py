@@ -11,19 +11,21 @@ from rl_entry.envs.task import Task
 from rl_entry.spaces.features import FeatureLayout
 
 
-def with_fast_path(plan: Plan, task: Task) -> Plan:
-    """Settles `auto`, and refuses a `true` that cannot be honoured."""
-    wanted, obstacles = plan.settings.fast_path, " or ".join(_obstacles(plan, task))
+def takes_fast_path(plan: Plan, task: Task, *, on_gpu: bool) -> bool:
+    """Settle the setting `fast_path`. Refuses a `true` that cannot be honoured."""
+    wanted, obstacles = plan.settings.fast_path, " or ".join(_obstacles(plan, task, on_gpu))
     if wanted == "true" and obstacles:
         raise BadInput(f"{plan.described('fast_path')}, but it does not support {obstacles}")
-    return plan.with_value("fast_path", str(not obstacles).lower()) if wanted == "auto" else plan
+    return wanted != "false" and not obstacles
 
 
-def _obstacles(plan: Plan, task: Task) -> Iterator[str]:
-    """A trace records whatever a setting does to the loss. It needs fixed shapes and no modes."""
-    for path in ("model.use_lstm", "model.encoder", "resources.gpus"):
+def _obstacles(plan: Plan, task: Task, on_gpu: bool) -> Iterator[str]:
+    """What keeps the job from being traced. A trace needs fixed shapes, no modes, and the CPU."""
+    for path in ("model.use_lstm", "model.encoder"):
         if plan.values[path]:
             yield plan.described(path)
+    if on_gpu:
+        yield "a GPU (rl.resources.gpus)"
     # ONNX has no operator for a convolution's gradient.
     if any(FeatureLayout.of(spaces, plan.settings).pictures for spaces in task.spaces.values()):
         yield "pictures"

@@ -18,7 +18,7 @@ from rl_entry.config.value_types import (
 )
 
 if TYPE_CHECKING:
-    from rl_entry.config.plan import Plan
+    from rl_entry.config.plan import Draft, Plan
 
 LogStd = Annotated[Number, Field(ge=-20, le=5)]
 
@@ -105,7 +105,7 @@ class PPOSpec(AlgorithmSpec):
             if last is not None
         }
 
-    def adjusted(self, plan: "Plan") -> "Plan":
+    def adjusted(self, plan: "Draft") -> "Draft":
         return _with_final_noise_in_reach(_with_minibatch_in_rollout(plan))
 
     def conflicts(self, plan: "Plan") -> Iterator[Conflict]:
@@ -133,19 +133,19 @@ class PPOSpec(AlgorithmSpec):
         return idle
 
 
-def _with_minibatch_in_rollout(plan: "Plan") -> "Plan":
-    """A job that only shortens the rollout should not fail on a size that it never chose."""
+def _with_minibatch_in_rollout(plan: "Draft") -> "Draft":
+    """Lower the preset's minibatch to the rollout, where the job has only shortened the rollout."""
     rollout = plan.entries[ROLLOUT].value
     chose_rollout_only = plan.set_by_job(ROLLOUT) and not plan.set_by_job(MINIBATCH)
     if not (chose_rollout_only and plan.entries[MINIBATCH].value > rollout):
         return plan
     notice = f"{plan.described(MINIBATCH)} is lowered to {plan.described(ROLLOUT)}."
-    return plan.with_value(MINIBATCH, rollout, "link", ROLLOUT).with_notices(notice)
+    return plan.following(MINIBATCH, rollout, ROLLOUT).with_notices(notice)
 
 
-def _with_final_noise_in_reach(plan: "Plan") -> "Plan":
-    """A preset's pace must not keep a short job from the final noise that it chose itself."""
+def _with_final_noise_in_reach(plan: "Draft") -> "Draft":
+    """Drop the preset's slowest pace, so that a short job reaches the final noise that it chose."""
     final, pace = "model.log_std_final", "model.log_std_min_rollouts"
     if plan.set_by_job(final) and not plan.set_by_job(pace) and plan.values[pace] > 1:
-        return plan.with_value(pace, 1, "link", final)
+        return plan.following(pace, 1, final)
     return plan

@@ -32,10 +32,9 @@ class OffPolicySection(AlgorithmSection):
     )
     updates_per_rollout: Count = setting(
         1,
-        "Gradient steps after each rollout. Also called `updates_per_stage`",
+        "Gradient steps after each rollout",
         smoke=1,
         rllib="training_intensity",
-        formerly="algorithm.updates_per_stage",
     )
     n_step: Annotated[Count, Field(le=10_000)] = setting(1, "Rewards summed before bootstrapping")
     tau: Annotated[Fraction, Field(gt=0)] = setting(

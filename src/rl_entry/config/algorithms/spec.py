@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from rl_entry.config.schema import Settings
 
 if TYPE_CHECKING:
-    from rl_entry.config.plan import Plan
+    from rl_entry.config.plan import Draft, Plan
 
 Exploration = Literal["stochastic", "squashed", "epsilon_greedy"]
 Conflict = tuple[tuple[str, ...], str]  # the settings involved, and the problem
@@ -15,7 +15,7 @@ ROLLOUT, MINIBATCH = "schedule.train_every_env_steps", "algorithm.minibatch_size
 
 
 class AlgorithmSpec:
-    """Its base preset has its name, in lower case."""
+    """Describes one algorithm to the resolver. Its base preset has its name, in lower case."""
 
     settings: ClassVar[type[Settings]]
     defaults: ClassVar[Mapping[str, Any]] = {}  # by path, where the shared default does not suit
@@ -26,7 +26,7 @@ class AlgorithmSpec:
     networks: ClassVar[int] = 2  # about how many it holds, for sizing
 
     def accepts(self, choices: Sequence[int], values: int, *, is_bounded: bool) -> bool:
-        """Takes the number of options of each discrete choice, and of continuous values."""
+        """Whether it can act with discrete choices of these sizes, and that many real values."""
         raise NotImplementedError
 
     def schedules(self, settings: Any, share: float, iterations: int) -> dict[str, float]:
@@ -34,8 +34,8 @@ class AlgorithmSpec:
         algorithm = settings.algorithm
         return {"lr": algorithm.lr * (1 - share if algorithm.lr_decay == "linear" else 1)}
 
-    def adjusted(self, plan: "Plan") -> "Plan":
-        """Resolves a conflict that the job did not choose to have."""
+    def adjusted(self, plan: "Draft") -> "Draft":
+        """Let a preset's value give way where it would conflict with one that the job set."""
         return plan
 
     def conflicts(self, plan: "Plan") -> Iterator[Conflict]:

@@ -11,7 +11,6 @@ import sys
 from collections.abc import Mapping
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -102,6 +101,6 @@ def _is_asked_for(package: str) -> bool:
     return is_users(file) and not falls_back
 
 
-def launcher_globals(program: Path) -> dict[str, Any]:
+def launcher_globals(source: bytes) -> dict[str, Any]:
     """The globals with which an old launcher can import what is no longer installed."""
-    return missing_imports.module_globals(program.read_bytes())
+    return missing_imports.module_globals(source)

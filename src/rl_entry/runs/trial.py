@@ -13,53 +13,73 @@ from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.task import Task
-from rl_entry.jobs.sizing import fit_training
+import gc
+import importlib
+from rl_entry.runs.sizing import place_trial
+from rl_entry.runs.run import Job
+from rl_entry.runs.one import new_trainer
+from rl_entry.platform import fork_server
+from rl_entry.platform.folders import Root
+from rl_entry.platform.imports import heavy_imports
+from rl_entry.platform.placement import Placement
+from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.machine import this_machine
 from rl_entry.policy.weights import Arrays
 from rl_entry.preflight.environment import inspect_environment, recipe_for
 from rl_entry.rllib.cluster import restore_home
 from rl_entry.rllib.passthrough import inspect_passthrough
-from rl_entry.search.reports import FAILURE, PARCEL, VALUE, Parcel
+from rl_entry.search.reports import FAILURE, STATE, VALUE, StateInTransit
 from rl_entry.search.space import SearchSpace
 from rl_entry.training.resume import network_differences
 from rl_entry.training.state import TrainingState
-from rl_entry.training.trainer import Placement, Trainer
+from rl_entry.training.trainer import Trainer
 
 REPORT_SECONDS = 10.0
 _INDEX_CYCLE = 64  # trials this far apart give their environments the same worker_index
 
 
 @dataclass(frozen=True)
-class Brief:
+class TrialSetup:
     """What all trials share."""
 
+    root: Root
     space: SearchSpace
     task: Task
+    placement: Placement
     rungs: list[float]  # the env steps at which ASHA judges a trial
     start_from: Mapping[str, Arrays] | None
 
 
-def prepare_trial(brief: Brief, sampled: Mapping[str, Any], worker_index: int) -> tuple[Plan, Task]:
+def trial_job(shared: TrialSetup, sampled: Mapping[str, Any], number: int) -> Job:
+    """Resolve, inspect and place one trial, as the pipeline does a job."""
     if FAILURE in sampled:
         raise BadInput(sampled[FAILURE])
-    plan, base = brief.space.plan_for(sampled), brief.task.recipe
-    if brief.start_from and (differing := network_differences(plan, brief.space.plan)):
+    plan, base = shared.space.plan_for(sampled), shared.task.recipe
+    if shared.start_from and (differing := network_differences(plan, shared.space.plan)):
         raise BadInput(
             f"the sampled {differing[0]} does not fit the model that the search starts from"
         )
-    plan, task = inspect_environment(plan, recipe_for(plan, base.root, like=base), worker_index)
-    return fit_training(inspect_passthrough(plan, task), task, this_machine().memory), task
+    index = 2 * (number % _INDEX_CYCLE)  # each has one for training and one for evaluation
+    plan, task = inspect_environment(plan, recipe_for(plan, base.root, like=base), index)
+    plan = inspect_passthrough(plan, task)
+    placement = replace(shared.placement, first_worker_index=index)
+    placement = place_trial(plan, task, placement, this_machine())
+    return Job(shared.root, plan, task, placement, start_from=shared.start_from)
 
 
 class TrainingTrial(tune.Trainable):
-    def setup(self, config: dict[str, Any], brief: Brief) -> None:  # type: ignore[override]
+    """One of Tune's actors. It runs one trial after another, which saves each seconds of imports."""
+
+    def setup(self, config: dict[str, Any], shared: WithCode[TrialSetup]) -> None:  # type: ignore[override]
         restore_home()
-        self._brief = brief
+        fork_server.start()
+        self._shared = shared.unpack()
         self._trainer: Trainer | None = None
+        with heavy_imports():  # before any trial exists, which could then never be freed
+            importlib.import_module("rl_entry.algorithms.policies")
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        """The next trial reuses this process, which saves it seconds of imports."""
         self.cleanup()
         self._sampled = new_config
         return True
@@ -68,6 +88,7 @@ class TrainingTrial(tune.Trainable):
         if self._trainer is not None:
             self._trainer.close()
         self._trainer = None
+        gc.collect()  # its networks and replay buffer, which refer to each other
 
     def step(self) -> dict[str, Any]:
         try:
@@ -78,8 +99,9 @@ class TrainingTrial(tune.Trainable):
             return {FAILURE: what_raised(error), "done": True}
 
     def _next_report(self, trainer: Trainer) -> dict[str, Any]:
+        """Train until there is an evaluation, a rung or the end to tell Tune of."""
         state, started = trainer.state, time.monotonic()
-        rung = min((r for r in self._brief.rungs if r > state.counters.env_steps), default=math.inf)
+        rung = min((r for r in self._shared.rungs if r > state.counters.env_steps), default=math.inf)
         while True:
             trainer.advance(evaluate_from_env_steps=rung)
             trainer.finish_evaluation()  # a trial has one CPU
@@ -89,30 +111,26 @@ class TrainingTrial(tune.Trainable):
             )
             if is_news or trainer.stop_reason or time.monotonic() - started > REPORT_SECONDS:
                 break
-        value = _value(state, self._brief.space.search.metric)
+        value = _value(state, self._shared.space.search.metric)
         return {
             **state.history[-1],
             **({} if value is None else {VALUE: value}),
             "evaluation_return_mean": _value(state, "evaluation_return_mean"),
             "done": trainer.stop_reason is not None,
             "stop_reason": trainer.stop_reason,
-            PARCEL: Parcel(replace(state, replay={})),
+            STATE: StateInTransit(replace(state, replay={})),
         }
 
     def _start(self) -> Trainer:
-        # Each trial has one copy for training and one for evaluation.
-        index = 2 * (int(self.trial_name.rpartition("_")[2]) % _INDEX_CYCLE)
-        plan, task = prepare_trial(self._brief, self._sampled, index)
-        state = TrainingState(plan.to_json(), task.policy_of, task.spaces)
-        placement = Placement(first_worker_index=index)
-        self._trainer = Trainer(
-            plan, task, state, start_from=self._brief.start_from, placement=placement
-        )
+        job = trial_job(self._shared, self._sampled, int(self.trial_name.rpartition("_")[2]))
+        assert job.task is not None
+        state = TrainingState(job.stored_plan(), job.task.policy_of, job.task.spaces)
+        self._trainer = new_trainer(job, state)
         return self._trainer
 
 
 def _value(state: TrainingState, metric: str) -> float | None:
-    """An evaluation's is that of the policy which the trial would export."""
+    """The trial's latest value of a metric. One of evaluation is of the policy that it would export."""
     rows, key = state.history, metric.replace("info.", "info/", 1)
     if metric == "evaluation_return_mean" and state.selected() is state.best:
         return state.best_return

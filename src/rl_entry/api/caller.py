@@ -1,0 +1,106 @@
+"""Turn the caller's Python values into hyperparameters, and take its definitions along."""
+
+import contextlib
+import hashlib
+import inspect
+import json
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rl_entry.config.decoding import MAX_DEPTH, too_deep
+from rl_entry.core.errors import BadInput
+from rl_entry.platform import code_snapshot
+from rl_entry.platform.code_snapshot import MAIN, CodeSnapshot
+from rl_entry.platform.folders import Root
+from rl_entry.platform.inputs import Inputs
+from rl_entry.platform.launcher_state import named_in_main, snapshot_of_notebook
+
+# By name: the classes and functions that were given as values, and that no worker could import.
+_given_definitions: dict[str, Any] = {}
+
+
+def plain_data(value: Any, depth: int = 0) -> Any:
+    """A Python value as a hyperparameter file would hold it. Code becomes `module:name`."""
+    if depth > MAX_DEPTH:
+        raise too_deep()
+    if isinstance(value, Mapping):
+        return {str(plain_data(key)): plain_data(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_data(item, depth + 1) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if callable(value):
+        return _reference_to(value)
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        return value.tolist()
+    if isinstance(value, str | int | float | None):
+        return value
+    remedy = "text, numbers, lists, dicts, or a class or function"
+    if hasattr(value, "step"):
+        remedy = "its class, or a function that makes it, since each process needs its own"
+    raise BadInput(f"a hyperparameter holds a {type(value).__name__}. Give {remedy}")
+
+
+def _reference_to(definition: Any) -> str:
+    """`module:name` if a worker can import it. Anything else is sent along, as `__main__:name`."""
+    named = definition.func if isinstance(definition, partial) else definition
+    module = getattr(named, "__module__", MAIN)
+    name = getattr(named, "__name__", type(named).__name__).strip("<>")
+    if module != MAIN and getattr(sys.modules.get(module), name, None) is definition:
+        return f"{module}:{name}"
+    if not inspect.isclass(definition) and getattr(sys.modules[MAIN], name, None) is not definition:
+        # Two lambdas, or two partials of one function, must not share a name.
+        name += "_" + hashlib.sha256(_identity_of(definition)).hexdigest()[:8]
+    _given_definitions[name] = definition
+    return f"{MAIN}:{name}"
+
+
+def _identity_of(function: Any) -> bytes:
+    """What tells a function from others of its name, and is the same when its cell is run again."""
+    if isinstance(function, partial):
+        return _identity_of(function.func) + repr((function.args, function.keywords)).encode()
+    if not inspect.isfunction(function):
+        return repr(getattr(getattr(function, "__self__", function), "__dict__", "")).encode()
+    code, cells = function.__code__, function.__closure__ or ()
+    constants = [constant for constant in code.co_consts if not inspect.iscode(constant)]
+    held = constants, code.co_names, function.__defaults__, [cell.cell_contents for cell in cells]
+    return code.co_code + repr(held).encode()
+
+
+@dataclass(frozen=True)
+class Caller:
+    """What the new interpreter needs of the calling one, to import the same code."""
+
+    code: CodeSnapshot
+    import_path: list[str]
+
+    def adopt(self) -> None:
+        import rl_entry.launcher  # noqa: F401 (it installs the adapters that the code may need)
+
+        sys.path[:] = self.import_path
+        self.code.activate()
+
+
+def capture_caller(given: Inputs, *models: Path) -> Caller:
+    """Capture the definitions that the hyperparameters, or these models, refer to."""
+    text = json.dumps(given.from_file) + "".join(map(_manifest_text, models))
+    known = {name: x for name, x in _given_definitions.items() if f"{MAIN}:{name}" in text}
+    # What this call names itself wins over a global of that name, and that over an earlier call's.
+    just_given = {n: x for n, x in known.items() if f"{MAIN}:{n}" in json.dumps(given.from_file)}
+    definitions = known | named_in_main(text) | just_given
+    return Caller(snapshot_of_notebook([], definitions), code_snapshot.import_path())
+
+
+def _manifest_text(location: Path) -> str:
+    from rl_entry.policy.archive import opened
+    from rl_entry.policy.manifest import FILE_NAME
+
+    model = Root(location).model if Root(location).model.is_dir() else location
+    with contextlib.suppress(BadInput, OSError), opened(model) as folder:  # the job tells of those
+        return (folder / FILE_NAME).read_text("utf-8", "replace")
+    return ""

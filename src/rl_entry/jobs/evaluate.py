@@ -1,0 +1,169 @@
+"""Score a finished model: for `evaluate` and `compare`, or as a SageMaker job of its own."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+
+from rl_entry.config.decoding import with_infinities
+from rl_entry.config.evaluation_only import evaluating
+from rl_entry.config.plan import Plan
+from rl_entry.config.request import Request
+from rl_entry.config.resolve import resolve
+from rl_entry.core.errors import BadInput
+from rl_entry.core.events import JobStarted
+from rl_entry.core.notices import notice, notices_sent_to
+from rl_entry.envs.task import Task
+from rl_entry.evaluation.episodes import EvaluationSetup
+from rl_entry.evaluation.final_score import FinalScore, score_model
+from rl_entry.jobs import outputs
+from rl_entry.platform import code_snapshot, stopping
+from rl_entry.platform.folders import Root
+from rl_entry.platform.inputs import Inputs
+from rl_entry.policy.archive import opened
+from rl_entry.policy.loading import Model, load_model
+from rl_entry.policy.writing import write_model
+from rl_entry.preflight.environment import inspect_for_scoring, inspect_name, recipe_for
+from rl_entry.reporting.score_table import score_table
+from rl_entry.reporting.summary import conclude, summary_of
+from rl_entry.reporting.verdict import verdict_of
+from rl_entry.training.resume import stored_state
+from rl_entry.training.state import new_job_id
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `evaluate` found."""
+
+    plan: Plan
+    final: FinalScore
+
+    @property
+    def verdict(self) -> str:
+        return str(verdict_of(self.final.to_json(), (), self.final.setup.task.recipe))
+
+    def to_json(self) -> dict[str, Any]:
+        parts, setup = self.final.to_json(), self.final.setup
+        return {
+            "environment": setup.task.recipe.id,
+            "seed": setup.seed,
+            **parts.pop("evaluation"),
+            **parts,
+            "verdict": self.verdict,
+        }
+
+
+def evaluate(
+    location: Path,
+    read_request: Callable[[Inputs], Request],
+    hyperparameters: Mapping[str, Any],
+    words: Sequence[str] = (),
+    *,
+    with_baselines: bool = True,
+) -> Evaluation:
+    """Score a model folder or archive. The `words`, each KEY=VALUE, win over the rest."""
+    model, holder = load_model(location), location.resolve().parent
+    # The user's code is looked for in the root of the job that the model belongs to.
+    root = Root(holder.parent if location.is_file() and holder.name == "model" else holder)
+    inputs = Inputs.of(root, hyperparameters, words)
+    code_snapshot.current().with_folders(inputs.code_folders).share()
+    plan, setup = _inspect(model, read_request(inputs), root)
+    for text in plan.notices:
+        notice(text)
+    final = score_model(model.graphs, setup, plan.settings, with_baselines=with_baselines)
+    if final.was_interrupted:
+        raise KeyboardInterrupt
+    for text in final.notices:
+        notice(text)
+    return Evaluation(plan, final)
+
+
+class EvaluationJob:
+    """A SageMaker job that scores the model in its input channel, and trains nothing.
+
+    Making one reads and checks everything, and writes nothing.
+    """
+
+    def __init__(self, request: Request, inputs: Inputs) -> None:
+        self._root = root = inputs.root
+        if (channel := root.model_channel) is None:
+            raise BadInput(
+                "evaluate_episodes and evaluate_steps score an earlier job's model, but the job "
+                f"has no `model` or `checkpoint` channel in {root.channel('model').parent}. To "
+                "evaluate during training, use evaluation_episodes",
+                *request.problems,
+            )
+        self._model = _model_in(channel)
+        plan, self._setup = _inspect(self._model, request, root)
+        notices = [f"The job trains nothing. It evaluates the model in {channel}."]
+        if channel != root.channel("model") and root.channel("model").exists():
+            notices.append("The `model` channel is not used: `checkpoint` wins.")
+        if inputs.fresh:
+            notices.append("--fresh has no effect: the job only evaluates.")
+        self.plan = plan.with_notices(*notices)
+
+    def run(self, idle_hosts: int) -> None:
+        root, plan, model = self._root, self.plan, self._model
+        callbacks = outputs.callbacks_for(plan, root)
+        if idle_hosts:
+            plan = plan.with_notices(f"Evaluation uses one host, so {idle_hosts} more stay idle.")
+        outputs.announce(root, plan, plan.to_json())
+        with notices_sent_to(callbacks.notice), outputs.failure_told_to(callbacks):
+            callbacks.emit(JobStarted("evaluate", new_job_id(), plan.to_json(), list(model.actors)))
+            is_in_steps = plan.settings.evaluation.final_env_steps is not None
+            final = score_model(model.graphs, self._setup, plan.settings)
+            is_stopped = final.was_interrupted or stopping.requested()
+            length_key = "evaluate_steps" if is_in_steps else "evaluate_episodes"
+            summary = summary_of(None if is_stopped else length_key, final=final)
+            summary["seconds_spent"] = {"evaluation": round(final.seconds, 3)}
+            if final.model.episodes:
+                for name in ("Mean", "Max", "Min"):
+                    print(f"{name} Reward: {summary['evaluation'][f'return_{name.lower()}']:.8g}")
+                print(score_table(final.model, final.baselines))
+            outputs.tell_of(final, callbacks)
+            conclude(root, summary, callbacks, final.scene)
+        if is_stopped:
+            raise KeyboardInterrupt
+
+
+def _inspect(model: Model, request: Request, root: Root) -> tuple[Plan, EvaluationSetup]:
+    """Resolve the model's own settings with the job's changes, and try the environment."""
+    plan = resolve(evaluating(request, model.settings))
+    recipe, record = recipe_for(plan, root.path), model.manifest.environment
+    if recipe.id == record.id and record.entry_point:
+        name, keywords = record.id.rpartition(":")[2], with_infinities(record.registered_config)
+        recipe = replace(recipe, spec=EnvSpec(name, record.entry_point, kwargs=keywords))
+    try:
+        plan, recipe = inspect_for_scoring(plan, recipe)
+    except BadInput:
+        if recipe.id == record.id and recipe.spec is None and ":" not in recipe.id:
+            _explain_if_unregistered(plan)
+        raise
+    task = Task(recipe, model.policy_of, {p: actor.spaces for p, actor in model.actors.items()})
+    return plan, EvaluationSetup.of(task, plan.settings, "final")
+
+
+def _explain_if_unregistered(plan: Plan) -> None:
+    try:
+        inspect_name(plan)
+    except BadInput:
+        raise BadInput(
+            f"the model's environment {plan.settings.env.id} cannot be found. If a launcher "
+            "registers it, run that launcher with evaluate_episodes=N and the model in its "
+            "`model` channel"
+        ) from None
+
+
+def _model_in(channel: Path) -> Model:
+    """The model in an input channel. A checkpoint gives the one that its job would export."""
+    with opened(channel) as folder:
+        if any(folder.glob("*.onnx")):
+            return load_model(folder, channel)
+        state = stored_state(folder, channel)
+    plan = state.stored_plan()
+    with tempfile.TemporaryDirectory() as scratch:
+        write_model(state.selected(), state.task_for(plan, None), plan, Path(scratch))
+        return load_model(Path(scratch))

@@ -1,0 +1,39 @@
+"""The Placement: what this machine decided about a job's processes and devices."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one training runs, and how many run side by side.
+
+    It is decided anew at every start. No job inherits it, and no restart is refused for it.
+    """
+
+    copies_per_runner: int = 1  # of the environment
+    runners: int = 0  # processes that step them; 0 is one too, which counts as the learner's own
+    on_ray: bool = False  # the runners are Ray's actors, and not workers on this host
+    gpus: int = 0  # of the learner
+    threads: int = 1  # of the learner
+    fast_path: bool = False
+    at_once: int = 1  # seeds or trials
+    first_worker_index: int = 0  # no two environments that run at once have the same index
+    notices: tuple[str, ...] = ()
+
+    @property
+    def copies(self) -> int:
+        """Of the environment, in training."""
+        return max(self.runners, 1) * self.copies_per_runner
+
+    @property
+    def evaluation_worker_index(self) -> int:
+        return self.first_worker_index + self.runners + 1
+
+    def as_settings(self, *, is_search: bool) -> dict[str, Any]:
+        """By path: the decisions as `plan` shows them. Each trial of a search makes some itself."""
+        shown: dict[str, Any] = {"resources.env_runners": self.runners, "resources.gpus": self.gpus}
+        if is_search:
+            return shown | {"search.max_concurrent": self.at_once}
+        copies = {"algorithm.num_envs_per_env_runner": self.copies_per_runner}
+        return shown | copies | {"fast_path": self.fast_path}

@@ -1,0 +1,136 @@
+"""The run that trains once."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from rl_entry.config.plan import Plan
+from rl_entry.core.events import JobStarted
+from rl_entry.envs.task import Task
+from rl_entry.evaluation.episodes import EvaluationSetup
+from rl_entry.evaluation.scorer import EpisodeScorer
+from rl_entry.platform import stopping
+from rl_entry.platform.folders import Root
+from rl_entry.platform.machine import Machine
+from rl_entry.platform.placement import Placement
+from rl_entry.rllib.cluster import Cluster
+from rl_entry.rllib.simulators import Simulators
+from rl_entry.runs import sizing
+from rl_entry.runs.run import Candidate, Job, Run
+from rl_entry.training import resume
+from rl_entry.training.budget import stop_reason
+from rl_entry.training.checkpoints import Checkpoints
+from rl_entry.training.state import TrainingState
+from rl_entry.training.state_files import STATE_FILE, read_replay, read_state, state_files
+from rl_entry.training.trainer import Trainer
+
+
+def new_trainer(job: Job, state: TrainingState) -> Trainer:
+    """A trainer that learns from the job's environment, and is scored on it."""
+    plan, task, placement, restarts = job.plan, job.task, job.placement, job.new_restarts()
+    assert task is not None
+    source = Simulators(plan, task, placement, restarts)
+    setup = EvaluationSetup.of(task, plan.settings, "selection", placement.evaluation_worker_index)
+    scorer = EpisodeScorer(setup, restarts)
+    return Trainer(plan, task, placement, state, source, scorer, job.callbacks, job.start_from)
+
+
+class OneTraining(Run):
+    description_file, noun = STATE_FILE, "a single job"
+
+    def __init__(self, checkpoints: Checkpoints | None = None) -> None:
+        super().__init__(checkpoints)
+        self.state = TrainingState(plan={})
+        self._restored_from: Path | None = None
+        self._resumed_from = 0
+        self._trainer: Trainer | None = None
+        self._saved_version: object = None  # of the state that is on disk
+        self._saved_at = time.monotonic()
+
+    def restore(self, root: Root, plan: Plan, checkpoint: Path) -> str:
+        state = self.state = read_state(checkpoint, with_replay=False)
+        self._restored_from, self._resumed_from = checkpoint, state.counters.env_steps
+        self._saved_version = self._version()
+        resume.forget_stale_scores(state, plan)
+        place = f"{checkpoint.name}, at {state.counters.env_steps} env steps"
+        if stop_reason(plan.settings, state.counters, state.return_mean):
+            return f"The job had finished in {place}, so it trains no further."
+        return f"The job continues from {place}."
+
+    def as_trained(self, plan: Plan, task: Task) -> tuple[Plan, Task]:
+        return resume.as_trained(plan, task, self.state) if self.state.latest else (plan, task)
+
+    def place(
+        self, plan: Plan, task: Task | None, here: Machine, others: Sequence[Machine]
+    ) -> Placement:
+        assert task is not None
+        return sizing.place_training(plan, task, here, others)
+
+    def begin(self, job: Job) -> JobStarted:
+        state, task = self.state, job.task
+        assert task is not None
+        if self._restored_from:  # only now, as `plan` has no use for gigabytes of replay
+            read_replay(self._restored_from, state)
+        state.plan, state.policy_of, state.spaces = job.stored_plan(), task.policy_of, task.spaces
+        return JobStarted("train", state.job_id, job.published_plan(), job.policies, state.history)
+
+    def train(self, job: Job, cluster: Cluster | None) -> None:
+        state = self.state
+        if self.stop_reason(job) and state.is_scored:
+            return
+        if cluster and job.placement.on_ray:
+            cluster.start(job.placement.runners)
+        trainer = self._trainer = new_trainer(job, state)
+        state.spend("start-up", max(time.time() - psutil.Process().create_time(), 0.0))
+        state.restarts += [self._resumed_from] if self._resumed_from else []
+        self._saved_at = time.monotonic()
+        trainer.finish_evaluation()  # one that the last start left unfinished
+        while not trainer.stop_reason:
+            trainer.advance()
+            with stopping.deferred():
+                # The last iteration is saved once, with its score, so that an older one is kept.
+                is_saved_later = trainer.stop_reason and not state.is_scored
+                if self._is_checkpoint_due(job) and not is_saved_later:
+                    self._save_if_changed(job)
+                trainer.emit()
+        trainer.finish_evaluation()
+
+    def save(self, job: Job) -> None:
+        try:
+            if self.state.latest or stopping.requested():
+                self._save_if_changed(job)
+        finally:
+            if self._trainer:  # the log tells of an iteration only once it is safe
+                self._trainer.emit(even_unscored=True)
+
+    def winner(self, job: Job) -> Candidate | None:
+        if not self.state.latest:
+            return None
+        task = job.task or self.state.task_for(job.plan, job.root.path)
+        return Candidate(self.state, job.plan, task, self._resumed_from)
+
+    def close(self) -> None:
+        if self._trainer:
+            self._trainer.close()
+
+    def stop_reason(self, job: Job) -> str | None:
+        return stop_reason(job.plan.settings, self.state.counters, self.state.return_mean)
+
+    def _is_checkpoint_due(self, job: Job) -> bool:
+        period, iterations = job.plan.settings.checkpoint, self.state.counters.iterations
+        if period.every_iterations and iterations % period.every_iterations == 0:
+            return True
+        return time.monotonic() - self._saved_at >= (period.every_seconds or float("inf"))
+
+    def _version(self) -> object:
+        state = self.state
+        return state.counters.iterations, state.is_scored, state.plan["settings"]
+
+    def _save_if_changed(self, job: Job) -> None:
+        started = time.perf_counter()
+        if self._saved_version != self._version():
+            self._write_checkpoint(job, state_files(self.state))
+            self._saved_version, self._saved_at = self._version(), time.monotonic()
+            self.state.spend("checkpoints", time.perf_counter() - started)

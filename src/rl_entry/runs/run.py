@@ -1,0 +1,136 @@
+"""The Run: a way to train that ends in one candidate for export.
+
+One training, several seeds and a search are all Runs. The pipeline stops, saves, exports, scores
+and reports each of them in the same way.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from rl_entry.config.plan import Plan
+from rl_entry.core.events import Callbacks, CheckpointSaved, JobStarted
+from rl_entry.envs.faults import Restarts
+from rl_entry.envs.task import Task
+from rl_entry.platform import stopping
+from rl_entry.platform.folders import Root
+from rl_entry.platform.machine import Machine
+from rl_entry.platform.placement import Placement
+from rl_entry.policy.weights import Arrays
+from rl_entry.rllib.cluster import Cluster
+from rl_entry.training.checkpoints import Checkpoints, StoredFile
+from rl_entry.training.state import TrainingState
+
+
+@dataclass(frozen=True)
+class Job:
+    """What was resolved, inspected and decided before training."""
+
+    root: Root
+    plan: Plan
+    task: Task | None = None  # None for a search of the user's own function
+    placement: Placement = field(default_factory=Placement)
+    callbacks: Callbacks = field(default_factory=Callbacks)
+    start_from: Mapping[str, Arrays] | None = None  # by policy: an earlier job's weights
+
+    @property
+    def policies(self) -> list[str]:
+        return list(self.task.spaces) if self.task else []
+
+    def new_restarts(self) -> Restarts:
+        """The crashes of its environment that one stage of the job survives."""
+        allowed = self.plan.settings.algorithm.max_num_env_runner_restarts
+        return Restarts(allowed, self.callbacks.notice)
+
+    def published_plan(self) -> dict[str, Any]:
+        """What `plan --json` prints."""
+        return self.plan.to_json(self._decisions())
+
+    def stored_plan(self) -> dict[str, Any]:
+        """What checkpoints keep."""
+        return self.plan.to_stored(self._decisions())
+
+    def _decisions(self) -> dict[str, Any]:
+        return self.placement.as_settings(is_search=bool(self.plan.settings.search.trials))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A training whose policy can be exported."""
+
+    state: TrainingState
+    plan: Plan  # that it is exported and scored with
+    task: Task
+    resumed_from: int = 0  # the env steps that earlier starts of the job had done
+
+
+class Run(ABC):
+    """Its methods are called in the order in which they stand here."""
+
+    description_file: ClassVar[str]  # in a checkpoint; it tells which kind of run left that
+    noun: ClassVar[str]  # for messages
+
+    def __init__(self, checkpoints: Checkpoints | None = None) -> None:
+        self._checkpoints = checkpoints
+
+    @abstractmethod
+    def restore(self, root: Root, plan: Plan, checkpoint: Path) -> str:
+        """Load this job's newest checkpoint, and return a notice of it. Nothing on disk changes."""
+
+    @abstractmethod
+    def as_trained(self, plan: Plan, task: Task) -> tuple[Plan, Task]:
+        """The task as the restored work knows it. Refuses one with other agents or spaces."""
+
+    @abstractmethod
+    def place(
+        self, plan: Plan, task: Task | None, here: Machine, others: Sequence[Machine]
+    ) -> Placement:
+        """Decide how to use the machines. Refuses a job that they cannot hold."""
+
+    @abstractmethod
+    def begin(self, job: Job) -> JobStarted:
+        """Get ready to be saved, and describe the job for its callbacks."""
+
+    def train_until_ended(self, job: Job, cluster: Cluster | None) -> BaseException | None:
+        """Train, and bring the work to rest. Returns what broke into it: a stop or a failure."""
+        try:
+            with stopping.interruptible():
+                self.train(job, cluster)
+        except (KeyboardInterrupt, Exception) as ending:
+            return ending
+        finally:
+            self.halt()
+        return None
+
+    @abstractmethod
+    def train(self, job: Job, cluster: Cluster | None) -> None:
+        """Train to the end of the budget, with checkpoints on the way."""
+
+    def halt(self) -> None:  # noqa: B027
+        """Have whatever trains in other processes hand in its work."""
+
+    @abstractmethod
+    def save(self, job: Job) -> None:
+        """Write a checkpoint of all that has been trained."""
+
+    @abstractmethod
+    def winner(self, job: Job) -> Candidate | None:
+        """The best that it has, if it has anything."""
+
+    def close(self) -> None:  # noqa: B027
+        """Close the environments. That can take a while, so it comes after the export."""
+
+    @abstractmethod
+    def stop_reason(self, job: Job) -> str | None:
+        """The setting that ended a run which has completed."""
+
+    def report(self, job: Job) -> dict[str, Any]:
+        """Write the results that only this kind of run has. Returns its part of summary.json."""
+        return {}
+
+    def _write_checkpoint(self, job: Job, files: Iterable[StoredFile]) -> None:
+        self._checkpoints = self._checkpoints or Checkpoints(job.root.checkpoints)
+        folder = self._checkpoints.save(files, job.plan.settings.checkpoint.keep)
+        job.callbacks.emit(CheckpointSaved(folder))
