@@ -16,6 +16,7 @@ from rl_entry.old_jobs.adapters import OldJobAdapters
 from rl_entry.old_jobs.advice import import_advice
 from rl_entry.old_jobs.coach_preset import with_python_preset
 from rl_entry.old_jobs.metric_lines import OldMetrics, is_old_job
+from rl_entry.old_jobs.stand_ins.missing_imports import missing_import_notices
 from rl_entry.old_jobs.translation import OLD_NAMES, translate
 from rl_entry.platform import adapters, code_snapshot, program
 
@@ -95,7 +96,7 @@ class Launcher:
             translate=translate,
             old_names=OLD_NAMES,
             prints_metric_lines=not inputs.is_interactive,
-            notices=self._notices,
+            notices=[*self._notices, *missing_import_notices()],
             problems=problems,
         )
         with problems.gathered():
