@@ -11,7 +11,7 @@ from rl_entry.algorithms.accelerators import translation
 from rl_entry.algorithms.accelerators.traced_gradient import TracedGradient
 from rl_entry.algorithms.accelerators.tracing import Untraceable, trace
 from rl_entry.algorithms.base import Algorithm
-from support.plans import DQN, SAC, TQC, fitted, network_of, refusal, running, trained
+from support.plans import DQN, SAC, TQC, fitted, network_of, planned, refusal, running, trained
 
 pytestmark = pytest.mark.slow
 
@@ -288,5 +288,5 @@ def test_what_a_trace_would_get_wrong_is_refused(function):
 def test_the_fast_path_is_refused_where_no_accelerator_serves():
     assert fitted()[0].to_json()["settings"]["fast_path"]["value"] is True
     keys = {"rl.model.use_lstm": True}
-    assert fitted(keys)[0].settings.fast_path == "false"
+    assert not planned(keys).placement.fast_path
     assert "rl.model.use_lstm" in refusal(keys | {"rl.fast_path": True}, step=fitted)

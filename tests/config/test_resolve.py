@@ -152,7 +152,9 @@ def test_another_algorithm_keeps_the_task_and_drops_the_tuning():
 
 def test_rounding_gives_the_real_count():
     plan = resolved({"improve_steps": "100000", "training_freq_env_steps": "75000"})
-    assert "improve_steps=100000 rounds up to 150016 env steps" in "\n".join(rounding_notices(plan))
+    assert "improve_steps=100000 rounds up to 150016 env steps" in "\n".join(
+        rounding_notices(plan, plan.settings.algorithm.num_envs_per_env_runner)
+    )
 
 
 class Own(Launcher):

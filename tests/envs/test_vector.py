@@ -40,7 +40,7 @@ def test_the_mask_at_a_time_limit_reaches_the_learner(mode):
 
 def test_gymnasiums_own_vectorised_cartpole_trains():
     run = trained(env("gymnasium:make_vec", id="CartPole-v1", num_envs=4))
-    assert run.plan.settings.algorithm.num_envs_per_env_runner == 4
+    assert run.placement.copies == 4
     assert all(e.total == e.simulator_steps >= 8 for e in final_score(run, 3).episodes)
 
 

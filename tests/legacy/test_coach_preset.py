@@ -1,6 +1,6 @@
 import pytest
-from rl_entry.cli.plan_yaml import as_preset
 
+from rl_entry.config.preset_writing import as_preset
 from support.plans import notices, refusal, resolved
 
 PRESET = """

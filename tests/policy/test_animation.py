@@ -5,11 +5,13 @@ import numpy as np
 import psutil
 import pytest
 from PIL import Image
-from rl_entry.evaluation.model_score import recorded_recipe, task_of
 
+from rl_entry.envs.recipe import Recipe
+from rl_entry.envs.task import Task
 from rl_entry.evaluation import animation
 from rl_entry.evaluation.animation import Limits, NoAnimation, Scene, record
 from rl_entry.evaluation.episodes import EvaluationSetup
+from rl_entry.platform import fork_server
 from rl_entry.policy.loading import load_model
 from support.jobs import ENVIRONMENTS
 
@@ -23,9 +25,10 @@ def scene_of(trained):
     model = load_model(trained("canvas").model)
 
     def make(length=10, **config):
-        recipe = recorded_recipe(model, [ENVIRONMENTS], None)
-        recipe = replace(recipe, config={"length": length, **config}, max_episode_steps=None)
-        setup = EvaluationSetup(task_of(model, recipe), "final", 0, action_repeat=1, timeout_s=60)
+        name, config = model.manifest.environment.id, {"length": length, **config}
+        recipe = Recipe(name, config, code_folders=[ENVIRONMENTS])
+        task = Task(recipe, model.policy_of, {"policy": model.actor(None).spaces})
+        setup = EvaluationSetup(task, "final", 0, action_repeat=1, timeout_s=60)
         return Scene(model.graphs, setup, length)
 
     return make
@@ -57,10 +60,11 @@ def test_a_faulty_renderer_is_named(scene_of, drawing, cause):
 
 
 def test_a_renderer_that_hangs_is_ended(scene_of, monkeypatch):
-    before = psutil.Process().children()
+    fork_server.start()
+    before = psutil.Process().children(recursive=True)
     with pytest.raises(NoAnimation, match="asked to stop"):
         record(scene_of(drawing="hangs"), LIMITS, is_unwanted=lambda: True)
     monkeypatch.setattr(animation, "GRACE_SECONDS", 0.5)
     with pytest.raises(NoAnimation, match="took longer than"):
         record(scene_of(drawing="hangs"), replace(LIMITS, seconds=0))
-    assert psutil.Process().children() == before
+    assert psutil.Process().children(recursive=True) == before

@@ -36,7 +36,7 @@ def test_the_winner_is_exported_and_its_preset_trains_the_same(job, new_job):
     assert best["value"] == max(trial["value"] for trial in found)
     assert {(t["status"], t["env_steps"] < 1152) for t in found} == {
         ("completed", False),
-        ("cut", True),
+        ("pruned", True),
     }
     assert re.search(
         r"training_learning_rate \| +iter \| +total time \(s\) \| +ts \| "

@@ -107,7 +107,7 @@ def test_asha_knows_the_trials_from_before_a_restart_and_has_no_limit_of_its_own
     keys = {"rl.search.objective": "searches:level", "rl.search.metric": "score", S + "x": UNIT}
     settings = inspected(keys).settings
     for earlier, decision in (([], "CONTINUE"), ([Record(0, {}, curve={1: 9.0})], "STOP")):
-        scheduler = Scheduler(settings, earlier)
+        scheduler = Scheduler(settings, settings.algorithm.num_envs_per_env_runner, earlier)
         scheduler.on_trial_add(None, Trial)
         assert (
             scheduler.on_trial_result(None, Trial, {"training_iteration": 1, "score": 1})

@@ -221,7 +221,7 @@ def test_more_cpus_do_not_change_what_is_learnt(keys, monkeypatch):
     monkeypatch.setattr(sizing, "SHARED_ROLLOUT_SECONDS", 0)
     keys = keys | {"rl.algorithm.num_envs_per_env_runner": 4}
     one, four = (trained(keys, machine=Machine(cpus, 2**35)) for cpus in (1, 4))
-    assert (one.settings.resources.env_runners, four.settings.resources.env_runners) == (0, 4)
+    assert (one.placement.runners, four.placement.runners) == (0, 4)
     assert one.state.counters.episodes == four.state.counters.episodes > 4
     assert one.state.recent_episodes == four.state.recent_episodes
     np.testing.assert_allclose(

@@ -93,7 +93,7 @@ def plan(
 ) -> None:
     """Check a job and show its settings. Starts no cluster and writes nothing."""
     from rl_entry import starting
-    from rl_entry.config.preset_writing import chosen_values, preset_text
+    from rl_entry.config.preset_writing import as_preset
     from rl_entry.core.notices import print_notice
     from rl_entry.platform.folders import find_root
     from rl_entry.reporting.plan_view import plan_table
@@ -106,10 +106,7 @@ def plan(
         for notice in planned.plan.notices if as_yaml else ():
             print_notice(notice)
     if as_yaml:
-        aliases = planned.plan.request.declared_aliases
-        values = chosen_values(planned.plan) | ({"aliases": aliases} if aliases else {})
-        heading = "Printed by `rl-entry plan --yaml`. Give it to a job as preset=FILE."
-        click.echo(preset_text(values, heading), nl=False)
+        click.echo(as_preset(planned.plan), nl=False)
     else:
         published = planned.published
         click.echo(json.dumps(published, indent=2) if as_json else plan_table(published))

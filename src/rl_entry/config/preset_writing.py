@@ -12,6 +12,15 @@ from rl_entry.config.plan import Plan, SetBy
 from rl_entry.core.errors import BadInput, one_line
 
 
+def as_preset(plan: Plan) -> str:
+    """A job's settings and aliases as one preset, which leaves to the machine what the job did."""
+    aliases = plan.request.declared_aliases
+    values = chosen_values(plan) | ({"aliases": aliases} if aliases else {})
+    return preset_text(
+        values, "Printed by `rl-entry plan --yaml`. Give it to a job as preset=FILE."
+    )
+
+
 def chosen_values(plan: Plan) -> dict[str, Any]:
     """By path: the values that a preset which extends nothing needs, to train the same."""
     defaults = paths.defaults(plan.settings.algorithm.name)
