@@ -286,7 +286,7 @@ def test_what_a_trace_would_get_wrong_is_refused(function):
 
 
 def test_the_fast_path_is_refused_where_no_accelerator_serves():
-    assert fitted()[0].to_json()["settings"]["fast_path"]["value"] is True
+    assert planned().published_plan()["settings"]["fast_path"]["value"] is True
     keys = {"rl.model.use_lstm": True}
     assert not planned(keys).placement.fast_path
     assert "rl.model.use_lstm" in refusal(keys | {"rl.fast_path": True}, step=fitted)

@@ -5,7 +5,7 @@ import torch
 from recall import Spot
 from rl_entry.algorithms.policies import Policies
 from rl_entry.models.preprocessing import Preprocessing
-from rl_entry.runs.footprint import disk_needs, memory_needs
+from rl_entry.runs.footprint import disk_needs, memory_needs, policy_sizes
 from rl_entry.spaces.features import FeatureLayout
 from rl_entry.training.state_files import read_state
 from support.plans import DQN, SAC, fitted, notices, refusal, running, trained
@@ -120,8 +120,9 @@ ATARI = {
 @pytest.mark.parametrize("name", ATARI)
 def test_a_buffer_of_atari_steps_is_sized_at_under_3_5_gb(name):
     keys = DQN | ATARI[name] | {f"rl.{CAPACITY}": 100_000, "rl.stop.env_steps": 10**6}
-    for needs in (memory_needs, disk_needs):
-        assert 100_000 * 4 * 84 * 84 < needs(*fitted(keys))[CAPACITY] < 3.5e9
+    plan, task = fitted(keys)
+    for needs in (memory_needs(plan, task, 1), disk_needs(plan, policy_sizes(plan, task))):
+        assert 100_000 * 4 * 84 * 84 < needs[CAPACITY] < 3.5e9
 
 
 @pytest.mark.slow
