@@ -15,7 +15,7 @@ from jupyter_client.manager import start_new_kernel
 import rl_entry
 from bets import Bets
 from rl_entry.config import presets
-from support.jobs import TINY
+from support.jobs import ENVIRONMENTS, TINY
 
 pytestmark = pytest.mark.slow
 
@@ -116,6 +116,24 @@ def test_a_script_needs_no_guard_even_if_it_is_its_own_module(tmp_path):
     (tmp_path / "script.py").write_text(source)
     output = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True).stdout
     assert output.count("The job completed") == 1 and output.endswith("\ncompleted\n")
+
+
+def test_a_global_that_was_set_here_holds_until_its_file_is_edited(tmp_path):
+    simulator = "import bets\nBONUS = {}\ndef shop(): return bets.Bets(0, 0, BONUS, length=1)\n"
+    (tmp_path / "shop.py").write_text(simulator.format(1))
+    os.utime(tmp_path / "shop.py", (0, 0))
+    source = f"""
+import pathlib, sys, rl_entry
+sys.path.append({str(ENVIRONMENTS)!r})
+import shop
+shop.BONUS = 20
+result = rl_entry.train({SHORT} | {{"rl.env.id": shop.shop}})
+pathlib.Path("shop.py").write_text({simulator.format(300)!r})
+print(result.summary["evaluation"]["returns"], rl_entry.evaluate(result, episodes=1)["returns"])
+"""
+    ended = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+    assert ended.stdout.endswith("[20.0, 20.0] [300.0]\n"), ended.stderr
+    assert "the job takes BONUS from its file" in ended.stdout
 
 
 @pytest.mark.parametrize("preset", [file.stem for file in presets.shipped()])

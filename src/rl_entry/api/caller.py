@@ -14,7 +14,7 @@ from typing import Any
 
 from rl_entry.config.decoding import MAX_DEPTH, too_deep
 from rl_entry.core.errors import BadInput
-from rl_entry.platform import code_snapshot
+from rl_entry.platform import code_snapshot, fork_server
 from rl_entry.platform.code_snapshot import MAIN, CodeSnapshot
 from rl_entry.platform.folders import Root
 from rl_entry.platform.inputs import Inputs
@@ -93,7 +93,10 @@ def capture_caller(given: Inputs, *models: Path) -> Caller:
     # What this call names itself wins over a global of that name, and that over an earlier call's.
     just_given = {n: x for n, x in known.items() if f"{MAIN}:{n}" in json.dumps(given.from_file)}
     definitions = known | named_in_main(text) | just_given
-    return Caller(snapshot_of_notebook([], definitions), code_snapshot.import_path())
+    try:
+        return Caller(snapshot_of_notebook([], text, definitions), code_snapshot.import_path())
+    finally:
+        fork_server.stop()  # if that needed workers, it leaves no process with the caller
 
 
 def _manifest_text(location: Path) -> str:

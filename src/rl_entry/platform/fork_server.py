@@ -17,6 +17,8 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+import psutil
+
 from rl_entry.core.errors import JobFailure
 from rl_entry.platform import stopping
 from rl_entry.platform.processes import python_command, signal_when_parent_dies
@@ -96,6 +98,20 @@ def start() -> _Server:
     if _server is None or not is_ours or _server.process.poll() is not None:
         _server = _Server()
     return _server
+
+
+def stop() -> None:
+    """End this process's server, if it has one and that has no forks."""
+    global _server
+    if (
+        _server
+        and _server.process.poll() is None
+        and not psutil.Process(_server.process.pid).children()
+    ):
+        _server.requests.close()
+        _server.process.kill()
+        _server.process.wait()
+        _server = None
 
 
 def main() -> None:

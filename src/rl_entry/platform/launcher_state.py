@@ -16,10 +16,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+import psutil
+
 from rl_entry.core.errors import BadInput, JobFailure, shortened
+from rl_entry.core.notices import notice
 from rl_entry.platform import adapters, code_snapshot
 from rl_entry.platform.code_snapshot import MAIN, CodeSnapshot, LauncherFile, SnapshotPickler
 from rl_entry.platform.user_code import USER_ERRORS
@@ -40,7 +43,7 @@ def snapshot_of_launcher(folders: Sequence[Path], settings_text: str) -> CodeSna
     code = CodeSnapshot().with_folders(folders)
     code = code.with_sources(code_snapshot.sources_of(modules.values()))
     if MAIN not in modules:  # it is a notebook, or `python -c`
-        return snapshot_of_notebook(folders, named_in_main(settings_text))
+        return snapshot_of_notebook(folders, settings_text, named_in_main(settings_text))
     path = Path(str(main.__file__)).absolute()
     source = code.sources.get(str(path)) or path.read_bytes()
     statements = ast.parse(source).body
@@ -62,7 +65,9 @@ def snapshot_of_launcher(folders: Sequence[Path], settings_text: str) -> CodeSna
     return _with_changed_globals(code, modules | ({launcher.module_name: main} if is_named else {}))
 
 
-def snapshot_of_notebook(folders: Sequence[Path], definitions: Mapping[str, Any]) -> CodeSnapshot:
+def snapshot_of_notebook(
+    folders: Sequence[Path], settings_text: str, definitions: Mapping[str, Any]
+) -> CodeSnapshot:
     """The code of a job that is started from Python. `definitions` become names of `__main__`."""
     code, pickled = CodeSnapshot().with_folders(folders), {}
     for name, definition in definitions.items():
@@ -73,7 +78,45 @@ def snapshot_of_notebook(folders: Sequence[Path], definitions: Mapping[str, Any]
                 f"{name} cannot be sent to the job's processes: {shortened(error)}. Open files, "
                 "connections and locks inside the class or function, or define it in a .py file"
             ) from None
-    return _with_registrations(replace(code, values={MAIN: pickled}))[0]
+    code, _ = _with_registrations(replace(code, values={MAIN: pickled}))
+    modules = _modules_behind(settings_text)
+    code = _with_changed_globals(code, modules)
+    values = dict(code.values)
+    for name in (values.keys() & modules.keys()) - set(filter(_is_as_imported, modules)):
+        notice(
+            f"{name} may have been edited since it was imported here, so the job takes "
+            f"{shortened(', '.join(values.pop(name)))} from its file."
+        )
+    return replace(code, values=values)
+
+
+def _modules_behind(settings_text: str) -> dict[str, ModuleType]:
+    """The user's loaded modules that the settings name, and those that these have imported."""
+    loaded, found = code_snapshot.users_modules(), {}
+    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
+    makers = [spec.entry_point for env_id, spec in registry.items() if env_id in settings_text]
+    waiting = re.findall(r"([\w.]+):\w", f"{settings_text} {makers}")
+    waiting += [getattr(maker, "__module__", "") for maker in makers]
+    while waiting:
+        if (name := waiting.pop()) not in found and (name == MAIN or name in loaded):
+            found[name] = sys.modules[name]
+            for value in vars(found[name]).values():
+                if isinstance(value, ModuleType | type | FunctionType):
+                    waiting.append(
+                        value.__name__ if isinstance(value, ModuleType) else value.__module__
+                    )
+    return {name: module for name, module in found.items() if module is not sys.modules[MAIN]}
+
+
+def _is_as_imported(module_name: str) -> bool:
+    """Whether a module's file is older than this process, or than the bytecode of its import."""
+    module = sys.modules[module_name]
+    with contextlib.suppress(OSError):
+        edited_at = Path(str(module.__file__)).stat().st_mtime
+        if edited_at < psutil.Process().create_time():
+            return True
+        return edited_at <= Path(getattr(module, "__cached__", None) or "-").stat().st_mtime
+    return False
 
 
 def named_in_main(text: str) -> dict[str, Any]:
@@ -139,7 +182,7 @@ def _with_changed_globals(code: CodeSnapshot, modules: Mapping[str, ModuleType])
                 code = _always_importing_the_launcher(code)
             else:
                 values.setdefault(module_name, {})[name] = code.dumps(value)
-    return replace(code, values=values)
+    return replace(code, values={**code.values, **values})
 
 
 def _checksums_after_import(module_names: list[str]) -> list[Checksums]:
@@ -150,7 +193,7 @@ def _checksums_after_import(module_names: list[str]) -> list[Checksums]:
             worker.send("checksums", limit=IMPORT_SECONDS, doing="importing it")
         return [worker.wait() for worker in workers]
     except JobFailure as failure:
-        raise BadInput(f"a worker cannot import the launcher's code: {failure}") from None
+        raise BadInput(f"a worker cannot import your code: {failure}") from None
     finally:
         close_all(workers)
 

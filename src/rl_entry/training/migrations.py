@@ -28,9 +28,15 @@ if TYPE_CHECKING:
 _FORMAT_1_REPLAY = "replay.safetensors"  # every policy's rows, in one file
 _CARRIED_REPLAY = "inherited-{policy}.safetensors"  # the same rows, in later checkpoints
 
+_DEFAULT = {"source": "default", "from": None, "set_by": "default"}
 _RENAMED = {"algorithm.updates_per_stage": "algorithm.updates_per_rollout"}
-# Settings that format 1 lacked, and the values that act as it did. Today's defaults do not.
-_AS_WITHOUT_IT = {"env.action_mask": "none", "env.pictures": "raw"}
+# Settings that earlier releases lacked, and the values that act as those did. The defaults do not.
+_AS_WITHOUT_IT = {
+    "env.action_mask": "none",
+    "env.pictures": "raw",
+    "env.float_pictures": False,
+    "env.unbounded_from": 1e30,
+}
 # The settings in whose place the machine's decision was stored.
 _AUTO_PATHS = {"resources.env_runners", "resources.gpus", "search.max_concurrent", "fast_path"}
 _COPIES = "algorithm.num_envs_per_env_runner"
@@ -61,18 +67,20 @@ def upgraded_trial(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 def _upgraded_plan(plan: Mapping[str, Any]) -> dict[str, Any]:
     """Say what set each value, and part what was asked for from what the machine decided."""
-    if "placement" in plan or not plan["settings"]:
+    if not plan["settings"]:  # the job was stopped before it knew them
         return dict(plan)
     settings = with_current_names(plan["settings"])
     for path, value in _AS_WITHOUT_IT.items():
-        settings.setdefault(path, {"value": value, "source": "default", "from": None})
+        settings.setdefault(path, {**_DEFAULT, "value": value})
+    if "placement" in plan:
+        return {**plan, "settings": settings}
     algorithm = settings["algorithm.name"]["value"]
     settings = {path: _typed(path, entry, algorithm) for path, entry in settings.items()}
     decided = {
         path: entry["value"] for path, entry in settings.items() if entry["set_by"] == "unknown"
     }
     for path in decided.keys() & _AUTO_PATHS:
-        settings[path] = {"value": "auto", "source": "default", "from": None, "set_by": "default"}
+        settings[path] = {**_DEFAULT, "value": "auto"}
     if _COPIES in decided:  # `auto` had shared them out among its runners
         settings[_COPIES]["value"] *= max(decided.get("resources.env_runners", 1), 1)
     if "fast_path" in settings:
