@@ -151,8 +151,8 @@ def test_when_a_worker_dies_the_head_saves_and_fails(hosts):
 def test_a_worker_ends_as_the_head_did(hosts, number, status):
     worker = hosts[1].start(ENDLESS).wait_for("works for algo-1")
     head = hosts[0].start(ENDLESS)
-    # Ray comes after the supervisor, its keeper and the job's own process.
-    wait_until(lambda: len(hosts[1].processes()) > 3, "the worker to be invited")
+    # Ray comes after the supervisor, its keeper, the job's own process and its fork server.
+    wait_until(lambda: len(hosts[1].processes()) > 4, "the worker to be invited")
     head.kill() if number == signal.SIGKILL else os.kill(head.pid, number)
     assert statuses(worker) == [status] and hosts[1].processes() == []
 

@@ -82,7 +82,9 @@ def snapshot_of_notebook(
     modules = _modules_behind(settings_text)
     code = _with_changed_globals(code, modules)
     values = dict(code.values)
-    for name in (values.keys() & modules.keys()) - {name for name in modules if _is_as_imported(name)}:
+    for name in (values.keys() & modules.keys()) - {
+        name for name in modules if _is_as_imported(name)
+    }:
         notice(
             f"{name} may have been edited since it was imported here, so the job takes "
             f"{shortened(', '.join(values.pop(name)))} from its file."

@@ -13,6 +13,8 @@ FILE_NAME = "manifest.json"
 
 
 class EnvironmentRecord(BaseModel):
+    """The settings that make the environment. `Model.settings` reads them back."""
+
     id: str
     config: dict[str, Any]
     max_episode_steps: int | None
@@ -25,7 +27,7 @@ class EnvironmentRecord(BaseModel):
 
 
 class EvaluationRecord(BaseModel):
-    """How the job scored it."""
+    """How the job scored the model."""
 
     env_config: dict[str, Any] = {}
     baselines: dict[str, str] = {}
@@ -58,7 +60,7 @@ class Manifest(BaseModel):
 
 
 def read_manifest(folder: Path, location: Path) -> Manifest:
-    """`location` is where the user knows the folder to be, which may be an archive."""
+    """Read and check a model's manifest. Messages name `location`, which may be an archive."""
     path = folder / FILE_NAME
     if not path.is_file():
         inner = (folder / "model" / FILE_NAME).is_file()

@@ -32,6 +32,7 @@ _PACKAGES = ("rl-entry", "ray", "torch", "gymnasium", "onnx", "onnxruntime")
 
 
 def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> None:
+    """Check each policy's graph against the trained network, and write them with the manifest."""
     settings, evaluation, graphs, records = plan.settings, plan.settings.evaluation, {}, {}
     for policy in task.spaces:
         try:
@@ -85,7 +86,10 @@ def _environment(recipe: Recipe) -> EnvironmentRecord:
 
 
 def _registration(spec: EnvSpec | None) -> dict[str, Any]:
-    """Nothing for Gymnasium's own ids, or where plain data cannot tell how to make it."""
+    """How the user's code registered the id, for the manifest.
+
+    It is empty for Gymnasium's own ids, and where plain data cannot tell how to make it.
+    """
     if spec is None or spec.additional_wrappers:
         return {}
     maker = spec.entry_point

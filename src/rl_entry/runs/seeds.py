@@ -129,10 +129,8 @@ class SeveralSeeds(Run):
         return "The job continues: each seed from its own checkpoint."
 
     def as_trained(self, plan: Plan, task: Task) -> tuple[Plan, Task]:
-        for seed in self._seeds:
-            if seed.state:
-                plan, task = resume.as_trained(plan, task, seed.state)
-        return plan, task
+        state = next((seed.state for seed in self._seeds if seed.state), None)  # all are alike
+        return resume.as_trained(plan, task, state) if state else (plan, task)
 
     def place(
         self, plan: Plan, task: Task | None, here: Machine, others: Sequence[Machine]

@@ -11,6 +11,7 @@ from rl_entry.algorithms.accelerators import takes_fast_path
 from rl_entry.config.algorithms.replay_settings import CAPACITY
 from rl_entry.config.algorithms.spec import ROLLOUT
 from rl_entry.config.cadence import Cadence, rounding_notices
+from rl_entry.config.names import ALIASES
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput
 from rl_entry.envs.task import Task
@@ -84,6 +85,10 @@ def place_search(
         wanted = plan.described("search.max_concurrent")
         notices.append(f"{wanted} is lowered to {room}, which the machines allow.")
     copies = _copies(plan, task, []) if task else 1
+    needs = memory_needs(plan, task, copies) if task and not search.define else Counter()
+    for searched in search.space:  # a trial may well need less of it
+        needs.pop(ALIASES.get(searched) or searched.removeprefix("rl."), None)
+    _check_fits(plan, needs, max(machine.memory for machine in pool), "a machine has", "of memory")
     return Placement(copies, gpus=gpus, at_once=at_once, notices=tuple(notices))
 
 

@@ -8,6 +8,8 @@ from typing import Any
 from rl_entry.config.plan import Plan, SetBy
 from rl_entry.core.errors import BadInput, shortened
 from rl_entry.envs.task import Task
+from rl_entry.platform.imports import heavy_imports
+from rl_entry.platform.placement import Placement
 from rl_entry.policy.weights import NETWORK, NORMALIZER, RETURNS, Arrays
 from rl_entry.spaces.layout import Spaces
 from rl_entry.training.checkpoints import Checkpoints, damage, intact_files
@@ -48,7 +50,17 @@ def as_trained(plan: Plan, task: Task, state: TrainingState) -> tuple[Plan, Task
         raise BadInput(
             f"the spaces or agents of {task.recipe.id} are not the checkpoint's. {_WAYS_OUT}"
         )
+    _check_encoder_fits(plan, task, state.latest)
     return plan, task
+
+
+def _check_encoder_fits(plan: Plan, task: Task, weights: Mapping[str, Arrays]) -> None:
+    """Refuse stored weights that the user's encoder, whose code may have changed, cannot take."""
+    if plan.settings.model.encoder:
+        with heavy_imports():
+            from rl_entry.algorithms.policies import Policies
+
+        Policies(plan, task, Placement(), entropy=[0]).load(weights)
 
 
 def forget_stale_scores(state: TrainingState, plan: Plan) -> None:
@@ -114,6 +126,7 @@ def warm_start(model: TrainingState, channel: Path, plan: Plan, task: Task) -> W
         }
         for policy, source in sources.items()
     }
+    _check_encoder_fits(plan, task, policies)
     notice = (
         f"Training starts from the model in {channel}, which had {selected.env_steps} env steps. "
         "Its environment and settings hold wherever this job sets nothing else."
