@@ -14,6 +14,8 @@ class Placement:
     copies_per_runner: int = 1  # of the environment
     runners: int = 0  # processes that step them; 0 is one too, which counts as the learner's own
     on_ray: bool = False  # the runners are Ray's actors, and not workers on this host
+    scorers: int = 1  # copies of the environment that play evaluation's episodes at once
+    scorers_wait_for_training: bool = False  # they and training's copies are never alive together
     gpus: int = 0  # of the learner
     threads: int = 1  # of the learner
     fast_path: bool = False
