@@ -216,6 +216,23 @@ class Evaluation(Section):
         of_the_environment=True,
         evaluates=True,
     )
+    rewards: Annotated[str, one_of("own", "wrapped")] | Whole = setting(
+        "own",
+        "[What is scored](environments.md#what-is-scored): the environment's `own` rewards, the "
+        "`wrapped` ones of the outermost wrapper, or those after this many of `env.wrappers`",
+        of_the_environment=True,
+        evaluates=True,
+    )
+    env_arguments: dict[str, Any] | None = setting(
+        None,
+        "Takes the place of `env.config` for every evaluation. A search sets it for its trials",
+        of_the_environment=True,
+    )
+    wrappers: Annotated[list[Wrapper], Field(max_length=50)] | None = setting(
+        None,
+        "Takes the place of `env.wrappers` for every evaluation. A search sets it for its trials",
+        of_the_environment=True,
+    )
     baselines: dict[MetricName, Importable] = setting(
         {},
         "By name: a `module:function` from one raw observation to an action. `random` is always "

@@ -15,7 +15,7 @@ from rl_entry.core.errors import EnvironmentFault, shortened
 class Episode:
     """What one episode came to."""
 
-    returns: Mapping[str, float]  # by agent, in the environment's own rewards
+    returns: Mapping[str, float]  # by agent, in the rewards that `evaluation.rewards` names
     simulator_steps: int
     info: Mapping[str, float] = field(default_factory=dict)  # by key of `env.info_metrics`
     is_cut: bool = False  # whether evaluation stopped it, because it seemed to have no end

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
@@ -29,6 +29,9 @@ from rl_entry.platform.user_code import (
     import_user_module,
     use_code_folders,
 )
+
+if TYPE_CHECKING:
+    from rl_entry.config.schema import Evaluation
 
 _DRAWING = {"render_mode": "rgb_array"}
 _DATA_PREFIXES = ("/opt/ml/input/data/", "input/data/")
@@ -70,6 +73,23 @@ class Recipe:
     spec: EnvSpec | None = None
     wrappers: Sequence[str | Mapping[str, Any]] = ()
     info_metrics: Mapping[str, str] = field(default_factory=dict)
+    rewards: str | int = "own"  # `evaluation.rewards`: those that an Episode's returns are of
+
+    @property
+    def scored_wrappers(self) -> int:
+        """How many of the wrappers, from the first, the score depends on."""
+        if isinstance(self.rewards, int):
+            return min(self.rewards, len(self.wrappers))
+        return len(self.wrappers) if self.rewards == "wrapped" else 0
+
+    def for_evaluation(self, evaluation: "Evaluation") -> Self:
+        """The environment that policies are scored on, given the one that they train on."""
+        config, wrappers = evaluation.env_arguments, evaluation.wrappers
+        return replace(
+            self,
+            config=merged(self.config if config is None else config, evaluation.env_config),
+            wrappers=self.wrappers if wrappers is None else wrappers,
+        )
 
     def changed(self, config: Mapping[str, Any]) -> Self:
         """The same recipe, with `config` merged into its own."""

@@ -45,7 +45,7 @@ class EvaluationSetup:
     ) -> Self:
         evaluation = settings.evaluation
         return cls(
-            replace(task, recipe=task.recipe.changed(evaluation.env_config)),
+            replace(task, recipe=task.recipe.for_evaluation(evaluation)),
             purpose,
             settings.seed,
             evaluation.action_repeat or settings.env.action_repeat,

@@ -43,6 +43,7 @@ def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Rec
         spec=like.spec if like and like.id == env.id else None,
         wrappers=env.wrappers,
         info_metrics=env.info_metrics,
+        rewards=plan.settings.evaluation.rewards,
     )
 
 
