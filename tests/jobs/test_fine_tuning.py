@@ -109,7 +109,7 @@ def test_compare_ranks_jobs_and_models_on_the_same_episodes(first, spoiled):
     behind, best, model = result["jobs"]
     assert result["best"] == best["name"]
     assert best["return_mean"] == first.summary["evaluation"]["return_mean"]
-    assert behind["lead_interval"] == pytest.approx([-6, -6])
+    assert (behind["lead"], behind["lead_interval"]) == (pytest.approx(-6), None)  # every time
     assert model["returns"] == behind["returns"]
     assert result["settings"]["export.select"] == ["last", "best", "last"]
     assert "algorithm.gamma" not in result["settings"]

@@ -3,6 +3,7 @@ import pytest
 
 from rl_entry.envs.recipe import Recipe
 from rl_entry.reporting.diagnoses import diagnoses
+from rl_entry.reporting.trend import TrainingCurve
 from rl_entry.reporting.verdict import verdict_of
 from support.plans import trained
 
@@ -30,7 +31,8 @@ def verdict(outcomes, scores=(480,), episodes=20, rows=RISING, **changes):
         "policies": {f"policy{i}": {"return_mean": score} for i, score in enumerate(scores)},
         "baselines": baselines,
     }
-    return verdict_of(summary, rows, Recipe("CartPole-v1", spec=gym.spec("CartPole-v1"), **changes))
+    recipe = Recipe("CartPole-v1", spec=gym.spec("CartPole-v1"), **changes)
+    return verdict_of(summary, recipe, TrainingCurve(rows))
 
 
 BEATS = {"random": "better"}
@@ -72,7 +74,7 @@ def test_a_rising_curve_never_outranks_the_baselines(outcomes, facts, tone, head
     ],
 )
 def test_the_trend_claims_only_what_the_numbers_show(rows, words):
-    assert words in verdict(BEATS, rows=rows).reasons[-1]
+    assert words in verdict(BEATS, rows=rows).notes[-1]
 
 
 QUICK = {"improve_steps": 1536, "rl.evaluation.episodes": 0, "rl.algorithm.lr_decay": "none"}

@@ -96,12 +96,14 @@ class Env(Section):
         shapes_network=True,
         rllib="observation_filter",
     )
-    info_metrics: dict[MetricName, Annotated[str, one_of("last", "sum", "mean")]] = setting(
-        {},
-        "For each key of `info` to report: its `last`, `sum` or `mean` over an episode",
-        may_change_on_restart=True,
-        of_the_environment=True,
-        evaluates=True,
+    info_metrics: dict[MetricName, Annotated[str, one_of("last", "sum", "mean", "min", "max")]] = (
+        setting(
+            {},
+            "For each key of `info`: its `last`, `sum`, `mean`, `min` or `max` over an episode",
+            may_change_on_restart=True,
+            of_the_environment=True,
+            evaluates=True,
+        )
     )
 
 

@@ -1,7 +1,7 @@
 """What is counted of episodes: returns, steps and the user's own figures."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from rl_entry.core.errors import EnvironmentFault, shortened
+
+_EXTREMES: dict[str, Callable[[list[float]], float]] = {"min": min, "max": max}
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ class InfoMetrics:
 
     def __init__(self, wanted: Mapping[str, str]) -> None:
         self._wanted = wanted  # by key: how its values are summarised
-        self._totals: dict[str, tuple[float, int]] = {}  # by key: their sum and their number
+        # By key: the values' sum, or their extreme, and their number.
+        self._totals: dict[str, tuple[float, int]] = {}
 
     def add(self, infos: Iterable[Any]) -> None:
         """Count one simulator step, given the info of each agent that has one."""
@@ -47,11 +50,13 @@ class InfoMetrics:
         for key, how in self._wanted.items():
             if values := [_number(key, info[key]) for info in infos if info.get(key) is not None]:
                 total, count = (0.0, 0) if how == "last" else self._totals.get(key, (0.0, 0))
-                self._totals[key] = total + sum(values), count + len(values)
+                combine = _EXTREMES.get(how, sum)
+                total = combine([total, combine(values)]) if count else combine(values)
+                self._totals[key] = total, count + len(values)
 
     def result(self) -> dict[str, float]:
         return {
-            key: total if self._wanted[key] == "sum" else total / count
+            key: total / count if self._wanted[key] in ("last", "mean") else total
             for key, (total, count) in self._totals.items()
         }
 

@@ -15,6 +15,7 @@ from rl_entry.envs.simulation import Simulation
 from rl_entry.envs.task import Task, draw_seed
 from rl_entry.envs.vector import Vectorized
 from rl_entry.evaluation.contenders import Contender, Controller
+from rl_entry.evaluation.recording import Recorder
 from rl_entry.policy.actor import Actor
 from rl_entry.spaces.from_gymnasium import describe
 
@@ -93,10 +94,14 @@ class Player(EnvironmentOwner):
         seed_global_generators(seed)
         envs.new_tally()
         steps, started, cut = envs.reset([seed]), time.monotonic(), None
+        recorder = Recorder(simulation, number) if setup.purpose == "final" else None
         while simulation.is_running:
-            steps = envs.step(
-                {n: agents[n].actions(step) for n, step in steps.items()}, restart=False
-            )
+            actions = {name: agents[name].actions(step) for name, step in steps.items()}
+            for name, step in steps.items():
+                if recorder and seat in (None, name):
+                    policy = task.policy_of[name] if seat else name
+                    recorder.add(policy, envs.groups[name].spaces.action, step, actions[name])
+            steps = envs.step(actions, restart=False)
             after_step(simulation)
             if simulation.steps >= self._cut_at and simulation.is_running:
                 cut = cut or replace(simulation.episode(), is_cut=True)
@@ -105,7 +110,9 @@ class Player(EnvironmentOwner):
                     self._is_endless = True
                     break
         episode = cut if cut and simulation.is_running else envs.tally.finished[0]
-        return replace(episode, returns={seat: episode.returns.get(seat, 0.0)}) if seat else episode
+        if seat:
+            episode = replace(episode, returns={seat: episode.returns.get(seat, 0.0)})
+        return recorder.recorded(episode) if recorder else episode
 
     def _open(self) -> EnvBatch:
         setup, task = self._setup, self._setup.task

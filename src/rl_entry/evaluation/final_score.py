@@ -33,6 +33,7 @@ class FinalScore:
     setup: EvaluationSetup
     model: Score
     baselines: dict[str, dict[str, Any]] = field(default_factory=dict)  # as in summary.json
+    baseline_scores: dict[str, Score] = field(default_factory=dict)
     seconds: float = 0.0  # that it all took
     was_interrupted: bool = False
 
@@ -122,6 +123,7 @@ def _play_baselines(final: FinalScore, settings: Settings, model_seconds: float)
             shortfall = one_line(str(failure))
         finally:
             lead = paired_lead(final.model.returns, score.returns) if score.episodes else None
+            final.baseline_scores[name] = score
             final.baselines[name] = score.overall() | {
                 "model_lead": lead and lead.mean,
                 "model_lead_interval": lead and lead.interval,

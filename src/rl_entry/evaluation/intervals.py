@@ -1,69 +1,150 @@
-"""Means with their 95% confidence intervals, by Student's t."""
+"""Means and differences with their 95% confidence intervals, by Student's t."""
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 Outcome = Literal["better", "worse", "unclear"]
 
 FEWEST_EPISODES = 5  # with fewer, a run of wins is too likely by luck alone
-_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)  # by degrees of freedom
+FEWEST_SEEDS = 2
+_RISK = 0.05  # that an interval misses the truth
+_ROUNDING = 1e-12  # values that are this close, relatively, differ only by rounding
+_MOST_FREEDOM = 1000  # beyond it, t changes by less than 0.2%
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean, or a difference of means, and how far from it the truth may lie."""
+
     mean: float
     margin: float | None  # half of the interval; None for a single value
-    count: int
+    count: int  # of the values behind it
 
     @property
     def interval(self) -> list[float] | None:
-        return None if self.margin is None else [self.mean - self.margin, self.mean + self.margin]
+        """Its 95% interval. Values that are all the same give none, as they show no spread."""
+        if self.margin is None or self.margin <= _ROUNDING * abs(self.mean):
+            return None
+        return [self.mean - self.margin, self.mean + self.margin]
 
     @property
     def is_open(self) -> bool:
-        """Of a difference: whether more episodes might change its sign."""
+        """Whether more episodes might change the sign of this difference."""
         return self.margin is not None and abs(self.mean) < self.margin
 
     def outcome(self, fewest: int = FEWEST_EPISODES) -> Outcome:
-        """Of a difference."""
+        """What this difference shows, if it rests on at least `fewest` values."""
         if self.count < fewest or self.margin is None or abs(self.mean) <= self.margin:
             return "unclear"
         return "better" if self.mean > 0 else "worse"
 
+    def among(self, players: int) -> Self:
+        """Widen a difference so that it holds for all pairs of that many players at once.
+
+        The best of ten equal players is often far ahead of the worst. This is Bonferroni's
+        correction.
+        """
+        if not self.margin or players <= 2:
+            return self
+        freedom = self.count - 1
+        factor = _t(freedom, _RISK / math.comb(players, 2)) / _t(freedom)
+        return replace(self, margin=factor * self.margin)
+
 
 def standard_error(values: Sequence[float]) -> float | None:
-    """Of their mean. None for fewer than two."""
+    """The standard error of their mean. None for fewer than two."""
     return statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
 
 
+def estimate(mean: float, error: float | None, count: int) -> Estimate:
+    """The mean of `count` values, given its standard error."""
+    return Estimate(mean, None if error is None else _t(count - 1) * error, count)
+
+
 def mean_of(values: Sequence[float]) -> Estimate:
-    error = standard_error(values)
-    margin = None if error is None else _t(len(values) - 1) * error
-    return Estimate(statistics.fmean(values), margin, len(values))
+    return estimate(statistics.fmean(values), standard_error(values), len(values))
 
 
 def paired_lead(values: Sequence[float], others: Sequence[float]) -> Estimate:
-    """Over the episodes that both have played. Luck that they share cancels out."""
-    return mean_of([a - b for a, b in zip(values, others, strict=False)])
+    """The mean difference over the episodes that both have played. Shared luck cancels out."""
+    return mean_of(
+        [
+            0.0 if math.isclose(value, other, rel_tol=_ROUNDING) else value - other
+            for value, other in zip(values, others, strict=False)
+        ]
+    )
 
 
 def unpaired_lead(values: Sequence[float], others: Sequence[float]) -> Estimate:
-    """Welch's (1947) interval."""
-    lead, count = statistics.fmean(values) - statistics.fmean(others), min(len(values), len(others))
-    first, second = standard_error(values), standard_error(others)
-    if first is None or second is None:
+    """The difference between the means of two unrelated samples."""
+    return difference(mean_of(values), mean_of(others))
+
+
+def difference(first: Estimate, second: Estimate) -> Estimate:
+    """The first mean less the second, which is unrelated to it, with Welch's (1947) interval."""
+    lead, count = first.mean - second.mean, min(first.count, second.count)
+    if first.margin is None or second.margin is None:
         return Estimate(lead, None, count)
-    if (error := math.hypot(first, second)) == 0:
+    errors = first.margin / _t(first.count - 1), second.margin / _t(second.count - 1)
+    if (error := math.hypot(*errors)) == 0:
         return Estimate(lead, 0.0, count)
-    freedom = 1 / (
-        (first / error) ** 4 / (len(values) - 1) + (second / error) ** 4 / (len(others) - 1)
+    freedom = 1 / sum(
+        (part / error) ** 4 / (mean.count - 1)
+        for part, mean in zip(errors, (first, second), strict=True)
     )
     return Estimate(lead, _t(max(int(freedom + 1e-9), 1)) * error, count)
 
 
-def _t(freedom: int) -> float:
-    """Beyond the table, two terms of the expansion in Abramowitz and Stegun, 26.7.5."""
-    return _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.372 / freedom + 2.823 / freedom**2
+def lead_over_seeds(
+    seeds: Sequence[Sequence[float]], others: Sequence[Sequence[float]], *, is_paired: bool = True
+) -> Estimate:
+    """How far one way to train is ahead of another, given each seed's returns by episode.
+
+    The seeds of a job play the same episodes, so their spread does not show the luck of those.
+    The interval therefore allows for both. A side with one row, such as a baseline, is a fixed
+    player. `is_paired` says that the two sides played the same episodes too.
+    """
+    if is_paired:
+        shared = min(map(len, (*seeds, *others)))
+        seeds, others = ([row[:shared] for row in side] for side in (seeds, others))
+    lead = paired_lead if is_paired else unpaired_lead
+    over_episodes = lead(mean_by_episode(seeds), mean_by_episode(others))
+    by_seed = [mean_of(list(map(statistics.fmean, side))) for side in (seeds, others)]
+    varying = [mean for mean in by_seed if mean.count > 1]
+    if not varying:
+        return over_episodes
+    over_seeds = difference(*varying) if len(varying) == 2 else varying[0]
+    if over_episodes.margin is None:
+        return Estimate(over_episodes.mean, None, over_seeds.count)
+    margin = math.hypot(over_seeds.margin or 0.0, over_episodes.margin)
+    return Estimate(over_episodes.mean, margin, over_seeds.count)
+
+
+def mean_by_episode(seeds: Sequence[Sequence[float]]) -> list[float]:
+    """The mean over seeds of each episode that all of them played."""
+    return [statistics.fmean(returns) for returns in zip(*seeds, strict=False)]
+
+
+@functools.cache
+def _t(freedom: int, risk: float = _RISK) -> float:
+    """The value that Student's t exceeds, on either side, with that probability."""
+    freedom, low, high = min(freedom, _MOST_FREEDOM), 0.0, math.pi / 2
+    for _ in range(45):
+        angle = (low + high) / 2
+        low, high = (angle, high) if _t_within(angle, freedom) < 1 - risk else (low, angle)
+    return math.sqrt(freedom) * math.tan(high)
+
+
+def _t_within(angle: float, freedom: int) -> float:
+    """The probability that |t| < sqrt(freedom) tan(angle): Abramowitz and Stegun, 26.7.3 and 4."""
+    is_odd, cosine = freedom % 2, math.cos(angle)
+    total, term = 0.0, cosine**is_odd
+    for power in range(is_odd, freedom - 1, 2):
+        total += term
+        term *= cosine**2 * (power + 1) / (power + 2)
+    series = math.sin(angle) * total
+    return 2 / math.pi * (angle + series) if is_odd else series

@@ -158,7 +158,7 @@ def _report_stop_before_training(inputs: Inputs) -> None:
             nothing = TrainingState(plan={"settings": {}, "notices": []})
             Checkpoints(root.checkpoints).save(state_files(nothing), FEWEST_KEPT)
         summary = summary_of(stop_reason=None)
-        summary["verdict"] = str(verdict_of(summary, (), None))
+        summary["verdict"] = str(verdict_of(summary))
         write_json(root.data / "summary.json", summary)
         return
     stored_plan, run = stored.restore(stored.plan)

@@ -29,7 +29,7 @@ from rl_entry.policy.writing import write_model
 from rl_entry.preflight.environment import inspect_for_scoring, inspect_name, recipe_for
 from rl_entry.reporting.score_table import score_table
 from rl_entry.reporting.summary import conclude, summary_of
-from rl_entry.reporting.verdict import verdict_of
+from rl_entry.reporting.verdict import Verdict, verdict_of
 from rl_entry.training.resume import stored_state
 from rl_entry.training.state import new_job_id
 
@@ -42,8 +42,8 @@ class Evaluation:
     final: FinalScore
 
     @property
-    def verdict(self) -> str:
-        return str(verdict_of(self.final.to_json(), (), self.final.setup.task.recipe))
+    def verdict(self) -> Verdict:
+        return verdict_of(self.final.to_json(), self.final.setup.task.recipe)
 
     def to_json(self) -> dict[str, Any]:
         parts, setup = self.final.to_json(), self.final.setup
@@ -52,7 +52,7 @@ class Evaluation:
             "seed": setup.seed,
             **parts.pop("evaluation"),
             **parts,
-            "verdict": self.verdict,
+            "verdict": str(self.verdict),
         }
 
 
@@ -124,7 +124,7 @@ class EvaluationJob:
                     print(f"{name} Reward: {summary['evaluation'][f'return_{name.lower()}']:.8g}")
                 print(score_table(final.model, final.baselines))
             outputs.tell_of(final, callbacks)
-            conclude(root, summary, callbacks, final.scene)
+            conclude(root, summary, callbacks, final)
         if is_stopped:
             raise KeyboardInterrupt
 

@@ -104,4 +104,4 @@ def report(
     """Write the summary and the report. A job with no `stop_reason` was interrupted."""
     state, resumed_from = (winner.state, winner.resumed_from) if winner else (None, 0)
     summary = summary_of(stop_reason, state, final, resumed_from) | dict(results)
-    conclude(job.root, summary, job.callbacks, final.scene if final else None, state)
+    conclude(job.root, summary, job.callbacks, final, state)

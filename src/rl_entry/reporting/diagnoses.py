@@ -6,7 +6,8 @@ from statistics import fmean, median
 from typing import TYPE_CHECKING
 
 from rl_entry.core.events import Row
-from rl_entry.reporting.verdict import FEWEST_TO_JUDGE, number, training_change
+from rl_entry.reporting.trend import TrainingCurve, clear_gain
+from rl_entry.reporting.verdict import number
 from rl_entry.spaces.layout import Spaces
 from rl_entry.training.budget import BOUNDS
 
@@ -35,19 +36,19 @@ def diagnoses(state: "TrainingState", *, is_good: bool) -> list[str]:
 def _still_rising(state: "TrainingState") -> Iterator[str]:
     """Suggest twice the budget, if it ran out while the return was clearly rising."""
     rows, start = state.history, 3 * len(state.history) // 4
-    before, last = rows[start - 1], rows[-1]
     limits = {name: state.stored(f"stop.{name}") or math.inf for name in BOUNDS}
     spent = [name for name, limit in limits.items() if getattr(state.counters, name) >= limit]
-    if not spent or before["episodes"] < FEWEST_TO_JUDGE:
+    if not (spent and (levels := TrainingCurve.of(state).change(start))):
         return
-    gain = last["return_mean"] - min(_column(rows, "return_mean"))
+    before, last = levels
+    gain = last.mean - min(_column(rows, "return_mean"))
     # The training return lags, and rises as the noise shrinks, so evaluation must agree.
     early, late = (_column(part, "evaluation_return_mean") for part in (rows[:start], rows[start:]))
     has_peaked = bool(early and late) and max(late) <= max(early)
-    if training_change(before, last) > RISING_SHARE * gain and not has_peaked:
+    if clear_gain(before, last) > RISING_SHARE * gain and not has_peaked:
         yield (
-            f"The return was still rising at the end: from {number(before['return_mean'])} to "
-            f"{number(last['return_mean'])} in the last quarter of training. Try "
+            f"The return was still rising at the end: from {number(before.mean)} to "
+            f"{number(last.mean)} in the last quarter of training. Try "
             f"rl.stop.{spent[0]}={2 * limits[spent[0]]:.12g}."
         )
 

@@ -9,11 +9,12 @@ from rl_entry.core.tracebacks import what_raised
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.reporting.diagnoses import diagnoses
+from rl_entry.reporting.over_seeds import figures_over_seeds
+from rl_entry.reporting.trend import TrainingCurve
 from rl_entry.reporting.verdict import verdict_of
 from rl_entry.training.budget import Counters
 
 if TYPE_CHECKING:
-    from rl_entry.evaluation.animation import Scene
     from rl_entry.evaluation.final_score import FinalScore
     from rl_entry.training.state import TrainingState
 
@@ -51,16 +52,18 @@ def conclude(
     root: Root,
     summary: dict[str, Any],
     callbacks: Callbacks,
-    scene: "Scene | None" = None,
+    final: "FinalScore | None" = None,
     state: "TrainingState | None" = None,
 ) -> None:
     """Add the verdict, write the summary and the report, and tell that the job has ended.
 
     The summary comes first, and a report that fails costs only the report.
     """
-    rows = state.history if state else []
-    verdict = verdict_of(summary, rows, scene.setup.task.recipe if scene else None)
-    summary["verdict"] = str(verdict)
+    curve = TrainingCurve.of(state) if state else TrainingCurve()
+    if summary.get("over_repeats"):
+        summary["over_repeats"] |= figures_over_seeds(summary)
+    verdict = verdict_of(summary, final.setup.task.recipe if final else None, curve)
+    summary["verdict"], summary["verdict_parts"] = str(verdict), asdict(verdict)
     is_good = verdict.tone == "good"
     summary["diagnoses"] = diagnoses(state, is_good=is_good) if state else []
     write_json(root.data / "summary.json", summary)
@@ -69,7 +72,7 @@ def conclude(
         (root.data / "report.html").unlink(missing_ok=True)
         from rl_entry.reporting.report import write_report
 
-        write_report(root, summary, verdict, rows, scene)
+        write_report(root, summary, verdict, curve.rows, final.scene if final else None)
     except Exception as error:
         callbacks.notice(f"there is no report: {what_raised(error)}")
     else:

@@ -1,20 +1,17 @@
 """How good a job's result is, in words that claim no more than its numbers show."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rl_entry.core.events import Row
 from rl_entry.envs.recipe import Recipe
 from rl_entry.evaluation.contenders import RANDOM
 from rl_entry.evaluation.intervals import FEWEST_EPISODES
+from rl_entry.reporting.trend import FEWEST_TO_JUDGE, TrainingCurve, clear_gain
 
 Tone = Literal["good", "plain", "unclear", "bad"]
 
-FEWEST_TO_JUDGE = 10  # episodes behind "solved", and at each end of the training curve
-STANDARD_ERRORS = 3.0  # a change in the training return must exceed this many to count
-_WINDOW = 100  # the episodes that a row's return is the mean of
+_INTERVAL = "95% interval "
 
 
 @dataclass(frozen=True)
@@ -23,36 +20,43 @@ class Verdict:
 
     tone: Tone
     headline: str
-    reasons: Sequence[str]
+    comparisons: Sequence[str]  # a sentence for each baseline; a table may stand in for them
+    notes: Sequence[str]
 
     def __str__(self) -> str:
-        return " ".join([f"{self.headline}.", *self.reasons])
+        return " ".join([f"{self.headline}.", *self.comparisons, *self.notes])
 
 
-def verdict_of(summary: Mapping[str, Any], rows: Sequence[Row], recipe: Recipe | None) -> Verdict:
-    """Judge a job by its summary and its rows of metrics.
+def verdict_of(
+    summary: Mapping[str, Any], recipe: Recipe | None = None, curve: TrainingCurve | None = None
+) -> Verdict:
+    """Judge a job by its summary, its environment and its training curve.
 
     The headline is about the baselines, since a curve that rises can still end below a simple rule.
     The environment's threshold, the training curve, and any search or seeds follow.
     """
-    baselines = summary.get("baselines", {})
+    baselines, model = summary.get("baselines", {}), summary["evaluation"]
     tone, headline = _against_baselines(baselines) or _without_baselines(summary)
-    worst_first = sorted(baselines, key=lambda name: _worst_first(baselines[name]))
-    reasons = [_comparison(name, baselines[name], summary["evaluation"]) for name in worst_first]
+    comparisons = [_comparison(name, baselines[name], model) for name in hardest_first(baselines)]
+    notes = list(_on_paths(model))
     is_ahead = tone in ("good", "plain") and bool(baselines)
+    is_low_bar = is_ahead and tone == "plain"
     if recipe and (judged := _against_threshold(summary, recipe)):
         is_solved, sentence = judged
-        reasons.append(sentence)
+        notes.append(sentence)
         if is_ahead:
             headline += ", and solved" if is_solved else ", but not solved"
-            tone = "good" if is_solved else "unclear"
-    if tone == "plain" and is_ahead:
-        reasons.append("Random play is a low bar: rl.evaluation.baselines adds rules of your own.")
-    if rows:
-        reasons.append(_trend(rows))
+            tone, is_low_bar = "good" if is_solved else "unclear", False
+    if is_ahead and (doubts := list(_doubts(summary))):
+        tone, headline = "unclear", f"{headline} ({'; '.join(doubts)})"
+    if is_low_bar:
+        notes.append("Random play is a low bar: rl.evaluation.baselines adds rules of your own.")
+    if curve and curve.rows:
+        notes.append(_trend(curve))
     if (exported := summary.get("exported")) and exported["iteration"] == 0:
-        reasons.append("No trained policy scored above the starting model, so that is exported.")
-    return Verdict(tone, headline, [*reasons, *_on_search(summary), *_on_repeats(summary)])
+        notes.append("No trained policy scored above the starting model, so that is exported.")
+    notes += [*_on_search(summary), *_on_repeats(summary)]
+    return Verdict(tone, headline, comparisons, notes)
 
 
 def number(value: float | None) -> str:
@@ -63,8 +67,19 @@ def number(value: float | None) -> str:
 
 
 def span(interval: Sequence[float] | None) -> str:
-    """An interval as `low to high`."""
-    return " to ".join(map(number, interval)) if interval else number(None)
+    """An interval as `low to high`, with the digits that it takes to tell its ends apart."""
+    if not interval:
+        return number(None)
+    low, high = map(number, interval)
+    for digits in range(4, 18):
+        if low == high:
+            low, high = (f"{end:,.{digits}g}" for end in interval)
+    return f"{low} to {high}"
+
+
+def with_interval(mean: float | None, interval: Sequence[float] | None, label: str = "") -> str:
+    """A mean, followed by its interval in brackets if it has one."""
+    return f"{number(mean)} ({label}{span(interval)})" if interval else number(mean)
 
 
 def listed(names: Sequence[object]) -> str:
@@ -73,21 +88,20 @@ def listed(names: Sequence[object]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def training_change(before: Row, after: Row) -> float:
-    """The change in the training return between two rows, or 0 if chance could explain it."""
-    change: float = after["return_mean"] - before["return_mean"]
-    noise = STANDARD_ERRORS * math.hypot(_standard_error(before), _standard_error(after))
-    return change if abs(change) > noise else 0.0
+def display_name(baseline: str) -> str:
+    return "random play" if baseline == RANDOM else baseline
 
 
-def _display_name(name: str) -> str:
-    return "random play" if name == RANDOM else name
-
-
-def _worst_first(baseline: Mapping[str, Any]) -> tuple[int, float]:
-    """A sort key that puts first the baseline that the model does least well against."""
+def hardest_first(baselines: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """The baselines' names, starting with the one that the model does least well against."""
     order = ("worse", "unclear", "better", None)
-    return order.index(baseline["model_is"]), baseline["model_lead"] or 0
+    return sorted(
+        baselines,
+        key=lambda name: (
+            order.index(baselines[name]["model_is"]),
+            baselines[name]["model_lead"] or 0,
+        ),
+    )
 
 
 def _against_baselines(baselines: Mapping[str, Any]) -> tuple[Tone, str] | None:
@@ -95,7 +109,7 @@ def _against_baselines(baselines: Mapping[str, Any]) -> tuple[Tone, str] | None:
 
     def where(outcome: str | None) -> list[str]:
         names = sorted(baselines, key=lambda name: name == RANDOM)
-        return [_display_name(name) for name in names if baselines[name]["model_is"] == outcome]
+        return [display_name(name) for name in names if baselines[name]["model_is"] == outcome]
 
     if worse := where("worse"):
         return "bad", f"Worse than {listed(worse)}"
@@ -124,20 +138,56 @@ def _without_baselines(summary: Mapping[str, Any]) -> tuple[Tone, str]:
 def _comparison(name: str, baseline: Mapping[str, Any], model: Mapping[str, Any]) -> str:
     """A sentence on how the model and one baseline scored on the same episodes."""
     if not (count := baseline["episodes"]):
-        return f"No episode of {_display_name(name)} ended: {baseline['error']}."
+        return f"No episode of {display_name(name)} ended: {baseline['error']}."
     lead = baseline["model_lead"]
     episodes = f"{count} episodes" if count > 1 else "episode"
     scores = (
         f"On the same {episodes}, the model scores {number(baseline['return_mean'] + lead)} "
-        f"and {_display_name(name)} {number(baseline['return_mean'])}"
+        f"and {display_name(name)} {number(baseline['return_mean'])}"
     )
     if count < FEWEST_EPISODES:
         is_limited = count < model["episodes"]
         return f"{scores}, but it takes {FEWEST_EPISODES} to tell" + (
             "." if is_limited else " (rl.evaluation.final_episodes)."
         )
-    interval = f"95% interval {span(baseline['model_lead_interval'])}"
-    return f"{scores}: a difference of {number(lead)} ({interval})."
+    if interval := baseline["model_lead_interval"]:
+        return f"{scores}: a difference of {with_interval(lead, interval, _INTERVAL)}."
+    return f"{scores}: a difference of {number(lead)} every time."
+
+
+def _is_one_path(model: Mapping[str, Any]) -> bool:
+    return bool(model.get("paths") == 1 and model["episodes"] > 1)
+
+
+def _on_paths(model: Mapping[str, Any]) -> Iterator[str]:
+    """A sentence on how few different episodes there were, if most were replays."""
+    paths, episodes = model.get("paths"), model["episodes"]
+    if _is_one_path(model):
+        yield (
+            f"All {episodes} of the model's episodes replay one path, so they are one sample: its "
+            "score has no interval, and says nothing of other paths. If there are others, have "
+            "reset() draw one from self.np_random."
+        )
+    elif paths and paths <= episodes / 2:
+        yield (
+            f"The model's {episodes} episodes took only {paths} different paths, so the intervals "
+            "say nothing of any others."
+        )
+
+
+def _doubts(summary: Mapping[str, Any]) -> Iterator[str]:
+    """What the headline must add when the exported model is ahead of every baseline."""
+    if _is_one_path(summary["evaluation"]):
+        yield "on one path only"
+    against = (summary.get("over_repeats") or {}).get("baselines", {})
+    below = {seed for figures in against.values() for seed in figures["seeds_below"]}
+    seeds = summary.get("repeats", ())
+    if failed := sum(bool(seed["error"]) for seed in seeds):
+        yield f"{failed} of {len(seeds)} seeds failed"
+    if below:
+        yield f"{len(below)} of {len(seeds)} seeds fell below a baseline"
+    elif not failed and any(figures["seeds_are"] != "better" for figures in against.values()):
+        yield f"unclear over {len(seeds)} seeds"
 
 
 def _against_threshold(summary: Mapping[str, Any], recipe: Recipe) -> tuple[bool, str] | None:
@@ -160,24 +210,14 @@ def _against_threshold(summary: Mapping[str, Any], recipe: Recipe) -> tuple[bool
     return True, f"Solved: {'every policy' if scores[1:] else 'the model'} reaches {mark}."
 
 
-def _trend(rows: Sequence[Row]) -> str:
+def _trend(curve: TrainingCurve) -> str:
     """A sentence on how the training return changed from start to end."""
-    first, last = next((row for row in rows if row["episodes"] >= FEWEST_TO_JUDGE), None), rows[-1]
-    if first is None or last["episodes"] < first["episodes"] + FEWEST_TO_JUDGE:
-        return f"Training was too short to show a trend: {last['episodes']:,} episodes."
-    ends = f"from {number(first['return_mean'])} to {number(last['return_mean'])}"
-    if change := training_change(first, last):
-        return f"The training return {'rose' if change > 0 else 'fell'} {ends}."
+    if (levels := curve.change()) is None:
+        return f"Training was too short to show a trend: {curve.rows[-1]['episodes']:,} episodes."
+    ends = f"from {number(levels[0].mean)} to {number(levels[1].mean)}"
+    if gain := clear_gain(*levels):
+        return f"The training return {'rose' if gain > 0 else 'fell'} {ends}."
     return f"The training return went {ends}, which chance could explain."
-
-
-def _standard_error(row: Row) -> float:
-    """Estimate the standard error of a row's mean return.
-
-    A row has no standard deviation, but a quarter of the range comes near it.
-    """
-    spread: float = (row["return_max"] - row["return_min"]) / 4
-    return spread / math.sqrt(min(row["episodes"], _WINDOW))
 
 
 def _on_search(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -192,14 +232,22 @@ def _on_search(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _on_repeats(summary: Mapping[str, Any]) -> Iterator[str]:
-    """Sentences on the mean over seeds and on those that failed, if there were several."""
+    """Sentences on several seeds: their mean, each baseline, and those that failed."""
     if overall := summary.get("over_repeats"):
-        interval = overall["return_interval"]
-        seeds = f"{overall['seeds']} seeds" if interval else "1 seed"
-        spread = f" (95% interval {span(interval)})" if interval else ""
+        seeds = f"{overall['seeds']} seed{'s' * (overall['seeds'] > 1)}"
+        mean = with_interval(overall["return_mean"], overall["return_interval"], _INTERVAL)
         yield (
-            f"The mean over {seeds} is {number(overall['return_mean'])}{spread}. The model is "
-            f"that of seed {overall['best_seed']}, which did best on other episodes."
+            f"The mean over {seeds} is {mean}. The model is that of seed {overall['best_seed']}, "
+            "which did best on other episodes."
         )
+        for name, figures in overall["baselines"].items():
+            lead = with_interval(figures["lead"], figures["lead_interval"], _INTERVAL)
+            yield (
+                f"Over seeds, the lead over {display_name(name)} is {lead}, and "
+                f"{len(figures['seeds_below'])} of {seeds} fell below it."
+            )
     if failed := [repeat["seed"] for repeat in summary.get("repeats", ()) if repeat["error"]]:
-        yield f"Training failed with seed{'s' * (len(failed) > 1)} {listed(failed)}."
+        yield (
+            f"Training failed with seed{'s' * (len(failed) > 1)} {listed(failed)}. The means leave "
+            f"out {len(failed)} of {len(summary['repeats'])} seeds for that."
+        )
