@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from rl_entry.core import secrets
 from rl_entry.platform.code_snapshot import CodeSnapshot
 from support.jobs import TINY, Job
 
@@ -24,6 +25,11 @@ def _outside_sagemaker(monkeypatch):
 def _no_earlier_code():
     """A job in this process must not import what an earlier test's job has read."""
     CodeSnapshot().share()
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_secrets():
+    secrets.forget_all()
 
 
 @pytest.fixture

@@ -112,11 +112,13 @@ def evaluate(
     return evaluate(model, _plain_request, hyperparameters, words)
 
 
-def compare(locations: Sequence[Path], episodes: int | None) -> "Comparison":
+def compare(
+    locations: Sequence[Path], episodes: int | None, hyperparameters: Mapping[str, Any]
+) -> "Comparison":
     sys.dont_write_bytecode = True
     from rl_entry.jobs.compare import compare
 
-    return compare(locations, _plain_request, episodes)
+    return compare(locations, _plain_request, episodes, hyperparameters)
 
 
 def _plain_request(inputs: "Inputs") -> "Request":

@@ -7,6 +7,8 @@ import botocore.session
 import pytest
 from botocore.validate import validate_parameters
 
+from rl_entry.platform.folders import Root
+from rl_entry.platform.inputs import Inputs
 from rl_entry.reporting.metric_lines import iteration_line, metric_line
 from support.aws import BUCKET, OUTPUT, refusal
 from support.jobs import TINY
@@ -273,3 +275,20 @@ def test_more_metrics_than_sagemaker_takes_cost_a_notice(dry_run):
     assert len(definitions) == 40
     assert "evaluation_info.key19" in [definition["Name"] for definition in definitions]
     assert " info.key19." in result.stderr
+
+
+def test_secrets_travel_beside_the_code_and_not_in_the_request(submit, aws, laid_out):
+    secrets = ["rl.env.config.api_key=hunter2", "rl.tracking.mlflow_uri=https://me:hunter3@host"]
+    result = submit(*secrets, "rl.env.config.max_tokens=4096")
+
+    (request,) = aws.sent("CreateTrainingJob")
+    assert "hunter" not in json.dumps(request) + result.output
+    assert request["HyperParameters"]["rl.env.config.max_tokens"] == "4096"
+    given = Inputs.read(Root(laid_out(request).root))
+    assert [f"{key}={given.text(key)}" for key, _ in (s.split("=") for s in secrets)] == secrets
+
+
+def test_a_dry_run_shows_no_secret(dry_run):
+    result = dry_run("rl.env.config.api_key=hunter2", "--env", "MLFLOW_TRACKING_TOKEN=hunter3")
+    check_against_the_model(json.loads(result.stdout))
+    assert "hunter" not in result.output

@@ -274,7 +274,7 @@ def test_a_folder_is_a_store(tracker, tmp_path):
     [
         ("localhost:5000", "starts with http://"),
         ("arn:aws:s3:::bucket", "must be the ARN of"),
-        ("https://me:secret@host", "=https://host needs the extra `mlflow`"),
+        ("https://me:secret@host", "=https://me:<hidden>@host needs the extra `mlflow`"),
     ],
 )
 def test_what_cannot_work_is_refused(uri, cause, monkeypatch):

@@ -131,17 +131,20 @@ def evaluate(
 
 
 def compare(
-    *jobs: Location, episodes: int | None = None, page: Location = "comparison.html"
+    *jobs: Location,
+    episodes: int | None = None,
+    page: Location = "comparison.html",
+    hyperparameters: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Compare Results, job folders or models, and return what `rl-entry compare --json` prints.
 
     With `episodes`, every model is scored anew on that many. The curves are written to `page`.
-    Raises ValueError.
+    With `hyperparameters`, as `evaluate` takes them, they are scored anew too. Raises ValueError.
     """
     with _as_pythons_errors():
-        locations = list(map(Path, jobs))
-        work = partial(_compare, locations, plain_data(episodes), Path(page))
-        return call_from_python(partial(_as, capture_caller(_inputs({}, None), *locations), work))
+        locations, given = list(map(Path, jobs)), _inputs(hyperparameters or {}, None)
+        work = partial(_compare, locations, plain_data(episodes), Path(page), given.from_file)
+        return call_from_python(partial(_as, capture_caller(given, *locations), work))
 
 
 @contextlib.contextmanager
@@ -212,9 +215,11 @@ def _evaluate(model: Path, hyperparameters: Mapping[str, Any]) -> dict[str, Any]
     return starting.evaluate(model, hyperparameters).to_json()
 
 
-def _compare(locations: list[Path], episodes: int | None, page: Path) -> dict[str, Any]:
+def _compare(
+    locations: list[Path], episodes: int | None, page: Path, hyperparameters: Mapping[str, Any]
+) -> dict[str, Any]:
     from rl_entry.jobs.compare import write_page
 
-    comparison = starting.compare(locations, episodes)
+    comparison = starting.compare(locations, episodes, hyperparameters)
     write_page(comparison, page)
     return comparison.to_json(page)

@@ -24,6 +24,8 @@ from rl_entry.aws.endpoints import KINDS, Endpoint
 from rl_entry.aws.fields import Fields, at
 from rl_entry.aws.options import Deployment
 from rl_entry.core.errors import BadInput, JobFailure, one_line, shortened
+from rl_entry.core.files import write_json
+from rl_entry.core.secrets import hide
 from rl_entry.envs.masks import KEY
 from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import Model, load_model
@@ -81,9 +83,23 @@ def _refuse_if_taken(endpoint: Endpoint) -> None:
 def _pack(model: Path, archive: Path) -> None:
     """Archive the manifest and the policies that it lists, and nothing else of their folder."""
     with opened(model) as folder, tarfile.open(archive, "w:gz", dereference=True) as tar:
-        policies = read_manifest(folder, model).policies.values()
-        for name in (FILE_NAME, *(policy.file for policy in policies)):
-            tar.add(folder / name, name)
+        for policy in read_manifest(folder, model).policies.values():
+            tar.add(folder / policy.file, policy.file)
+        manifest = folder / FILE_NAME
+        content = json.loads(manifest.read_bytes())
+        parts = {name: content[name] for name in ("environment", "evaluation") if name in content}
+        if _without_secrets(parts) != parts:  # an earlier release recorded a secret
+            write_json(manifest := archive.with_name(FILE_NAME), content | _without_secrets(parts))
+        tar.add(manifest, FILE_NAME)
+
+
+def _without_secrets(parts: Mapping[str, Any]) -> dict[str, Any]:
+    """A manifest's records of the environment and evaluation, with their arguments' secrets out."""
+    arguments = ("config", "registered_config", "wrappers", "env_config")
+    return {
+        name: {key: hide(value) if key in arguments else value for key, value in record.items()}
+        for name, record in parts.items()
+    }
 
 
 def _create(endpoint: Endpoint, requests: Mapping[str, Fields], made: set[str]) -> None:
@@ -161,7 +177,9 @@ def _sample_request(model: Model) -> tuple[str, Any]:
 
     record = model.manifest.environment
     # Only Gymnasium's own: any other would run code that the model names.
-    if record.id in gym.registry and not record.wrappers:
+    maker = getattr(gym.registry.get(record.id), "entry_point", None)
+    is_gymnasiums = isinstance(maker, str) and maker.startswith("gymnasium.envs.")
+    if is_gymnasiums and not record.wrappers:
         with (
             contextlib.suppress(Exception),  # it may need packages or files that are not here
             contextlib.redirect_stdout(sys.stderr),

@@ -22,10 +22,15 @@ from rl_entry.aws.training_request import (
     folder_of,
 )
 from rl_entry.config.decoding import unquote
-from rl_entry.config.names import PRESET_KEYS
+from rl_entry.config.names import PRESET_KEYS, is_platform_key
 from rl_entry.config.plan import Plan
+from rl_entry.config.secret_settings import hide_hyperparameter
 from rl_entry.core.errors import BadInput, JobFailure, Problems
+from rl_entry.core.files import write_json
+from rl_entry.core.secrets import HIDDEN, hide
 from rl_entry.platform.folders import SAGEMAKER_ROOT, Root
+from rl_entry.platform.hosts import TOKEN_VARIABLE
+from rl_entry.platform.inputs import SECRETS_CHANNEL, SECRETS_FILE
 from rl_entry.platform.script_mode import CODE_KEY, PROGRAM_KEY
 
 _ON_THE_HOST = re.compile(r"https?://(localhost|127\.)|file:|sqlite:|[^:]+$")
@@ -36,15 +41,20 @@ def start_job(submission: Submission, account: Account, *, dry_run: bool) -> Fie
     with tempfile.TemporaryDirectory(prefix="rl-entry-submit-") as scratch:
         archive = Path(scratch).resolve() / "sourcedir.tar.gz"
         request = _checked_request(submission, account, archive)
-        name, location = request["TrainingJobName"], code_location(request)
+        name, kms_key = request["TrainingJobName"], at(request, "OutputDataConfig.KmsKeyId")
+        files = {
+            "the code": (archive, code_location(request)),
+            "the secrets": (archive.with_name(SECRETS_FILE), _secrets_location(request)),
+        }
+        uploads = {what: (file, place) for what, (file, place) in files.items() if file.exists()}
         if dry_run:
-            if archive.exists():
+            for _, location in uploads.values():
                 tell(f"notice: a dry run uploads nothing to {location}.")
-            return request
-        if archive.exists():
-            if submission.job_name or submission.request:
-                _refuse_if_taken(account, name)
-            account.upload("the code", archive, location, at(request, "OutputDataConfig.KmsKeyId"))
+            return _as_shown(request, submission)
+        if uploads and (submission.job_name or submission.request):
+            _refuse_if_taken(account, name)
+        for what, (file, location) in uploads.items():
+            account.upload(what, file, location, kms_key)
     try:
         with account.using("sagemaker:CreateTrainingJob", f"creating the job {name}") as sagemaker:
             sagemaker.create_training_job(**request)
@@ -57,6 +67,38 @@ def start_job(submission: Submission, account: Account, *, dry_run: bool) -> Fie
     return request
 
 
+def _as_shown(request: Fields, submission: Submission) -> Fields:
+    """The request without the secrets in the user's variables. Our own token is never used."""
+    variables = request.get("Environment", {})
+    drawn = {TOKEN_VARIABLE} - (submission.variables(Problems()) or {}).keys()
+    shown = {name: x if name in drawn else hide(x, name) for name, x in variables.items()}
+    return request | {"Environment": shown}
+
+
+def _secrets_location(request: Mapping[str, Any]) -> str:
+    return f"{folder_of(request)}/source/{SECRETS_FILE}"
+
+
+def _move_secrets(request: Fields, plan: Plan | None, file: Path) -> None:
+    """Write the hyperparameters that hold a secret to `file`, which the job gets as a channel.
+
+    SageMaker shows a job's hyperparameters to whoever may describe it, and keeps them for ever.
+    """
+    given, shown = request["HyperParameters"], plan.without_secrets().entries if plan else {}
+    # An alias or a launcher may lead a harmless key to a setting that is a secret.
+    keys = {entry.origin for entry in shown.values() if HIDDEN in str(entry.value)}
+    moved = {
+        key: value
+        for key, value in given.items()
+        if not is_platform_key(key) and (key in keys or hide_hyperparameter(key, value) != value)
+    }
+    if moved:
+        write_json(file, moved)
+        given |= dict.fromkeys(moved, HIDDEN)
+        sent = channel(SECRETS_CHANNEL, _secrets_location(request)) | {"InputMode": "File"}
+        request.setdefault("InputDataConfig", []).append(sent)
+
+
 def _refuse_if_taken(account: Account, name: str) -> None:
     """Refuse a name that a job has. The upload that follows would replace that job's code."""
     with contextlib.suppress(NoSuchJob):
@@ -67,7 +109,7 @@ def _refuse_if_taken(account: Account, name: str) -> None:
 def _checked_request(submission: Submission, account: Account, archive: Path) -> Fields:
     """Build the request, and raise all of the job's problems as one.
 
-    If the job has files to take along, they are written to `archive`.
+    If the job has files to take along, they are written to `archive`, and its secrets beside it.
     """
     problems, plan, notices = Problems(), None, []
     request = draft_request(submission, account, problems)
@@ -85,6 +127,7 @@ def _checked_request(submission: Submission, account: Account, archive: Path) ->
         problems += _isolation_problems(request["HyperParameters"], plan)
     if _ON_THE_HOST.match(_tracker(plan)):
         notices.append("rl.tracking.mlflow_uri names a place on the job's own short-lived host.")
+    _move_secrets(request, plan, archive.with_name(SECRETS_FILE))
     fit_request(request, plan, problems)
     problems.raise_any()
     for notice in notices:

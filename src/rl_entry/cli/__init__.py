@@ -14,6 +14,7 @@ from rl_entry.cli.sagemaker import deploy, jobs, submit
 from rl_entry.cli.serve import serve
 from rl_entry.cli.train import plan, train
 from rl_entry.core.errors import JobFailure
+from rl_entry.core.streams import guard_streams
 
 if TYPE_CHECKING:
     from rl_entry.launcher import Launcher
@@ -35,8 +36,12 @@ class _Commands(click.Group):
     commands=[train, plan, presets, evaluate, compare, predict, serve, submit, jobs, deploy],
 )
 @click.version_option(package_name="rl-entry")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Reinforcement learning on Amazon SageMaker: hyperparameters in, a trained policy out."""
+    # The others only print, and so should end when their reader does.
+    if context.invoked_subcommand in ("train", "plan", "evaluate", "compare", "submit", "deploy"):
+        guard_streams(prints_result=context.invoked_subcommand != "train")
 
 
 def launch(launcher: "Launcher", arguments: Sequence[str]) -> None:

@@ -30,7 +30,7 @@ def restarting(request: Request, stored: Plan) -> Request:
     )
     if (plan.preset, plan.values[_ALGORITHM]) != (stored.preset, stored.values[_ALGORITHM]):
         return plan.request
-    kept = _changed_by_us(plan, stored)
+    kept = _changed_by_us(plan.without_secrets(), stored.without_secrets())
     listed = [
         f"{path}={shortened(entry.value)}"
         for path, entry in kept.items()

@@ -13,7 +13,9 @@ from rl_entry.config.decoding import jsonable, with_infinities
 from rl_entry.config.facts import Facts
 from rl_entry.config.request import Request
 from rl_entry.config.schema import Settings
+from rl_entry.config.secret_settings import hide_setting
 from rl_entry.core.errors import shortened
+from rl_entry.core.secrets import scrub
 
 
 class SetBy(Enum):
@@ -65,9 +67,14 @@ class Entry:
         """The value as JSON can hold it."""
         return jsonable(self.value)
 
+    def without_secrets(self, path: str) -> Self:
+        """The entry as it may be shown or stored."""
+        given_as = self.origin if self.set_by in (SetBy.HYPERPARAMETER, SetBy.LINK) else None
+        return replace(self, value=hide_setting(path, self.value, given_as))
+
     def described(self, path: str) -> str:
         """The setting as the user would recognise it, for messages."""
-        value = shortened(self.value)
+        value = shortened(self.without_secrets(path).value)
         if self.set_by is SetBy.HYPERPARAMETER:
             return f"{shortened(self.origin)}={value}"
         if self.set_by is SetBy.MODEL:
@@ -126,18 +133,24 @@ class Plan:
     def with_notices(self, *notices: str) -> Self:
         return replace(self, notices=tuple(dict.fromkeys((*self.notices, *notices))))
 
+    def without_secrets(self) -> Self:
+        """The Plan as it may be shown, stored or compared with a stored one."""
+        entries = {path: entry.without_secrets(path) for path, entry in self.entries.items()}
+        return replace(self, entries=entries, notices=tuple(map(scrub, self.notices)))
+
     def to_json(self, decided_here: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """What `plan --json` prints. It shows what this machine decided in place of an `auto`."""
+        shown = self.without_secrets()
         settings = {
             path: {"value": entry.published, "source": entry.source, "from": entry.origin}
-            for path, entry in self.entries.items()
+            for path, entry in shown.entries.items()
         }
         fast_path = settings["fast_path"]
         fast_path["value"] = {"true": True, "false": False}.get(fast_path["value"], "auto")
         for path, value in (decided_here or {}).items():
             if settings[path]["value"] != value:
                 settings[path] = {"value": value, "source": "machine", "from": None}
-        return {"preset": self.preset, "settings": settings, "notices": list(self.notices)}
+        return {"preset": self.preset, "settings": settings, "notices": list(shown.notices)}
 
     def to_stored(self, decided_here: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """What a checkpoint keeps: the values as they were asked for, and just what set each.
@@ -145,7 +158,7 @@ class Plan:
         What the machine decided is kept beside them, only ever to be shown.
         """
         stored = self.to_json()
-        for path, entry in self.entries.items():
+        for path, entry in self.without_secrets().entries.items():
             stored["settings"][path] |= {
                 "value": entry.published,
                 "set_by": entry.set_by.name.lower(),
@@ -168,6 +181,15 @@ class Plan:
         for path, default in paths.defaults(entries["algorithm.name"].value).items():
             entries.setdefault(path, Entry(default, SetBy.DEFAULT))
         return cls(stored["preset"], entries, tuple(stored["notices"]), Request())
+
+
+def without_stored_secrets(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """What `to_json` or `to_stored` gave, without any secret that an earlier release left in it."""
+    settings = {}
+    for path, entry in stored["settings"].items():
+        given_as = entry.get("from") if entry.get("source") in ("hyperparameter", "link") else None
+        settings[path] = entry | {"value": hide_setting(path, entry["value"], given_as)}
+    return {**stored, "settings": settings, "notices": list(map(scrub, stored.get("notices", ())))}
 
 
 class Draft(Plan):

@@ -26,7 +26,7 @@ def chosen_values(plan: Plan) -> dict[str, Any]:
     defaults = paths.defaults(plan.settings.algorithm.name)
     return {
         path: entry.value
-        for path, entry in plan.entries.items()
+        for path, entry in plan.without_secrets().entries.items()
         # A default that a continued job has kept may no longer be today's.
         if not (entry.set_by is SetBy.DEFAULT and entry.value == defaults.get(path))
         and entry.set_by not in (SetBy.CHANCE, SetBy.ENVIRONMENT)

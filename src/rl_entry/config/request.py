@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_entry.config.presets import Preset
+from rl_entry.config.secret_settings import hide_hyperparameter
 from rl_entry.core.errors import shortened
 from rl_entry.core.events import Callback
 
@@ -32,7 +33,7 @@ class Override:
     rank: Rank = Rank.FILE
 
     def __str__(self) -> str:
-        return f"{shortened(self.key)}={shortened(self.value)}"
+        return f"{shortened(self.key)}={shortened(hide_hyperparameter(self.key, self.value))}"
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from rl_entry.config.names import ALIASES, PRESET_KEYS, Meaning, Place, Vocabula
 from rl_entry.config.plan import PRESETS, Draft, Entry, Plan, SetBy
 from rl_entry.config.presets import Preset
 from rl_entry.config.request import Rank, Request
+from rl_entry.config.secret_settings import missing_secrets
 from rl_entry.config.smoke_test import shrink
 from rl_entry.core.errors import BadInput, Problems, shortened
 
@@ -62,7 +63,8 @@ class _InnerEntry(Entry):
     inner_key: str = ""
 
     def described(self, path: str) -> str:
-        return f"{shortened(self.origin)}.{shortened(self.inner_key)}={shortened(self.value)}"
+        value = shortened(self.without_secrets(path).value)
+        return f"{shortened(self.origin)}.{shortened(self.inner_key)}={value}"
 
 
 class _Resolution:
@@ -103,6 +105,8 @@ class _Resolution:
         if request.trains:
             plan = shrink(plan) if plan.settings.smoke_test else plan
             plan = check_consistency(plan, self.faulty, self.problems)
+        plan.without_secrets()  # from here on this process knows them, and shows none
+        self.problems += missing_secrets(plan.values)
         return plan.finished(), self.problems
 
     def algorithm(self, chain: list[Preset], aliases: dict[str, str | None]) -> str:

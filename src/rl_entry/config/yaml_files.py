@@ -30,8 +30,16 @@ def read_yaml(path: Path) -> Any:
     except RecursionError:
         raise too_deep() from None
     except yaml.YAMLError as error:
-        cause = " ".join(str(error).split()).replace('in "<byte string>",', "at")
+        cause = " ".join(str(_without_snippets(error)).split()).replace('in "<byte string>",', "at")
         raise BadInput(f"not valid YAML: {cause}") from None
+
+
+def _without_snippets(error: yaml.YAMLError) -> yaml.YAMLError:
+    """Keep an error from quoting the file's lines, which may hold a secret. It still names them."""
+    for name in ("context_mark", "problem_mark"):
+        if mark := getattr(error, name, None):
+            mark.buffer = None
+    return error
 
 
 class _Loader(yaml.SafeLoader):

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from rl_entry.core.secrets import scrub
+
 SHOWN_CHARACTERS = 120
 SHOWN_PROBLEMS = 50
 PROBLEM_CHARACTERS = 2000
@@ -15,6 +17,10 @@ class JobFailure(Exception):
 
     exit_status = 1
 
+    def __init__(self, *messages: object) -> None:
+        # Here, as the process that shows the message may not know the secrets.
+        super().__init__(*(scrub(text) if isinstance(text, str) else text for text in messages))
+
 
 class BadInput(JobFailure):
     """What the user gave cannot be run. Holds every problem found, one line each."""
@@ -23,7 +29,7 @@ class BadInput(JobFailure):
 
     def __init__(self, *problems: str) -> None:
         super().__init__(*problems)
-        self.problems = list(dict.fromkeys(problems))
+        self.problems: list[str] = list(dict.fromkeys(self.args))
 
     def __str__(self) -> str:
         lines = [one_line(_without_middle(problem)) for problem in self.problems[:SHOWN_PROBLEMS]]
@@ -67,12 +73,13 @@ class Problems(list[str]):
 
 
 def one_line(text: str) -> str:
-    """Escape control characters, so that a user's text cannot forge a log line."""
+    """Text that is safe to show: with no secret, and no control character to forge a log line."""
+    text = scrub(text)
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def shortened(value: object) -> str:
-    text = str(value)
+    text = scrub(str(value))  # first, as a secret that is cut short would not be found
     return text if len(text) <= SHOWN_CHARACTERS else text[:SHOWN_CHARACTERS] + "..."
 
 

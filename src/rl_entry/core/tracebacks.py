@@ -5,6 +5,7 @@ import traceback
 from pathlib import Path
 
 from rl_entry.core.errors import one_line
+from rl_entry.core.secrets import scrub
 
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _OWN_FOLDER = str(Path(__file__).parents[1])
@@ -31,4 +32,4 @@ def where_raised(error: BaseException) -> str:
 
 
 def what_raised(error: BaseException) -> str:
-    return one_line(f"{type(error).__name__}: {str(error)[:500]}{where_raised(error)}")
+    return one_line(f"{type(error).__name__}: {scrub(str(error))[:500]}{where_raised(error)}")

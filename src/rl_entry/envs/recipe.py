@@ -14,6 +14,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rl_entry.core.errors import BadInput, EnvironmentCrash, did_you_mean
+from rl_entry.core.secrets import hide
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.closing import close_envs
 from rl_entry.envs.context import EnvConfig, Position
@@ -130,6 +131,7 @@ class Recipe:
     def make(self, position: Position, *, render: bool = False) -> Made:
         """Make one copy. With `render`, it is asked to draw its frames as arrays."""
         spec = self.find_spec()
+        hide(spec.kwargs if spec else {})  # so that nothing it prints or raises repeats a secret
         values = self._with_local_paths(copy.deepcopy(self.config))
         step_limit = self.max_episode_steps or (spec.max_episode_steps if spec else None)
         env: Any = None  # the outermost layer so far, which is closed if the next step fails

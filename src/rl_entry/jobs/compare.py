@@ -9,7 +9,9 @@ from typing import Any
 
 from rl_entry.config import paths
 from rl_entry.config.decoding import jsonable
+from rl_entry.config.plan import without_stored_secrets
 from rl_entry.config.request import Request
+from rl_entry.config.secret_settings import hide_setting
 from rl_entry.core.errors import BadInput, Problems, shortened
 from rl_entry.core.notices import notice, notices_sent_to
 from rl_entry.jobs.evaluate import evaluate
@@ -26,9 +28,16 @@ EPISODES = 20
 
 
 def compare(
-    locations: Sequence[Path], read_request: Callable[[Inputs], Request], episodes: int | None
+    locations: Sequence[Path],
+    read_request: Callable[[Inputs], Request],
+    episodes: int | None,
+    hyperparameters: Mapping[str, Any] | None = None,
 ) -> Comparison:
-    """Compare job folders or models. With `episodes`, every model is scored anew on that many."""
+    """Compare job folders or models. With `episodes`, every model is scored anew on that many.
+
+    So it is with `hyperparameters`, which act as they do for `evaluate`.
+    """
+    episodes = episodes or (EPISODES if hyperparameters else None)
     if len(locations) < 2:
         raise BadInput("compare needs at least two job folders or models")
     problems, jobs = Problems(), []
@@ -43,7 +52,7 @@ def compare(
     )
     return Comparison(
         [
-            _scored_anew(job, location, read_request, seed, count)
+            _scored_anew(job, location, read_request, seed, count, hyperparameters or {})
             if episodes or not job.returns
             else job
             for job, location in zip(jobs, locations, strict=True)
@@ -78,10 +87,13 @@ def _scored_anew(
     read_request: Callable[[Inputs], Request],
     seed: int,
     episodes: int,
+    hyperparameters: Mapping[str, Any],
 ) -> ComparedJob:
-    given, notices = {"seed": seed, "rl.evaluation.final_episodes": episodes}, list[str]()
+    given = {"seed": seed, "rl.evaluation.final_episodes": episodes, **hyperparameters}
+    notices: list[str] = []
     with notices_sent_to(notices.append):
-        score = evaluate(model_of(location), read_request, given, with_baselines=False).final.model
+        final = evaluate(model_of(location), read_request, given, with_baselines=False).final
+    score, seed = final.model, final.setup.seed
     for text in notices:
         notice(f"{job.name}: {text}")
     info = score.overall()["info"]
@@ -126,7 +138,8 @@ def _of_job(root: Root, name: str) -> ComparedJob:
 def _of_model(location: Path, name: str) -> ComparedJob:
     with opened(location) as folder:
         model, checkpoint = load_model(folder, location), folder / "checkpoint"
-        job = ComparedJob(name, jsonable(model.settings), [], model.manifest.env_steps)
+        settings = {path: hide_setting(path, value) for path, value in model.settings.items()}
+        job = ComparedJob(name, jsonable(settings), [], model.manifest.env_steps)
         if not (checkpoint / STATE_FILE).is_file():
             return job
         state = read_description(checkpoint, STATE_FILE)
@@ -143,6 +156,6 @@ def _settings(plan: Mapping[str, Any]) -> dict[str, Any]:
     """A plan's values by path, without those that cannot change a result."""
     return {
         path: entry["value"]
-        for path, entry in with_current_names(plan["settings"]).items()
+        for path, entry in with_current_names(without_stored_secrets(plan)["settings"]).items()
         if not paths.is_under(path, "tracking", "checkpoint", "search.space")
     }

@@ -13,9 +13,11 @@ from rl_entry.config.evaluation_only import evaluating
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve
-from rl_entry.core.errors import BadInput
+from rl_entry.config.secret_settings import ask_again
+from rl_entry.core.errors import BadInput, Problems
 from rl_entry.core.events import JobStarted
 from rl_entry.core.notices import notice, notices_sent_to
+from rl_entry.core.secrets import hidden_places, hide
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.final_score import FinalScore, score_model
@@ -27,6 +29,7 @@ from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import Model, load_model
 from rl_entry.policy.writing import write_model
 from rl_entry.preflight.environment import inspect_for_scoring, inspect_name, recipe_for
+from rl_entry.preflight.named_code import refused_code
 from rl_entry.reporting.score_table import score_table
 from rl_entry.reporting.summary import conclude, summary_of
 from rl_entry.reporting.verdict import Verdict, verdict_of
@@ -70,7 +73,7 @@ def evaluate(
     root = Root(holder.parent if location.is_file() and holder.name == "model" else holder)
     inputs = Inputs.of(root, hyperparameters, words)
     code_snapshot.current().with_folders(inputs.code_folders).share()
-    plan, setup = _inspect(model, read_request(inputs), root)
+    plan, setup = _inspect(model, location, read_request(inputs), root)
     for text in plan.notices:
         notice(text)
     final = score_model(model.graphs, setup, plan.settings, with_baselines=with_baselines)
@@ -97,7 +100,7 @@ class EvaluationJob:
                 *request.problems,
             )
         self._model = _model_in(channel)
-        plan, self._setup = _inspect(self._model, request, root)
+        plan, self._setup = _inspect(self._model, channel, request, root)
         notices = [f"The job trains nothing. It evaluates the model in {channel}."]
         if channel != root.channel("model") and root.channel("model").exists():
             notices.append("The `model` channel is not used: `checkpoint` wins.")
@@ -129,13 +132,18 @@ class EvaluationJob:
             raise KeyboardInterrupt
 
 
-def _inspect(model: Model, request: Request, root: Root) -> tuple[Plan, EvaluationSetup]:
+def _inspect(
+    model: Model, location: Path, request: Request, root: Root
+) -> tuple[Plan, EvaluationSetup]:
     """Resolve the model's own settings with the job's changes, and try the environment."""
     plan = resolve(evaluating(request, model.settings))
     recipe, record = recipe_for(plan, root.path), model.manifest.environment
     if recipe.id == record.id and record.entry_point:
         name, keywords = record.id.rpartition(":")[2], with_infinities(record.registered_config)
-        recipe = replace(recipe, spec=EnvSpec(name, record.entry_point, kwargs=keywords))
+        recipe = replace(
+            recipe, spec=_usable(EnvSpec(name, record.entry_point, kwargs=keywords), plan, location)
+        )
+    Problems(refused_code(plan, location, recipe.spec)).raise_any()
     try:
         plan, recipe = inspect_for_scoring(plan, recipe)
     except BadInput:
@@ -144,6 +152,21 @@ def _inspect(model: Model, request: Request, root: Root) -> tuple[Plan, Evaluati
         raise
     task = Task(recipe, model.policy_of, {p: actor.spaces for p, actor in model.actors.items()})
     return plan, EvaluationSetup.of(task, plan.settings, "final")
+
+
+def _usable(recorded: EnvSpec, plan: Plan, location: Path) -> EnvSpec | None:
+    """A model's registration of its id. None if it lacks a secret that the code's own one has."""
+    hide(recorded.kwargs)  # an earlier release may have recorded one, which nothing is to show
+    given = plan.settings.env.config.keys()
+    missing = [keys for keys in hidden_places(recorded.kwargs) if not given & keys[:2]]
+    if not missing:
+        return recorded
+    Problems(refused_code(plan, location)).raise_any()
+    try:
+        inspect_name(plan)
+    except BadInput:
+        raise BadInput(*(ask_again(("env", "config", keys[0])) for keys in missing)) from None
+    return None
 
 
 def _explain_if_unregistered(plan: Plan) -> None:

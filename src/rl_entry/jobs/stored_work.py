@@ -12,6 +12,7 @@ from rl_entry.envs.task import Task
 from rl_entry.platform.folders import Root
 from rl_entry.policy.archive import opened
 from rl_entry.policy.weights import Arrays
+from rl_entry.preflight.named_code import refused_code
 from rl_entry.runs.one import OneTraining
 from rl_entry.runs.run import Run
 from rl_entry.runs.search import Search
@@ -50,6 +51,8 @@ class StoredWork:
         elif self._model:
             request = fine_tuning(request, self._model.stored_plan())
         plan, problems = resolve_what_is_valid(request)
+        if refusals := refused_code(plan, self.root.model_channel):
+            raise BadInput(*refusals, *problems, *unreadable)  # before anything imports it
         notices = self.checkpoints.notices if self.checkpoints else []
         return plan.with_notices(*notices), Problems([*problems, *unreadable])
 

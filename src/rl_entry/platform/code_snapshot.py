@@ -24,6 +24,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import cloudpickle
 
+from rl_entry.core import secrets
 from rl_entry.core.tracebacks import is_users
 from rl_entry.platform import adapters
 
@@ -134,12 +135,14 @@ class ProcessContext:
     variables: Mapping[str, str]
     import_path: Sequence[str]
     folder: Path
+    known_secrets: frozenset[str] = field(default_factory=secrets.remembered)
 
     @classmethod
     def of_this_process(cls) -> Self:
         return cls(current(), adapters.installed(), dict(os.environ), import_path(), Path.cwd())
 
     def adopt(self) -> None:
+        secrets.remember(self.known_secrets)
         os.environ.clear()
         os.environ.update(self.variables)
         os.chdir(self.folder)
@@ -155,6 +158,7 @@ class WithCode(Generic[Value]):
     code: CodeSnapshot
     adapters: adapters.Adapters
     pickled: bytes
+    known_secrets: frozenset[str] = field(default_factory=secrets.remembered)
 
     @staticmethod
     def of(value: Value) -> "WithCode[Value]":
@@ -162,6 +166,7 @@ class WithCode(Generic[Value]):
 
     def unpack(self) -> Value:
         """Activate the code in this process, and return the value."""
+        secrets.remember(self.known_secrets)
         adapters.install(self.adapters)
         self.code.activate()
         return pickle.loads(self.pickled)  # type: ignore[no-any-return]

@@ -7,8 +7,13 @@ from typing import Any, Self
 
 from rl_entry.config.decoding import MAX_KEYS, decode, read_json_object, unquote
 from rl_entry.config.request import Override, Rank
+from rl_entry.config.secret_settings import hide_hyperparameter
 from rl_entry.core.errors import BadInput, Problems, shortened
+from rl_entry.core.secrets import hide
 from rl_entry.platform.folders import Root
+
+# Where `submit` puts the hyperparameters that hold a secret, as SageMaker shows the others to all.
+SECRETS_CHANNEL, SECRETS_FILE = "rl-entry-secrets", "secrets.json"
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,10 @@ class Inputs:
     problems: Sequence[str] = ()  # reported together with those of the settings
     is_interactive: bool = False  # a person reads its output as it comes, as in a notebook
     submitted_code: Path | None = None  # where script mode found or unpacked it
+
+    def __post_init__(self) -> None:
+        for given in self.overrides:  # from here on this process knows the secrets, and shows none
+            hide_hyperparameter(given.key, given.value)
 
     @classmethod
     def read(
@@ -39,6 +48,9 @@ class Inputs:
                 from_file = read_json_object(file)
         given = cls.of(root, from_file, words)
         problems += given.problems
+        if (sent := root.channel(SECRETS_CHANNEL) / SECRETS_FILE).is_file():
+            with problems.gathered():
+                given = replace(given, from_file=from_file | read_json_object(sent))
         return replace(
             given, program=program and program.absolute(), fresh=fresh, problems=problems
         )
@@ -80,7 +92,7 @@ def _pairs(
         key, equals, text = word.removeprefix("--").partition("=")
         value = text if equals else next(remaining, None) if word.startswith("--") else None
         if value is None or not key:
-            problems.append(f"the argument {shortened(word)} must have the form KEY=VALUE")
+            problems.append(f"the argument {shortened(hide(word))} must have the form KEY=VALUE")
         elif not (word.startswith("--") and key in from_file and _is_echo(value, from_file[key])):
             yield key, value
 

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from rl_entry.core.errors import JobFailure
+from rl_entry.core.streams import guard_streams
 from rl_entry.platform import stopping
 from rl_entry.platform.channel import PENDING, POLL_SECONDS, Channel
 from rl_entry.platform.processes import python_command, relay, signal_when_parent_dies
@@ -107,6 +108,7 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, stopping.SIGNALS)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    guard_streams()
     channel, answer = Channel(end), None
     try:
         answer = channel.receive()()

@@ -8,6 +8,8 @@ import sys
 import threading
 from pathlib import Path
 
+from rl_entry.core.secrets import scrub
+
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LONGEST_LINE = 65_536
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
@@ -40,7 +42,7 @@ def relay(pipe: int, stream: str) -> threading.Thread:
 
     def copy() -> None:
         with open(pipe, errors="replace", newline="\n") as lines:
-            while line := lines.readline(_LONGEST_LINE):
+            while line := scrub(lines.readline(_LONGEST_LINE)):
                 with contextlib.suppress(OSError, ValueError):
                     output = getattr(sys, stream)
                     output.write(line if line.endswith("\n") else f"{line}\n")

@@ -26,6 +26,8 @@ import psutil
 
 from rl_entry.core.errors import BadInput, JobFailure, one_line
 from rl_entry.core.notices import notice
+from rl_entry.core.secrets import scrub
+from rl_entry.core.streams import guard_streams
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import SCRATCH_VARIABLE, Root
 from rl_entry.platform.hosts import Hosts
@@ -63,6 +65,7 @@ def supervise(root: Root, job: Callable[[], None]) -> int:
     It forks, so this process must not have loaded the user's code, torch or Ray.
     """
     global _ending
+    guard_streams()
     lock = claim(root)
     not_ours = psutil.Process().children(recursive=True)
     adopt_orphans(True)
@@ -174,6 +177,7 @@ def _status_of(root: Root, job: Callable[[], None]) -> int:
 
 
 def _fail(root: Root, message: str, status: int) -> int:
+    message = scrub(message)
     print(f"error: {message}", file=sys.stderr, flush=True)
     with contextlib.suppress(OSError):  # the cause may be a full disk
         root.failure.write_text(message + "\n", "utf-8", "backslashreplace")

@@ -19,6 +19,7 @@ from typing import Any
 
 from rl_entry.core.errors import EnvironmentCrash, JobFailure
 from rl_entry.core.notices import notices_sent_to
+from rl_entry.core.streams import guard_streams
 from rl_entry.core.tracebacks import where_raised
 from rl_entry.platform import stopping
 from rl_entry.platform.channel import Channel
@@ -92,6 +93,7 @@ def _detach(stdout: int, stderr: int) -> None:
         os.close(pipe)
         raw = io.FileIO(descriptor, "w", closefd=False)
         setattr(sys, stream, io.TextIOWrapper(raw, errors="backslashreplace", write_through=True))
+    guard_streams()
     faulthandler.register(SHOW_STACK, 2, all_threads=False)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from dataclasses import replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +15,7 @@ from rl_entry.config.paths import plain_data
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.core.files import write_atomically
+from rl_entry.core.secrets import hide
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
 from rl_entry.policy.graph import checked_graph
@@ -33,6 +35,7 @@ _PACKAGES = ("rl-entry", "ray", "torch", "gymnasium", "onnx", "onnxruntime")
 
 def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> None:
     """Check each policy's graph against the trained network, and write them with the manifest."""
+    plan = plan.without_secrets()
     settings, evaluation, graphs, records = plan.settings, plan.settings.evaluation, {}, {}
     for policy in task.spaces:
         try:
@@ -45,7 +48,9 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
     manifest = Manifest(
         format=FORMAT,
         algorithm=settings.algorithm.name,
-        environment=_environment(task.recipe),
+        environment=_environment(
+            replace(task.recipe, config=settings.env.config, wrappers=settings.env.wrappers)
+        ),
         action_repeat=evaluation.action_repeat or settings.env.action_repeat,
         spaces={policy: spaces.to_json() for policy, spaces in task.spaces.items()},
         policies=records,
@@ -97,6 +102,6 @@ def _registration(spec: EnvSpec | None) -> dict[str, Any]:
     if not is_importable or str(maker).startswith(("gymnasium.", "__main__")):
         return {}
     try:
-        return {"entry_point": maker, "registered_config": jsonable(plain_data(spec.kwargs))}
+        return {"entry_point": maker, "registered_config": hide(jsonable(plain_data(spec.kwargs)))}
     except BadInput:
         return {}

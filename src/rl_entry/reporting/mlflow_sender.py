@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from rl_entry.core.notices import notice
+from rl_entry.core.secrets import hide, scrub
+from rl_entry.core.streams import guard_streams
 
 JOB_TAG = "rl_entry.job_id"
 POLL_SECONDS, SEND_EVERY_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 2.0, 60.0
@@ -161,12 +163,14 @@ class _Sender:
         for failure in errors:
             if type(failure) not in self._causes:
                 self._causes.add(type(failure))
-                cause = re.sub(r"//[^/\s]*@", "//", " ".join(str(failure).split()))[:400]
+                cause = scrub(" ".join(str(failure).split()))[:400]
                 notice(f"sending to MLflow failed, and the job goes on: {cause}")
         return not errors
 
 
 def main(spool: str, experiment: str, job_pid: str) -> int:
+    guard_streams()
+    hide(os.environ.get("MLFLOW_TRACKING_URI"))  # so that no error repeats its password
     logging.disable()  # each failure becomes one notice instead
     with Path(spool).open() as file:
         return 0 if _Sender(file, experiment).run(int(job_pid)) else 1

@@ -23,6 +23,7 @@ import tree
 from rl_entry.core import events
 from rl_entry.core.errors import BadInput, shortened
 from rl_entry.core.notices import notice
+from rl_entry.core.secrets import hide
 from rl_entry.platform.folders import scratch_folder
 from rl_entry.reporting.mlflow_sender import Point, RunUpdate
 
@@ -41,7 +42,7 @@ class MlflowTracking(events.Callback):
     """
 
     def __init__(self, uri: str, experiment: str) -> None:
-        label = f"rl.tracking.mlflow_uri={shortened(re.sub('//.*@', '//', uri))}"
+        label = f"rl.tracking.mlflow_uri={shortened(hide(uri))}"
         if uri.startswith("arn:") and not _ARN.fullmatch(uri):
             raise BadInput(f"{label}: must be the ARN of a SageMaker MLflow tracking server or app")
         if re.fullmatch(r"[\w.-]+:\d+/?", uri):
@@ -63,7 +64,7 @@ class MlflowTracking(events.Callback):
         settings = {
             path: entry["value"]
             for path, entry in event.plan["settings"].items()
-            if not path.startswith("tracking.")  # the address may hold a password
+            if not path.startswith("tracking.")
         }
         self._send(
             RunUpdate(

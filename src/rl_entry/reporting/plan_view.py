@@ -33,7 +33,7 @@ def plan_in_brief(plan: Plan, root: Root) -> str:
         f"{what}: preset {plan.preset}, seed {settings.seed}, root {root.path}",
         *(
             f"  {path} = {shortened(entry.value)}  (from {entry.origin})"
-            for path, entry in plan.entries.items()
+            for path, entry in plan.without_secrets().entries.items()
             if plan.set_by_job(path) and path != "seed"
         ),
     ]

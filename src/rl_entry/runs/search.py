@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rl_entry.search.replay import with_secrets
 from rl_entry.config import paths
 from rl_entry.config.decoding import jsonable
 from rl_entry.config.plan import Plan
@@ -68,6 +69,7 @@ class Search(Run):
 
     def as_trained(self, plan: Plan, task: Task) -> tuple[Plan, Task]:
         """Check the best trial's environment, which its sampled settings may have changed."""
+        self._restore_secrets(plan)
         for record in self._finished:
             if state := self._states.get(record.number):
                 trial_plan, trial_task = SearchSpace(plan).plan_for(record.params), task
@@ -147,6 +149,10 @@ class Search(Run):
         print(metric_line({"best_value": best and best.value}))
         return {"search": jsonable(results), "seconds": self._seconds()}
 
+    def _restore_secrets(self, plan: Plan) -> None:
+        space = SearchSpace(plan)
+        self._finished = [with_secrets(record, space) for record in self._finished]
+
     def _run_trials(self, job: Job, seconds: float | None) -> None:
         with heavy_imports():
             from ray import tune
@@ -154,6 +160,7 @@ class Search(Run):
             from rl_entry.runs.trial import TrainingTrial, TrialSetup
             from rl_entry.search import tuning
 
+        self._restore_secrets(job.plan)
         quieten_ray(job.plan.settings.rllib_settings.log_level)
         space, training, self._started_at = SearchSpace(job.plan), None, time.monotonic()
         if job.task:

@@ -4,14 +4,16 @@ import math
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import optuna
+from optuna.distributions import CategoricalDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from rl_entry.core.secrets import HIDDEN, hide, scrub
 from rl_entry.evaluation.intervals import standard_error
 from rl_entry.platform.folders import scratch_folder
 from rl_entry.training.migrations import upgraded_trial
@@ -42,7 +44,24 @@ class Record:
     curve: dict[int, float] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        return self._without("samples") | {"value_stderr": standard_error(self.samples)}
+        shown = self.without_secrets()._without("samples")
+        return shown | {"value_stderr": standard_error(self.samples)}
+
+    def without_secrets(self) -> Self:
+        """The record as it may be shown or stored. A choice that is hidden keeps its position."""
+        suggested, distributions = dict(self.suggested), dict(self.distributions)
+        for name, distribution in self.distributions.items():
+            if isinstance(distribution, CategoricalDistribution):
+                labels = [_label(name, *choice) for choice in enumerate(distribution.choices)]
+                distributions[name] = CategoricalDistribution(labels)
+                suggested[name] = labels[distribution.choices.index(suggested[name])]
+        return replace(
+            self,
+            params=hide(self.params),
+            error=self.error and scrub(self.error),
+            suggested=suggested,
+            distributions=distributions,
+        )
 
     def frozen(self) -> FrozenTrial:
         """As Optuna's trial. A pruned one is complete there, so that both agree on the winner."""
@@ -58,6 +77,10 @@ class Record:
     def _without(self, *names: str) -> dict[str, Any]:
         left_out = ("suggested", "distributions", "curve", *names)
         return {name: value for name, value in asdict(self).items() if name not in left_out}
+
+
+def _label(name: str, position: int, choice: Any) -> Any:
+    return f"{HIDDEN} {position}" if HIDDEN in str(hide(choice, name)) else choice
 
 
 def is_better(value: float | None, than: float | None, mode: str) -> bool:
@@ -83,7 +106,9 @@ class Journal:
 
     def with_trials(self, records: Sequence[Record]) -> Path:
         """Append those of the records that are new, and return the file."""
-        self._study.add_trials(record.frozen() for record in records[self._count :])
+        self._study.add_trials(
+            record.without_secrets().frozen() for record in records[self._count :]
+        )
         self._count = len(records)
         return self._file
 

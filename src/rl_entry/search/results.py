@@ -17,6 +17,7 @@ from rl_entry.search.records import Record, new_study
 
 def write_results(root: Root, plan: Plan, records: Sequence[Record]) -> None:
     """Write trials.csv and study.db, and print the table of trials."""
+    records = [record.without_secrets() for record in records]
     names = list(dict.fromkeys(name for record in records for name in record.params))
     fields = ("number", "status", "value", "iterations", "env_steps", "seconds")
     rows: list[list[Any]] = [
@@ -37,6 +38,7 @@ def write_best_preset(root: Root, plan: Plan, best: Record, trial_plan: Plan | N
 
     A trial of the user's own function has no `trial_plan`.
     """
+    best = best.without_secrets()
     search, file = plan.settings.search, root.data / "best-preset.yaml"
     if trial_plan:
         chosen = chosen_values(trial_plan)

@@ -17,6 +17,7 @@ from rl_entry.config.plan import PRESETS, Plan, SetBy
 from rl_entry.config.request import Override, Rank
 from rl_entry.config.resolve import resolve
 from rl_entry.core.errors import BadInput, Problems
+from rl_entry.core.secrets import hide
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.platform.user_code import (
     USER_ERRORS,
@@ -68,7 +69,9 @@ class SearchSpace:
             raise BadInput(f"{self.search.define} raised {what_raised(error)}") from None
         if not isinstance(constants, dict | None):
             raise BadInput(f"{self.search.define} must return a dict of constants, or nothing")
-        return {**trial.params, **sampled, **paths.plain_data(constants or {})}
+        sampled = {**trial.params, **sampled, **paths.plain_data(constants or {})}
+        hide(sampled)  # from here on this process knows the secrets among them, and shows none
+        return sampled
 
     def plan_for(self, sampled: Mapping[str, Any], found: Mapping[str, Any] | None = None) -> Plan:
         """Resolve one trial as a job is resolved, so that links follow the sampled values.

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from safetensors import numpy as safetensors
 
+from rl_entry.core.errors import BadInput
 from rl_entry.data.replay import ReplayBuffer
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
@@ -111,6 +112,8 @@ def add_graphs(state: TrainingState) -> None:
     """Export the graphs of a checkpoint that holds none. Only then is torch imported."""
     if all(GRAPH in arrays for arrays in state.latest.values()):
         return
+    if state.stored("model.encoder"):  # no release wrote that, and it would run the code it names
+        raise BadInput("the checkpoint is damaged: it names an encoder, but holds no graph")
     with heavy_imports():
         from rl_entry.algorithms.policies import Policies
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from rl_entry.config.plan import Plan, SetBy
 from rl_entry.core.errors import BadInput, shortened
+from rl_entry.core.secrets import HIDDEN
 from rl_entry.envs.task import Task
 from rl_entry.platform.imports import heavy_imports
 from rl_entry.platform.placement import Placement
@@ -25,7 +26,7 @@ _WAYS_OUT = (
 
 def continued(plan: Plan, stored: Plan, where: Path) -> Plan:
     """Refuse a Plan that would be another job than the checkpoint's, and note what else changed."""
-    changes = dict(_changes(plan, stored))
+    changes = dict(_changes(plan.without_secrets(), stored.without_secrets()))
     refused = [text for path, text in changes.items() if not plan.facts(path).may_change_on_restart]
     if refused:
         raise BadInput(f"the job differs from {where}: {'; '.join(refused)}. {_WAYS_OUT}")
@@ -65,7 +66,7 @@ def _check_encoder_fits(plan: Plan, task: Task, weights: Mapping[str, Arrays]) -
 
 def forget_stale_scores(state: TrainingState, plan: Plan) -> None:
     """Drop what a restored state knows of its best policy, where evaluation has changed."""
-    before = state.stored_plan()
+    plan, before = plan.without_secrets(), state.stored_plan().without_secrets()
     scoring = {*plan.paths_where("evaluates"), *before.paths_where("evaluates")}
     if any(
         path.startswith("evaluation.")
@@ -104,7 +105,7 @@ def warm_start(model: TrainingState, channel: Path, plan: Plan, task: Task) -> W
 
     Its optimiser, counters and buffer stay behind.
     """
-    earlier = model.stored_plan()
+    earlier = model.stored_plan().without_secrets()
     misfits = [
         f"{plan.described(path)} was {shortened(earlier.values.get(path))}"
         for path in network_differences(plan, earlier)
@@ -138,7 +139,8 @@ def network_differences(plan: Plan, other: Plan) -> list[str]:
     """The settings that keep one's weights from fitting the other."""
     if plan.values["algorithm.name"] != other.values["algorithm.name"]:
         return ["algorithm.name"]
-    shaping = plan.paths_where("shapes_network")
+    plan, other = plan.without_secrets(), other.without_secrets()
+    shaping = [path for path in plan.paths_where("shapes_network") if plan.values[path] != HIDDEN]
     return [path for path in shaping if plan.values[path] != other.values.get(path)]
 
 

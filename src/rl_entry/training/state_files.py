@@ -13,6 +13,7 @@ import numpy as np
 from safetensors import numpy as safetensors
 
 from rl_entry.config.algorithms.replay_settings import CAPACITY
+from rl_entry.config.plan import without_stored_secrets
 from rl_entry.core.events import Row, metrics_line
 from rl_entry.data.replay import Chunk, ReplayBuffer
 from rl_entry.envs.episode import Episode
@@ -33,7 +34,7 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
     """The files that hold a state. The content of each is made only when it is written."""
     snapshots = {"best": state.best, "candidate": state.candidate}
     described: dict[str, Any] = {
-        "plan": state.plan,
+        "plan": without_stored_secrets(state.plan),
         "job_id": state.job_id,
         "policy_of": dict(state.policy_of),
         "spaces": {policy: spaces.to_json() for policy, spaces in state.spaces.items()},

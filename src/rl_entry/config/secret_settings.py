@@ -1,0 +1,51 @@
+"""Which settings and hyperparameters may hold a secret, and asking for one that was not stored."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rl_entry.config import paths
+from rl_entry.config.decoding import decode
+from rl_entry.core.errors import BadInput
+from rl_entry.core.secrets import HIDDEN, hidden_places, hide, names_a_secret
+
+_WRAPPERS = "env.wrappers"
+
+
+def hide_setting(path: str, value: Any, given_as: str | None = None) -> Any:
+    """A setting's value without its secrets. `given_as` is the key that set it, such as an alias.
+
+    Only the user's own keys can name a secret. Any other setting may still be an address.
+    """
+    key = given_as if names_a_secret(given_as) else path
+    if paths.is_under(path, *paths.OPEN_SECTIONS, _WRAPPERS):
+        return hide(value, key)
+    if path == _WRAPPERS and isinstance(value, list):
+        return [hide(wrapper, key) if isinstance(wrapper, dict) else wrapper for wrapper in value]
+    return hide(value) if isinstance(value, str) else value
+
+
+def hide_hyperparameter(key: str, value: Any) -> Any:
+    """A hyperparameter's value without its secrets. Text that holds none stays as it was typed."""
+    if paths.is_under(key.removeprefix("rl."), *paths.MAPS):
+        return value
+    decoded = value
+    with contextlib.suppress(BadInput):
+        decoded = decode(value) if isinstance(value, str) else value
+    try:
+        hidden = hide(decoded, key)
+    except RecursionError:  # a launcher's value that holds itself, which resolving refuses
+        return HIDDEN
+    return hidden if any(True for _ in hidden_places(hidden)) else value
+
+
+def missing_secrets(values: Mapping[str, Any]) -> Iterator[str]:
+    """A problem for each setting that came from a model or a written preset without its secret."""
+    with_gaps = [path for path, value in values.items() if HIDDEN in str(value)]
+    related = {p: x for p, x in values.items() if p in with_gaps or paths.is_under(p, *with_gaps)}
+    return map(ask_again, hidden_places(paths.nest(related)))
+
+
+def ask_again(path: Sequence[str]) -> str:
+    key = ".".join(["rl", *path])
+    return f"{key} holds a secret, which is never stored. Give it again, as {key}=VALUE"
