@@ -183,7 +183,10 @@ def test_a_notebook_trains_what_its_cells_define_again_and_again(kernel, tmp_pat
     assert not error and "| iter |" in text and "metrics:" not in text
     summary = json.loads((tmp_path / "first/output/data/summary.json").read_text())
     assert summary["baselines"]["knowing"]["return_mean"] == 3
-    assert summary["verdict"][:20] in shown["text/html"] and "<polyline" in shown["text/html"]
+    assert (
+        summary["verdict_parts"]["headline"] in shown["text/html"]
+        and "<polyline" in shown["text/html"]
+    )
 
     score = "rl_entry.evaluate('first/model')['baselines']['knowing']['return_mean']"
     assert notebook.run(f"PRIZE = 5; {score}")[1]["text/plain"] == "5.0"

@@ -130,6 +130,13 @@ class Algorithm:
         """
         raise NotImplementedError
 
+    def measure(self) -> dict[str, float]:
+        """Return further figures for the metrics, at the end of an iteration that has learned.
+
+        It is for those that cost too much to compute after every rollout.
+        """
+        return {}
+
     # What a subclass can use.
 
     def parameters(self, *prefixes: str) -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
 """What algorithms that learn from a replay buffer share: the buffer, and target networks."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -17,12 +18,19 @@ class OffPolicy(Algorithm):
     """Stores each rollout, and then takes `updates_per_rollout` steps on samples of the buffer."""
 
     replay: ReplayBuffer
+    # By column of the metrics: the name under which RLlib's loss logs it.
+    logged_figures: ClassVar[Mapping[str, str]] = {
+        "q_mean": "qf_mean",
+        "q_max": "qf_max",
+        "td_error": "td_error_mean",
+    }
 
     def __init__(self, settings: Any, *arguments: Any) -> None:
         super().__init__(settings, *arguments)
         algorithm = settings.algorithm
         self.replay = ReplayBuffer(algorithm.replay_buffer_config.capacity)
         self._sync_period: int | None = None  # the number of the period of the latest rollout
+        self._latest: Minibatches = {}  # those of the latest gradient steps
         # Sampling many minibatches at once is faster, as far as their features fit in memory.
         rows = np.empty((algorithm.updates_per_rollout, algorithm.minibatch_size), bool)
         self._group_sizes = [len(group) for group in self.in_parts(rows)]
@@ -41,11 +49,24 @@ class OffPolicy(Algorithm):
         is_sync_due, self._sync_period = self._sync_period not in (None, period), period
         if env_steps < self.settings.algorithm.num_steps_sampled_before_learning_starts:
             return {}
-        groups = filter(None, map(self._minibatches, self._group_sizes))
-        losses = [self.descend(minibatches) for minibatches in groups]
+        loss = None
+        for minibatches in filter(None, map(self._minibatches, self._group_sizes)):
+            loss, self._latest = self.descend(minibatches), minibatches
         if is_sync_due:
             self._sync_targets()
-        return {"loss": float(losses[-1])} if losses else {}
+        return {} if loss is None else {"loss": float(loss)}
+
+    @torch.no_grad()
+    def measure(self) -> dict[str, float]:
+        """Compute the parts of the loss on the last minibatch, with the present weights.
+
+        The fast path yields only their sum. The random numbers that this draws are put back, so
+        it has no bearing on what is learned.
+        """
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            self.loss({name: column[-1] for name, column in self._latest.items()})
+        logged = self.learner.metrics
+        return {name: float(logged[key]) for name, key in self.logged_figures.items()}
 
     def _minibatches(self, count: int) -> Minibatches | None:
         """Sample that many minibatches. Return None while the buffer holds no whole step."""

@@ -1,6 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018), on RLlib's module and loss."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import gymnasium as gym
 from ray.rllib.algorithms.sac import SACConfig
@@ -20,6 +21,12 @@ class SoftActorCritic(OffPolicy):
     """
 
     adam_epsilon = 1e-7
+    logged_figures: ClassVar[Mapping[str, str]] = {
+        **OffPolicy.logged_figures,
+        "critic_loss": "qf_loss",
+        "actor_loss": "policy_loss",
+        "temperature": "alpha_value",
+    }
 
     def catalog(self, design: Architecture) -> type:
         """With `joint_critic`, give each critic the observation and the action in one layer."""

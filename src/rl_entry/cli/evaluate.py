@@ -36,7 +36,8 @@ def evaluate(
 ) -> None:
     """Score a job's model folder or model.tar.gz. KEY=VALUE changes its environment."""
     from rl_entry import starting
-    from rl_entry.reporting.score_table import score_table
+    from rl_entry.reporting.progress import is_watched
+    from rl_entry.reporting.score_table import score_table, verdict_for_terminal
 
     given = {"seed": seed, "rl.evaluation.final_episodes": episodes}
     # What the user's code prints must not end up inside the JSON.
@@ -48,7 +49,10 @@ def evaluate(
     else:
         click.echo(one_line("{environment}: {episodes} episodes, seed {seed}".format_map(result)))
         click.echo(score_table(final.model, final.baselines))
-        click.echo(one_line(f"Verdict: {evaluation.verdict}"))
+        if is_watched():
+            click.echo("\n".join(["", *verdict_for_terminal(evaluation.verdict, final.to_json())]))
+        else:
+            click.echo(one_line(f"Verdict: {evaluation.verdict}"))
     if gif and final.scene:
         _save_animation(final.scene, gif)
 

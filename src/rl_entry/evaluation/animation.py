@@ -5,12 +5,13 @@ none of that may reach the job.
 """
 
 import contextlib
+import ctypes
 import io
 import math
 import os
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Self
@@ -29,7 +30,9 @@ if TYPE_CHECKING:
 
 GRACE_SECONDS = 5.0  # beyond a film's own time, for making the environment and encoding
 STOPPED = "the job was asked to stop"
-_HEADLESS = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "MPLBACKEND": "agg"}
+# Under SDL's `dummy` driver, highway-env and others skip their drawing.
+_HEADLESS = {"SDL_VIDEODRIVER": "offscreen", "SDL_AUDIODRIVER": "dummy", "MPLBACKEND": "agg"}
+_SOFTWARE_OPENGL = "libOSMesa.so.8"
 
 
 class NoAnimation(JobFailure):
@@ -41,7 +44,7 @@ class Limits:
     frames: int
     pixels: int  # along the longer side
     seconds: float
-    cpu_seconds: float = math.inf
+    cpu_seconds: float = math.inf  # both count from the first frame, which sets the renderer up
 
 
 BRIEF = Limits(frames=44, pixels=320, seconds=3.0, cpu_seconds=1.1)
@@ -101,6 +104,10 @@ class _Camera(Player):
         os.dup2(nowhere, 1)
         os.dup2(nowhere, 2)
         os.environ.update(_HEADLESS, MPLCONFIGDIR=caches, XDG_CACHE_HOME=caches)
+        if "MUJOCO_GL" not in os.environ:
+            with contextlib.suppress(OSError):  # MuJoCo then tries a display and EGL by itself
+                ctypes.CDLL(_SOFTWARE_OPENGL)
+                os.environ["MUJOCO_GL"] = "osmesa"
 
     def film(self, limits: Limits) -> Animation:
         try:
@@ -117,22 +124,27 @@ def _film(player: Player, scene: Scene, limits: Limits) -> Animation:
     most_frames, pixels = limits.frames // widening, limits.pixels * widening
     stride = math.ceil(scene.simulator_steps / repeat / (most_frames - 1))
     frames: list[Image] = []
-    deadline, decisions, rate = time.monotonic() + limits.seconds, 0, 30
+    deadline, cpu_deadline, decisions, rate = math.inf, math.inf, 0, 30
 
     def after_step(simulation: Simulation) -> None:
-        nonlocal decisions, rate
+        nonlocal deadline, cpu_deadline, decisions, rate
         if decisions % stride == 0 or not simulation.is_running:
             frames.append(_frame(simulation, pixels))
             env = getattr(simulation.env, "unwrapped", simulation.env)
             rate = (getattr(env, "metadata", None) or {}).get("render_fps") or rate
+        if not decisions:
+            deadline = time.monotonic() + limits.seconds
+            cpu_deadline = time.process_time() + limits.cpu_seconds
         decisions += 1
-        is_late = time.monotonic() > deadline or time.process_time() > limits.cpu_seconds
+        is_late = time.monotonic() > deadline or time.process_time() > cpu_deadline
         if simulation.is_running and (is_late or len(frames) >= most_frames):
             raise _Enough
 
     episode_return = None
     with contextlib.suppress(_Enough):
         episode_return = player.play(player.choosers(scene.graphs), 0, after_step).total
+    if _is_blank(frames):
+        raise NoAnimation("the environment draws nothing: all of its frames are of one colour")
     # Browsers slow down frames of under 20 ms, and long ones look like a slide show.
     milliseconds = min(max(round(1000 * stride * repeat / rate), 20), 200)
     gif = io.BytesIO()
@@ -146,6 +158,11 @@ def _film(player: Player, scene: Scene, limits: Limits) -> Animation:
         optimize=False,
     )
     return Animation(gif.getvalue(), decisions, stride, episode_return)
+
+
+def _is_blank(frames: Sequence["Image"]) -> bool:
+    colours = (frame.convert("RGB").getcolors() or () for frame in frames)
+    return len({colour for counted in colours for _, colour in counted}) == 1
 
 
 def _frame(simulation: Simulation, pixels: int) -> "Image":

@@ -5,6 +5,7 @@ the distribution of actions and the trace of the first episode. No episode is pl
 """
 
 import functools
+import math
 import operator
 import zlib
 from collections.abc import Mapping, Sequence
@@ -32,6 +33,7 @@ Trace = dict[str, list[tuple[float, float]]]
 class ActionSample:
     """A random sample of the actions that one policy took in one episode."""
 
+    layout: ActionLayout
     rows: Array  # [actions, values], in the environment's units, leaf after leaf
     weight: int  # the actions that each row stands for
 
@@ -127,7 +129,8 @@ class Recorder:
 
     def _note(self, simulator_steps: int, figures: Mapping[str, float]) -> None:
         for name, value in figures.items():
-            self._trace.setdefault(name, []).append((simulator_steps, float(value)))
+            if math.isfinite(value):
+                self._trace.setdefault(name, []).append((simulator_steps, float(value)))
 
 
 class _ActionSampler:
@@ -153,7 +156,8 @@ class _ActionSampler:
             self._weight *= 2
 
     def sample(self) -> ActionSample:
-        return ActionSample(np.array(self._rows, float).reshape(-1, self._width), self._weight)
+        rows = np.array(self._rows, float).reshape(-1, self._width)
+        return ActionSample(self._layout, rows, self._weight)
 
 
 def _figures_of(episode: Episode) -> dict[str, float]:

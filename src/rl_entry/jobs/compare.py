@@ -96,8 +96,7 @@ def _scored_anew(
     score, seed = final.model, final.setup.seed
     for text in notices:
         notice(f"{job.name}: {text}")
-    info = score.overall()["info"]
-    return replace(job, returns=score.returns, episode_seed=seed, info=info, seed_returns=())
+    return replace(job, score=score.overall(), episode_seed=seed, seeds=(), baselines={})
 
 
 def _recorded(location: Path, name: str) -> ComparedJob:
@@ -128,10 +127,10 @@ def _of_job(root: Root, name: str) -> ComparedJob:
         settings,
         [read_rows(folder / "metrics.jsonl") for folder in folders],
         summary["env_steps"],
-        list(map(float, score.get("returns", []))),
+        score | {"returns": list(map(float, score.get("returns", [])))},
         settings["seed"],
-        score.get("info", {}),
-        [seed["return_mean"] for seed in seeds if seed["return_mean"] is not None],
+        seeds,
+        summary.get("baselines", {}),
     )
 
 

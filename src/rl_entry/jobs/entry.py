@@ -158,7 +158,7 @@ def _report_stop_before_training(inputs: Inputs) -> None:
             nothing = TrainingState(plan={"settings": {}, "notices": []})
             Checkpoints(root.checkpoints).save(state_files(nothing), FEWEST_KEPT)
         summary = summary_of(stop_reason=None)
-        summary["verdict"] = str(verdict_of(summary))
+        summary |= verdict_of(summary).to_json()
         write_json(root.data / "summary.json", summary)
         return
     stored_plan, run = stored.restore(stored.plan)

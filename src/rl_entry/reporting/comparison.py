@@ -1,8 +1,7 @@
 """Several jobs or models side by side."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,12 +12,14 @@ from rl_entry.core.events import Row
 from rl_entry.core.tables import aligned
 from rl_entry.evaluation.intervals import (
     FEWEST_EPISODES,
+    FEWEST_SEEDS,
     Estimate,
+    lead_over_seeds,
     mean_of,
-    paired_lead,
     standard_error,
-    unpaired_lead,
 )
+from rl_entry.evaluation.score import info_figures
+from rl_entry.reporting.over_seeds import figures_over_seeds
 from rl_entry.reporting.pages import setting_text, write_page
 from rl_entry.reporting.report_charts import (
     ScoreRow,
@@ -28,7 +29,7 @@ from rl_entry.reporting.report_charts import (
     on_one_scale,
     run_style,
 )
-from rl_entry.reporting.verdict import listed, number, span
+from rl_entry.reporting.verdict import display_name, listed, span, with_interval
 
 # With `env.config`, the settings that decide what a score means.
 _SCENARIO = (
@@ -49,10 +50,70 @@ class ComparedJob:
     settings: Mapping[str, Any]  # by path
     curves: Sequence[Sequence[Row]]  # one for each seed
     env_steps: int
-    returns: Sequence[float] = ()  # of the exported model, by episode
+    score: Mapping[str, Any] = field(default_factory=dict)  # as a summary's `evaluation`
     episode_seed: int = 0  # what those episodes were drawn from
-    info: Mapping[str, float] = field(default_factory=dict)
-    seed_returns: Sequence[float] = ()  # with `repeats`, each seed's mean
+    seeds: Sequence[Mapping[str, Any]] = ()  # as a summary's `repeats`
+    baselines: Mapping[str, Any] = field(default_factory=dict)  # as a summary's
+
+    @property
+    def returns(self) -> list[float]:
+        """The exported model's, by episode."""
+        return list(self.score.get("returns", ()))
+
+    @property
+    def scored_seeds(self) -> list[Mapping[str, Any]]:
+        return [seed for seed in self.seeds if seed.get("returns")]
+
+    @property
+    def is_over_seeds(self) -> bool:
+        return len(self.scored_seeds) >= FEWEST_SEEDS
+
+    @property
+    def returns_by_seed(self) -> list[list[float]]:
+        return [seed["returns"] for seed in self.scored_seeds] or [self.returns]
+
+    @property
+    def samples(self) -> list[float]:
+        """What its mean is taken over: each seed's mean return, or else each episode's return."""
+        if self.is_over_seeds:
+            return list(map(fmean, self.returns_by_seed))
+        return self.returns[:1] if self.is_one_path else self.returns
+
+    @property
+    def is_one_path(self) -> bool:
+        return self.score.get("paths") == 1 and len(self.returns) > 1
+
+    @property
+    def figures(self) -> Mapping[str, Any]:
+        """The `info` and `info_interval` of the user's own figures, over the same samples."""
+        if self.is_over_seeds:
+            return info_figures([seed.get("info", {}) for seed in self.scored_seeds])
+        return {"info": {}, "info_interval": {}, **self.score}
+
+    def figure(self, key: str) -> str:
+        figures = self.figures
+        return with_interval(figures["info"].get(key), figures["info_interval"].get(key))
+
+    def seed_counts(self) -> dict[str, Any]:
+        """How many of its seeds failed, and how many fell below each baseline."""
+        overall = figures_over_seeds({"repeats": self.seeds, "baselines": self.baselines})
+        return {
+            "seeds": len(self.seeds),
+            "seeds_failed": overall["seeds_failed"],
+            "seeds_below": {
+                name: len(figures["seeds_below"]) for name, figures in overall["baselines"].items()
+            },
+        }
+
+    def caveats(self) -> Iterator[str]:
+        """Sentences on what its mean hides."""
+        if self.seeds:
+            counts = self.seed_counts()
+            below = [f"{n} fell below {display_name(b)}" for b, n in counts["seeds_below"].items()]
+            parts = [f"{counts['seeds_failed']} of {counts['seeds']} seeds failed", *below]
+            yield f"In {self.name}, {listed(parts)}."
+        if self.is_one_path:
+            yield f"The episodes of {self.name} replay one path, so they are one sample."
 
     @property
     def scenario(self) -> dict[str, Any]:
@@ -74,16 +135,16 @@ class ComparedJob:
 class Comparison:
     """Ranks jobs by mean return, and says which differences chance could explain.
 
-    Where every job trained several seeds, the seeds are the samples. Otherwise the episodes are.
+    Where a job trained several seeds, the seeds are its samples. Otherwise its episodes are.
     """
 
     def __init__(self, jobs: Sequence[ComparedJob]) -> None:
         self.jobs = jobs
         self.differences = _differences([job.settings for job in jobs])
         self.scenario_differences = list(_differences([job.scenario for job in jobs]))
-        self.is_over_seeds = all(len(job.seed_returns) > 1 for job in jobs)
+        self.is_over_seeds = all(job.is_over_seeds for job in jobs)
         # Scores on different environments have no order.
-        highest = max(jobs, key=lambda job: fmean(self._samples(job)))
+        highest = max(jobs, key=lambda job: fmean(job.samples))
         self.best = None if "env.id" in self.scenario_differences else highest
 
     @property
@@ -95,6 +156,8 @@ class Comparison:
             return f"{self.best.name} scores highest, but the scenarios differ"
         if close := [job.name for job in self.jobs if self._outcome(job) == "unclear"]:
             return f"{self.best.name} scores highest, but cannot be told from {listed(close)}"
+        if all(job.is_one_path for job in self.jobs):
+            return f"{self.best.name} scores highest, on one path only"
         return f"{self.best.name} scores highest, beyond noise"
 
     @property
@@ -107,15 +170,24 @@ class Comparison:
             return f"They were scored with different {settings}, which may be the cause."
         if self.is_over_seeds:
             return "Means and 95% intervals are over each job's seeds."
+        if repeated := [job.name for job in self.jobs if job.is_over_seeds]:
+            return (
+                f"Means and 95% intervals are over seeds for {listed(repeated)}, and over episodes "
+                "for the rest, where another seed may end elsewhere."
+            )
         return (
             "Means and 95% intervals are over episodes, so they compare these models. To compare "
             "settings, train each job with repeats=N: another seed may end elsewhere."
         )
 
+    @property
+    def caveats(self) -> list[str]:
+        return [sentence for job in self.jobs for sentence in job.caveats()]
+
     def to_json(self, page: Path) -> dict[str, Any]:
         """What `compare --json` prints."""
         return {
-            "verdict": f"{self.headline}. {self.basis}",
+            "verdict": " ".join([f"{self.headline}.", self.basis, *self.caveats]),
             "best": self.best and self.best.name,
             "over": "seeds" if self.is_over_seeds else "episodes",
             "jobs": list(map(self._described, self.jobs)),
@@ -125,7 +197,8 @@ class Comparison:
 
     def text(self) -> str:
         """What `compare` prints: the scores, the settings that differ, and the verdict."""
-        keys, unit = self._info_keys(), "seeds" if self.is_over_seeds else "episodes"
+        keys = self._info_keys()
+        unit = " or ".join(sorted({_unit_of(job) for job in self.jobs}))
         rows = [
             [
                 "",
@@ -138,7 +211,7 @@ class Comparison:
             ]
         ]
         for job in self.jobs:
-            estimate = mean_of(self._samples(job))
+            estimate = mean_of(job.samples)
             rows.append(
                 [
                     job.name,
@@ -147,7 +220,7 @@ class Comparison:
                     str(estimate.count),
                     str(job.env_steps),
                     self._note(job),
-                    *(number(job.info.get(key)) for key in keys),
+                    *(job.figure(key) for key in keys),
                 ]
             )
         settings = [
@@ -156,7 +229,8 @@ class Comparison:
         ]
         heading = ["settings that differ", *(job.name for job in self.jobs)]
         differing = aligned([heading, *settings]) if settings else "Their settings are the same."
-        return "\n\n".join([aligned(rows), differing, one_line(f"{self.headline}. {self.basis}")])
+        verdict = "\n".join(map(one_line, [f"{self.headline}. {self.basis}", *self.caveats]))
+        return "\n\n".join([aligned(rows), differing, verdict])
 
     def write_page(self, file: Path) -> None:
         """Write the scores, curves and settings as one HTML file."""
@@ -164,7 +238,7 @@ class Comparison:
             ScoreRow.of(
                 job.name,
                 run_style(index),
-                self._samples(job),
+                job.samples,
                 self._note(job),
                 is_marked=job is self.best,
             )
@@ -189,56 +263,48 @@ class Comparison:
             info_keys=self._info_keys(),
         )
 
-    def _samples(self, job: ComparedJob) -> Sequence[float]:
-        return job.seed_returns if self.is_over_seeds else job.returns
-
     def _lead(self, job: ComparedJob) -> Estimate | None:
         """The job's mean return less the best job's. None for the best, or if none is."""
-        if self.best is None or job is self.best:
+        if (best := self.best) is None or job is best:
             return None
-        best = self.best
-        has_same_episodes = job.episode_seed == best.episode_seed and len(job.returns) == len(
-            best.returns
-        )
-        over_episodes = (paired_lead if has_same_episodes else unpaired_lead)(
-            job.returns, best.returns
-        )
-        if not self.is_over_seeds:
-            return over_episodes
-        over_seeds = unpaired_lead(job.seed_returns, best.seed_returns)
-        # A job's seeds share their episodes, so their spread does not show the luck of those.
-        luck = 0.0 if has_same_episodes else over_episodes.margin or 0.0
-        return replace(over_seeds, margin=math.hypot(over_seeds.margin or 0.0, luck))
+        is_paired = (job.episode_seed, len(job.returns)) == (best.episode_seed, len(best.returns))
+        lead = lead_over_seeds(job.returns_by_seed, best.returns_by_seed, is_paired=is_paired)
+        return lead.among(len(self.jobs))
 
     def _outcome(self, job: ComparedJob) -> str | None:
         """How the job stands against the best: better, worse or unclear."""
-        lead = self._lead(job)
-        return lead.outcome(2 if self.is_over_seeds else FEWEST_EPISODES) if lead else None
+        if self.best is None or (lead := self._lead(job)) is None:
+            return None
+        has_seeds = job.is_over_seeds or self.best.is_over_seeds
+        return lead.outcome(FEWEST_SEEDS if has_seeds else FEWEST_EPISODES)
 
     def _note(self, job: ComparedJob) -> str:
         """How the job stands against the best, in words and figures."""
         if (lead := self._lead(job)) is None:
             return "the best" if job is self.best else ""
         outcome = _OUTCOME_WORDS[self._outcome(job) or ""]
-        return f"{outcome}: {number(lead.mean)} ({span(lead.interval)})"
+        return f"{outcome}: {with_interval(lead.mean, lead.interval)}"
 
     def _described(self, job: ComparedJob) -> dict[str, Any]:
-        values, lead = self._samples(job), self._lead(job)
+        values, lead = job.samples, self._lead(job)
         return {
             "name": job.name,
             "return_mean": fmean(values),
             "return_stderr": standard_error(values),
             "return_interval": mean_of(values).interval,
-            "returns": values,
+            "over": _unit_of(job),
+            "returns": values if job.is_over_seeds else job.returns,
             "env_steps": job.env_steps,
-            "info": job.info,
+            "info": job.figures["info"],
+            "info_interval": job.figures["info_interval"],
+            **(job.seed_counts() if job.seeds else {}),
             "lead": lead and lead.mean,
             "lead_interval": lead and lead.interval,
             "against_best": self._outcome(job),
         }
 
     def _info_keys(self) -> list[str]:
-        return list(dict.fromkeys(key for job in self.jobs for key in job.info))
+        return list(dict.fromkeys(key for job in self.jobs for key in job.figures["info"]))
 
     def _series(self, name: str, section: str | None = None) -> Iterator[Series]:
         """A curve of that metric for each seed of each job. Only its first has a label."""
@@ -246,6 +312,10 @@ class Comparison:
             for seed, rows in enumerate(job.curves):
                 label = "" if seed else job.name
                 yield Series(label, run_style(index), by_env_step(rows, name, section))
+
+
+def _unit_of(job: ComparedJob) -> str:
+    return "seeds" if job.is_over_seeds else "episodes"
 
 
 def _differences(settings_by_job: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

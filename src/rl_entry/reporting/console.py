@@ -11,7 +11,8 @@ from rl_entry.core.notices import print_notice
 from rl_entry.platform.folders import Root
 from rl_entry.reporting.metric_lines import final_line, metric_line
 from rl_entry.reporting.progress import LiveProgress, LogProgress, is_watched
-from rl_entry.reporting.verdict import number
+from rl_entry.reporting.score_table import verdict_for_terminal, wrapped
+from rl_entry.reporting.verdict import Verdict, number
 
 
 class Console(events.Callback):
@@ -71,13 +72,16 @@ def _outcome(summary: Mapping[str, Any]) -> list[str]:
     elif summary["iterations"]:
         work = f" after {summary['env_steps']} env steps and {summary['seconds']:.1f} s of training"
     lines = [f"The job {ending} ({summary['stop_reason']}){work}."]
+    diagnoses = [f"Diagnosis: {text}" for text in summary.get("diagnoses", ())]
+    if is_watched():
+        lines += ["", *verdict_for_terminal(Verdict(**summary["verdict_parts"]), summary), ""]
+        return lines + [line for text in diagnoses for line in (*wrapped(text), "")]
     if (evaluation := summary["evaluation"])["episodes"]:
         error = evaluation["return_stderr"]
-        basis = "1 episode"
+        basis = "1 episode" if evaluation["episodes"] == 1 else "replays of one path"
         if error is not None:
             basis = f"standard error {number(error)}, {evaluation['episodes']} episodes"
         lines.append(f"The exported model scores {evaluation['return_mean']:.2f} ({basis}).")
-    diagnoses = (f"Diagnosis: {text}" for text in summary.get("diagnoses", ()))
     return [*lines, f"Verdict: {summary['verdict']}", *diagnoses]
 
 

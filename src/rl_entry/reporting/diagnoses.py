@@ -1,4 +1,4 @@
-"""Signs in a job's curves that a setting held it back, each with the setting to try."""
+"""Signs in a job's curves and its model's play that it was held back, each with what to try."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,31 +6,137 @@ from statistics import fmean, median
 from typing import TYPE_CHECKING
 
 from rl_entry.core.events import Row
+from rl_entry.evaluation.action_values import ActionValue, action_values, saw_differences
+from rl_entry.evaluation.contenders import RANDOM
+from rl_entry.evaluation.intervals import FEWEST_EPISODES, mean_of
 from rl_entry.reporting.trend import TrainingCurve, clear_gain
-from rl_entry.reporting.verdict import number
+from rl_entry.reporting.verdict import listed, number
 from rl_entry.spaces.layout import Spaces
 from rl_entry.training.budget import BOUNDS
 
 if TYPE_CHECKING:
+    from rl_entry.evaluation.final_score import FinalScore
     from rl_entry.training.state import TrainingState
 
 FEWEST_ROWS = 8  # a shorter curve shows nothing
 RISING_SHARE = 0.1  # a return still rises if the last quarter made this share of its gain
 COLLAPSED_SHARE = 0.1  # noise has collapsed below this share of what it started at
 LEAST_EXPLAINED = 0.05  # a value function with less explained variance is of no use
+AT_BOUNDS_SHARE = 0.8  # of the decisions, for a value that sits at its bounds
+FAR_BETTER_SHARE = 0.25  # of the way from random play to the training return
+FAR_LONGER = 5  # times what the discount looks ahead
+MOST_NAMED = 4  # values of an action, in a sentence
 
 
-def diagnoses(state: "TrainingState", *, is_good: bool) -> list[str]:
+def diagnoses(
+    state: "TrainingState", final: "FinalScore | None" = None, *, is_good: bool
+) -> list[str]:
     """Say what may have held the job back, and which setting to try.
 
-    For a good result, only a return that was still rising is reported. The other signs, little
-    noise and returns that cannot be predicted, are also those of a policy that is as good as it can
+    For a good result, only a return that was still rising is reported. The other signs, such as
+    little noise or actions at their bounds, are also those of a policy that is as good as it can
     be.
     """
-    if len(state.history) < FEWEST_ROWS:
-        return []
-    found = list(_still_rising(state))
-    return found if is_good else [*found, *_noise_collapsed(state), *_values_unexplained(state)]
+    has_curves = len(state.history) >= FEWEST_ROWS
+    found = list(_still_rising(state)) if has_curves else []
+    if is_good:
+        return found
+    if final and final.model.episodes:
+        found += [*_better_in_training(state, final), *_stuck_actions(state, final)]
+        found += _short_sighted(state, final)
+    if has_curves:
+        found += [*_noise_collapsed(state), *_values_unexplained(state)]
+    return found
+
+
+def _better_in_training(state: "TrainingState", final: "FinalScore") -> Iterator[str]:
+    """Name what differs, if the exported policy's training return was far above its score."""
+    returns, exported = final.model.returns, state.selected().iteration
+    end = sum(row["iteration"] <= exported for row in state.history)
+    trained = TrainingCurve.of(state).level(end)
+    # Against an opponent the score is one seat's, and the training return is that of all.
+    if trained is None or len(returns) < FEWEST_EPISODES or final.setup.opponent:
+        return
+    chance = final.baselines.get(RANDOM, {}).get("return_mean") or 0.0
+    if clear_gain(scored := mean_of(returns), trained) <= FAR_BETTER_SHARE * abs(
+        trained.mean - chance
+    ):
+        return
+    if any(path.startswith("evaluation.env_config.") for path in state.plan["settings"]):
+        remedy = (
+            "It is scored with rl.evaluation.env_config, which it never met. Have the environment "
+            "vary those arguments in training."
+        )
+    elif final.setup.action_repeat != state.stored("env.action_repeat"):
+        remedy = "Try the same rl.evaluation.action_repeat as rl.env.action_repeat."
+    else:
+        remedy = (
+            "It may need the noise that training adds to its actions, as when an observation hides "
+            "part of the state: try rl.env.frame_stack=4."
+        )
+        if state.stored("env.wrappers"):
+            remedy += " Or it has learned what rl.env.wrappers reward, and not the real objective."
+    yield (
+        f"The model is far better in training than in evaluation: {number(trained.mean)} against "
+        f"{number(scored.mean)}. {remedy}"
+    )
+
+
+def _stuck_actions(state: "TrainingState", final: "FinalScore") -> Iterator[str]:
+    """Tell of each policy that takes one action whatever it sees, or sits at its bounds."""
+    episodes, policies = final.model.episodes, final.model.task.spaces
+    for policy, spaces in policies.items():
+        subject = f"The policy {policy}" if len(policies) > 1 else "The model"
+        values = action_values(episodes, policy, spaces.action)
+        at_bounds = [value for value in values if value.share_at_bounds >= AT_BOUNDS_SHARE]
+        if values and saw_differences(episodes) and all(value.is_constant for value in values):
+            where = ", at its bounds" if at_bounds else ""
+            yield (
+                f"{subject} takes one action everywhere{where}: {_named_action(values)}. If it "
+                "should depend on the observation, check that the observation holds what the "
+                f"choice needs, and try {_more_learning(state)}."
+            )
+        elif at_bounds:
+            names = [value.name for value in at_bounds[:MOST_NAMED]]
+            names += [f"{more} more"] if (more := len(at_bounds[MOST_NAMED:])) else []
+            share = fmean(value.share_at_bounds for value in at_bounds)
+            yield (
+                f"{subject}'s actions sit at their bounds: {listed(names)}, in {share:.0%} of "
+                "decisions. If the best action lies beyond them, widen the action space. If it "
+                f"lies between them, try {_more_learning(state)}."
+            )
+
+
+def _named_action(values: Sequence[ActionValue]) -> str:
+    shown = ", ".join(number(value.median) for value in values[:MOST_NAMED])
+    return f"[{shown}{', ...' * bool(values[MOST_NAMED:])}]" if values[1:] else shown
+
+
+def _more_learning(state: "TrainingState") -> str:
+    """What to try for a policy that ignores its observation."""
+    remedies = []
+    if not state.stored("env.normalize_observations"):
+        remedies.append("rl.env.normalize_observations=true")
+    if (bonus := state.stored("algorithm.entropy_coeff")) is not None:
+        remedies.append(f"rl.algorithm.entropy_coeff={max(5 * bonus, 0.01):.3g}")
+    return " or ".join([*remedies, "a larger budget"])
+
+
+def _short_sighted(state: "TrainingState", final: "FinalScore") -> Iterator[str]:
+    """Suggest a higher discount, if episodes are far longer than this one looks ahead.
+
+    A discount of 0 is left alone, as it says that no action has a later effect.
+    """
+    gamma = state.stored("algorithm.gamma")
+    steps = fmean(episode.simulator_steps for episode in final.model.episodes)
+    decisions = steps / state.stored("env.action_repeat")
+    if gamma and gamma < 1 and decisions >= FAR_LONGER * (horizon := round(1 / (1 - gamma), 6)):
+        digits = math.ceil(math.log10(decisions))
+        yield (
+            f"Episodes last {decisions:,.0f} decisions, but a discount of {gamma:g} looks only "
+            f"about {horizon:,.0f} ahead. If an action pays off later than that, try "
+            f"rl.algorithm.gamma={round(1 - 1 / decisions, digits):.12g}."
+        )
 
 
 def _still_rising(state: "TrainingState") -> Iterator[str]:

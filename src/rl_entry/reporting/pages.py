@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from rl_entry.core.files import write_atomically
-from rl_entry.reporting.verdict import number
+from rl_entry.reporting.verdict import number, span
 
 
 def write_page(file: Path, template: str, **values: Any) -> None:
@@ -26,6 +26,7 @@ def filled(template: str, **values: Any) -> str:
     )
     environment.filters |= {
         "number": number,
+        "span": span,
         "duration": _duration,
         "setting": setting_text,
         "base64": lambda content: base64.b64encode(content).decode(),

@@ -9,8 +9,10 @@ from typing import Any
 
 from rl_entry.core.events import Row
 from rl_entry.evaluation.animation import BRIEF, STOPPED, Animation, NoAnimation, Scene, record
+from rl_entry.evaluation.final_score import FinalScore
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
+from rl_entry.reporting.behaviour import behaviour_of
 from rl_entry.reporting.metrics_file import read_rows
 from rl_entry.reporting.pages import filled, write_page
 from rl_entry.reporting.report_charts import (
@@ -23,7 +25,7 @@ from rl_entry.reporting.report_charts import (
     on_one_scale,
     run_style,
 )
-from rl_entry.reporting.verdict import Verdict, number, span
+from rl_entry.reporting.verdict import Verdict, display_name, hardest_first, with_interval
 
 MOST_CHARTS = 12  # of policies, and of info keys
 MOST_TRIAL_ROWS = 50
@@ -36,6 +38,15 @@ _LEARNER_CHARTS = {  # by column of metrics.jsonl: the chart's title, and how to
         "How well the value function predicts returns: 1 is exact, and 0 is no use.",
     ),
     "loss": ("Loss", "Of the last gradient step in each iteration."),
+    "critic_loss": ("Critic loss", "How far the critics are from their targets."),
+    "actor_loss": ("Actor loss", "It falls as the policy finds actions that the critics value."),
+    "q_mean": (
+        "Mean Q value",
+        "The discounted return that is expected. If it runs away from the real one, learning is "
+        "diverging.",
+    ),
+    "td_error": ("TD error", "How far a Q value is from its target, on average."),
+    "temperature": ("Temperature", "The weight of entropy, alpha. It falls as the policy settles."),
 }
 _MODEL_IS = {"better": "is better", "worse": "is worse", "unclear": "cannot be told from it"}
 
@@ -45,16 +56,16 @@ def write_report(
     summary: Mapping[str, Any],
     verdict: Verdict,
     rows: Sequence[Row],
-    scene: Scene | None,
+    final: FinalScore | None,
 ) -> None:
     """Write report.html from a job's summary, its plan.json and its rows of metrics.
 
-    `scene` is the episode to film for it, if any.
+    `final` holds the episodes to chart and to film, if the model was scored.
     """
     plan = json.loads((root.data / "plan.json").read_bytes())
     values = {path: entry["value"] for path, entry in plan["settings"].items()}
     policies = list(summary["policies"]) if len(summary["policies"]) > 1 else []
-    animation, no_animation = _animation(scene)
+    animation, no_animation = _animation(final.scene if final else None)
     info_keys = dict.fromkeys(
         key for figures in (*rows, summary["evaluation"]) for key in figures.get("info", {})
     )
@@ -73,6 +84,7 @@ def write_report(
         verdict=verdict,
         curve=_curve(summary, rows, None),
         contenders=_contenders(summary),
+        behaviour=behaviour_of(final) if final else None,
         repeats=_repeats(root, summary) if "repeats" in summary else None,
         info_keys=list(info_keys),
         info_charts=list(
@@ -142,9 +154,11 @@ def _info_chart(rows: Sequence[Row], key: str) -> Chart | None:
 
 def _learner_charts(rows: Sequence[Row]) -> list[tuple[Chart, str]]:
     """A chart of each of the learner's figures that this algorithm has, with its explanation."""
+    is_split = any("critic_loss" in row for row in rows)  # then their sum means nothing
     charts = (
         (chart(title, "env steps", [Series("", "run3", by_env_step(rows, name))]), meaning)
         for name, (title, meaning) in _LEARNER_CHARTS.items()
+        if not (is_split and name == "loss")
     )
     return [(drawn, meaning) for drawn, meaning in charts if drawn]
 
@@ -155,14 +169,15 @@ def _contenders(summary: Mapping[str, Any]) -> list[ScoreRow]:
         return []
     model = summary["evaluation"]["returns"]
     rows = [ScoreRow.of("exported model", "run2", model, is_marked=True)]
-    for name, baseline in summary["baselines"].items():
+    for name in hardest_first(summary["baselines"]):
+        baseline = summary["baselines"][name]
         notes = (
             [f"{baseline['episodes']} episodes: {baseline['error']}."] if baseline["error"] else []
         )
         if baseline["model_is"]:
-            lead = f"{number(baseline['model_lead'])} ({span(baseline['model_lead_interval'])})"
+            lead = with_interval(baseline["model_lead"], baseline["model_lead_interval"])
             notes.insert(0, f"The model {_MODEL_IS[baseline['model_is']]}: {lead}.")
-        rows.append(ScoreRow.of(name, "run7", baseline["returns"], " ".join(notes)))
+        rows.append(ScoreRow.of(display_name(name), "run7", baseline["returns"], " ".join(notes)))
     return on_one_scale(rows)
 
 
@@ -180,6 +195,10 @@ def _repeats(root: Root, summary: Mapping[str, Any]) -> dict[str, Any]:
         repeat["return_mean"] for repeat in summary["repeats"] if repeat["return_mean"] is not None
     ]
     rows.append(ScoreRow.of("mean", "run7", means, "Its 95% interval is over seeds, not episodes."))
+    for name, figures in (overall or {}).get("baselines", {}).items():
+        note = f"{len(figures['seeds_below'])} of {len(means)} seeds fell below it."
+        returns = summary["baselines"][name]["returns"]
+        rows.append(ScoreRow.of(display_name(name), "run7", returns, note))
     return {"standings": on_one_scale(rows), "chart": chart("Training return", "env steps", series)}
 
 

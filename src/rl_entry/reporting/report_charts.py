@@ -4,7 +4,7 @@ Positions are in percent of a chart's area, so that it fits any width without sc
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -40,6 +40,14 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Histogram:
+    """Bars that are ready to draw. Each point of a series is a bar's left edge and its top."""
+
+    chart: Chart
+    bar_width: float
+
+
+@dataclass(frozen=True)
 class ScoreRow:
     """A mean with its 95% interval, as one row in a list of scores."""
 
@@ -65,7 +73,8 @@ class ScoreRow:
         if not values:
             return cls(name, style, None, None, note, is_marked)
         estimate = mean_of(values)
-        return cls(name, style, estimate.mean, estimate.margin, note, is_marked)
+        margin = estimate.margin if estimate.interval else None
+        return cls(name, style, estimate.mean, margin, note, is_marked)
 
     @property
     def marks(self) -> list[float]:
@@ -124,6 +133,43 @@ def chart(
     )
 
 
+def histogram(
+    title: str,
+    low: float,
+    high: float,
+    shares: Mapping[tuple[str, str], Sequence[float]],
+    *,
+    is_whole: bool,
+) -> Histogram:
+    """Lay out the shares of equal bins from `low` to `high`, given by a player's label and style.
+
+    The players' bars stand side by side in each bin.
+    """
+    x_axis, y_axis = _Axis(low, high), _Axis(0, 106 * max(map(max, shares.values())))
+    bin_width = 100 / len(next(iter(shares.values())))
+    bar_width = 0.8 * bin_width / len(shares)
+    series = [
+        Series(
+            label,
+            style,
+            [
+                (
+                    round((index + 0.1) * bin_width + place * bar_width, 2),
+                    y_axis.at(100 * share, from_the_top=True),
+                )
+                for index, share in enumerate(by_bin)
+                if share
+            ],
+        )
+        for place, ((label, style), by_bin) in enumerate(shares.items())
+    ]
+    x_ticks = [(x_axis.at(value), label) for value, label in x_axis.ticks(is_whole=is_whole)]
+    y_ticks = [
+        (y_axis.at(value, from_the_top=True), f"{label}%") for value, label in y_axis.ticks()
+    ]
+    return Histogram(Chart(title, "value", series, x_ticks, y_ticks, []), round(bar_width, 2))
+
+
 @dataclass(frozen=True)
 class _Axis:
     low: float
@@ -142,9 +188,9 @@ class _Axis:
         share = (value - self.low) / (self.high - self.low)
         return round(100 * (1 - share if from_the_top else share), 2)
 
-    def ticks(self) -> list[tuple[float, str]]:
+    def ticks(self, *, is_whole: bool = False) -> list[tuple[float, str]]:
         """Up to six round values on the axis, each with its label."""
-        rough = (self.high - self.low) / 5.5
+        rough = max((self.high - self.low) / 5.5, 1 if is_whole else 0)
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
         unit, prefix = next((pair for pair in _PREFIXES if rough * 2 > pair[0]), (1, ""))

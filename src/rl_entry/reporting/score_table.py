@@ -1,12 +1,17 @@
-"""Scores as plain text."""
+"""Scores and verdicts as plain text."""
 
+import shutil
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+from rl_entry.core.errors import one_line
 from rl_entry.core.tables import aligned
 from rl_entry.evaluation.score import Score
+from rl_entry.reporting.verdict import Verdict, display_name, hardest_first, number, span
 
 _COLUMNS = ("mean", "std", "min", "max", "stderr")
+_WIDEST_TEXT = 100
 
 
 def score_table(score: Score, baselines: Mapping[str, Mapping[str, Any]]) -> str:
@@ -26,6 +31,49 @@ def score_table(score: Score, baselines: Mapping[str, Mapping[str, Any]]) -> str
         info = [_cell(figures.get("info", {}).get(key), ".6g") for key in keys]
         rows.append([name, *returns, *info])
     return aligned(rows)
+
+
+def verdict_for_terminal(verdict: Verdict, summary: Mapping[str, Any]) -> list[str]:
+    """The lines of a verdict: its headline, a table of the baselines, and its notes."""
+    lines = wrapped(f"Verdict: {verdict.headline}")
+    if (model := summary["evaluation"])["episodes"]:
+        baselines = summary["baselines"]
+        rows = [
+            ["", "return", "episodes", "model's lead", "95% interval", "model is"],
+            ["model", _figure(model["return_mean"]), model["episodes"], "", "", ""],
+            *(_row_of(name, baselines[name]) for name in hardest_first(baselines)),
+        ]
+        table = aligned([row if baselines else row[:3] for row in rows])
+        lines += ["", *(f"  {line}" for line in table.splitlines()), ""]
+    return lines + [line for note in verdict.notes for line in wrapped(f"- {note}", "  ")]
+
+
+def wrapped(text: str, margin: str = "") -> list[str]:
+    """Break a text into lines that fit the terminal. Settings and paths stay whole."""
+    return textwrap.wrap(
+        one_line(text),
+        min(shutil.get_terminal_size().columns, _WIDEST_TEXT),
+        initial_indent=margin,
+        subsequent_indent=margin + "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _row_of(name: str, baseline: Mapping[str, Any]) -> list[Any]:
+    interval = baseline["model_lead_interval"]
+    return [
+        display_name(name),
+        _figure(baseline["return_mean"]),
+        baseline["episodes"],
+        _figure(baseline["model_lead"]),
+        span(interval) if interval else "-",
+        baseline["model_is"] or "not compared",
+    ]
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else number(value)
 
 
 def _cell(value: float | None, form: str) -> str:

@@ -63,16 +63,16 @@ def conclude(
     if summary.get("over_repeats"):
         summary["over_repeats"] |= figures_over_seeds(summary)
     verdict = verdict_of(summary, final.setup.task.recipe if final else None, curve)
-    summary["verdict"], summary["verdict_parts"] = str(verdict), asdict(verdict)
+    summary |= verdict.to_json()
     is_good = verdict.tone == "good"
-    summary["diagnoses"] = diagnoses(state, is_good=is_good) if state else []
+    summary["diagnoses"] = diagnoses(state, final, is_good=is_good) if state else []
     write_json(root.data / "summary.json", summary)
     callbacks.emit(ArtefactWritten("summary", root.data / "summary.json"))
     try:
         (root.data / "report.html").unlink(missing_ok=True)
         from rl_entry.reporting.report import write_report
 
-        write_report(root, summary, verdict, curve.rows, final.scene if final else None)
+        write_report(root, summary, verdict, curve.rows, final)
     except Exception as error:
         callbacks.notice(f"there is no report: {what_raised(error)}")
     else:

@@ -21,6 +21,7 @@ _TAGS = {  # TensorBoard's name for each column of metrics.jsonl
     **{
         name: f"learner/{name}" for name in ("entropy", "kl", "clip_fraction", "explained_variance")
     },
+    **{name: f"learner/{name}" for name in ("q_mean", "q_max", "td_error", "temperature")},
 }
 
 

@@ -1,7 +1,7 @@
 """How good a job's result is, in words that claim no more than its numbers show."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from rl_entry.envs.recipe import Recipe
@@ -25,6 +25,10 @@ class Verdict:
 
     def __str__(self) -> str:
         return " ".join([f"{self.headline}.", *self.comparisons, *self.notes])
+
+    def to_json(self) -> dict[str, Any]:
+        """Its part of summary.json."""
+        return {"verdict": str(self), "verdict_parts": asdict(self)}
 
 
 def verdict_of(

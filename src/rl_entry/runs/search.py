@@ -16,7 +16,7 @@ from rl_entry.core.events import JobStarted, TrialEnded
 from rl_entry.envs.task import Task
 from rl_entry.platform import stopping
 from rl_entry.platform.code_snapshot import WithCode
-from rl_entry.platform.folders import Root, scratch_folder
+from rl_entry.platform.folders import Root
 from rl_entry.platform.imports import heavy_imports
 from rl_entry.platform.machine import Machine
 from rl_entry.platform.placement import Placement
@@ -36,7 +36,12 @@ from rl_entry.search.space import SearchSpace
 from rl_entry.training import resume
 from rl_entry.training.checkpoints import Checkpoints, StoredFile, intact_files
 from rl_entry.training.state import TrainingState, new_job_id
-from rl_entry.training.state_files import STATE_FILE, borrowed_state_files, read_description, read_state
+from rl_entry.training.state_files import (
+    STATE_FILE,
+    borrowed_state_files,
+    read_description,
+    read_state,
+)
 
 if TYPE_CHECKING:
     from rl_entry.search.tuning import Report
@@ -129,7 +134,11 @@ class Search(Run):
         return "trials" if len(self._finished) >= job.plan.settings.search.trials else "seconds"
 
     def report(self, job: Job) -> dict[str, Any]:
-        search, best, records = job.plan.settings.search, self._best_so_far(job.plan), self._by_number()
+        search, best, records = (
+            job.plan.settings.search,
+            self._best_so_far(job.plan),
+            self._by_number(),
+        )
         state = self._states.get(best.number) if best else None
         write_results(job.root, job.plan, records)
         if best:
@@ -165,9 +174,7 @@ class Search(Run):
         space, training, self._started_at = SearchSpace(job.plan), None, time.monotonic()
         if job.task:
             rungs = tuning.rungs(job.plan.settings, job.placement.copies)
-            setup = TrialSetup(
-                job.root, space, job.task, job.placement, rungs, job.start_from
-            )
+            setup = TrialSetup(job.root, space, job.task, job.placement, rungs, job.start_from)
             trainable = tune.with_parameters(TrainingTrial, shared=WithCode.of(setup))
             training = tuning.Training(trainable, columns(job.policies))
         for event in tuning.search(space, job.placement, training, self._finished, seconds):
@@ -235,6 +242,7 @@ class Search(Run):
         """Settle a trial's value, and drop the model of whichever trial can no longer win."""
         record.value = None if record.error else record.value
         if record.value is not None and record.number in self._states:
+            record.note_figures(self._states[record.number])
             self._measure(job, record)
         record.ended_at_seconds = round(self._seconds(), 3)
         self._finished.append(self._running.pop(record.number))
@@ -260,7 +268,9 @@ class Search(Run):
             return Candidate(state, plan, state.task_for(plan, job.root.path), self._resumed_from)
         plan = SearchSpace(job.plan).plan_for(record.params, state.stored_plan().found)
         recipe = recipe_for(plan, job.root.path, like=job.task.recipe)
-        return Candidate(state, plan, Task(recipe, state.policy_of, state.spaces), self._resumed_from)
+        return Candidate(
+            state, plan, Task(recipe, state.policy_of, state.spaces), self._resumed_from
+        )
 
     def _best_so_far(self, plan: Plan) -> Record | None:
         """The best finished trial. If none has finished, the best of those that were running."""

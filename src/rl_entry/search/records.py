@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import optuna
 from optuna.distributions import CategoricalDistribution
@@ -17,6 +17,9 @@ from rl_entry.core.secrets import HIDDEN, hide, scrub
 from rl_entry.evaluation.intervals import standard_error
 from rl_entry.platform.folders import scratch_folder
 from rl_entry.training.migrations import upgraded_trial
+
+if TYPE_CHECKING:
+    from rl_entry.training.state import TrainingState
 
 STUDY_NAME = "rl-entry"
 JOURNAL_FILE = "study.journal"  # text, which a new Optuna reads with no schema to migrate
@@ -38,10 +41,22 @@ class Record:
     ended_at_seconds: float = 0.0  # of the whole search
     error: str | None = None
     samples: list[float] = field(default_factory=list)  # the episodes that its value is the mean of
+    figures: dict[str, float] = field(default_factory=dict)  # the user's own, by a metric's name
     # For Optuna and ASHA:
     suggested: dict[str, Any] = field(default_factory=dict)
     distributions: dict[str, Any] = field(default_factory=dict)
     curve: dict[int, float] = field(default_factory=dict)
+
+    def note_figures(self, state: "TrainingState") -> None:
+        """Enter the trial's `env.info_metrics`: of its last episodes, and of its best policy."""
+        chosen = state.selected().iteration
+        evaluated = [row for row in state.history if row["iteration"] == chosen]
+        self.figures = {
+            f"{section}.{key}": value
+            for section, rows in {"evaluation_info": evaluated, "info": state.history[-1:]}.items()
+            for row in rows
+            for key, value in row.get(section, {}).items()
+        }
 
     def to_json(self) -> dict[str, Any]:
         shown = self.without_secrets()._without("samples")

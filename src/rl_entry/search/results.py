@@ -19,12 +19,19 @@ def write_results(root: Root, plan: Plan, records: Sequence[Record]) -> None:
     """Write trials.csv and study.db, and print the table of trials."""
     records = [record.without_secrets() for record in records]
     names = list(dict.fromkeys(name for record in records for name in record.params))
+    metric = plan.settings.search.metric
+    figures = sorted({name for record in records for name in record.figures} - {metric})
     fields = ("number", "status", "value", "iterations", "env_steps", "seconds")
     rows: list[list[Any]] = [
-        [*(getattr(r, field) for field in fields), *(r.params.get(name) for name in names), r.error]
-        for r in records
+        [
+            *(getattr(record, field) for field in fields),
+            *map(record.params.get, names),
+            record.error,
+            *map(record.figures.get, figures),
+        ]
+        for record in records
     ]
-    headings = ["trial", "status", plan.settings.search.metric, *fields[3:], *names, "error"]
+    headings = ["trial", "status", metric, *fields[3:], *names, "error", *figures]
     write_atomically(root.data / "trials.csv", csv_text([headings, *rows]).encode())
     print(aligned([list(map(_cell, row)) for row in [headings, *rows]]))
 

@@ -146,6 +146,8 @@ class Trainer:
         state, counters = self.state, iteration.counters
         counters.iterations += 1
         with iteration.timing("learning"):
+            for policy, figures in iteration.figures.items():
+                figures |= self.policies.algorithms[policy].measure() if figures else {}
             self._check_finite(iteration)
             latest = self.policies.arrays()
         window = self.settings.rllib_settings.metrics_num_episodes_for_smoothing
