@@ -52,7 +52,12 @@ def test_a_film_that_runs_out_of_time_keeps_its_start(scene_of):
 
 @pytest.mark.parametrize(
     ("drawing", "cause"),
-    [("raises", "no brush at .*canvas.py"), ("crashes", "crashed"), ("nothing", "does not draw")],
+    [
+        ("raises", "no brush at .*canvas.py"),
+        ("crashes", "crashed"),
+        ("nothing", "does not draw"),
+        ("blank", "of one colour"),
+    ],
 )
 def test_a_faulty_renderer_is_named(scene_of, drawing, cause):
     with pytest.raises(NoAnimation, match=cause):

@@ -1,10 +1,12 @@
 import gymnasium as gym
+import numpy as np
 import pytest
 
 from rl_entry.envs.recipe import Recipe
 from rl_entry.reporting.diagnoses import diagnoses
-from rl_entry.reporting.trend import TrainingCurve
-from rl_entry.reporting.verdict import verdict_of
+from rl_entry.reporting.over_seeds import figures_over_seeds
+from rl_entry.reporting.trend import TrainingCurve, clear_gain
+from rl_entry.reporting.verdict import span, verdict_of
 from support.plans import trained
 
 RISING = [
@@ -77,6 +79,77 @@ def test_the_trend_claims_only_what_the_numbers_show(rows, words):
     assert words in verdict(BEATS, rows=rows).notes[-1]
 
 
+def curve_of(returns, window, per_row):
+    rows = []
+    for count in range(per_row, len(returns) + 1, per_row):
+        recent = returns[max(count - window, 0) : count]
+        figures = {
+            "return_mean": recent.mean(),
+            "return_min": min(recent),
+            "return_max": max(recent),
+        }
+        rows.append({"episodes": count, **figures})
+    return TrainingCurve(rows, window)
+
+
+NOISES = {
+    "normal": lambda random, count: random.normal(size=count),
+    "wins": lambda random, count: 2.0 * (random.random(count) < 0.5),
+    "skewed": lambda random, count: random.exponential(size=count),
+}
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize(("window", "per_row"), [(1, 5), (3, 1), (10, 20), (100, 20), (9999, 20)])
+def test_noise_is_no_trend_and_learning_is_one_in_any_smoothing_window(noise, window, per_row):
+    random, episodes, runs = np.random.default_rng(window), 30 * per_row, 300
+
+    def gains(slope):
+        for _ in range(runs):
+            returns = NOISES[noise](random, episodes) + np.linspace(0, slope, episodes)
+            yield clear_gain(*curve_of(returns, window, per_row).change())
+
+    assert sum(map(bool, gains(0))) <= 0.05 * runs + 2 * (0.05 * runs) ** 0.5  # its own noise
+    assert sum(gain > 0 for gain in gains(8)) >= 0.9 * runs
+
+
+@pytest.mark.parametrize(
+    ("levels", "tone", "headline", "sentence"),
+    [
+        ([9, 10, 11], "good", "", "lead over rule is 10 (95% interval 7.52 to 12.48), and 0 of 3"),
+        ([9, -1, -2], "unclear", " (2 of 3 seeds fell below a baseline)", "2 of 3 seeds fell"),
+        ([30, 1, 2], "unclear", " (unclear over 3 seeds)", "0 of 3 seeds fell below it"),
+        ([9, 10, None], "unclear", " (1 of 3 seeds failed)", "leave out 1 of 3 seeds"),
+    ],
+)
+def test_the_best_seed_does_not_speak_for_the_others(levels, tone, headline, sentence):
+    luck = np.arange(-5.0, 6.0)
+    seeds = [
+        {"seed": seed, "error": "it crashed"}
+        if level is None
+        else {"seed": seed, "error": None, "returns": list(level + luck), "info": {"cost": seed}}
+        for seed, level in enumerate(levels)
+    ]
+    rule = {"episodes": 11, "returns": list(luck), "return_mean": 0, "model_is": "better"}
+    rule |= {"model_lead": levels[0], "model_lead_interval": None}
+    summary = {
+        "evaluation": {"episodes": 11},
+        "baselines": {"random": rule, "rule": rule},
+        "repeats": seeds,
+    }
+    scored = sum(level is not None for level in levels)
+    overall = {"seeds": scored, "best_seed": 0, "return_mean": 1, "return_interval": None}
+    summary["over_repeats"] = overall | figures_over_seeds(summary)
+    found = verdict_of(summary)
+    assert (found.tone, found.headline) == (tone, f"Better than rule and random play{headline}")
+    assert sentence in str(found)
+    assert summary["over_repeats"]["info"] == {"cost": (scored - 1) / 2}
+
+
+def test_the_ends_of_a_narrow_interval_can_be_told_apart():
+    assert span([99.3411, 99.3419]) == "99.341 to 99.342"
+
+
 QUICK = {"improve_steps": 1536, "rl.evaluation.episodes": 0, "rl.algorithm.lr_decay": "none"}
 BETS = QUICK | {"rl.env.id": "bets:Bets", "rl.env.config.luck": 0, "discount": 0}
 NOISE = {"rl.env.config.luck": 100, "training_learning_rate": 1e-5}
@@ -106,6 +179,6 @@ def test_a_diagnosis_appears_in_a_run_with_that_fault_and_not_without(keys, sign
 @pytest.mark.slow
 def test_a_diagnosis_is_in_the_log_the_summary_and_the_report(job):
     log = job.train(*(f"{key}={value}" for key, value in (BETS | NOISE).items()))
-    (text,) = job.summary["diagnoses"]
+    (text,) = (text for text in job.summary["diagnoses"] if "explains nothing" in text)
     assert f"Diagnosis: {text}" in log
     assert text in (job.data / "report.html").read_text()

@@ -148,6 +148,8 @@ def test_an_info_figure_ranks_trials_and_a_tie_is_called_one(new_job):
     assert sorted([search["best"]["number"], *search["within_noise"]]) == [0, 1]
     assert 0 < search["best"]["value_stderr"] < 0.1
     assert job.summary["evaluation"]["info"]["cost"] == pytest.approx(1.5, abs=0.3)
+    rows = list(csv.DictReader((job.data / "trials.csv").open()))
+    assert [round(float(row["info.cost"]) - 0.5) for row in rows] == [1, 1, 9, 5]
     assert "is within noise of trial" in job.summary["verdict"]
     assert job.summary["verdict"] in log
     assert "within noise of the best" in (job.data / "report.html").read_text()

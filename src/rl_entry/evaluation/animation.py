@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -28,7 +28,8 @@ from rl_entry.platform.worker import PENDING, Worker
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-GRACE_SECONDS = 5.0  # beyond a film's own time, for making the environment and encoding
+MAKING_SECONDS = 60.0  # for importing and making the environment
+GRACE_SECONDS = 15.0  # beyond a film's own time, for the first frame and for encoding
 STOPPED = "the job was asked to stop"
 # Under SDL's `dummy` driver, highway-env and others skip their drawing.
 _HEADLESS = {"SDL_VIDEODRIVER": "offscreen", "SDL_AUDIODRIVER": "dummy", "MPLBACKEND": "agg"}
@@ -80,16 +81,23 @@ def record(scene: Scene, limits: Limits, is_unwanted: Callable[[], object] = boo
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches,
         Worker(partial(_Camera, scene, caches)) as worker,
     ):
-        worker.send("film", limits, limit=limits.seconds + GRACE_SECONDS, doing="drawing")
-        try:
-            while (film := worker.poll()) is PENDING:
+
+        def answer() -> Any:
+            while (result := worker.poll()) is PENDING:
                 if is_unwanted():
                     raise NoAnimation(STOPPED)
+            return result
+
+        try:
+            worker.send("set_up", limit=MAKING_SECONDS, doing="making the environment")
+            answer()
+            worker.send("film", limits, limit=limits.seconds + GRACE_SECONDS, doing="drawing")
+            film: Animation = answer()
         except EnvironmentCrash as crash:
             raise NoAnimation(f"drawing crashed: {crash}") from None
         except JobFailure as failure:
             raise NoAnimation(str(failure)) from None
-    return film  # type: ignore[no-any-return]
+    return film
 
 
 class _Enough(Exception):
@@ -108,6 +116,9 @@ class _Camera(Player):
             with contextlib.suppress(OSError):  # MuJoCo then tries a display and EGL by itself
                 ctypes.CDLL(_SOFTWARE_OPENGL)
                 os.environ["MUJOCO_GL"] = "osmesa"
+
+    def set_up(self) -> None:
+        self._open()
 
     def film(self, limits: Limits) -> Animation:
         try:

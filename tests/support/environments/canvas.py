@@ -42,6 +42,9 @@ class Canvas(gym.Env):
         if self.render_mode != "rgb_array" or self.drawing == "nothing":
             return None
         picture = np.full((400, 1000, 3), 255, np.uint8)
+        # As highway-env, it skips its drawing under SDL's dummy driver.
+        if self.drawing == "blank" or os.environ.get("SDL_VIDEODRIVER") == "dummy":
+            return picture
         left = 990 * self.steps // self.length
         picture[:, left : left + 10] = 0
         return picture
