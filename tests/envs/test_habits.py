@@ -111,11 +111,3 @@ def test_an_endless_episode_is_cut_and_said_to_be():
     score = random_score(env("toys:Counter", length=-1) | {"rl.algorithm.sample_timeout_s": 4})
     assert score.returns == [10_000] * 2 and score.overall()["episodes_cut"] == 2
     assert "rl.env.max_episode_steps" in score.cut_notice
-
-
-@pytest.mark.parametrize("place", ["outside", "clipped", "attribute", "sub-environments", "vector"])
-def test_a_normalising_wrapper_draws_a_warning_and_leaves_the_score_alone(place):
-    keys = env("habits:normalised", place=place)
-    said = notices(fitted(keys)[0])
-    assert "rl.env.normalize_observations=true" in said and "rl.env.normalize_rewards=true" in said
-    assert random_score(keys).returns == [35, 35]

@@ -46,6 +46,8 @@ def predict(
     is_json = file.suffix.lower() in _JSON_SUFFIXES or source.peek().lstrip()[:1] in (b"[", b"{")
     if is_json and has_header is not None:
         raise BadInput(f"{file} is read as JSON Lines, and only CSV has a header")
+    for text in loaded.wrapper_notices:
+        _print_to_stderr(text)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as the input, whatever the locale
     size = os.fstat(source.fileno()).st_size  # 0 for a pipe

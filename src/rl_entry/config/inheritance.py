@@ -106,4 +106,8 @@ def _is_incidental(path: str, entry: Entry | None) -> bool:
     if entry is None:
         return False
     follows_training = path == "evaluation.action_repeat" and entry.set_by is SetBy.LINK
-    return follows_training or entry.set_by in (SetBy.ENVIRONMENT, SetBy.SMOKE_TEST)
+    # How an earlier release scored its model is no reason to score the new one so.
+    is_old_scoring = path == "evaluation.rewards" and entry.set_by is SetBy.DEFAULT
+    return (
+        follows_training or is_old_scoring or entry.set_by in (SetBy.ENVIRONMENT, SetBy.SMOKE_TEST)
+    )

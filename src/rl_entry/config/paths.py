@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
+from rl_entry.config import wrapper_list
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.decoding import MAX_DEPTH, decode, too_deep, unquote
 from rl_entry.config.facts import Facts, Section, declared_facts
@@ -90,7 +91,8 @@ def parents(path: str) -> list[str]:
 
 def is_open(path: str) -> bool:
     """Whether the path ends in a key of the user's."""
-    return is_under(path, *OPEN_SECTIONS, *MAPS) and all(path.split("."))
+    is_users = is_under(path, *OPEN_SECTIONS, *MAPS) or wrapper_list.is_argument(path)
+    return is_users and all(path.split("."))
 
 
 def algorithms_with(path: str) -> list[str]:
@@ -167,6 +169,7 @@ def plain_data(value: Any) -> Any:
 def nest(values: Mapping[str, Any]) -> dict[str, Any]:
     """The tree that dotted paths spell. A deeper path refines a mapping given above it."""
     tree: dict[str, Any] = {}
+    values = wrapper_list.with_arguments_applied(values)
     for path in sorted(values, key=lambda path: path.count(".")):
         # A searched key is itself a path, and an agent's id may hold dots.
         splits = 2 if is_under(path, "search.space", *MAPS) else -1

@@ -11,6 +11,9 @@ from rl_entry.config.decoding import decode
 from rl_entry.config.plan import Plan, SetBy
 from rl_entry.core.errors import BadInput, one_line
 
+# The environment that a trial was ranked on. Its preset is to be scored there too.
+_SET_BY_A_SEARCH = ("evaluation.env_arguments", "evaluation.wrappers")
+
 
 def as_preset(plan: Plan) -> str:
     """A job's settings and aliases as one preset, which leaves to the machine what the job did."""
@@ -29,7 +32,7 @@ def chosen_values(plan: Plan) -> dict[str, Any]:
         for path, entry in plan.without_secrets().entries.items()
         # A default that a continued job has kept may no longer be today's.
         if not (entry.set_by is SetBy.DEFAULT and entry.value == defaults.get(path))
-        and entry.set_by not in (SetBy.CHANCE, SetBy.ENVIRONMENT)
+        and (entry.set_by not in (SetBy.CHANCE, SetBy.ENVIRONMENT) or path in _SET_BY_A_SEARCH)
         and not (path == "evaluation.action_repeat" and entry.set_by is SetBy.LINK)
     } | {"algorithm.name": plan.settings.algorithm.name}
 

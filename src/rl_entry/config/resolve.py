@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rl_entry.config import paths, presets
+from rl_entry.config import paths, presets, wrapper_list
 from rl_entry.config.algorithms import DEFAULT_ALGORITHM
 from rl_entry.config.consistency import check_consistency
 from rl_entry.config.decoding import unquote
@@ -98,6 +98,7 @@ class _Resolution:
         self.notices += follow_links(self.entries, links, vocabulary, self.problems)
         self.inherit()
         self.fill_in()
+        self.check_wrapper_arguments()
 
         name, request = chain[-1].name if chain else "none", replace(request, presets=chain)
         plan = Draft(name, self.entries, (), replace(request, drawn_seed=seed))
@@ -158,6 +159,9 @@ class _Resolution:
             return True
         if set_by is SetBy.LINK:
             return not (stored and stored.set_by is SetBy.LINK)
+        is_of_the_list = wrapper_list.is_argument(path) or path == "evaluation.wrappers"
+        if is_of_the_list and self.entries["env.wrappers"].set_by is SetBy.HYPERPARAMETER:
+            return True  # the job has a list of its own
         if not self.request.trains and paths.is_under(path, "evaluation.env_config"):
             # Who evaluates with env.config.KEY means that value, and not the held-out one.
             given = self.entries.get(path.replace("evaluation.env_config", "env.config", 1))
@@ -174,6 +178,13 @@ class _Resolution:
         if self.entries["evaluation.action_repeat"].value is None:
             repeat = self.entries["env.action_repeat"].value
             self.entries["evaluation.action_repeat"] = Entry.linked(repeat, "env.action_repeat")
+
+    def check_wrapper_arguments(self) -> None:
+        """Report each argument for a wrapper that `env.wrappers` lacks."""
+        for path, entry in self.entries.items():
+            if wrapper_list.is_argument(path) and "env.wrappers" not in self.faulty:
+                with self.problems.gathered(f"{entry.described(path)}: "):
+                    wrapper_list.check_index(path, self.entries["env.wrappers"].value)
 
     def aliases(self, chain: list[Preset]) -> dict[str, str | None]:
         aliases = dict(ALIASES)

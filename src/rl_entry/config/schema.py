@@ -96,6 +96,12 @@ class Env(Section):
         shapes_network=True,
         rllib="observation_filter",
     )
+    adapt_normalizers: bool = setting(
+        True,
+        "The model does the work of a `NormalizeObservation` [wrapper](environments.md#wrappers), "
+        "and `NormalizeReward` acts on learning. `false` leaves the first in the environment, "
+        "and skips the second",
+    )
     info_metrics: dict[MetricName, Annotated[str, one_of("last", "sum", "mean", "min", "max")]] = (
         setting(
             {},

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rl_entry.core.errors import BadInput, EnvironmentFault
+from rl_entry.envs.rewards import Meter
 from rl_entry.envs.simulation import (
     FIRST,
     MIDDLE,
@@ -40,6 +41,7 @@ class MultiAgent(Simulation):
     def __init__(self, env: Any, stepping: Stepping) -> None:
         is_by_turns = all(callable(getattr(env, name, None)) for name in ("agent_iter", "last"))
         super().__init__(TurnByTurn(env) if is_by_turns else env, stepping)
+        self._meter = Meter.of(env)
         # A Gymnasium wrapper hides the agents and spaces of the MultiAgentEnv inside it.
         self._declarer = env if _declared_agents(env) else getattr(env, "unwrapped", env)
         self._ids = {str(agent_id): agent_id for agent_id in _declared_agents(self._declarer)}
@@ -93,6 +95,10 @@ class MultiAgent(Simulation):
 
     def info_of(self, agent: str) -> Any:
         return self._infos.get(self._ids[agent])
+
+    def _scored_returns(self) -> dict[str, float]:
+        meter = self._meter
+        return meter.returns_by_agent(self._returns, self._ids) if meter else dict(self._returns)
 
     def _may_hold_all(self, actions: Mapping[str, Any]) -> bool:
         """Whether the very same agents are asked again, and their masks still allow the actions."""

@@ -7,20 +7,27 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rl_entry.config.wrapper_list import name_and_arguments
 from rl_entry.core.errors import BadInput, EnvironmentCrash, did_you_mean
 from rl_entry.core.secrets import hide
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.closing import close_envs
 from rl_entry.envs.context import EnvConfig, Position
+from rl_entry.envs.interface import Interface
+from rl_entry.envs.lives import Lives
 from rl_entry.envs.multi_agent import is_multi_agent
+from rl_entry.envs.normalizers import bypass_reward_normalizers, switch_off_observation_normalizers
+from rl_entry.envs.rewards import Meter, SubEnvMeter, Tap, own_layer
+from rl_entry.envs.sub_envs import sub_envs_prepared
 from rl_entry.envs.vector import refuse_other_vector_apis
-from rl_entry.envs.wrappers import with_own_rewards, wrapped
+from rl_entry.envs.wrappers import can_intercept, wrapped
 from rl_entry.platform import adapters
 from rl_entry.platform.launcher_state import with_named_entry_point
 from rl_entry.platform.user_code import (
@@ -58,6 +65,7 @@ class Made:
     config: EnvConfig | None  # what the constructor was given, if it takes one dict
     own_step_limit: int | None  # that of a TimeLimit which came with it or with its wrappers
     applies_step_limit: bool  # whether a TimeLimit beneath its wrappers sees to `step_limit`
+    stages: Sequence[Any]  # the environment before `env.wrappers`, and after each of them
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,8 @@ class Recipe:
     wrappers: Sequence[str | Mapping[str, Any]] = ()
     info_metrics: Mapping[str, str] = field(default_factory=dict)
     rewards: str | int = "own"  # `evaluation.rewards`: those that an Episode's returns are of
+    adapts_normalizers: bool = True  # `env.adapt_normalizers`
+    interface: Interface | None = None  # what the preflight found, if it has run
 
     @property
     def scored_wrappers(self) -> int:
@@ -92,9 +102,19 @@ class Recipe:
             wrappers=self.wrappers if wrappers is None else wrappers,
         )
 
-    def changed(self, config: Mapping[str, Any]) -> Self:
-        """The same recipe, with `config` merged into its own."""
-        return replace(self, config=merged(self.config, config))
+    def sentences(self) -> list[str]:
+        """What a verdict on this environment must say of its wrappers."""
+        interface = self.interface.sentences() if self.interface else []
+        if not self.wrappers:
+            return interface
+        count = self.scored_wrappers
+        if not count:
+            return [
+                "Scores are in the environment's own rewards, beneath its wrappers.",
+                *interface,
+            ]
+        name = name_and_arguments(self.wrappers[count - 1])[0]
+        return [f"Scores are in the rewards of the wrapper {name}.", *interface]
 
     def with_registration(self) -> Self:
         """The recipe with the registration of its id, for processes that do not look it up."""
@@ -130,6 +150,11 @@ class Recipe:
 
     def make(self, position: Position, *, render: bool = False) -> Made:
         """Make one copy. With `render`, it is asked to draw its frames as arrays."""
+        is_metered = self.rewards != "wrapped"
+        with sub_envs_prepared(partial(_prepare_sub_env, self.adapts_normalizers, is_metered)):
+            return self._make(position, render=render)
+
+    def _make(self, position: Position, *, render: bool) -> Made:
         spec = self.find_spec()
         hide(spec.kwargs if spec else {})  # so that nothing it prints or raises repeats a secret
         values = self._with_local_paths(copy.deepcopy(self.config))
@@ -151,16 +176,41 @@ class Recipe:
                 env = gym.wrappers.TimeLimit(env, step_limit)
             for wrapper_spec in registered:
                 env = load_env_creator(wrapper_spec.entry_point)(env=env, **wrapper_spec.kwargs)
+            stages, tap = [env], self._tap(env, 0)
             for wrapper in self.wrappers:
                 env = wrapped(env, wrapper)
                 refuse_other_vector_apis(env)
+                tap = tap or self._tap(env, len(stages))
+                stages.append(env)
+            if self.adapts_normalizers:
+                for stage in stages:
+                    switch_off_observation_normalizers(stage)
+            bypass_reward_normalizers(env, only_unmetered=self.adapts_normalizers)
+            if self.rewards != "wrapped":
+                lives = Lives.of(env, is_wrapped_for_training=bool(self.wrappers))
+                Meter(env, tap, lives if _is_gymnasium(env) else None)
             own_limit = min(filter(None, (own_limit, _time_limit_of(env))), default=None)
-            return Made(with_own_rewards(env), step_limit, config, own_limit, has_limit)
+            return Made(env, step_limit, config, own_limit, has_limit, stages)
         except BaseException as error:
             close_envs([env])
             if isinstance(error, BadInput) or not isinstance(error, USER_ERRORS):
                 raise
             raise EnvironmentCrash(f"making it raised {what_raised(error)}") from None
+
+    def _tap(self, env: Any, wrappers_applied: int) -> Tap | None:
+        """Start to count the scored rewards, if they are those of the environment as it is now.
+
+        It comes before the next wrapper, which may keep the environment's `step` or replace it.
+        """
+        if self.rewards == "wrapped" or wrappers_applied != self.scored_wrappers:
+            return None
+        if self.rewards != "own":
+            return Tap(env)
+        layer = own_layer(env)
+        is_outermost = layer is env and not self.wrappers
+        if is_outermost and not isinstance(env, gym.vector.VectorEnv):
+            return None  # the Simulation adds those up anyway
+        return Tap(layer, reads_monitor=True)
 
     def _with_local_paths(self, config: dict[str, Any]) -> dict[str, Any]:
         """The config, with each path in one of SageMaker's input channels under the job's root."""
@@ -200,6 +250,14 @@ def merged(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
         else value
         for key, value in changes.items()
     }
+
+
+def _prepare_sub_env(adapts_normalizers: bool, is_metered: bool, env: Any) -> None:
+    """Do for a vector environment's sub-environment what `Recipe.make` does for a single one."""
+    if adapts_normalizers:
+        switch_off_observation_normalizers(env)
+    if is_metered and can_intercept(env):
+        SubEnvMeter(env)
 
 
 def _creator(env_id: str, spec: EnvSpec | None) -> Callable[..., Any]:

@@ -11,6 +11,7 @@ import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -21,6 +22,7 @@ from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.episode import Episode, InfoMetrics, Tally, finite_number
 from rl_entry.envs.faults import where_defined
 from rl_entry.envs.masks import MASK_COLUMN, MaskReader
+from rl_entry.envs.rewards import Meter
 from rl_entry.envs.wrappers import layers
 from rl_entry.platform.user_code import USER_ERRORS
 from rl_entry.spaces.layout import BadObservation, Spaces, mask_rows
@@ -104,6 +106,7 @@ class Simulation:
 
     def __init__(self, env: Any, stepping: Stepping) -> None:
         self.env, self.stepping = env, stepping
+        self._meter = Meter.of(env)  # None where the outermost wrapper is what is scored
         self.tally = Tally()
         self.is_running = False  # whether an episode is under way
         self.steps = 0  # simulator steps in this episode
@@ -145,7 +148,11 @@ class Simulation:
 
     def episode(self) -> Episode:
         """The current episode so far."""
-        return Episode(dict(self._returns), self.steps, self._info_metrics.result())
+        return Episode(self._scored_returns(), self.steps, self._info_metrics.result())
+
+    def _scored_returns(self) -> dict[str, float]:
+        """By agent: its return so far, in the rewards that are scored."""
+        raise NotImplementedError
 
     def render(self) -> Any:
         return self.env.render() if hasattr(self.env, "render") else None
@@ -183,16 +190,24 @@ class Simulation:
         self.is_running, self.steps = True, 0
         self._returns: dict[str, float] = {}
         self._info_metrics = InfoMetrics(self.stepping.info_metrics)
-        if self._reset_arguments is None:
-            self._reset_arguments = reset_arguments(self.env)
         try:
             if seed is not None:
                 _seed_generators(self.env, seed)
-            result = self.env.reset(seed=seed, **self._reset_arguments)
+            reset = partial(self._call_reset, seed)
+            result = self._meter.new_game(reset) if self._meter else reset()
         except USER_ERRORS as error:
             if isinstance(error, TypeError) and any(map(_takes_no_seed, layers(self.env))):
                 raise EnvironmentFault(f"{self.where('reset')} takes no seed. {_OLD_API}") from None
             raise self._crash("reset", error) from None
+        return self._first_observation(result)
+
+    def _call_reset(self, seed: int | None = None) -> Any:
+        if self._reset_arguments is None:
+            self._reset_arguments = reset_arguments(self.env)
+        return self.env.reset(seed=seed, **self._reset_arguments)
+
+    def _first_observation(self, result: Any) -> Any:
+        """Check what the user's `reset` returned, keep its info, and return its observation."""
         is_pair = isinstance(result, tuple) and len(result) == 2
         if not (is_pair and isinstance(result[1], Mapping | None)):
             raise EnvironmentFault(f"{self.where('reset')} returned no info dict. {_OLD_API}")
@@ -257,6 +272,8 @@ def _takes_no_seed(env: Any) -> bool:
 def _reset_parameters(env: Any) -> Mapping[str, inspect.Parameter] | None:
     """The parameters of its `reset`, or None if that is no method written in Python."""
     reset: Any = getattr(env, "reset", None)
+    while isinstance(reset, partial) and hasattr(reset, "__wrapped__"):  # it is intercepted
+        reset = reset.__wrapped__
     is_python = inspect.isfunction(getattr(reset, "__func__", None))
     return inspect.signature(reset).parameters if is_python else None
 

@@ -19,6 +19,7 @@ from rl_entry.envs.simulation import (
     Stepping,
     copied,
 )
+from rl_entry.platform.user_code import USER_ERRORS
 
 _RENDERED_COPIES = 4
 
@@ -30,8 +31,12 @@ class SingleAgent(Simulation):
         return {SOLE_AGENT: (self.env.observation_space, self.env.action_space)}
 
     def reset(self, seed: int | None = None) -> None:
-        observation, slot = self._reset_env(seed), self.slots[0]
-        self._returns[slot.agent] = 0.0
+        observation = self._reset_env(seed)
+        self._returns[self.slots[0].agent] = 0.0
+        self._add_first_row(observation)
+
+    def _add_first_row(self, observation: Any) -> None:
+        slot = self.slots[0]
         slot.observe(observation, 0.0, FIRST, self._extras(slot, self.last_info, FIRST))
 
     def step(self) -> None:
@@ -58,7 +63,24 @@ class SingleAgent(Simulation):
         self.tally.simulator_steps += self.steps - steps_before
         slot.observe(observation, earned, phase, self._extras(slot, info, phase))
         if phase != MIDDLE:
-            self._finish_episode()
+            has_time = not truncated and self.steps < stepping.step_limit
+            if not (has_time and self._begin_next_life()):
+                self._finish_episode()
+
+    def _begin_next_life(self) -> bool:
+        """Go on with the game if only a life was lost. For learning, that starts a new episode."""
+        try:
+            result = self._meter and self._meter.next_life(self._call_reset)
+        except USER_ERRORS as error:
+            raise self._crash("reset", error) from None
+        if result is not None:
+            self._add_first_row(self._first_observation(result))
+        return result is not None
+
+    def _scored_returns(self) -> dict[str, float]:
+        ((agent, outermost),) = self._returns.items()
+        meter = self._meter
+        return {agent: meter.sole_return(outermost, self.last_info) if meter else outermost}
 
 
 class IndependentAgents(Simulation):

@@ -76,6 +76,9 @@ class Vectorized(Simulation):
     def step(self) -> None:
         observations, *outcomes, info = self._step_env(self._batched_actions())
         rewards, terminated, truncated = (np.ravel(values).tolist() for values in outcomes)
+        scored, game_goes_on = (
+            self._meter.step_by_copy(rewards) if self._meter else (rewards, [False] * len(rewards))
+        )
         self.last_info, self._method_masks = info, None
         mask_reader = self.slots[0].mask_reader
         needs_info = self.stepping.info_metrics or (
@@ -97,13 +100,14 @@ class Vectorized(Simulation):
             sub_info = _sub_info(step_info, index) if needs_info else None
             if self.stepping.info_metrics:
                 self._metrics[index].add([sub_info])
-            self._totals[index] += reward
+            self._totals[index] += scored[index]
             self._lengths[index] += 1
             self.tally.decisions += 1
             self.tally.simulator_steps += 1
             slot.observe(observation, reward, phase, self._sub_extras(index, sub_info, phase))
             if phase != MIDDLE:
-                self._finish_sub_episode(index)
+                if not game_goes_on[index]:
+                    self._finish_sub_episode(index)
                 if self._mode is AutoresetMode.NEXT_STEP:
                     self._resets_next[index] = True
                 else:

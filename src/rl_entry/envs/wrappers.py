@@ -1,11 +1,13 @@
-"""Apply `env.wrappers`, look through wrappers, and deal with those that keep running statistics."""
+"""Apply `env.wrappers`, look through wrappers, and listen in between them."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
 
+from rl_entry.config.wrapper_list import name_and_arguments
 from rl_entry.core.errors import BadInput
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.platform.user_code import USER_ERRORS, import_user_callable
@@ -15,9 +17,9 @@ _MOST_LAYERS = 100  # ends the search through an environment that holds itself
 
 def wrapped(env: Any, wrapper: str | Mapping[str, Any]) -> Any:
     """Apply one of `env.wrappers`: a `module:callable`, or a mapping of that to its arguments."""
-    ((name, arguments),) = ({wrapper: {}} if isinstance(wrapper, str) else wrapper).items()
+    name, arguments = name_and_arguments(wrapper)
     try:
-        env = import_user_callable(name)(env, **(arguments or {}))
+        env = import_user_callable(name)(env, **copy.deepcopy(arguments))
     except BadInput as error:
         raise BadInput(f"its wrapper {name}: {error}") from None
     except USER_ERRORS as error:
@@ -33,6 +35,44 @@ def layers(env: Any) -> Iterator[Any]:
         yield env
         if (env := getattr(env, "__dict__", {}).get("env")) is None:
             return
+
+
+def wrapper_chain(env: Any) -> list[Any]:
+    """The environment's wrappers from the outside in, and then the environment that they wrap.
+
+    Unlike `layers`, it does not enter what an environment merely keeps in an attribute `env`.
+    """
+    chain = []
+    for layer in layers(env):
+        chain.append(layer)
+        is_environment = isinstance(layer, gym.Env | gym.vector.VectorEnv)
+        if is_environment and not is_kind_of(layer, "Wrapper"):
+            break
+        if not hasattr(getattr(layer, "env", None), "reset"):
+            break
+    return chain
+
+
+def is_kind_of(layer: Any, *words: str) -> bool:
+    """Whether its class, or a base class, has one of these words in its name.
+
+    Each library has its own copy of the usual wrappers, and only the names are the same.
+    """
+    return any(word in kind.__name__ for kind in type(layer).__mro__ for word in words)
+
+
+def intercept(layer: Any, method: str, handler: Callable[..., Any]) -> None:
+    """Send calls of a layer's method to `handler`, which gets the real method before the arguments.
+
+    The layer keeps its type, so the wrappers around it notice nothing. If the handler is a bound
+    method, a deep copy of the environment gets a handler of its own.
+    """
+    original = getattr(layer, method)
+    vars(layer)[method] = functools.update_wrapper(functools.partial(handler, original), original)
+
+
+def can_intercept(layer: Any) -> bool:
+    return hasattr(layer, "__dict__") and hasattr(layer, "step") and hasattr(layer, "reset")
 
 
 def observation_space_of(layer: Any, *agent_id: Any) -> Any:
@@ -77,75 +117,3 @@ def watch_observations(layer: Any) -> Callable[..., Any]:
     layer.reset, layer.step = keeping(layer.reset), keeping(layer.step)
     layer._latest_observation = latest_observation
     return latest_observation
-
-
-def _with_sub_envs(env: Any, depth: int = 3) -> Iterator[Any]:
-    """The environment, and the wrapped ones that it keeps in attributes, as SyncVectorEnv does."""
-    yield env
-    for layer in layers(env) if depth else ():
-        for name, value in list(getattr(layer, "__dict__", {}).items()):
-            is_list = (
-                isinstance(value, list | tuple) and value and isinstance(value[0], gym.Wrapper)
-            )
-            for inner in value if is_list else [value]:
-                if name != "env" and isinstance(inner, gym.Wrapper):
-                    yield from _with_sub_envs(inner, depth - 1)
-
-
-def _normalizers(env: Any, statistics: str) -> list[Any]:
-    """Its wrappers that keep `statistics`, from the outside in.
-
-    That is `obs_rms` or `return_rms`, in Gymnasium's wrappers and in the many copies of them.
-    """
-    return [
-        layer
-        for layer in layers(env)
-        if {statistics, "env"} <= getattr(layer, "__dict__", {}).keys()
-    ]
-
-
-def with_own_rewards(env: Any) -> Any:
-    """Make the environment return the rewards from beneath any wrapper that normalises them."""
-    for part in {id(part): part for part in _with_sub_envs(env)}.values():
-        if normalizers := _normalizers(part, "return_rms"):
-            _pass_rewards_on(normalizers[-1].env, part)
-    return env
-
-
-def _pass_rewards_on(inner: Any, env: Any) -> None:
-    """Patch both `step` methods, so that `env` returns the rewards of its layer `inner`."""
-    outer_step = env.step
-    inner_step, rewards = inner.step, [0.0]
-
-    def step_inner(action: Any) -> Any:
-        result = inner_step(action)
-        rewards[0] = rewards[0] + result[1]  # a wrapper above may step several times
-        return result
-
-    def step_outer(action: Any) -> Any:
-        rewards[0] = 0.0
-        observation, _, *rest = outer_step(action)
-        return observation, rewards[0], *rest
-
-    inner.step, env.step = step_inner, step_outer
-
-
-def stateful_wrapper_notices(env: Any) -> Iterator[str]:
-    """A warning for each wrapper whose running statistics an export cannot hold."""
-
-    def names(statistics: str) -> list[str]:
-        parts = _with_sub_envs(env)
-        found = (wrapper for part in parts for wrapper in _normalizers(part, statistics))
-        return sorted({type(wrapper).__name__ for wrapper in found})
-
-    for name in names("obs_rms"):
-        yield (
-            f"WARNING: the statistics of {name} are NOT in the exported model, "
-            "so it will act wrongly on raw observations. Remove that wrapper, and set "
-            "rl.env.normalize_observations=true."
-        )
-    for name in names("return_rms"):
-        yield (
-            f"WARNING: {name} is bypassed, so that scores are the environment's "
-            "own. Remove that wrapper: rl.env.normalize_rewards=true does the same for learning."
-        )

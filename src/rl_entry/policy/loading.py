@@ -7,6 +7,7 @@ from typing import Any
 
 from rl_entry.config.decoding import with_infinities
 from rl_entry.core.errors import BadInput, did_you_mean, shortened
+from rl_entry.envs.interface import Interface
 from rl_entry.policy.actor import Actor
 from rl_entry.policy.archive import opened
 from rl_entry.policy.distributions import Explorer
@@ -40,15 +41,29 @@ class Model:
             **{f"env.config.{key}": value for key, value in environment.config.items()},
             "env.max_episode_steps": environment.max_episode_steps,
             "env.wrappers": environment.wrappers,
+            "env.adapt_normalizers": environment.adapt_normalizers,
             "env.info_metrics": environment.info_metrics,
             "env.action_mask": (masks[0].key or "auto") if masks else "none",
             "agents.count": environment.agent_count,
             "evaluation.action_repeat": manifest.action_repeat,
             **{f"evaluation.env_config.{key}": value for key, value in held_out.items()},
             "evaluation.baselines": manifest.evaluation.baselines,
+            "evaluation.rewards": manifest.evaluation.rewards,
             "evaluation.opponent": manifest.evaluation.opponent,
         }
         return dict(with_infinities(recorded))
+
+    @property
+    def wrapper_notices(self) -> list[str]:
+        """What whoever runs the model must know of the wrappers that it was trained under."""
+        if interface := self.manifest.interface:
+            return Interface(**interface.model_dump()).sentences()
+        if wrappers := self.manifest.environment.wrappers:
+            return [
+                f"The model was trained under the wrappers {shortened(wrappers)}. It expects the "
+                "outermost one's observations, and returns its actions."
+            ]
+        return []
 
     def actor(self, policy: str | None) -> Actor:
         """The actor of the named policy, or of the only one. Raises ValueError."""

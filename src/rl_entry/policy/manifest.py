@@ -13,7 +13,7 @@ FILE_NAME = "manifest.json"
 
 
 class EnvironmentRecord(BaseModel):
-    """The settings that make the environment. `Model.settings` reads them back."""
+    """The settings that make the environment that it was scored on, for `Model.settings`."""
 
     id: str
     config: dict[str, Any]
@@ -24,6 +24,7 @@ class EnvironmentRecord(BaseModel):
     registered_config: dict[str, Any] = {}
     wrappers: list[Any] = []
     info_metrics: dict[str, str] = {}
+    adapt_normalizers: bool = False  # as for the models that do not record it
 
 
 class EvaluationRecord(BaseModel):
@@ -32,6 +33,14 @@ class EvaluationRecord(BaseModel):
     env_config: dict[str, Any] = {}
     baselines: dict[str, str] = {}
     opponent: str | None = None
+    rewards: str | int = "wrapped"  # as for the models that do not record it
+
+
+class InterfaceRecord(BaseModel):
+    """The wrappers between the environment and the model, by name, from the inside out."""
+
+    observation_wrappers: list[str] = []
+    action_wrappers: list[str] = []
 
 
 class ExplorationRecord(BaseModel):
@@ -57,6 +66,7 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     evaluation: EvaluationRecord = EvaluationRecord()
     exploration: ExplorationRecord | None = None
+    interface: InterfaceRecord | None = None  # None if it is not known
 
 
 def read_manifest(folder: Path, location: Path) -> Manifest:

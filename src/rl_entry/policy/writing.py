@@ -25,6 +25,7 @@ from rl_entry.policy.manifest import (
     EnvironmentRecord,
     EvaluationRecord,
     ExplorationRecord,
+    InterfaceRecord,
     Manifest,
     PolicyRecord,
 )
@@ -45,12 +46,14 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
         file = f"{policy if len(task.spaces) > 1 else 'policy'}.onnx"
         graphs[file], checksum = graph, hashlib.sha256(graph).hexdigest()
         records[policy] = PolicyRecord(file=file, sha256=checksum, agents=task.agents_of(policy))
+    # `evaluation.env_config` is recorded apart, so that `evaluate` can set its keys otherwise.
+    trained = replace(task.recipe, config=settings.env.config, wrappers=settings.env.wrappers)
+    scored = trained.for_evaluation(evaluation.model_copy(update={"env_config": {}}))
     manifest = Manifest(
         format=FORMAT,
         algorithm=settings.algorithm.name,
-        environment=_environment(
-            replace(task.recipe, config=settings.env.config, wrappers=settings.env.wrappers)
-        ),
+        environment=_environment(scored),
+        interface=InterfaceRecord(**vars(scored.interface)) if scored.interface else None,
         action_repeat=evaluation.action_repeat or settings.env.action_repeat,
         spaces={policy: spaces.to_json() for policy, spaces in task.spaces.items()},
         policies=records,
@@ -61,6 +64,7 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
             env_config=jsonable(evaluation.env_config),
             baselines=evaluation.baselines,
             opponent=evaluation.opponent,
+            rewards=evaluation.rewards,
         ),
         exploration=ExplorationRecord(
             kind=plan.algorithm.exploration,
@@ -86,6 +90,7 @@ def _environment(recipe: Recipe) -> EnvironmentRecord:
         agent_count=recipe.agent_count,
         wrappers=jsonable(list(recipe.wrappers)),
         info_metrics=dict(recipe.info_metrics),
+        adapt_normalizers=recipe.adapts_normalizers,
         **_registration(spec),
     )
 

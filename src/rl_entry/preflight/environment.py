@@ -15,11 +15,11 @@ from rl_entry.config.algorithms.spec import MINIBATCH, ROLLOUT
 from rl_entry.config.plan import Entry, Plan, SetBy
 from rl_entry.config.resolve import resolve_again
 from rl_entry.config.schema import Settings
-from rl_entry.core.errors import BadInput, EnvironmentFault, Problems
+from rl_entry.core.errors import BadInput, EnvironmentFault, JobFailure, Problems
 from rl_entry.envs.episode import Episode, have_one_sum
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
-from rl_entry.platform import code_snapshot
+from rl_entry.platform import code_snapshot, stopping
 from rl_entry.platform.user_code import time_limit, use_code_folders
 from rl_entry.platform.worker import Worker
 from rl_entry.preflight.probe import Findings, Probe
@@ -28,6 +28,7 @@ from rl_entry.spaces.layout import Spaces
 
 SELF_PLAY_ENTROPY = 0.25  # tuned on tic-tac-toe, where 0.05 is no better than 0
 _ENTROPY, _OPPONENT = "algorithm.entropy_coeff", "evaluation.opponent"
+_NORMALIZE, _REWARDS = "env.normalize_observations", "evaluation.rewards"
 
 
 def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Recipe:
@@ -44,6 +45,7 @@ def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Rec
         wrappers=env.wrappers,
         info_metrics=env.info_metrics,
         rewards=plan.settings.evaluation.rewards,
+        adapts_normalizers=env.adapt_normalizers,
     )
 
 
@@ -60,10 +62,16 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     """
     label, problems = plan.described("env.id"), Problems()
     findings = _findings(plan.settings, recipe, label, worker_index)
-    task = findings.task
-    if changes := plan.settings.evaluation.env_config:
-        label = f"{label} with rl.evaluation.env_config"
-        held_out = _findings(plan.settings, task.recipe.changed(changes), label, worker_index)
+    plan = _with_first_rewards(_with_normalizer(plan, findings), findings)
+    if (rewards := plan.settings.evaluation.rewards) != recipe.rewards:
+        recipe = replace(recipe, rewards=rewards)  # whether it is a game depends on them
+        findings = _findings(plan.settings, recipe, label, worker_index)
+    task, evaluation = findings.task, plan.settings.evaluation
+    changes, scored = evaluation.env_config, task.recipe.for_evaluation(evaluation)
+    if changes or (scored.config, scored.wrappers) != (recipe.config, recipe.wrappers):
+        label = f"{label} with rl.evaluation.{'env_config' if changes else 'wrappers'}"
+        held_out = _findings(plan.settings, scored, label, worker_index)
+        task = replace(task, recipe=replace(task.recipe, interface=held_out.wrappers.interface))
         if (held_out.task.policy_of, held_out.task.spaces) != (task.policy_of, task.spaces):
             problems.append(f"{label}: its agents or spaces differ from those of training")
         plan = plan.with_notices(*_unread("evaluation.env_config", changes, held_out))
@@ -78,9 +86,19 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     return _with_short_smoke_test(_with_varied_play(plan, task, findings.episodes), task), task
 
 
-def find_task(plan: Plan, recipe: Recipe) -> Task:
+def find_task(plan: Plan, recipe: Recipe, worker_index: int = 0) -> Task:
     """The environment's agents and spaces, with no check of the job against them."""
-    return _findings(plan.settings, recipe, plan.described("env.id")).task
+    return _findings(plan.settings, recipe, plan.described("env.id"), worker_index).task
+
+
+def with_interface(plan: Plan, task: Task) -> Task:
+    """The task with what its scored environment's wrappers do, if that can be found out now."""
+    interface = None
+    with contextlib.suppress(JobFailure):  # that must not cost the export
+        if not stopping.requested():
+            scored = task.recipe.for_evaluation(plan.settings.evaluation)
+            interface = find_task(plan, scored).recipe.interface
+    return replace(task, recipe=replace(task.recipe, interface=interface))
 
 
 def inspect_for_scoring(plan: Plan, recipe: Recipe) -> tuple[Plan, Recipe]:
@@ -95,10 +113,12 @@ def inspect_for_scoring(plan: Plan, recipe: Recipe) -> tuple[Plan, Recipe]:
     }
     evaluation = evaluation.model_copy(update={"baselines": required})
     settings = settings.model_copy(update={"evaluation": evaluation})
-    findings = _findings(settings, recipe.changed(evaluation.env_config), plan.described("env.id"))
+    findings = _findings(settings, recipe.for_evaluation(evaluation), plan.described("env.id"))
     plan = plan.with_notices(*_notices(plan, findings), *mask_notices(findings.task))
     plan = _with_opponent(plan, findings.task, findings.episodes)
-    return plan, replace(recipe, spec=findings.task.recipe.spec)
+    return plan, replace(
+        recipe, spec=findings.task.recipe.spec, interface=findings.wrappers.interface
+    )
 
 
 def mask_notices(task: Task) -> list[str]:
@@ -181,6 +201,12 @@ def _task_misfits(plan: Plan, task: Task) -> Iterator[str]:
 def _notices(plan: Plan, findings: Findings) -> Iterator[str]:
     settings, task = plan.settings, findings.task
     yield from findings.notices
+    yield from task.recipe.sentences()
+    if findings.wrappers.is_unrewarded or findings.wrappers.first_rewards is not None:
+        yield (
+            "In its first steps only the wrappers gave a reward. If theirs is the objective, set "
+            f"rl.{_REWARDS}=wrapped."
+        )
     limit, own_limit = settings.env.max_episode_steps, findings.own_step_limit
     if limit and own_limit and own_limit < limit:
         yield (
@@ -207,6 +233,35 @@ def _notices(plan: Plan, findings: Findings) -> Iterator[str]:
 def _unread(section: str, config: dict[str, Any], findings: Findings) -> Iterator[str]:
     for key in sorted(findings.unread_keys & config.keys()):
         yield f"rl.{section}.{key} may have no effect: its first steps never read it."
+
+
+def _with_normalizer(plan: Plan, findings: Findings) -> Plan:
+    """Have the model standardise its observations, in place of a wrapper that did."""
+    if (wrapper := findings.wrappers.replaced_normalizer) is None:
+        return plan
+    if not plan.values[_NORMALIZE] and plan.set_by(_NORMALIZE) is not SetBy.DEFAULT:
+        return plan.with_notices(
+            f"{wrapper} is switched off, since an export cannot hold its statistics. With "
+            f"{plan.described(_NORMALIZE)}, nothing takes its place."
+        )
+    if not plan.values[_NORMALIZE]:
+        plan = resolve_again(plan, found={_NORMALIZE: True})
+    return plan.with_notices(
+        f"The model does the work of {wrapper} (rl.{_NORMALIZE}), so it takes observations that "
+        "are not normalised."
+    )
+
+
+def _with_first_rewards(plan: Plan, findings: Findings) -> Plan:
+    """Score the first wrapper that gives rewards, where the environment has none to score."""
+    first = findings.wrappers.first_rewards
+    if first is None or plan.set_by(_REWARDS) is not SetBy.DEFAULT:
+        return plan
+    plan = resolve_again(plan, found={_REWARDS: first})
+    return plan.with_notices(
+        "Beneath its wrappers the environment has no reward of its own for these agents, so a "
+        f"wrapper's is scored (rl.{_REWARDS}={first})."
+    )
 
 
 def _is_contest(task: Task, episodes: Sequence[Episode]) -> bool:

@@ -23,6 +23,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rl_entry.config import paths
 from rl_entry.config.plan import Plan, SetBy
+from rl_entry.config.wrapper_list import name_and_arguments
 from rl_entry.core.errors import BadInput, EnvironmentFault, shortened
 from rl_entry.core.tracebacks import is_users
 from rl_entry.platform.code_snapshot import MAIN
@@ -37,7 +38,11 @@ _WRAPPER_FUNCTIONS = ("supersuit.", "pettingzoo.utils.conversions.")
 _ID_ARGUMENTS = ("id", "env_id", "env_name", "entry_point")
 _ID = re.compile(r".*:.*", re.DOTALL)  # Gymnasium imports what precedes the colon, whatever follows
 _REFERENCE = re.compile(r"[\w.]+:[A-Za-z_][\w./-]*")
-_ARGUMENTS = ("env.config", "evaluation.env_config", "model.encoder_config")
+_WRAPPER_LISTS = ("env.wrappers", "evaluation.wrappers")
+_ARGUMENTS = (
+    *("env.config", "evaluation.env_config", "evaluation.env_arguments"),
+    *("model.encoder_config", "env.wrappers"),
+)
 
 
 class Role(Enum):
@@ -86,11 +91,10 @@ def _named_in_settings(plan: Plan) -> Iterator[Named]:
             continue
         if path == "env.id" and ":" in str(entry.value):
             yield Named(entry.value, Role.ENVIRONMENT, path)
-        elif path == "env.wrappers":
-            for wrapper in plan.settings.env.wrappers:
-                ((name, arguments),) = (
-                    {wrapper: {}} if isinstance(wrapper, str) else wrapper
-                ).items()
+        elif path in _WRAPPER_LISTS:
+            is_training = path == "env.wrappers"  # which has its single arguments applied
+            for wrapper in plan.settings.env.wrappers if is_training else entry.value:
+                name, arguments = name_and_arguments(wrapper)
                 yield Named(name, Role.WRAPPER, path)
                 yield from _named_in_arguments(arguments, path)
         elif path == "evaluation.baselines":
@@ -244,7 +248,7 @@ def _makes_an_environment(found: Any, named: Named) -> bool:
 
 def _refusal(named: Named) -> str:
     reference = shortened(named.reference)
-    is_whole_value = named.role is not Role.ARGUMENT and named.path != "env.wrappers"
+    is_whole_value = named.role is not Role.ARGUMENT and named.path not in _WRAPPER_LISTS
     what = "no code of yours"
     if named.role not in (Role.BASELINE, Role.OTHER):
         what = "neither your own code nor an environment or wrapper"

@@ -23,9 +23,9 @@ from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.simulation import SOLE_AGENT, Simulation
 from rl_entry.envs.task import SOLE_POLICY, Task, draw_seed
 from rl_entry.envs.vector import Vectorized
-from rl_entry.envs.wrappers import stateful_wrapper_notices
 from rl_entry.platform import adapters, code_snapshot
 from rl_entry.platform.user_code import import_user_callable
+from rl_entry.preflight.wrappers import WrapperFindings, WrapperProbe
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.from_gymnasium import describe
 from rl_entry.spaces.layout import MaskSource, ObservationLayout, Spaces
@@ -51,6 +51,7 @@ class Findings:
     unread_keys: set[str]  # the keys of `env.config` that it never looked at
     own_step_limit: int | None  # the time limit that it brought along
     unused_mask: MaskSource | None  # a mask that it has, though `env.action_mask` is none
+    wrappers: WrapperFindings
 
 
 class Probe(EnvironmentOwner):
@@ -90,11 +91,13 @@ class Probe(EnvironmentOwner):
                 import_user_callable(reference)
         simulation, made = self.start(recipe, settings.env.action_repeat, self._position)
         task = _with_declared_masks(_task(settings, recipe, simulation), settings.env.action_mask)
+        wrapper_probe = WrapperProbe(recipe, made, simulation)
         task, episodes = self._play(task, simulation), simulation.tally.finished
+        wrappers = wrapper_probe.findings()
+        task = replace(task, recipe=replace(task.recipe, interface=wrappers.interface))
         return Findings(
             task,
             [
-                *stateful_wrapper_notices(made.env),
                 *adapters.installed().environment_notices(made.env),
                 *sorted(self._lookalikes),
             ],
@@ -103,6 +106,7 @@ class Probe(EnvironmentOwner):
             made.config.unread if made.config is not None else set(),
             made.own_step_limit,
             self._unused_mask,
+            wrappers,
         )
 
     def _with_masks(

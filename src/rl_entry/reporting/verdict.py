@@ -55,6 +55,7 @@ def verdict_of(
         tone, headline = "unclear", f"{headline} ({'; '.join(doubts)})"
     if is_low_bar:
         notes.append("Random play is a low bar: rl.evaluation.baselines adds rules of your own.")
+    notes += recipe.sentences() if recipe else []
     if curve and curve.rows:
         notes.append(_trend(curve))
     if (exported := summary.get("exported")) and exported["iteration"] == 0:

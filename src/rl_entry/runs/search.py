@@ -4,15 +4,16 @@ import contextlib
 import json
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rl_entry.search.replay import with_secrets
 from rl_entry.config import paths
 from rl_entry.config.decoding import jsonable
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import JobFailure, one_line
 from rl_entry.core.events import JobStarted, TrialEnded
+from rl_entry.core.secrets import HIDDEN
 from rl_entry.envs.task import Task
 from rl_entry.platform import stopping
 from rl_entry.platform.code_snapshot import WithCode
@@ -20,16 +21,18 @@ from rl_entry.platform.folders import Root
 from rl_entry.platform.imports import heavy_imports
 from rl_entry.platform.machine import Machine
 from rl_entry.platform.placement import Placement
-from rl_entry.preflight.environment import find_task, recipe_for
+from rl_entry.preflight.environment import find_task, recipe_for, with_interface
 from rl_entry.reporting.metric_lines import metric_line
 from rl_entry.reporting.progress import columns
 from rl_entry.rllib.cluster import Cluster
 from rl_entry.rllib.logs import quieten_ray
 from rl_entry.runs import sizing
 from rl_entry.runs.run import Candidate, Job, Run
+from rl_entry.search.common_environment import on_the_jobs_environment
 from rl_entry.search.importance import importance_of
-from rl_entry.search.ranking import measure, within_noise
+from rl_entry.search.ranking import SPARE_WORKER_INDEX, measure, within_noise
 from rl_entry.search.records import JOURNAL_FILE, Journal, Record, is_better, read_records
+from rl_entry.search.replay import with_secrets
 from rl_entry.search.reports import FAILURE, STATE
 from rl_entry.search.results import write_best_preset, write_results
 from rl_entry.search.space import SearchSpace
@@ -128,7 +131,12 @@ class Search(Run):
 
     def winner(self, job: Job) -> Candidate | None:
         best = self._best_so_far(job.plan)
-        return self._candidate(job, best) if best and best.number in self._states else None
+        if not (best and best.number in self._states):
+            return None
+        winner = self._candidate(job, best)
+        if job.task and winner.task.recipe.wrappers != job.task.recipe.wrappers:
+            winner = replace(winner, task=with_interface(winner.plan, winner.task))
+        return winner
 
     def stop_reason(self, job: Job) -> str | None:
         return "trials" if len(self._finished) >= job.plan.settings.search.trials else "seconds"
@@ -266,8 +274,13 @@ class Search(Run):
         if job.task is None:  # the job was stopped before it could read its own request
             plan = state.stored_plan()
             return Candidate(state, plan, state.task_for(plan, job.root.path), self._resumed_from)
-        plan = SearchSpace(job.plan).plan_for(record.params, state.stored_plan().found)
+        stored = state.stored_plan().found
+        found = {path: value for path, value in stored.items() if HIDDEN not in str(value)}
+        plan = SearchSpace(job.plan).plan_for(record.params, found)
+        if found != stored:  # the environment that it is scored on has a secret
+            plan = on_the_jobs_environment(plan, job.plan, job.task.recipe, SPARE_WORKER_INDEX)
         recipe = recipe_for(plan, job.root.path, like=job.task.recipe)
+        recipe = replace(recipe, interface=job.task.recipe.interface)
         return Candidate(
             state, plan, Task(recipe, state.policy_of, state.spaces), self._resumed_from
         )

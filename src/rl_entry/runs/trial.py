@@ -1,5 +1,7 @@
 """What Tune runs for one training trial. One that fails reports why, and Tune carries on."""
 
+import gc
+import importlib
 import math
 import time
 from collections.abc import Mapping
@@ -9,25 +11,23 @@ from typing import Any
 from ray import tune
 from ray.tune.utils import flatten_dict
 
-from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.task import Task
-import gc
-import importlib
-from rl_entry.runs.sizing import place_trial
-from rl_entry.runs.run import Job
-from rl_entry.runs.one import new_trainer
 from rl_entry.platform import fork_server
+from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.folders import Root
 from rl_entry.platform.imports import heavy_imports
-from rl_entry.platform.placement import Placement
-from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.machine import this_machine
+from rl_entry.platform.placement import Placement
 from rl_entry.policy.weights import Arrays
 from rl_entry.preflight.environment import inspect_environment, recipe_for
 from rl_entry.rllib.cluster import restore_home
 from rl_entry.rllib.passthrough import inspect_passthrough
+from rl_entry.runs.one import new_trainer
+from rl_entry.runs.run import Job
+from rl_entry.runs.sizing import place_trial
+from rl_entry.search.common_environment import on_the_jobs_environment
 from rl_entry.search.reports import FAILURE, STATE, VALUE, StateInTransit
 from rl_entry.search.space import SearchSpace
 from rl_entry.training.resume import network_differences
@@ -60,6 +60,7 @@ def trial_job(shared: TrialSetup, sampled: Mapping[str, Any], number: int) -> Jo
             f"the sampled {differing[0]} does not fit the model that the search starts from"
         )
     index = 2 * (number % _INDEX_CYCLE)  # each has one for training and one for evaluation
+    plan = on_the_jobs_environment(plan, shared.space.plan, base, index)
     plan, task = inspect_environment(plan, recipe_for(plan, base.root, like=base), index)
     plan = inspect_passthrough(plan, task)
     placement = replace(shared.placement, first_worker_index=index)
@@ -101,7 +102,9 @@ class TrainingTrial(tune.Trainable):
     def _next_report(self, trainer: Trainer) -> dict[str, Any]:
         """Train until there is an evaluation, a rung or the end to tell Tune of."""
         state, started = trainer.state, time.monotonic()
-        rung = min((r for r in self._shared.rungs if r > state.counters.env_steps), default=math.inf)
+        rung = min(
+            (r for r in self._shared.rungs if r > state.counters.env_steps), default=math.inf
+        )
         while True:
             trainer.advance(evaluate_from_env_steps=rung)
             trainer.finish_evaluation()  # a trial has one CPU

@@ -17,7 +17,7 @@ from rl_entry.training.selection import graphs_of
 from rl_entry.training.state import TrainingState
 
 _RETURN = "evaluation_return_mean"
-_WORKER_INDEX = 129  # beyond those of the trials, which go on meanwhile
+SPARE_WORKER_INDEX = 129  # beyond those of the trials, which go on meanwhile
 
 
 def measure(
@@ -46,7 +46,9 @@ def measure(
         has_time = time.monotonic() < deadline
         return racers if has_time and _needs_more(record, leader, settings) else []
 
-    with EpisodeScorer(EvaluationSetup.of(task, settings, "selection", _WORKER_INDEX)) as scorer:
+    with EpisodeScorer(
+        EvaluationSetup.of(task, settings, "selection", SPARE_WORKER_INDEX)
+    ) as scorer:
         Race(scorer, [racer], episodes, next_round, lambda: deadline - time.monotonic()).run()
     if is_known:
         state.best_return, state.best_returns = record.value, record.samples

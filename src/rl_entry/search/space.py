@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rl_entry.config import paths
+from rl_entry.config import paths, wrapper_list
 from rl_entry.config.hints import metric_hint
 from rl_entry.config.names import (
     ALIASES,
@@ -187,10 +187,38 @@ class SearchSpace:
             raise BadInput(f"{path} is the same for all trials, so it cannot be searched")
         if not paths.algorithms_with(path):
             raise BadInput(self._vocabulary.unknown(f"rl.{path}"))
+        if wrapper_list.is_argument(path):
+            wrapper_list.check_index(path, self.plan.values["env.wrappers"])
+        self._check_one_scale(path)
         if self.plan.set_by_job(path):
             raise BadInput(
                 f"it is both searched and fixed by {self.plan.described(path)}; keep one"
             )
+
+    def _check_one_scale(self, path: str) -> None:
+        """Refuse to rank by training returns where the setting may change what a reward is."""
+        metric = self.search.metric.rpartition("/")[2]
+        if not metric.startswith("return_"):
+            return
+        is_scored_wrapper = self.plan.values["evaluation.rewards"] != "own" and (
+            wrapper_list.is_argument(path)
+        )
+        if is_scored_wrapper or paths.is_under(path, "env.config"):
+            raise BadInput(
+                f"each trial would train on another environment, so their {metric} cannot be "
+                "compared. Set rl.search.metric=evaluation_return_mean, which is of one environment"
+            )
+
+    def environment_notices(self) -> list[str]:
+        """Say which searched settings evaluation does not follow."""
+        searched = [] if self.search.objective else [self._path(d.name) for d in self.dimensions]
+        names = [p for p in searched if paths.is_under(p, "env.config", "env.wrappers")]
+        if not names:
+            return []
+        return [
+            f"Trials train with the sampled {', '.join(names)}. All are ranked, and the winner is "
+            "scored, on the job's own environment, but for a value that changes the spaces."
+        ]
 
 
 def inspect_search(plan: Plan, policies: list[str]) -> Plan:
@@ -213,7 +241,7 @@ def inspect_search(plan: Plan, policies: list[str]) -> Plan:
         )
     with problems.gathered():
         space = SearchSpace(plan)
-        plan = plan.with_notices(*space.notices)
+        plan = plan.with_notices(*space.notices, *space.environment_notices())
         if search.define:
             with time_limit(limit):
                 space.check_define()

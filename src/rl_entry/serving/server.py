@@ -10,6 +10,7 @@ import numpy as np
 from aiohttp import web
 
 from rl_entry.core.errors import BadInput, one_line, shortened
+from rl_entry.core.notices import notice
 from rl_entry.policy.loading import Model
 from rl_entry.serving.bodies import CSV, JSON, JSON_LINES, NPY, AnswerTooLarge, answer
 from rl_entry.serving.connections import Listener
@@ -114,6 +115,8 @@ async def _serve(model: Model, host: str, port: int, payload_mib: int, is_batch_
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         raise BadInput(f"cannot listen on {host}:{port}: {cause}") from None
+    for text in model.wrapper_notices:
+        notice(text)
     what = f"{', '.join(model.actors)} for {model.manifest.environment.id}"
     print(one_line(f"Serving {what} at http://{host}:{port}"), flush=True)
     await stop.wait()

@@ -37,6 +37,8 @@ _AS_WITHOUT_IT = {
     "env.pictures": "raw",
     "env.float_pictures": False,
     "env.unbounded_from": 1e30,
+    "env.adapt_normalizers": False,
+    "evaluation.rewards": "wrapped",
 }
 # The settings in whose place the machine's decision was stored.
 _AUTO_PATHS = {"resources.env_runners", "resources.gpus", "search.max_concurrent", "fast_path"}
