@@ -221,6 +221,7 @@ finally:
 """
     own = {"rl.stop.env_steps": 10**9, "sagemaker_s3_output": f"s3://{BUCKET}/out"}
     job = script_job(new_job, write(source, {"main.py": writes}), **TINY | own)
+    job.write("output/intermediate/from/before.txt", "kept")
     process = job.start(environment={"TRAINING_JOB_NAME": "one"}).wait_for("iteration=1;")
     wait_until(aws.keys, "the upload while the job runs")
 
@@ -230,6 +231,7 @@ finally:
     assert job.summary["status"] == "interrupted"
     assert (job.model / "policy.onnx").exists()
     assert aws.get("out/one/output/intermediate/first.txt") == b"early"
+    assert aws.get("out/one/output/intermediate/from/before.txt") == b"kept"
     assert aws.get("out/one/output/intermediate/last.txt") == b"late"
     assert not (job.root / "output/success").exists()
 

@@ -129,6 +129,12 @@ def test_a_model_reads_a_flattened_mask_from_its_observation(tmp_path):
     assert [policy([0, 1, 0, *mask, 0]) for mask in np.eye(4)] == [0, 1, 2, 3]
 
 
+def test_a_mask_that_a_vector_environment_hides_is_refused():
+    keys = doors("flat_pool", kind="SyncVectorEnv")
+    keys |= wrappers("gymnasium.wrappers.vector:FlattenObservation")
+    assert "rl.env.action_mask=none trains without it" in refusal(keys, step=fitted)
+
+
 def test_what_only_has_the_name_of_a_mask_is_not_used():
     plan, task = fitted(doors("ListedDoors", fault="forgiving"))
     assert 'NOT masked by info["valid_actions"]' in notices(plan)
@@ -263,6 +269,7 @@ def test_a_checkpoint_that_was_trained_unmasked_continues_so(job, why):
     job.train("rl.env.id=own:make", *["rl.env.action_mask=none"] * is_off)
     job.write("code/own.py", code.format("info"))
     log = job.train("rl.env.id=own:make", "rl.stop.env_steps=384")
+    assert job.plan("rl.env.id=own:make", "rl.env.action_mask=none")
     assert "is not used, so any action may be chosen" in log and "are masked by" not in log
     assert job.summary["resumed_from_env_steps"] == 256
     assert load_policy(job.model)(Doors().reset()[0]) in range(4)

@@ -43,6 +43,14 @@ def ray_job(new_job):
     return make
 
 
+def test_integer_keys_reach_the_environment_as_integers(ray_job):
+    job = ray_job(more={"env_config": {"length": {1: 5, "1": 0}}})
+    launcher = job.root / "code/train-it.py"
+    launcher.write_text(launcher.read_text().replace('config["length"]', 'config["length"][1]'))
+
+    assert job.plan()["settings"]["env.config.length"]["value"] == {"1 (int)": 5, "1": 0}
+
+
 def test_hyperparameters_are_merged_over_the_experiment(ray_job):
     given = {"rl.training.config.lr": "0.0001", "rl.training.config.env_config.length": "7"}
     plan = ray_job(given | {"rl.training.stop.training_iteration": "2", "own_key": "1"}).plan()

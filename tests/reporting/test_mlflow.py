@@ -229,6 +229,17 @@ def test_a_real_job_that_is_continued(tracker, job):
     assert tracker.file(run, "report.html") == (job.data / "report.html").read_bytes()
 
 
+def test_a_job_whose_process_dies_does_not_stay_running(tracker, job):
+    process = job.start(*tracker.words, "rl.stop.env_steps=1e9").wait_for("iteration=1;")
+    wait_until(tracker.runs, "the run to begin")
+    (sender,) = (p for p in process.descendants() if "mlflow_sender" in str(p.cmdline()))
+
+    sender.parent().kill()
+
+    assert process.wait().status == 1
+    assert [run["status"] for run in tracker.runs()] == ["KILLED"]
+
+
 def test_a_real_search(tracker, job):
     job.train(*tracker.words, RATES, "rl.search.trials=2", "rl.search.max_concurrent=1")
     search, *trials = tracker.runs()

@@ -157,6 +157,14 @@ def test_a_row_of_whole_numbers_that_may_be_pandas_header_is_not_guessed_at(pred
     assert predict("0,1\n5,6\n", "--header") == "action.0,action.1\n5.0,6.0\n"
     assert predict("0,1\n5,6\n", "--no-header") == "action.0,action.1\n0.0,1.0\n5.0,6.0\n"
     assert "may be an observation" in predict("0\n0.5\n", model="one", status=2)
+    assert "may be an observation" in predict("0\n3\n5\n", model="one", status=2)
+    assert predict("0\n3\n5\n", "--header", model="one") == "action\n3.0\n5.0\n"
+
+
+def test_a_file_with_a_late_bad_row_gets_no_actions(models, tmp_path):
+    (tmp_path / "rows.csv").write_text("1.5,2\n" * 3 * ROWS_AT_ONCE + "1.5,oops\n")
+    result = CliRunner().invoke(main, ["predict", str(models["pair"]), str(tmp_path / "rows.csv")])
+    assert (result.exit_code, result.stdout) == (2, "")
 
 
 @pytest.mark.parametrize(

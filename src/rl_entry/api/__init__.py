@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rl_entry import starting
-from rl_entry.api.caller import Caller, capture_caller, plain_data
+from rl_entry.api.caller import Caller, capture_caller, plain_data, plain_hyperparameters
 from rl_entry.config.decoding import MAX_KEYS
 from rl_entry.core.errors import BadInput, JobFailure, shortened
 from rl_entry.platform import code_snapshot, stopping
@@ -184,7 +184,7 @@ def _inputs(
     job_root = find_root(None if root is None else Path(root).expanduser())
     if hyperparameters is None:
         return Inputs.read(job_root, fresh=fresh)
-    return replace(Inputs.of(job_root, plain_data(hyperparameters)), fresh=fresh)
+    return replace(Inputs.of(job_root, plain_hyperparameters(hyperparameters)), fresh=fresh)
 
 
 # The rest runs in the new interpreter.

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rl_entry.config.decoding import MAX_DEPTH, too_deep
+from rl_entry.config.decoding import MAX_DEPTH, mark_integer_keys, too_deep
 from rl_entry.core.errors import BadInput
 from rl_entry.platform import code_snapshot, fork_server
 from rl_entry.platform.code_snapshot import MAIN, CodeSnapshot
@@ -44,6 +44,16 @@ def plain_data(value: Any, depth: int = 0) -> Any:
     if hasattr(value, "step"):
         remedy = "its class, or a function that makes it, since each process needs its own"
     raise BadInput(f"a hyperparameter holds a {type(value).__name__}. Give {remedy}")
+
+
+def plain_hyperparameters(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Each value as plain data. The environment's arguments keep their integer keys."""
+    sections = ("rl.env.config", "rl.evaluation.env_config")
+    plain_data(given)  # refuses what is nested without end
+    return {
+        str(key): plain_data(mark_integer_keys(value) if str(key).startswith(sections) else value)
+        for key, value in given.items()
+    }
 
 
 def _reference_to(definition: Any) -> str:

@@ -2,7 +2,9 @@
 
 import io
 import os
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -60,10 +62,15 @@ def predict(
         counted = progress.wrap_file(source, size or 1, description="predicting")
         lines = io.TextIOWrapper(counted, "utf-8-sig", newline="")
         try:
-            if is_json:
-                predict_json_lines(loaded, lines, sys.stdout, policy, id_column)
-            else:
-                predict_csv(loaded, lines, sys.stdout, policy, id_column, has_header)
+            # The actions wait here, so that a file with a bad row gets none instead of some.
+            with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as actions:
+                if is_json:
+                    predict_json_lines(loaded, lines, actions, policy, id_column)
+                else:
+                    predict_csv(loaded, lines, actions, policy, id_column, has_header)
+                actions.seek(0)
+                progress.stop()
+                shutil.copyfileobj(actions, sys.stdout)
             sys.stdout.flush()
         except UnicodeDecodeError:
             raise BadInput(f"{file} is not UTF-8 text. Save it as CSV UTF-8") from None
@@ -85,6 +92,5 @@ def _progress(*, is_wanted: bool) -> "Progress":
     from rich.console import Console
     from rich.progress import Progress
 
-    # Where the actions go to the terminal too, they show the progress themselves.
-    is_shown = is_wanted and sys.stderr.isatty() and not sys.stdout.isatty()
+    is_shown = is_wanted and sys.stderr.isatty()
     return Progress(console=Console(stderr=True), disable=not is_shown, redirect_stdout=False)

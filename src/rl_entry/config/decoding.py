@@ -5,7 +5,7 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ _WORDS = {
     "-inf": -math.inf,
     "nan": math.nan,
 }
+_INTEGER_MARK = " (int)"
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -167,6 +168,29 @@ def read_json_object(path: Path) -> dict[str, Any]:
     if len(content) > MAX_KEYS:
         raise BadInput(f"{path}: it has more than the limit of {MAX_KEYS:,} keys")
     return content
+
+
+def mark_integer_keys(value: Any) -> Any:
+    """Write each mapping's integer keys as text that tells so, since JSON has only text as keys."""
+    return _with_keys(value, lambda key: f"{key}{_INTEGER_MARK}" if type(key) is int else key)
+
+
+def with_integer_keys(value: Any) -> Any:
+    """Undo `mark_integer_keys`."""
+
+    def restore(key: Any) -> Any:
+        is_marked = isinstance(key, str) and re.fullmatch(rf"-?\d+{re.escape(_INTEGER_MARK)}", key)
+        return int(key.removesuffix(_INTEGER_MARK)) if is_marked else key
+
+    return _with_keys(value, restore)
+
+
+def _with_keys(value: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {convert(key): _with_keys(item, convert) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_keys(item, convert) for item in value]
+    return value
 
 
 def jsonable(value: Any) -> Any:

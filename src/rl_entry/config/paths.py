@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from rl_entry.config import wrapper_list
 from rl_entry.config.algorithms import ALGORITHMS
-from rl_entry.config.decoding import MAX_DEPTH, decode, too_deep, unquote
+from rl_entry.config.decoding import MAX_DEPTH, decode, mark_integer_keys, too_deep, unquote
 from rl_entry.config.facts import Facts, Section, declared_facts
 from rl_entry.config.schema import RllibSettings
 from rl_entry.config.value_types import one_of
@@ -123,6 +123,8 @@ def coerce(algorithm: str, path: str, value: Any) -> Any:
     if owner := next((name for name in MAPS if is_under(path, name)), None):
         key = path.removeprefix(f"{owner}.")
         return coerce(algorithm, owner, {key: value})[key]
+    if is_under(path, "env.config", "evaluation.env_config"):
+        return plain_data(mark_integer_keys(value))
     if is_open(path) and path not in _rllib_fields():
         return plain_data(value)
     try:

@@ -210,7 +210,12 @@ def _hidden_mask(
         earlier_keys = list(space)[: list(space).index(key)]
         start = sum(gym.spaces.flatdim(space[earlier]) for earlier in earlier_keys)
         return MaskSource("observation", key, is_feature=True, start=start)
-    return None if isinstance(env, VectorEnv) else MaskSource("wrapped", key)
+    if isinstance(env, VectorEnv):
+        raise BadInput(
+            f'its wrappers hide the mask in observation["{key}"], which cannot be fetched from a '
+            f'vector environment. Give it in info["{KEY}"] too; {_NO_MASK}'
+        )
+    return MaskSource("wrapped", key)
 
 
 def _all_layers(env: Any) -> Iterator[Any]:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rl_entry.config.decoding import with_integer_keys
 from rl_entry.config.wrapper_list import name_and_arguments
 from rl_entry.core.errors import BadInput, EnvironmentCrash, did_you_mean
 from rl_entry.core.secrets import hide
@@ -157,7 +158,7 @@ class Recipe:
     def _make(self, position: Position, *, render: bool) -> Made:
         spec = self.find_spec()
         hide(spec.kwargs if spec else {})  # so that nothing it prints or raises repeats a secret
-        values = self._with_local_paths(copy.deepcopy(self.config))
+        values = with_integer_keys(self._with_local_paths(copy.deepcopy(self.config)))
         step_limit = self.max_episode_steps or (spec.max_episode_steps if spec else None)
         env: Any = None  # the outermost layer so far, which is closed if the next step fails
         try:

@@ -34,6 +34,7 @@ from rl_entry.platform.hosts import Hosts
 from rl_entry.platform.processes import adopt_orphans, signal_when_parent_dies
 
 STOP_SECONDS = 100  # SageMaker kills a job 120 s after it asked it to stop
+MESSENGER_SECONDS = 10
 _STOPPED = (128 + signal.SIGTERM, 128 + signal.SIGINT)
 _KEPT = "Run the job again to continue from its last checkpoint."
 
@@ -48,6 +49,7 @@ class _Ending(ctypes.Structure):
         ("exit_code", ctypes.c_int),  # of the job's process, or minus the signal that ended it
         ("is_own_exit", ctypes.c_bool),
         ("is_completed", ctypes.c_bool),
+        ("messenger", ctypes.c_int),  # the id of a process that tells others of the job's end
     )
 
 
@@ -57,6 +59,11 @@ _ending = _Ending()
 def note_completed(is_completed: bool) -> None:
     """Record that the job has completed, so that its launcher may end the process as it likes."""
     _ending.is_completed = is_completed
+
+
+def note_messenger(pid: int) -> None:
+    """Give that process a few seconds to tell of the job's end, if the job's own process dies."""
+    _ending.messenger = pid
 
 
 def supervise(root: Root, job: Callable[[], None]) -> int:
@@ -139,6 +146,8 @@ def _keep(run: Callable[[], int], scratch: str, lifeline: int) -> int:
     child = _fork(run)
     os.setpgid(0, 0)  # so that it can clear up after a SIGKILL to the job's whole process group
     _ending.exit_code = _wait(child, lifeline)
+    messengers = [child for child in psutil.Process().children() if child.pid == _ending.messenger]
+    psutil.wait_procs(messengers, timeout=MESSENGER_SECONDS)
     _end_leftovers([])
     shutil.rmtree(scratch, ignore_errors=True)
     return 0

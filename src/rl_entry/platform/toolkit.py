@@ -8,10 +8,12 @@ import contextlib
 import importlib
 import importlib.util
 import json
-import multiprocessing
+import math
 import os
+import threading
+import time
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rl_entry.config.decoding import read_json_object
@@ -137,25 +139,62 @@ def private_index(inputs: Inputs) -> str | None:
 
 @contextlib.contextmanager
 def uploading_intermediate(inputs: Inputs, location: str) -> Iterator[None]:
-    """Copy each file that is closed under output/intermediate to S3, while the block runs."""
-    uploading = _module("intermediate_output", inputs.root)
-    # The uploader makes its last pass once this file exists, however the job ended.
-    end_mark = Path(uploading.success_file_path)
-    end_mark.unlink(missing_ok=True)
-    endpoint = os.environ.get("S3_ENDPOINT_URL")
-    # It hands open files to its process, so it must fork whatever Python's default is.
-    uploading.multiprocessing = multiprocessing.get_context("fork")
-    uploader = uploading.start_sync(location, _region(inputs), endpoint)
-    if uploader is None:
-        if location.startswith("s3://"):
-            notice("output/intermediate was there before the job, so it is not uploaded.")
+    """Copy each new or changed file under output/intermediate to S3, while the block runs.
+
+    The toolkit's own uploader does nothing if that folder exists, as it does after a restart.
+    """
+    folder = inputs.root.output / "intermediate"
+    folder.mkdir(parents=True, exist_ok=True)
+    if not location.startswith("s3://"):
         yield
         return
+    _module("files", inputs.root)  # refuses a job that lacks the extra, which brings boto3
+    uploader = _Uploader(folder, location, _region(inputs))
+    uploader.start()
     try:
         yield
     finally:
-        end_mark.touch()
+        uploader.is_ending.set()
         uploader.join(UPLOAD_SECONDS)
-        end_mark.unlink()
-        if uploader.exitcode != 0:
+        if not uploader.is_complete:
             notice("the upload of output/intermediate did not finish, so S3 may lack files.")
+
+
+class _Uploader(threading.Thread):
+    """Looks through a folder every second, and once more when it is told to end."""
+
+    def __init__(self, folder: Path, location: str, region: str | None) -> None:
+        import boto3
+
+        super().__init__(daemon=True)
+        self._folder = folder
+        self._bucket, _, prefix = location.removeprefix("s3://").partition("/")
+        job_name = os.environ.get("TRAINING_JOB_NAME", "")
+        self._prefix = PurePosixPath(prefix.lstrip("/"), job_name, "output", "intermediate")
+        self._s3 = boto3.client("s3", region, endpoint_url=os.environ.get("S3_ENDPOINT_URL"))
+        self._sent: dict[Path, tuple[int, int]] = {}  # by file: its size and time when it was sent
+        self.is_ending, self.is_complete = threading.Event(), False
+
+    def run(self) -> None:
+        while not self.is_ending.wait(1):
+            self._upload_changes(settled_before=time.time() - 1)
+        self.is_complete = self._upload_changes(settled_before=math.inf)
+
+    def _upload_changes(self, settled_before: float) -> bool:
+        """Upload the files that were last written before that time. Returns whether all arrived."""
+        has_failed = False
+        for parent, _, names in os.walk(self._folder):
+            for file in (Path(parent, name) for name in names):
+                try:
+                    status = file.stat()
+                    version = status.st_size, status.st_mtime_ns
+                    is_due = self._sent.get(file) != version and status.st_mtime < settled_before
+                    if is_due and file.is_file():
+                        key = str(self._prefix / file.relative_to(self._folder))
+                        self._s3.upload_file(str(file), self._bucket, key)
+                        self._sent[file] = version
+                except FileNotFoundError:
+                    pass
+                except Exception:  # boto3's have no common base, and the next pass tries again
+                    has_failed = True
+        return not has_failed

@@ -117,7 +117,7 @@ class _Sender:
 
     def __init__(self, spool: io.TextIOBase, experiment: str) -> None:
         self._spool, self._experiment = spool, experiment
-        self._unread = ""
+        self._unread = self._job_key = ""
         self._pending: list[RunUpdate] = []
         self._runs: _Runs | None = None
         self._causes: set[type] = set()  # each kind of error gets one notice
@@ -131,6 +131,8 @@ class _Sender:
                 pause = SEND_EVERY_SECONDS if self._flush() else longer
                 due = time.monotonic() + pause
             time.sleep(POLL_SECONDS)
+        if not self._read() and self._job_key:  # the job has died
+            self._pending.append(RunUpdate(self._job_key, status="KILLED"))
         # The job is paid for while it waits, so a tracker that is down gets just one more try.
         is_sent = self._flush()
         return self._flush() if self._pending else is_sent
@@ -142,6 +144,7 @@ class _Sender:
         """
         *lines, self._unread = (self._unread + self._spool.read()).split("\n")
         for update in (RunUpdate(**json.loads(line)) for line in lines):
+            self._job_key = self._job_key or update.key
             is_only_points = update == RunUpdate(update.key, points=update.points)
             if is_only_points and self._pending and self._pending[-1].key == update.key:
                 self._pending[-1].points += update.points

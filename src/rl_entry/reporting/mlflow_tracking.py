@@ -25,6 +25,7 @@ from rl_entry.core.errors import BadInput, shortened
 from rl_entry.core.notices import notice
 from rl_entry.core.secrets import hide
 from rl_entry.platform.folders import scratch_folder
+from rl_entry.platform.supervisor import note_messenger
 from rl_entry.reporting.mlflow_sender import Point, RunUpdate
 
 END_SECONDS = 30.0  # for the last metrics and the files; a stopped job has 120 s in all
@@ -143,6 +144,7 @@ class MlflowTracking(events.Callback):
             stdin=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C must leave it to send the job's end
         )
+        note_messenger(self._sender.pid)
 
     def _send_trial(self, trial: Mapping[str, Any], history: Sequence[events.Row]) -> None:
         """Send a trial as a child run."""

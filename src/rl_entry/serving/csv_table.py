@@ -56,7 +56,8 @@ class _Record(NamedTuple):
 class CsvTable:
     """A CSV file of observations. Its top is read at once, and its rows as they are asked for.
 
-    `has_header` settles whether the first row is a header, where the user has said so. Raises
+    `has_header` settles whether the first row is a header, where the user has said so. Failing
+    that, `doubts_lone_zero` refuses a `0` above whole numbers, as a saved frame starts so. Raises
     ValueError, with the row and the cause, for a file that does not fit.
     """
 
@@ -67,7 +68,9 @@ class CsvTable:
         id_column: str | None = None,
         *,
         has_header: bool | None = None,
+        doubts_lone_zero: bool = False,
     ) -> None:
+        self._doubts_lone_zero = doubts_lone_zero
         self._actor, self._id_column, self._width = actor, id_column, flat_width(actor)
         self._delimiter, records = _records(lines, self._width)
         self._numbers = _NumberReader(self._delimiter)
@@ -152,8 +155,8 @@ class CsvTable:
             return True
         # pandas writes every continuous value with a decimal mark, and this row has none.
         are_decimal = [bool(re.search("[.,eE]", text)) for row in below for text in row.numbers]
-        if count == 1 and not all(are_decimal):
-            return False  # a lone 0 is the commonest observation of all
+        if count == 1 and not (all(are_decimal) or self._doubts_lone_zero):
+            return False  # in a request, a lone 0 is the commonest observation of all
         if count > 1 and (all if count == 2 else any)(are_decimal):
             what = f"row {record.number} is a header that numbers the columns, as pandas' does"
             self.assumptions.append(Assumption(what, _SAY_WHETHER_HEADER))

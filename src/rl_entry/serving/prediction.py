@@ -31,19 +31,17 @@ def predict_csv(
     Whatever had to be assumed draws a notice. Raises ValueError for a file that does not fit.
     """
     actor = model.actor(policy)
-    table = CsvTable(lines, actor, id_column, has_header=has_header)
+    table = CsvTable(lines, actor, id_column, has_header=has_header, doubts_lone_zero=True)
     for assumption in table.assumptions:
         notice(f"it is assumed that {assumption.what}.")
     width = sum(leaf.width for leaf in actor.spaces.action.leaves)
     names = [f"action.{index}" for index in range(width)] if width > 1 else ["action"]
-    # It waits for the first actions, so that a file that is refused at once prints nothing.
-    header = [names if table.id_name is None else [table.id_name, *names]]
+    output.write(csv_text([names if table.id_name is None else [table.id_name, *names]]))
     for answers in decide(actor, table.queries(), flat_inputs):
         rows = answers.flat_actions()
         if table.id_name is not None:
             rows = [[query.id, *row] for query, row in zip(answers.queries, rows, strict=True)]
-        output.write(csv_text([*header, *rows]))
-        header = []
+        output.write(csv_text(rows))
 
 
 def predict_json_lines(

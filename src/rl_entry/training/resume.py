@@ -1,11 +1,13 @@
 """Whether a job may go on from stored work: its own checkpoint, or an earlier job's model."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rl_entry.config.plan import Plan, SetBy
+from rl_entry.config.decoding import with_integer_keys
+from rl_entry.config.plan import Entry, Plan, SetBy
 from rl_entry.core.errors import BadInput, shortened
 from rl_entry.core.secrets import HIDDEN
 from rl_entry.envs.task import Task
@@ -18,6 +20,7 @@ from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import STATE_FILE, read_state
 
 _NOT_ASKED_FOR = {SetBy.ENVIRONMENT, SetBy.UNKNOWN}
+_MASK = "env.action_mask"
 _WAYS_OUT = (
     "Undo that to continue, or use --fresh or another checkpoint location to start over. "
     "The checkpoint is untouched"
@@ -27,6 +30,8 @@ _WAYS_OUT = (
 def continued(plan: Plan, stored: Plan, where: Path) -> Plan:
     """Refuse a Plan that would be another job than the checkpoint's, and note what else changed."""
     changes = dict(_changes(plan.without_secrets(), stored.without_secrets()))
+    if (stored.values[_MASK], plan.values[_MASK]) == ("auto", "none"):
+        changes.pop(_MASK, None)  # `as_trained` refuses that if the checkpoint did use a mask
     refused = [text for path, text in changes.items() if not plan.facts(path).may_change_on_restart]
     if refused:
         raise BadInput(f"the job differs from {where}: {'; '.join(refused)}. {_WAYS_OUT}")
@@ -40,7 +45,11 @@ def as_trained(plan: Plan, task: Task, state: TrainingState) -> tuple[Plan, Task
 
     A mask that the environment has gained since is no reason to refuse, and is left unused.
     """
-    unmasked = {policy: replace(spaces, mask=None) for policy, spaces in task.spaces.items()}
+    had_mask = {policy for policy, spaces in state.spaces.items() if spaces.mask}
+    unmasked = {
+        policy: spaces if policy in had_mask else replace(spaces, mask=None)
+        for policy, spaces in task.spaces.items()
+    }
     if task.spaces != unmasked == state.spaces:
         plan = plan.with_notices(
             "The environment's action mask is not used, so any action may be chosen: the "
@@ -90,8 +99,16 @@ def _changes(plan: Plan, stored: Plan) -> Iterator[tuple[str, str]]:
         elif old is None:
             if new.set_by is not SetBy.DEFAULT:
                 yield path, f"{plan.described(path)} was not set"
-        elif new.published != old.published and not _NOT_ASKED_FOR & {new.set_by, old.set_by}:
+        elif _as_compared(new) != _as_compared(old) and not _NOT_ASKED_FOR & {
+            new.set_by,
+            old.set_by,
+        }:
             yield path, f"{plan.described(path)} was {shortened(old.value)}"
+
+
+def _as_compared(entry: Entry) -> Any:
+    """A value with all its keys as plain text, which is how earlier releases stored integers."""
+    return json.loads(json.dumps(with_integer_keys(entry.published)))
 
 
 @dataclass(frozen=True)
