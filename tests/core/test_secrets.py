@@ -1,5 +1,6 @@
 import pytest
 
+from rl_entry.config.preset_writing import as_preset
 from rl_entry.core.errors import BadInput, shortened
 from rl_entry.core.secrets import HIDDEN, hide, scrub
 from support.plans import refusal, resolved
@@ -112,6 +113,16 @@ def test_a_refusal_does_not_repeat_a_secret(given):
     message = refusal(given)
     assert HIDDEN in message
     assert "hunter2" not in message and "hu2" not in message
+
+
+def test_a_written_preset_asks_for_a_wrappers_secret_again(tmp_path):
+    given = {"rl.env.wrappers": '["own:sign"]', "rl.env.wrappers.0.token": SECRET}
+    (tmp_path / "written.yaml").write_text(text := as_preset(resolved(given)))
+
+    assert SECRET not in text
+    assert "as rl.env.wrappers.0.token=VALUE" in refusal({"preset": "written"}, code=tmp_path)
+    plan = resolved({"preset": "written", "rl.env.wrappers.0.token": SECRET}, code=tmp_path)
+    assert plan.settings.env.wrappers == [{"own:sign": {"token": SECRET}}]
 
 
 def test_presets_aliases_links_and_old_names(tmp_path):

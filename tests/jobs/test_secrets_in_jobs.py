@@ -12,9 +12,9 @@ pytestmark = pytest.mark.slow
 SIMULATOR = """
 import gymnasium as gym
 
-def make(api_key="hunter2-default", feed=None, max_tokens=0, fails=False):
+def make(api_key=None, feed=None, max_tokens=0, fails=False):
     print("logging in with", api_key, feed)
-    if fails or not api_key.startswith("hunter2") or "<hidden>" in str(feed):
+    if fails or "<hidden>" in f"{api_key} {feed}":
         raise ValueError(f"{api_key!r} was turned down")
     return gym.make("CartPole-v1")
 
@@ -67,9 +67,9 @@ def test_a_secret_is_stored_nowhere_and_is_asked_for_again(keyed):
     assert "'<hidden>' was turned down" in job.refused(KEY, "rl.env.config.fails=true", "--fresh")
 
     asked = run(job, "evaluate", job.model, status=2)
-    for key in ("rl.env.config.api_key", "rl.env.config.feed.url", "rl.env.wrappers"):
+    for key in ("rl.env.config.api_key", "rl.env.config.feed.url", "rl.env.wrappers.0.token"):
         assert f"Give it again, as {key}=VALUE" in asked
-    run(job, "evaluate", job.model, "--episodes", "1", *secrets)
+    run(job, "evaluate", job.model, "--episodes", "1", KEY, FEED, "rl.env.wrappers.0.token=hunter2")
     run(job, "compare", job.root, job.model, "--episodes", "1", *secrets)
     assert "<hidden>" in run(job, "plan", "--root", job.root, "--fresh", "--yaml", *secrets)
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rl_entry.config import paths
+from rl_entry.config import paths, wrapper_list
 from rl_entry.config.decoding import decode
 from rl_entry.core.errors import BadInput
 from rl_entry.core.secrets import HIDDEN, hidden_places, hide, names_a_secret
@@ -41,9 +41,16 @@ def hide_hyperparameter(key: str, value: Any) -> Any:
 
 def missing_secrets(values: Mapping[str, Any]) -> Iterator[str]:
     """A problem for each setting that came from a model or a written preset without its secret."""
+    if not any(HIDDEN in str(value) for value in values.values()):
+        return
+    values = dict(wrapper_list.with_arguments_applied(values))
+    for index, wrapper in enumerate(values.pop(_WRAPPERS)):
+        arguments = wrapper_list.name_and_arguments(wrapper)[1]
+        for keys in hidden_places(arguments):
+            yield ask_again((_WRAPPERS, str(index), *keys))
     with_gaps = [path for path, value in values.items() if HIDDEN in str(value)]
     related = {p: x for p, x in values.items() if p in with_gaps or paths.is_under(p, *with_gaps)}
-    return map(ask_again, hidden_places(paths.nest(related)))
+    yield from map(ask_again, hidden_places(paths.nest(related)))
 
 
 def ask_again(path: Sequence[str]) -> str:

@@ -45,7 +45,9 @@ class Channel:
         Half a message is kept for the next call. Raises EOFError once the other end is closed.
         """
         while True:
-            wait = max(seconds or 0, POLL_SECONDS) if self._is_amid_message else seconds
+            wait = seconds
+            if seconds is not None and self._is_amid_message:
+                wait = max(seconds, POLL_SECONDS)
             if not self._readable.poll(None if wait is None else 1000 * wait):
                 return PENDING
             try:

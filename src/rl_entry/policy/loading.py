@@ -7,6 +7,7 @@ from typing import Any
 
 from rl_entry.config.decoding import with_infinities
 from rl_entry.core.errors import BadInput, did_you_mean, shortened
+from rl_entry.core.secrets import hide
 from rl_entry.envs.interface import Interface
 from rl_entry.policy.actor import Actor
 from rl_entry.policy.archive import opened
@@ -60,8 +61,8 @@ class Model:
             return Interface(**interface.model_dump()).sentences()
         if wrappers := self.manifest.environment.wrappers:
             return [
-                f"The model was trained under the wrappers {shortened(wrappers)}. It expects the "
-                "outermost one's observations, and returns its actions."
+                f"The model was trained under the wrappers {shortened(hide(wrappers))}. It expects "
+                "the outermost one's observations, and returns its actions."
             ]
         return []
 

@@ -24,6 +24,7 @@ from ray.util.queue import Queue
 from rl_entry.config.cadence import Cadence
 from rl_entry.config.schema import Settings
 from rl_entry.core.errors import BadInput, JobFailure, one_line
+from rl_entry.core.secrets import hide
 from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.folders import scratch_folder
 from rl_entry.platform.placement import Placement
@@ -205,7 +206,18 @@ class Table(tune.CLIReporter):
         return bool(trials) and bool(super().should_report(trials, done))
 
     def report(self, trials: list[Any], done: bool, *sys_info: str) -> None:
-        super().report(trials, done)  # without Tune's lines on its own scratch folder
+        shown: list[Any] = [_ShownTrial(trial) for trial in trials]
+        super().report(shown, done)  # without Tune's lines on its own scratch folder
+
+
+class _ShownTrial:
+    """Tune's trial without its secrets. The table would cut them short, past recognition."""
+
+    def __init__(self, trial: Any) -> None:
+        self._trial, self.config = trial, hide(trial.config)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._trial, name)
 
 
 def as_number(value: Any) -> float | None:
