@@ -55,7 +55,7 @@ def test_replays_of_one_path_are_one_sample(state):
     assert (model["paths"], model["return_stderr"], model["return_interval"]) == (1, None, None)
     assert summary["baselines"]["steady"]["model_lead_interval"] is None
     assert verdict.headline == "Better than steady and random play (on one path only)"
-    assert verdict.tone == "unclear"
+    assert (verdict.tone, verdict.is_model_good) == ("unclear", True)
     assert "one sample" in str(verdict)
 
 
@@ -114,7 +114,7 @@ def test_the_report_and_the_terminal_set_the_model_beside_the_best_baseline(
     page = Page(root.data / "report.html")
     assert "varied, the best baseline" in page.text
     traced = ["return so far", "info.day", "info.early", "action", "observation"]
-    assert page.charts[:6] == [
+    assert page.charts[1:7] == [
         "action by value",
         *(f"{name} by simulator steps" for name in traced),
     ]
@@ -122,6 +122,7 @@ def test_the_report_and_the_terminal_set_the_model_beside_the_best_baseline(
     assert f"Verdict: {summary['verdict_parts']['headline']}" in lines
     (row,) = (line.split() for line in lines if line.startswith("  steady"))
     assert (row[2], row[-1]) == ("6", "better")
+    assert ["info.early", "-1", "-", "-1", "-1"] in map(str.split, lines)
     assert max(map(len, lines)) <= 80
 
 

@@ -116,9 +116,19 @@ def test_noise_is_no_trend_and_learning_is_one_in_any_smoothing_window(noise, wi
 @pytest.mark.parametrize(
     ("levels", "tone", "headline", "sentence"),
     [
-        ([9, 10, 11], "good", "", "lead over rule is 10 (95% interval 7.52 to 12.48), and 0 of 3"),
-        ([9, -1, -2], "unclear", " (2 of 3 seeds fell below a baseline)", "2 of 3 seeds fell"),
-        ([30, 1, 2], "unclear", " (unclear over 3 seeds)", "0 of 3 seeds fell below it"),
+        (
+            [9, 10, 11],
+            "good",
+            "",
+            "lead over random play is 10 (95% interval 7.52 to 12.48), and 0 of 3",
+        ),
+        (
+            [9, -1, -2],
+            "unclear",
+            " (2 of 3 seeds fell below a baseline)",
+            "2 of 3 seeds fell below rule",
+        ),
+        ([30, 1, 2], "unclear", " (unclear over 3 seeds)", "0 of 3 seeds fell below a baseline"),
         ([9, 10, None], "unclear", " (1 of 3 seeds failed)", "leave out 1 of 3 seeds"),
     ],
 )

@@ -30,8 +30,8 @@ class ActionValue:
         return float(self.taken[order][np.searchsorted(self.weights[order].cumsum(), 0.5)])
 
     @property
-    def is_constant(self) -> bool:
-        return bool(np.ptp(self.taken) <= self._tolerance)
+    def share_at_median(self) -> float:
+        return float(self.weights[abs(self.taken - self.median) <= self._tolerance].sum())
 
     @property
     def share_at_bounds(self) -> float:

@@ -24,6 +24,7 @@ TRACED_DECISIONS = 2000  # the first ones, of the first episode
 TRACED_VALUES = 6  # the first ones, of an action and of an observation
 _SAMPLED_NUMBERS = 2**13  # at most, of one policy's actions in one episode
 _FEWEST_SAMPLED_ROWS = 64
+_LARGEST_TABLE = 256  # values; a larger observation with several axes is taken for a picture
 
 # By the name of a figure: its value at each simulator step at which it was noted.
 Trace = dict[str, list[tuple[float, float]]]
@@ -115,7 +116,7 @@ class Recorder:
         seen = [
             pair
             for name, array in step.observation.items()
-            if array.ndim <= 2  # a picture's first pixels tell nothing
+            if array.ndim <= 2 or array[row].size <= _LARGEST_TABLE
             for pair in zip(
                 value_names(name, min(array[row].size, TRACED_VALUES)),
                 array[row].ravel()[:TRACED_VALUES].tolist(),

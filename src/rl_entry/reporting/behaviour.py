@@ -36,9 +36,14 @@ def behaviour_of(final: FinalScore) -> Behaviour | None:
     played = [name for name in hardest_first(final.baselines) if final.baselines[name]["episodes"]]
     name = played[0] if played else None
     baseline, label = final.baseline_scores.get(name or ""), display_name(name or "")
-    # Random play's actions are spread evenly, which takes no picture to know.
+    # Random play's actions are spread evenly, which takes no picture to know, and would hide the
+    # model's.
     values = _values_of(final.model, None if name == RANDOM else baseline)
     trace, other = _first_trace(final.model), _first_trace(baseline) if baseline else {}
+    if name == RANDOM:
+        other = {
+            figure: points for figure, points in other.items() if not figure.startswith("action")
+        }
     traces = [
         chart(
             "return so far" if figure == "return" else figure,

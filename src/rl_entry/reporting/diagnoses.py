@@ -22,6 +22,7 @@ FEWEST_ROWS = 8  # a shorter curve shows nothing
 RISING_SHARE = 0.1  # a return still rises if the last quarter made this share of its gain
 COLLAPSED_SHARE = 0.1  # noise has collapsed below this share of what it started at
 LEAST_EXPLAINED = 0.05  # a value function with less explained variance is of no use
+ONE_ACTION_SHARE = 0.99  # of the decisions, for an action that is taken everywhere
 AT_BOUNDS_SHARE = 0.8  # of the decisions, for a value that sits at its bounds
 FAR_BETTER_SHARE = 0.25  # of the way from random play to the training return
 FAR_LONGER = 5  # times what the discount looks ahead
@@ -89,7 +90,8 @@ def _stuck_actions(state: "TrainingState", final: "FinalScore") -> Iterator[str]
         subject = f"The policy {policy}" if len(policies) > 1 else "The model"
         values = action_values(episodes, policy, spaces.action)
         at_bounds = [value for value in values if value.share_at_bounds >= AT_BOUNDS_SHARE]
-        if values and saw_differences(episodes) and all(value.is_constant for value in values):
+        is_constant = all(value.share_at_median >= ONE_ACTION_SHARE for value in values)
+        if values and is_constant and saw_differences(episodes):
             where = ", at its bounds" if at_bounds else ""
             yield (
                 f"{subject} takes one action everywhere{where}: {_named_action(values)}. If it "

@@ -45,6 +45,8 @@ def verdict_for_terminal(verdict: Verdict, summary: Mapping[str, Any]) -> list[s
         ]
         table = aligned([row if baselines else row[:3] for row in rows])
         lines += ["", *(f"  {line}" for line in table.splitlines()), ""]
+        if model["info"]:
+            lines += [*(f"  {line}" for line in _info_table(model).splitlines()), ""]
     return lines + [line for note in verdict.notes for line in wrapped(f"- {note}", "  ")]
 
 
@@ -58,6 +60,15 @@ def wrapped(text: str, margin: str = "") -> list[str]:
         break_long_words=False,
         break_on_hyphens=False,
     )
+
+
+def _info_table(model: Mapping[str, Any]) -> str:
+    rows = [["the model's", "mean", "95% interval", "min", "max"]]
+    for key, mean in model["info"].items():
+        interval = model["info_interval"][key]
+        ends = (number(model[end][key]) for end in ("info_min", "info_max"))
+        rows.append([f"info.{key}", number(mean), span(interval) if interval else "-", *ends])
+    return aligned(rows)
 
 
 def _row_of(name: str, baseline: Mapping[str, Any]) -> list[Any]:

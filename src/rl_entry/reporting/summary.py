@@ -64,7 +64,7 @@ def conclude(
         summary["over_repeats"] |= figures_over_seeds(summary)
     verdict = verdict_of(summary, final.setup.task.recipe if final else None, curve)
     summary |= verdict.to_json()
-    is_good = verdict.tone == "good"
+    is_good = verdict.is_model_good
     summary["diagnoses"] = diagnoses(state, final, is_good=is_good) if state else []
     write_json(root.data / "summary.json", summary)
     callbacks.emit(ArtefactWritten("summary", root.data / "summary.json"))

@@ -22,6 +22,7 @@ class Verdict:
     headline: str
     comparisons: Sequence[str]  # a sentence for each baseline; a table may stand in for them
     notes: Sequence[str]
+    is_model_good: bool  # solved, or ahead of the user's rules, whatever doubt the headline adds
 
     def __str__(self) -> str:
         return " ".join([f"{self.headline}.", *self.comparisons, *self.notes])
@@ -51,6 +52,7 @@ def verdict_of(
         if is_ahead:
             headline += ", and solved" if is_solved else ", but not solved"
             tone, is_low_bar = "good" if is_solved else "unclear", False
+    is_model_good = tone == "good"
     if is_ahead and (doubts := list(_doubts(summary))):
         tone, headline = "unclear", f"{headline} ({'; '.join(doubts)})"
     if is_low_bar:
@@ -61,7 +63,7 @@ def verdict_of(
     if (exported := summary.get("exported")) and exported["iteration"] == 0:
         notes.append("No trained policy scored above the starting model, so that is exported.")
     notes += [*_on_search(summary), *_on_repeats(summary)]
-    return Verdict(tone, headline, comparisons, notes)
+    return Verdict(tone, headline, comparisons, notes, is_model_good)
 
 
 def number(value: float | None) -> str:
@@ -245,12 +247,16 @@ def _on_repeats(summary: Mapping[str, Any]) -> Iterator[str]:
             f"The mean over {seeds} is {mean}. The model is that of seed {overall['best_seed']}, "
             "which did best on other episodes."
         )
-        for name, figures in overall["baselines"].items():
-            lead = with_interval(figures["lead"], figures["lead_interval"], _INTERVAL)
-            yield (
-                f"Over seeds, the lead over {display_name(name)} is {lead}, and "
-                f"{len(figures['seeds_below'])} of {seeds} fell below it."
-            )
+        if against := sorted(overall["baselines"].items(), key=lambda item: item[1]["lead"]):
+            name, closest = against[0]
+            lead = with_interval(closest["lead"], closest["lead_interval"], _INTERVAL)
+            below = [
+                f"{len(figures['seeds_below'])} of {seeds} fell below {display_name(name)}"
+                for name, figures in against
+                if figures["seeds_below"]
+            ]
+            counts = listed(below) if below else f"0 of {seeds} fell below a baseline"
+            yield f"Over seeds, the lead over {display_name(name)} is {lead}, and {counts}."
     if failed := [repeat["seed"] for repeat in summary.get("repeats", ()) if repeat["error"]]:
         yield (
             f"Training failed with seed{'s' * (len(failed) > 1)} {listed(failed)}. The means leave "
