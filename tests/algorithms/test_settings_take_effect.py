@@ -98,6 +98,7 @@ TESTED_ELSEWHERE = {
     *("model.conv_filters", "model.encoder", "model.encoder_config"),
     *("model.use_lstm", "model.lstm_cell_size", "model.max_seq_len"),
     *("env.id", "env.config", "env.wrappers", "env.action_mask", "env.pictures"),
+    "env.adapt_normalizers",
     *("env.info_metrics", "rllib.policies_to_train", "rllib.log_level"),
     *("rllib.metrics_num_episodes_for_smoothing", "rllib.torch_skip_nan_gradients"),
 }

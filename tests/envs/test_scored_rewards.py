@@ -54,6 +54,7 @@ def stepped(keys, steps):
         (env("aids:Reports") | under(BONUS), 42),
         (env("aids:Arcade") | under(ROUNDS, BONUS), 30),
         (env("aids:atari"), 30),
+        (env("old_arcade:make"), 30),
         (env("aids:atari", monitor="own"), 30),
         (env("aids:atari") | {"rl.env.max_episode_steps": 3}, 15),
         (env("aids:atari") | {"rl.evaluation.rewards": "wrapped"}, 2),
@@ -112,6 +113,19 @@ def test_a_wrapper_counts_only_where_the_environment_has_no_reward(keys, setting
     assert plan.settings.evaluation.rewards == setting
     assert ("in the rewards of the wrapper aids:" in notices(plan)) == (setting != "own")
     assert played(plan, task, "random", 1).returns == [total]
+
+
+def test_a_game_that_was_left_unfinished_does_not_spill_into_the_next():
+    _, task = fitted(env("aids:atari"))
+    simulation, _ = EnvironmentOwner().start(task.recipe, 1, Position())
+    envs = EnvBatch([simulation], task.policy_of, task.spaces)
+    for steps in (3, 6):
+        time_steps = envs.reset([0])
+        for _ in range(steps):
+            time_steps = envs.step({"policy": [0] * len(time_steps["policy"].slots)}, restart=False)
+    assert [(episode.total, episode.simulator_steps) for episode in envs.tally.finished] == [
+        (30, 6)
+    ]
 
 
 def test_looking_ahead_on_a_copy_leaves_the_score_alone():

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import gymnasium as gym
 
-from rl_entry.envs.wrappers import intercept, is_kind_of, wrapper_chain
+from rl_entry.envs.wrappers import can_intercept, intercept, is_kind_of, wrapper_chain
 
 
 class _NewGame(BaseException):
@@ -20,7 +20,7 @@ class Lives:
     `reset` then leaves the game as it stands.
     """
 
-    def __init__(self, game: gym.Env[Any, Any]) -> None:
+    def __init__(self, game: Any) -> None:
         self._last_step: Any = None  # what the game returned, unless it has been reset since
         self._has_lives: bool | None = None  # None until the wrappers have shown it
         self._forbids_reset = self._must_end = False
@@ -36,7 +36,7 @@ class Lives:
         that are meant. So there it takes a monitor, or a wrapper that is named after lives.
         """
         *wrappers, game = wrapper_chain(env)
-        if not (wrappers and isinstance(game, gym.Env) and isinstance(env, gym.Env)):
+        if not (wrappers and can_intercept(game) and isinstance(env, gym.Env)):
             return None
         return cls(game) if is_wrapped_for_training or any(map(_hints_at_lives, wrappers)) else None
 
@@ -75,11 +75,13 @@ class Lives:
     @property
     def _is_under_way(self) -> bool:
         step = self._last_step
-        return isinstance(step, tuple) and len(step) == 5 and not any(map(_is_true, step[2:4]))
+        return isinstance(step, tuple) and len(step) >= 4 and not any(map(_is_true, step[2:-1]))
 
     def _step_game(self, step: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         if self._must_end:
-            return self._last_step[0], 0.0, False, True, copy.copy(self._last_step[4])
+            observation, _, *endings, info = self._last_step
+            time_is_up = (False, True) if len(endings) == 2 else (True,)  # the old API has one flag
+            return observation, 0.0, *time_is_up, copy.copy(info)
         self._last_step = step(*arguments, **keywords)
         return self._last_step
 

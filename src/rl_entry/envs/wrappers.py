@@ -46,7 +46,7 @@ def wrapper_chain(env: Any) -> list[Any]:
     for layer in layers(env):
         chain.append(layer)
         is_environment = isinstance(layer, gym.Env | gym.vector.VectorEnv)
-        if is_environment and not is_kind_of(layer, "Wrapper"):
+        if is_environment and layer.unwrapped is layer and not is_kind_of(layer, "Wrapper"):
             break
         if not hasattr(getattr(layer, "env", None), "reset"):
             break
