@@ -19,7 +19,8 @@ def test_each_autoreset_mode_gives_true_steps_and_final_observations(mode, algor
 @pytest.mark.parametrize("kind", ["SyncVectorEnv", "AsyncVectorEnv"])
 @pytest.mark.parametrize("mode", MODES)
 def test_a_score_is_of_complete_episodes(mode, kind):
-    assert random_score(env("choices:pool", mode=mode, kind=kind), 3).returns == [2, 2, 2]
+    score = random_score(env("choices:pool", mode=mode, kind=kind), 3)
+    assert score.returns == pytest.approx([(2 + 6 + 12) / 3] * 3)
 
 
 @pytest.mark.parametrize("source", ["observation", "info", "method"])
@@ -41,7 +42,7 @@ def test_the_mask_at_a_time_limit_reaches_the_learner(mode):
 def test_gymnasiums_own_vectorised_cartpole_trains():
     run = trained(env("gymnasium:make_vec", id="CartPole-v1", num_envs=4))
     assert run.placement.copies == 4
-    assert all(e.total == e.simulator_steps >= 8 for e in final_score(run, 3).episodes)
+    assert all(8 <= e.total <= e.simulator_steps for e in final_score(run, 3).episodes)
 
 
 @pytest.mark.parametrize("setting", ["rl.env.max_episode_steps", "rl.env.action_repeat"])

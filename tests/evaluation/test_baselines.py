@@ -16,6 +16,14 @@ pytestmark = pytest.mark.slow
 BETS = TINY | {"rl.env.id": "bets:Bets", "rl.evaluation.final_episodes": "12"}
 RULES = ("rl.evaluation.baselines.right=bets:right", "rl.evaluation.baselines.wrong=bets:wrong")
 FIGURES = 'rl.env.info_metrics={"hits": "sum", "steps": "last", "cost": "mean"}'
+SLOW_LATER = """import itertools, time
+calls = itertools.count()
+def rule(observation):
+    if next(calls) == 8:  # in its second episode
+        print("thinking")
+        time.sleep(999)
+    return 0
+"""
 
 
 @pytest.fixture(scope="module")
@@ -99,15 +107,15 @@ def test_an_environment_that_ignores_seeds_starts_anew_for_each(new_job):
 def test_a_rule_that_fails_or_hangs_costs_only_its_own_score(new_job):
     job, faults = (
         new_job(BETS),
-        {"raises": "<b>no idea</b>", "hangs": "ran out", "exits": "status 3"},
+        {"raises_later": "<b>no idea</b>", "hangs": "ran out", "exits": "status 3"},
     )
     assert "bets has no function rihgt" in job.refused("rl.evaluation.baselines.a=bets:rihgt")
     rules = [f"rl.evaluation.baselines.{name}=bets:{name}" for name in faults]
     log = job.train(*rules, "rl.evaluation.baseline_seconds=3")
     page = Page(job.data / "report.html")
     for name, cause in faults.items():
-        assert job.summary["baselines"][name]["return_mean"] is None
-        assert re.search(rf"^notice: The baseline {name} played 0 of 12.*{cause}", log, re.M)
+        assert job.summary["baselines"][name]["model_is"] is None
+        assert re.search(rf"^notice: The baseline {name} played [01] of 12.*{cause}", log, re.M)
         assert cause in page.text
     assert job.summary["status"] == "completed"
     assert job.summary["evaluation"]["episodes"] == 12
@@ -115,7 +123,7 @@ def test_a_rule_that_fails_or_hangs_costs_only_its_own_score(new_job):
 
 def test_a_stop_while_a_rule_plays_keeps_the_models_score(new_job):
     job = new_job(BETS)
-    job.write("code/slow.py", "import time\ndef rule(_):\n print('thinking')\n time.sleep(999)")
+    job.write("code/slow.py", SLOW_LATER)
     rule = ("rl.evaluation.baselines.slow=slow:rule", "rl.evaluation.baseline_seconds=999")
     process = job.start(*rule).wait_for("thinking")
     os.kill(process.pid, signal.SIGTERM)

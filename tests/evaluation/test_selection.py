@@ -8,7 +8,7 @@ from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.race import MOST_ROUNDS
 from rl_entry.evaluation.score import Score
 from rl_entry.evaluation.scorer import EpisodeScorer
-from rl_entry.search.ranking import measure, within_noise
+from rl_entry.search.ranking import measure, measure_again, within_noise
 from rl_entry.search.records import Record
 from rl_entry.training.selection import Selection, graphs_of
 from support.plans import trained
@@ -65,3 +65,10 @@ def test_only_a_trial_that_could_win_plays_more(runs):
     assert records[2].value == pytest.approx(first.value + 8)
     assert within_noise(first, records, run.settings.search) == [3]
     assert within_noise(records[2], records, run.settings.search) == []
+
+
+def test_a_stored_trial_is_measured_on_todays_environment(runs):
+    run, record = runs[0], Record(0, {}, "completed", 1000.0)
+    measure_again([(record, run.state, run.task, run.settings)])
+    assert record.samples == run.state.best_returns[:EPISODES]
+    assert record.value <= 8

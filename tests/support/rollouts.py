@@ -50,10 +50,10 @@ def transitions(own_batches):
 
 
 def played(plan, task, contender, episodes):
-    score = Score(task)
+    results = []
     with EpisodeScorer(EvaluationSetup.of(task, plan.settings, "final")) as scorer:
-        scorer.play(contender, range(episodes), score.episodes)
-    return score
+        scorer.play(contender, range(episodes), results)
+    return Score.of(task, results)
 
 
 def random_score(arguments, episodes=2):

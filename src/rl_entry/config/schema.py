@@ -204,6 +204,11 @@ class Evaluation(Section):
         smoke=1,
         rllib="evaluation_duration evaluation_duration_unit",
     )
+    max_share: Positive | None = setting(
+        None,
+        "Periodic evaluations are skipped to keep their steps within this share of training's. "
+        "`None` is no limit, or 0.25 on a [slow simulator](scores.md#slow-simulators)",
+    )
     final_episodes: Count = setting(
         20, "Episodes that score the exported model", smoke=2, evaluates=True, final_only=True
     )
@@ -243,16 +248,15 @@ class Evaluation(Section):
     )
     baselines: dict[MetricName, Importable] = setting(
         {},
-        "By name: a `module:function` from one raw observation to an action. `random` is always "
-        "scored",
+        "By name: a [rule](scores.md#baselines), as `module:function` or `module:Class`. `random` "
+        "is always scored",
         of_the_environment=True,
         evaluates=True,
         final_only=True,
     )
     baseline_seconds: Positive | None = setting(
         None,
-        "Time for each baseline's episodes. `None` is 10 s for `random` and 30 s for yours, or "
-        "twice the model's time if that is more",
+        "Time for each baseline's episodes. With `None` it plays them all",
         evaluates=True,
         final_only=True,
     )
@@ -312,6 +316,11 @@ class Checkpoint(Section):
 class Export(Section):
     select: Annotated[str, one_of("best", "last")] = setting(
         "best", "`best` by periodic evaluation, or `last`"
+    )
+    actions: Annotated[str, one_of("auto", "fixed", "drawn")] = setting(
+        "auto",
+        "The export's actions: `fixed` (the most likely), `drawn` as in training, or `auto`, "
+        "which is drawn only where that is [clearly better](scores.md#fixed-or-drawn-actions)",
     )
 
 

@@ -148,7 +148,7 @@ class EnvironmentOwner:
     """The base of whatever makes copies of an environment in a worker. It closes all of them."""
 
     def __init__(self) -> None:
-        self._envs_made: list[Any] = []
+        self.made: list[Made] = []
         self._folder = Path.cwd()
 
     def start(
@@ -162,7 +162,7 @@ class EnvironmentOwner:
             with contextlib.suppress(OSError):
                 os.chdir(self._folder)  # the copy before may have left it
             made = recipe.make(replace(position, vector_index=index), render=render)
-            self._envs_made.append(made.env)
+            self.made.append(made)
             return made
 
         made = make(0)
@@ -185,7 +185,7 @@ class EnvironmentOwner:
 
     def close(self) -> None:
         """Close every copy that was made, each of them once."""
-        envs, self._envs_made = self._envs_made, []
+        envs, self.made = [made.env for made in self.made], []
         close_envs(envs)
 
     def seed(self, recipe: Recipe, seed: int) -> None:

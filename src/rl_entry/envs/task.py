@@ -21,7 +21,10 @@ _SEED_RANGE_SIZE = 2**29
 
 
 def draw_seed(purpose: Literal["training", "selection", "final"], *entropy: int) -> int:
-    drawn = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+    # Selection has a stream of its own, or its seeds would leave the same remainders as the final
+    # ones, and pick the same levels in an environment that takes `seed % 1024`.
+    stream = (1,) if purpose == "selection" else ()
+    drawn = int(np.random.SeedSequence(entropy, spawn_key=stream).generate_state(1)[0])
     return _SEED_RANGES[purpose] * _SEED_RANGE_SIZE + drawn % _SEED_RANGE_SIZE
 
 

@@ -1,6 +1,7 @@
 """An environment that is already a Gymnasium VectorEnv, stepped as one."""
 
 from collections.abc import Iterable, Mapping
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from rl_entry.core.errors import BadInput, EnvironmentFault
-from rl_entry.envs.episode import Episode, InfoMetrics
+from rl_entry.envs.episode import Episode, InfoMetrics, mean_info
 from rl_entry.envs.masks import MASK_COLUMN
 from rl_entry.envs.simulation import (
     FIRST,
@@ -46,11 +47,11 @@ class Vectorized(Simulation):
     """A VectorEnv, with a slot for each of its sub-environments.
 
     Each sub-environment starts its next episode by itself, in any of Gymnasium's three autoreset
-    modes, so in training this simulation never stops running. Evaluation sets `follows_first`:
-    then only the first sub-environment's episode counts, and the simulation ends with it.
+    modes, so in training this simulation never stops running. Evaluation sets `plays_once`: then
+    the simulation ends once each has finished an episode, and `mean_episode` is the result.
     """
 
-    follows_first = False
+    plays_once = False
 
     def __init__(self, env: Any, stepping: Stepping) -> None:
         super().__init__(env, stepping)
@@ -70,6 +71,7 @@ class Vectorized(Simulation):
         observations, count = self._reset_env(seed), self.env.num_envs
         self._totals, self._lengths = [0.0] * count, [0] * count
         self._metrics = [InfoMetrics(self.stepping.info_metrics) for _ in range(count)]
+        self._first_episodes: dict[int, Episode] = {}  # by sub-environment
         self._resets_next = [False] * count  # whether the next step() only resets it
         self._add_first_rows(range(count), observations, self.last_info)
 
@@ -112,7 +114,7 @@ class Vectorized(Simulation):
                     self._resets_next[index] = True
                 else:
                     starting.append(index)
-        self.steps = self._lengths[0]
+        self.steps = self.steps + 1 if self.plays_once else self._lengths[0]
         if starting:
             if self._mode is AutoresetMode.DISABLED:
                 observations, info = self._reset_some(starting)
@@ -124,6 +126,15 @@ class Vectorized(Simulation):
     def episode(self, index: int = 0) -> Episode:
         returns = {SOLE_AGENT: self._totals[index]}
         return Episode(returns, self._lengths[index], self._metrics[index].result())
+
+    def mean_episode(self) -> Episode:
+        """The mean of every sub-environment's first episode, as far as it has come.
+
+        Later ones are left out, since there are more of them where they are short.
+        """
+        episodes = [self._first_episodes.get(i) or self.episode(i) for i in range(len(self.slots))]
+        returns = {SOLE_AGENT: fmean(episode.total for episode in episodes)}
+        return Episode(returns, self.steps, mean_info(episodes))
 
     def render(self) -> Any:
         return (super().render() or [None])[0]
@@ -149,9 +160,11 @@ class Vectorized(Simulation):
         return info["final_obs"][index]
 
     def _finish_sub_episode(self, index: int) -> None:
-        if not self.follows_first or index == 0:
+        if self.plays_once:
+            self._first_episodes.setdefault(index, self.episode(index))
+            self.is_running = len(self._first_episodes) < len(self.slots)
+        else:
             self.tally.finished.append(self.episode(index))
-            self.is_running = not self.follows_first
         self._totals[index], self._lengths[index] = 0.0, 0
         self._metrics[index] = InfoMetrics(self.stepping.info_metrics)
 

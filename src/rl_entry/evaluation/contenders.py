@@ -1,42 +1,66 @@
 """Whoever chooses the actions in an evaluation: an exported policy, chance, or the user's rule."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from rl_entry.core.errors import JobFailure
-from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.env_batch import TimeStep, random_actions
 from rl_entry.envs.simulation import FIRST, TERMINATED
-from rl_entry.platform.user_code import USER_ERRORS, import_user_callable
+from rl_entry.evaluation.rules import InnerEnv, Rule, plays_above_wrappers
 from rl_entry.policy.actor import Actor
 from rl_entry.spaces.layout import Spaces
 
 RANDOM = "random"
 _DRAWN_AHEAD = 256
 
-# The exported graph of each policy, or `random`, or a `module:function`.
+# The exported graph of each policy, or `random`, or the `module:name` of a rule.
 Contender = Mapping[str, bytes] | str
+
+
+def is_rule(contender: Contender | None) -> bool:
+    return isinstance(contender, str) and contender != RANDOM
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where in the environment one slot's agent acts, which only a rule needs to know."""
+
+    env: Any  # with its wrappers
+    place: Any  # as an InnerEnv names it
+    inner: Callable[[], InnerEnv] | None  # gives the one beneath `env.wrappers`, if there are any
 
 
 class Controller:
     """A contender in some slots, for one episode."""
 
-    def __init__(self, chooser: Actor | str, spaces: Spaces, slots: int, seed: list[int]) -> None:
-        self._chooser, self._spaces = chooser, spaces
+    def __init__(
+        self, chooser: Actor | str, spaces: Spaces, seats: list[Seat], seed: list[int]
+    ) -> None:
+        self._chooser, self._spaces, self._seats = chooser, spaces, seats
         self._random = np.random.default_rng(seed)
         self._drawn: list[Any] = []
         size = chooser.state_size if isinstance(chooser, Actor) else 0
-        self._states = np.zeros((slots, size), np.float32)
+        self._states = np.zeros((len(seats), size), np.float32)
+        self._is_beneath = (
+            isinstance(chooser, str)
+            and is_rule(chooser)
+            and bool(seats and seats[0].inner)
+            and not plays_above_wrappers(chooser)
+        )
+        # Beneath the wrappers, an InnerEnv must be in place before the episode's reset.
+        self._inner_envs = [seat.inner() for seat in seats if seat.inner and self._is_beneath]
+        self.rules: dict[int, Rule] = {}  # by slot
+        # Whether the environment got other actions than `actions` gave, which are of another space.
+        self.acts_unseen = False
 
     def actions(self, step: TimeStep) -> list[Any]:
         if isinstance(self._chooser, Actor):
             return self._of_policy(self._chooser, step)
         if self._chooser == RANDOM:
             return self._of_chance(step)
-        return self._of_function(self._chooser, step)
+        return [self._of_rule(self._chooser, step, row) for row in range(len(step.slots))]
 
     def _of_chance(self, step: TimeStep) -> list[Any]:
         """Drawn ahead where no mask has a say, as one draw costs more than a simple step."""
@@ -52,17 +76,25 @@ class Controller:
         slots, state = list(step.slots), None
         if actor.state_size:
             state = self._states[slots] * (np.array(step.phases)[:, None] != FIRST)
-        decision = actor.run(step.observation, state, step.mask)
+        decision = actor.run(step.observation, state, step.mask, self._random)
         if decision.state is not None:
             self._states[slots] = decision.state
         return self._spaces.action.one_by_one(decision.actions)
 
-    def _of_function(self, reference: str, step: TimeStep) -> list[Any]:
-        function, filler = import_user_callable(reference), None
-        if max(step.phases) >= TERMINATED:  # a VectorEnv takes an action for a last row too
-            filler = random_actions(self._spaces.action, step, self._random)[0]
-        try:
-            pairs = zip(step.raw, step.phases, strict=True)
-            return [function(seen) if phase < TERMINATED else filler for seen, phase in pairs]
-        except USER_ERRORS as error:
-            raise JobFailure(f"{reference} raised {what_raised(error)}") from None
+    def _of_rule(self, reference: str, step: TimeStep, row: int) -> Any:
+        if step.phases[row] >= TERMINATED:  # a VectorEnv takes an action for a last row too
+            return self._of_chance(step)[row]
+        slot, layout = step.slots[row], self._spaces.action
+        seat, mask = self._seats[slot], None if step.mask is None else step.mask[row]
+        if not self._is_beneath:
+            if step.phases[row] == FIRST:
+                self.rules[slot] = Rule(reference, seat.env, layout)
+            return self.rules[slot].act(step.raw[row], mask)
+        inner = self._inner_envs[slot]
+        if step.phases[row] == FIRST:
+            self.rules[slot] = inner.new_rule(reference, seat.place, is_masked=mask is not None)
+        if inner.layout_of(seat.place) == layout:
+            return inner.decide(self.rules[slot], seat.place, mask)
+        inner.decide(self.rules[slot], seat.place)
+        self.acts_unseen = True
+        return self._of_chance(step)[row]  # the wrappers need an action, which is replaced below

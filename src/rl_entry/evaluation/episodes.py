@@ -1,8 +1,11 @@
-"""Play episodes, on the environment's own rewards."""
+"""Play numbered episodes on one copy of the environment."""
 
+import contextlib
+import functools
+import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -11,17 +14,21 @@ from rl_entry.core.errors import BadInput
 from rl_entry.envs.context import Position
 from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, seed_global_generators
 from rl_entry.envs.episode import Episode
+from rl_entry.envs.multi_agent import MultiAgent
 from rl_entry.envs.simulation import Simulation
 from rl_entry.envs.task import Task, draw_seed
 from rl_entry.envs.vector import Vectorized
-from rl_entry.evaluation.contenders import Contender, Controller
+from rl_entry.evaluation.contenders import RANDOM, Contender, Controller, Seat
+from rl_entry.evaluation.order import TRIAL_SECONDS, TRIAL_STEPS, Examination, Order, examine
 from rl_entry.evaluation.recording import Recorder
-from rl_entry.policy.actor import Actor
+from rl_entry.evaluation.rules import InnerEnv
+from rl_entry.platform.worker import Progress
+from rl_entry.policy.actor import Actor, actors_of
 from rl_entry.spaces.from_gymnasium import describe
 
-# An environment with no limit of its own plays on to the first of these. If an episode has not
-# ended by then, it is taken to have no end, and this one and all later ones count up to the second.
-LONGEST_EPISODE, ENDLESS_EPISODE = 200_000, 10_000
+# In an environment with no limit of its own, an episode that reaches the first of these has no end.
+# Episodes are then cut, at no fewer steps than the second.
+LONGEST_EPISODE, SHORTEST_CUT = 200_000, 10_000
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,13 @@ class EvaluationSetup:
     purpose: Literal["selection", "final"]
     seed: int
     action_repeat: int
-    timeout_s: float  # for each episode
+    timeout_s: float  # for each episode, or where there is no limit, for SHORTEST_CUT steps
     opponent: str | None = None
-    worker_index: int = 1  # one that no training copy has
+    worker_index: int = 1  # one that no other live copy has
+    survives_crashes: bool = True
+    # The first scenarios of a table are the final score's, so selection leaves out this many.
+    reserved_episodes: int = 0
+    cut_at: int | None = None  # simulator steps, once an episode has turned out to have no end
 
     @classmethod
     def of(
@@ -53,6 +64,8 @@ class EvaluationSetup:
             settings.algorithm.sample_timeout_s,
             None if evaluation.opponent == "self" else evaluation.opponent,
             worker_index,
+            survives_crashes=settings.algorithm.max_num_env_runner_restarts > 0,
+            reserved_episodes=evaluation.final_episodes if purpose == "selection" else 0,
         )
 
 
@@ -63,18 +76,43 @@ class Player(EnvironmentOwner):
         super().__init__()
         self._setup, self._render = setup, render
         self._envs: EnvBatch | None = None
-        self._is_endless = False
+        self._inner_envs: dict[int, InnerEnv] = {}  # by the index of what was made
+        self._controllers: dict[str, Controller] = {}  # of the latest episode
+        self._resets = 0
 
-    def play_each(self, contender: Contender, numbers: Sequence[int]) -> Iterator[Episode]:
+    def play_each(
+        self, contender: Contender, numbers: Sequence[int], order: Order
+    ) -> Iterator[Episode | Progress]:
+        """Play these episodes. Unless the order is free, the copy must not be past the first."""
         choosers = self.choosers(contender)
         for number in numbers:
-            yield self.play(choosers, number)
+            yield from self._catch_up(number, order)
+            yield (yield from self._episode(choosers, number))
 
-    def choosers(self, contender: Contender) -> dict[str, Actor | str]:
-        return {
-            policy: contender if isinstance(contender, str) else Actor(contender[policy], spaces)
-            for policy, spaces in self._setup.task.spaces.items()
-        }
+    def examine(self, steps: int | None) -> Examination:
+        """Find out in which order this copy, which must be new, takes its episodes."""
+        return examine(self._envs or self._open(), draw_seed("training", self._setup.seed), steps)
+
+    def try_rule(self, reference: str) -> bool:
+        """Let a rule take a few steps. Returns whether an action of any rule had to be clipped."""
+        decisions, deadline = itertools.count(1), None
+
+        def after_step(_: Simulation) -> None:
+            nonlocal deadline
+            deadline = deadline or time.monotonic() + TRIAL_SECONDS
+            if next(decisions) >= TRIAL_STEPS or time.monotonic() > deadline:
+                raise _Enough
+
+        with contextlib.suppress(_Enough):
+            self.play(self.choosers(reference), 0, after_step)
+        rules = (rule for each in self._controllers.values() for rule in each.rules.values())
+        return any(rule.was_clipped for rule in rules)
+
+    def choosers(self, contender: Contender) -> Mapping[str, Actor | str]:
+        spaces = self._setup.task.spaces
+        if isinstance(contender, str):
+            return dict.fromkeys(spaces, contender)
+        return actors_of(contender, spaces)
 
     def play(
         self,
@@ -83,33 +121,67 @@ class Player(EnvironmentOwner):
         after_step: Callable[[Simulation], None] = lambda _: None,
     ) -> Episode:
         """Play one episode. Its number gives its seed and, against an opponent, the seat."""
+        playing = self._episode(choosers, number, after_step)
+        try:
+            while True:
+                next(playing)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+    def _catch_up(self, number: int, order: Order) -> Iterator[Progress]:
+        """Pass over the episodes before this one, where the environment takes them in turn."""
+        setup, envs = self._setup, self._envs or self._open()
+        while order is Order.BY_STEPS and self._resets < number:
+            yield from self._episode(self.choosers(RANDOM), self._resets)
+            yield Progress()
+        while order is Order.BY_RESETS and self._resets < setup.reserved_episodes + number:
+            passed = max(self._resets - setup.reserved_episodes, 0)
+            seed_global_generators(seed := draw_seed(setup.purpose, setup.seed, passed))
+            envs.reset([seed])
+            self._resets += 1
+            yield Progress()
+
+    def _episode(
+        self,
+        choosers: Mapping[str, Actor | str],
+        number: int,
+        after_step: Callable[[Simulation], None] = lambda _: None,
+    ) -> Generator[Progress, None, Episode]:
         setup, task, envs = self._setup, self._setup.task, self._envs or self._open()
         seed, (simulation,) = draw_seed(setup.purpose, setup.seed, number), envs.simulations
         seat = list(task.policy_of)[number % len(task.policy_of)] if setup.opponent else None
-        agents = {}
-        for index, (name, group) in enumerate(envs.groups.items()):
+        agents = self._controllers = {}
+        for index, name in enumerate(envs.groups):
             policy = task.policy_of[name] if seat else name
             chooser = setup.opponent if setup.opponent and name != seat else choosers[policy]
-            agents[name] = Controller(chooser, task.spaces[policy], group.size, [seed, index])
+            agents[name] = Controller(
+                chooser, task.spaces[policy], self._seats[name], [seed, index]
+            )
+        for inner in self._inner_envs.values():
+            inner.forget()
         seed_global_generators(seed)
         envs.new_tally()
-        steps, started, cut = envs.reset([seed]), time.monotonic(), None
+        self._resets += 1
+        steps, sign_of_life_at = envs.reset([seed]), SHORTEST_CUT
+        cut_at = math.inf if self._has_limit else setup.cut_at or LONGEST_EPISODE
         recorder = Recorder(simulation, number) if setup.purpose == "final" else None
-        while simulation.is_running:
+        while simulation.is_running and simulation.steps < cut_at:
             actions = {name: agents[name].actions(step) for name, step in steps.items()}
             for name, step in steps.items():
                 if recorder and seat in (None, name):
                     policy = task.policy_of[name] if seat else name
-                    recorder.add(policy, envs.groups[name].spaces.action, step, actions[name])
+                    taken = [()] * len(step.slots) if agents[name].acts_unseen else actions[name]
+                    recorder.add(policy, envs.groups[name].spaces.action, step, taken)
             steps = envs.step(actions, restart=False)
             after_step(simulation)
-            if simulation.steps >= self._cut_at and simulation.is_running:
-                cut = cut or replace(simulation.episode(), is_cut=True)
-                is_late = time.monotonic() - started > setup.timeout_s / 2
-                if self._is_endless or is_late or simulation.steps >= LONGEST_EPISODE:
-                    self._is_endless = True
-                    break
-        episode = cut if cut and simulation.is_running else envs.tally.finished[0]
+            if simulation.steps >= sign_of_life_at and not self._has_limit:
+                sign_of_life_at += SHORTEST_CUT
+                yield Progress()
+        if isinstance(simulation, Vectorized):
+            episode = simulation.mean_episode()
+        else:
+            episode = simulation.episode()
+        episode = replace(episode, is_cut=simulation.is_running)
         if seat:
             episode = replace(episode, returns={seat: episode.returns.get(seat, 0.0)})
         return recorder.recorded(episode) if recorder else episode
@@ -123,14 +195,37 @@ class Player(EnvironmentOwner):
         )
         _check_fit(simulation, task)
         if isinstance(simulation, Vectorized):
-            simulation.follows_first = True
-        self._cut_at = math.inf if made.step_limit or made.own_step_limit else ENDLESS_EPISODE
+            simulation.plays_once = True
+        self._has_limit = bool(made.step_limit or made.own_step_limit)
         group_of, spaces = task.policy_of, task.spaces
         if setup.opponent:  # each agent by itself, as the seats change hands
             group_of = {agent: agent for agent in task.policy_of}
             spaces = {agent: task.spaces[policy] for agent, policy in task.policy_of.items()}
         self._envs = EnvBatch([simulation], group_of, spaces)
+        self._seats: dict[str, list[Seat]] = {name: [] for name in spaces}
+        for index, agent in enumerate(simulation.agents()):
+            self._seats[group_of[agent]].append(self._seat(simulation, index, agent))
         return self._envs
+
+    def _seat(self, simulation: Simulation, index: int, agent: str) -> Seat:
+        """Where the agent of the simulation's slot with that index acts."""
+        copy, place = index, None  # with `agents.count`, each has an environment to itself
+        if isinstance(simulation, Vectorized):
+            copy, place = 0, index
+        elif isinstance(simulation, MultiAgent):
+            copy, (place,) = 0, simulation.id_of(agent)
+        has_wrappers = bool(self._setup.task.recipe.wrappers)
+        inner = functools.partial(self._inner_env, copy) if has_wrappers else None
+        return Seat(self.made[copy].env, place, inner)
+
+    def _inner_env(self, copy: int) -> InnerEnv:
+        if copy not in self._inner_envs:
+            self._inner_envs[copy] = InnerEnv(self.made[copy].stages[0], self._setup.action_repeat)
+        return self._inner_envs[copy]
+
+
+class _Enough(Exception):
+    pass
 
 
 def _check_fit(simulation: Simulation, task: Task) -> None:

@@ -6,17 +6,14 @@ It chooses among one training's policies, among seeds, and among a search's tria
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from statistics import fmean
 
 from rl_entry.envs.episode import Episode
-from rl_entry.evaluation.intervals import paired_lead
+from rl_entry.evaluation.score import Result, lead_on_shared
 from rl_entry.evaluation.scorer import Scorer
 
 MOST_ROUNDS = 5
-
-
-def _returns_of(episodes: Sequence[Episode]) -> list[float]:
-    return [episode.total for episode in episodes]
 
 
 @dataclass(eq=False)
@@ -24,14 +21,25 @@ class Racer:
     """One contender of a race."""
 
     graphs: Mapping[str, bytes]  # by policy
-    known: Sequence[float] = ()  # its values on the first episodes, from an earlier race
-    value_of: Callable[[Sequence[Episode]], list[float]] = _returns_of
-    episodes: list[Episode] = field(default_factory=list)  # that it has played in this race
+    known: Sequence[float | None] = ()  # its values on the first episodes, from an earlier race
+    value_of: Callable[[Episode], float | None] = attrgetter("total")
+    results: list[Result] = field(default_factory=list)  # of the episodes played in this race
 
     @property
-    def values(self) -> list[float]:
-        """By episode."""
-        return [*self.known, *self.value_of(self.episodes)]
+    def values(self) -> list[float | None]:
+        """By episode. One that crashed has none."""
+        played = (self.value_of(x) if isinstance(x, Episode) else None for x in self.results)
+        return [*self.known, *played]
+
+    @property
+    def samples(self) -> list[float]:
+        """The values that there are."""
+        return [value for value in self.values if value is not None]
+
+    @property
+    def simulator_steps(self) -> int:
+        """That it has played in this race."""
+        return sum(each.simulator_steps for each in self.results if isinstance(each, Episode))
 
 
 # Takes those who played the last round, and returns those who play the next.
@@ -54,10 +62,8 @@ class Race:
         """Yields whenever it has given the scorer something to play. Go on once that is done."""
         for round_number in range(1, MOST_ROUNDS + 1):
             for racer in self.racers:
-                numbers = range(
-                    len(racer.known) + len(racer.episodes), round_number * self.round_episodes
-                )
-                self.scorer.begin(racer.graphs, numbers, racer.episodes, self.seconds())
+                numbers = range(len(racer.values), round_number * self.round_episodes)
+                self.scorer.begin(racer.graphs, numbers, racer.results, self.seconds())
                 yield
             if not (remaining := self.next_round(self.racers)):
                 return
@@ -65,10 +71,14 @@ class Race:
 
 
 def leader(racers: Sequence[Racer]) -> Racer | None:
-    """The one with the highest mean on the episodes that all have played. The first wins a tie."""
-    scored = [racer for racer in racers if racer.values]
-    shared = min((len(racer.values) for racer in scored), default=0)
-    return max(scored, key=lambda racer: fmean(racer.values[:shared]), default=None)
+    """The one with the highest mean on the episodes that all have ended. The first wins a tie."""
+    scored = [racer for racer in racers if racer.samples]
+    by_episode = zip(*(racer.values for racer in scored), strict=False)
+    shared = [values for values in by_episode if None not in values]
+    if not shared:
+        return max(scored, key=lambda racer: fmean(racer.samples), default=None)
+    means = [fmean(values) for values in zip(*shared, strict=True)]
+    return scored[means.index(max(means))]
 
 
 def undecided(racers: Sequence[Racer]) -> list[Racer]:
@@ -78,7 +88,7 @@ def undecided(racers: Sequence[Racer]) -> list[Racer]:
     close = [
         racer
         for racer in racers
-        if racer is first or (racer.values and paired_lead(first.values, racer.values).is_open)
+        if racer is first or ((lead := lead_on_shared(first.values, racer.values)) and lead.is_open)
     ]
     return close if len(close) > 1 else []
 

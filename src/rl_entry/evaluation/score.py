@@ -3,13 +3,32 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from rl_entry.core.events import PolicyScored
 from rl_entry.envs.episode import Episode, mean_info
 from rl_entry.envs.task import Task
-from rl_entry.evaluation.intervals import mean_of, standard_error
+from rl_entry.evaluation.intervals import Estimate, mean_of, paired_lead, standard_error
 from rl_entry.evaluation.recording import count_paths
+
+
+@dataclass(frozen=True)
+class Crash:
+    """In place of an episode that the simulator did not survive."""
+
+    cause: str
+
+
+Result = Episode | Crash
+
+
+def lead_on_shared(
+    values: Sequence[float | None], others: Sequence[float | None]
+) -> Estimate | None:
+    """The paired lead over the episodes that have a value on both sides. None if none has."""
+    pairs = zip(values, others, strict=False)
+    shared = [(value, other) for value, other in pairs if value is not None and other is not None]
+    return paired_lead(*zip(*shared, strict=True)) if shared else None
 
 
 def statistics_of(returns: Sequence[float], *, is_one_path: bool = False) -> dict[str, Any]:
@@ -42,7 +61,29 @@ def info_figures(samples: Sequence[Mapping[str, float]]) -> dict[str, dict[str, 
 @dataclass
 class Score:
     task: Task
-    episodes: list[Episode] = field(default_factory=list)
+    episodes: list[Episode] = field(default_factory=list)  # those that did not crash
+    crashes: dict[int, str] = field(default_factory=dict)  # the causes, by the episode's number
+
+    @classmethod
+    def of(cls, task: Task, results: Sequence[Result]) -> Self:
+        """From the results of the episodes 0, 1, 2 and so on."""
+        crashes = {n: result.cause for n, result in enumerate(results) if isinstance(result, Crash)}
+        return cls(task, [result for result in results if isinstance(result, Episode)], crashes)
+
+    @property
+    def returns_by_number(self) -> list[float | None]:
+        """The returns, with None in the place of each episode that crashed."""
+        returns, count = iter(self.returns), len(self.episodes) + len(self.crashes)
+        return [None if number in self.crashes else next(returns) for number in range(count)]
+
+    @property
+    def crash_notice(self) -> str | None:
+        if not self.crashes:
+            return None
+        return (
+            f"{len(self.crashes)} of {len(self.returns_by_number)} final episodes crashed the "
+            "environment, so the score is of the others."
+        )
 
     @property
     def returns(self) -> list[float]:
@@ -68,6 +109,7 @@ class Score:
             "paths": paths,
             "episodes": len(self.episodes),
             "episodes_cut": sum(episode.is_cut for episode in self.episodes),
+            "episodes_crashed": len(self.crashes),
             "returns": self.returns,
             **info_figures([episode.info for episode in self.episodes]),
         }

@@ -6,11 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from rl_entry.config.plan import Plan
+from rl_entry.config.resolve import resolve_again
 from rl_entry.core.events import ArtefactWritten, Callbacks, JobEnded, metrics_line
 from rl_entry.core.files import write_atomically, write_json
 from rl_entry.evaluation.episodes import EvaluationSetup
-from rl_entry.evaluation.final_score import FinalScore, score_model
+from rl_entry.evaluation.final_score import Baselines, FinalScore, score_model
+from rl_entry.evaluation.pool import Pool, StartElsewhere
 from rl_entry.platform.folders import Root
+from rl_entry.platform.imports import heavy_imports
 from rl_entry.policy.loading import load_model
 from rl_entry.policy.writing import write_model
 from rl_entry.reporting.console import Console
@@ -18,6 +21,7 @@ from rl_entry.reporting.metrics_file import MetricsFile
 from rl_entry.reporting.plan_view import plan_in_brief
 from rl_entry.reporting.summary import conclude, summary_of
 from rl_entry.reporting.tensorboard import TensorBoard
+from rl_entry.runs.one import OneTraining
 from rl_entry.runs.run import Candidate, Job, Run
 from rl_entry.training.checkpoints import set_aside, write_checkpoint
 from rl_entry.training.state_files import state_files
@@ -64,6 +68,41 @@ def announce(root: Root, plan: Plan, published: Mapping[str, Any]) -> None:
     print(plan_in_brief(plan, root), flush=True)
 
 
+def evaluation_pool(job: Job) -> Pool:
+    """The copies that the job's scorers share. After several seeds, they are those of all."""
+    placement, elsewhere = job.placement, None
+    size = placement.scorers * (placement.at_once if placement.scorers > 1 else 1)
+    if placement.on_ray and size > 1:
+        elsewhere = _other_hosts()
+    return Pool(size, placement.evaluation_worker_index, elsewhere)
+
+
+def _other_hosts() -> StartElsewhere:
+    with heavy_imports():
+        from rl_entry.rllib.remote_scorers import OtherHosts
+
+    return OtherHosts()
+
+
+def begin_baselines(job: Job, run: Run) -> Baselines | None:
+    """Let the baselines play while the job trains, if there are copies to spare for them."""
+    pool, settings = job.evaluation_pool(), job.plan.settings
+    has_room = pool.size > 1 and not job.placement.scorers_wait_for_training
+    if not (has_room and job.task and isinstance(run, OneTraining)):
+        return None
+    pool.background_size = pool.size // 2
+    baselines = Baselines(EvaluationSetup.of(job.task, settings, "final"), settings, pool)
+    baselines.begin()
+    return baselines
+
+
+def as_it_turned_out(winner: Candidate | None) -> Candidate | None:
+    """The winner, without the opponent that its training has shown to be a mistake."""
+    if winner is None or not winner.state.is_team_after_all:
+        return winner
+    return replace(winner, plan=resolve_again(winner.plan, found={"evaluation.opponent": "self"}))
+
+
 def export(job: Job, winner: Candidate | None) -> None:
     """Write the winner's model, and its rows of metrics."""
     if winner is None:
@@ -76,13 +115,18 @@ def export(job: Job, winner: Candidate | None) -> None:
     write_atomically(root.data / "metrics.jsonl", b"".join(map(metrics_line, state.history)))
 
 
-def score(job: Job, winner: Candidate) -> FinalScore:
+def score(job: Job, winner: Candidate, baselines: Baselines | None) -> FinalScore:
     """Score the exported files, and not the weights in memory, so that it is true of those."""
     settings = winner.plan.settings
     setup = EvaluationSetup.of(
         winner.task, settings, "final", job.placement.evaluation_worker_index
     )
-    final = score_model(load_model(job.root.model).graphs, setup, settings, job.new_restarts())
+    setup, pool = replace(setup, cut_at=winner.cut_at), job.evaluation_pool()
+    if winner.plan is not job.plan:  # any that have begun play other episodes
+        baselines = None
+        pool.close()
+    graphs = load_model(job.root.model).graphs
+    final = score_model(graphs, setup, settings, pool, baselines=baselines)
     winner.state.spend("final evaluation", final.seconds)
     tell_of(final, job.callbacks)
     return final

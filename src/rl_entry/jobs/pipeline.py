@@ -8,6 +8,7 @@ from rl_entry.config.request import Request
 from rl_entry.core.errors import Problems
 from rl_entry.core.notices import notices_sent_to
 from rl_entry.envs.task import Task
+from rl_entry.evaluation.rule_check import try_rules
 from rl_entry.jobs import outputs
 from rl_entry.jobs.stored_work import StoredWork
 from rl_entry.platform import stopping
@@ -25,6 +26,7 @@ from rl_entry.rllib.passthrough import inspect_passthrough
 from rl_entry.runs.run import Job, Run
 from rl_entry.runs.sizing import check_disk
 from rl_entry.search.space import inspect_search
+from rl_entry.training.budget import with_evaluation_share
 
 
 def run_job(request: Request, inputs: Inputs, rendezvous: Rendezvous) -> None:
@@ -46,10 +48,12 @@ def run_job(request: Request, inputs: Inputs, rendezvous: Rendezvous) -> None:
             callbacks = outputs.callbacks_for(plan, inputs.root)
         job, run = inspect(stored, plan.with_notices(*cluster.notices), problems, inputs)
         job = replace(place(job, run, this_machine(), cluster.others()), callbacks=callbacks)
+        job = replace(job, pool=(pool := outputs.evaluation_pool(job)))
 
-    with notices_sent_to(callbacks.notice), outputs.failure_told_to(callbacks):
+    with notices_sent_to(callbacks.notice), outputs.failure_told_to(callbacks), pool:
         # Run: one training, several seeds or a search.
         job = outputs.begin(job, run, fresh=inputs.fresh)
+        baselines = outputs.begin_baselines(job, run)
         ending = run.train_until_ended(job, cluster)
         is_stopped = isinstance(ending, KeyboardInterrupt) and stopping.is_plain_request()
         failure = None if is_stopped else ending
@@ -60,7 +64,7 @@ def run_job(request: Request, inputs: Inputs, rendezvous: Rendezvous) -> None:
         except Exception as error:
             failure = failure or error
         try:
-            winner = run.winner(job)
+            winner = outputs.as_it_turned_out(run.winner(job))
             outputs.export(job, winner)
         except Exception as error:
             failure = failure or error
@@ -70,7 +74,7 @@ def run_job(request: Request, inputs: Inputs, rendezvous: Rendezvous) -> None:
 
         # Score the exported files, and report.
         results = run.report(job)
-        score = outputs.score(job, winner) if winner else None
+        score = outputs.score(job, winner, baselines) if winner else None
         is_stopped = is_stopped or bool(score and score.was_interrupted)
         outputs.report(job, winner, score, None if is_stopped else run.stop_reason(job), results)
     if is_stopped:
@@ -94,7 +98,8 @@ def inspect(stored: StoredWork, plan: Plan, problems: Problems, inputs: Inputs) 
     plan, task = _inspect_settings(plan, problems, inputs)
     if task:
         plan, task = run.as_trained(plan, task)
-        plan = plan.with_notices(*mask_notices(task))
+        plan = try_rules(plan.with_notices(*mask_notices(task)), task)
+        plan = with_evaluation_share(plan, None if stored.plan else task.seconds_per_step)
     plan, start_from = stored.starting_weights(plan, task)
     return Job(inputs.root, plan, task, start_from=start_from), run
 

@@ -174,11 +174,11 @@ class WithCode(Generic[Value]):
 
 def users_modules() -> dict[str, ModuleType]:
     """The loaded modules that are Python files of the user's, and of no installed library."""
-    return {
-        name: module
-        for name, module in list(sys.modules.items())
-        if _is_users_source(str(getattr(module, "__dict__", {}).get("__file__")))
-    }
+    return {name: module for name, module in list(sys.modules.items()) if is_users_module(module)}
+
+
+def is_users_module(module: ModuleType | None) -> bool:
+    return _is_users_source(str(getattr(module, "__dict__", {}).get("__file__")))
 
 
 def _is_users_source(file: str) -> bool:

@@ -21,9 +21,16 @@ from rl_entry.platform.channel import PENDING, POLL_SECONDS, Channel
 from rl_entry.platform.code_snapshot import ProcessContext
 from rl_entry.platform.fork_server import CleanProcess
 from rl_entry.platform.processes import relay
-from rl_entry.platform.worker_process import ABANDON, SHOW_STACK, Abandoned, Notice, Question
+from rl_entry.platform.worker_process import (
+    ABANDON,
+    SHOW_STACK,
+    Abandoned,
+    Notice,
+    Progress,
+    Question,
+)
 
-__all__ = ["PENDING", "POLL_SECONDS", "Question", "Worker", "close_all", "wait_for_any"]
+__all__ = ["PENDING", "POLL_SECONDS", "Progress", "Question", "Worker", "close_all", "wait_for_any"]
 
 CLOSING_SECONDS = 10.0
 HURRIED_CLOSING_SECONDS = 1.5  # after a fault, a stop, or a close() that hung
@@ -99,7 +106,7 @@ class Worker:
             close_all([self], HURRIED_CLOSING_SECONDS)
             raise
         if answer is not PENDING and not isinstance(answer, Question):
-            self._answers_owed -= 1
+            self._answers_owed -= not isinstance(answer, Progress)
             self.extend_deadline()
         return answer
 

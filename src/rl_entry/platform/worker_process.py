@@ -38,6 +38,10 @@ class Question:
         self.content = content
 
 
+class Progress:
+    """What a method yields to show that it is at work. The time limit then starts again."""
+
+
 @dataclass(frozen=True)
 class Notice:
     text: str

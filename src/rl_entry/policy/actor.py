@@ -19,6 +19,7 @@ from rl_entry.policy.graph import (
     state_size,
     with_distribution,
 )
+from rl_entry.policy.weights import Drawing
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.layout import BadObservation, Leaf, Spaces, mask_rows
 
@@ -42,7 +43,10 @@ class Decision:
 class Actor:
     """Runs one policy's ONNX graph on batches of observations. It keeps no state of its own."""
 
-    def __init__(self, graph: bytes, spaces: Spaces, explorer: Explorer | None = None) -> None:
+    def __init__(
+        self, graph: bytes, spaces: Spaces, explorer: Explorer | None = None, *, draws: bool = False
+    ) -> None:
+        self.draws = draws  # whether its own actions are drawn, and not the most likely ones
         self.graph, self._session, self._explorer = graph, open_session(graph), explorer
         self.spaces, self.state_size = spaces, state_size(self._session)
         self._next_state = [NEXT_STATE] if self.state_size else []
@@ -88,9 +92,19 @@ class Actor:
         return f"the model takes no separate action mask: {held}"
 
     def run(
-        self, observation: Mapping[str, Array], state: Array | None, mask: Array | None
+        self,
+        observation: Mapping[str, Array],
+        state: Array | None,
+        mask: Array | None,
+        random: np.random.Generator | None = None,
     ) -> Decision:
-        """Choose the most likely actions, for inputs that are known to fit. Nothing is checked."""
+        """Choose the policy's own actions, for inputs that are known to fit. Nothing is checked.
+
+        They are the most likely ones, or if it `draws`, drawn with `random`.
+        """
+        if self.draws:
+            feed = self._feed(observation, state, mask)
+            return self._drawn(feed, random or np.random.default_rng(), with_probabilities=False)
         outputs = self._session.run(self._outputs, self._feed(observation, state, mask))
         return Decision(outputs[:-1], outputs[-1]) if self.state_size else Decision(outputs)
 
@@ -103,13 +117,16 @@ class Actor:
     ) -> Decision:
         """Choose actions for inputs that come from a user, checking the masks and the result.
 
-        With `random`, the actions are drawn as in training. Raises BadObservation.
+        With `random`, the actions are drawn as in training, and come with their probabilities.
+        Raises BadObservation.
         """
         mask = self._checked_mask(observation, masks)
         if random is None:
             decision = self.run(observation, state, mask)
         else:
-            decision = self._drawn(self._feed(observation, state, mask), random)
+            decision = self._drawn(
+                self._feed(observation, state, mask), random, with_probabilities=True
+            )
         outputs = (*decision.actions, decision.state)
         if not all(np.isfinite(array).all() for array in outputs if array is not None):
             raise BadObservation("the observation is so large that its action is NaN or infinite")
@@ -162,8 +179,10 @@ class Actor:
             raise BadObservation("the action mask allows no action")
         return mask
 
-    def _drawn(self, feed: Mapping[str, Any], random: np.random.Generator) -> Decision:
-        """Draw actions from the network's outputs, and note how likely each was."""
+    def _drawn(
+        self, feed: Mapping[str, Any], random: np.random.Generator, *, with_probabilities: bool
+    ) -> Decision:
+        """Draw actions from the network's outputs."""
         if (explorer := self._explorer) is None:
             raise ValueError(
                 "this model cannot draw actions, as an earlier release exported it. To export it "
@@ -174,12 +193,32 @@ class Actor:
         arrays = self.spaces.action.decoded(drawn)
         pairs = zip(self.spaces.action.leaves, arrays, strict=True)
         actions = [array.astype(np.int64) if leaf.is_whole else array for leaf, array in pairs]
-        return Decision(actions, next(iter(state), None), explorer.log_probability(outputs, drawn))
+        likelihoods = explorer.log_probability(outputs, drawn) if with_probabilities else None
+        return Decision(actions, next(iter(state), None), likelihoods)
 
     @cached_property
     def _drawing_session(self) -> Any:
         """A second session, which also gives the network's outputs. It is opened on first use."""
         return open_session(with_distribution(self.graph))
+
+
+class DrawnGraphs(dict[str, bytes]):
+    """By policy: the graphs of a model whose actions are drawn."""
+
+    def __init__(self, graphs: Mapping[str, bytes], drawing: Drawing) -> None:
+        super().__init__(graphs)
+        self.drawing = drawing
+
+
+def actors_of(graphs: Mapping[str, bytes], spaces: Mapping[str, Spaces]) -> dict[str, Actor]:
+    """By policy: an actor that acts as the model with these graphs does."""
+    if not isinstance(graphs, DrawnGraphs):
+        return {policy: Actor(graphs[policy], spaces[policy]) for policy in spaces}
+    kind, epsilon = graphs.drawing.kind, graphs.drawing.epsilon
+    return {
+        policy: Actor(graphs[policy], each, Explorer(each.action, kind, epsilon), draws=True)
+        for policy, each in spaces.items()
+    }
 
 
 def _containers(leaves: Sequence[Leaf]) -> dict[Leaf, set[str | int]]:

@@ -37,8 +37,9 @@ class Policy:
         return Policy(self._model, remembers=True)
 
     def __call__(self, observation: Any, policy: str | None = None, *, mask: Any = None) -> Any:
-        """Choose the most likely action for an observation, or for each of a batch.
+        """Choose the action for an observation, or for each of a batch.
 
+        It is the most likely one, unless the model was exported with drawn actions.
         A batch is a list of observations, or one observation whose arrays all have a leading axis.
         Raises ValueError for an unknown policy, or an observation or mask that does not fit.
         """

@@ -23,7 +23,7 @@ from rl_entry.policy.weights import (
 from rl_entry.spaces.actions import Array
 
 STATE, NEXT_STATE, MASK = "state", "next_state", "action_mask"
-# The network's raw outputs. An exported graph computes them, but does not list them as an output.
+# The network's raw outputs. An exported graph lists them only if its actions are to be drawn.
 DISTRIBUTION = "distribution"
 MASKED = -1e30  # the logit or Q-value of an illegal option
 _TF32_TRIALS = 4
@@ -50,7 +50,7 @@ def is_weight(name: str) -> bool:
     return name.startswith((NETWORK, PREPROCESSING))
 
 
-def exported_graph(arrays: Mapping[str, Array]) -> bytes:
+def exported_graph(arrays: Mapping[str, Array], *, lists_distribution: bool = False) -> bytes:
     """Build the graph as users get it, with the weights inside, from a policy's arrays."""
     import onnx
 
@@ -61,7 +61,10 @@ def exported_graph(arrays: Mapping[str, Array]) -> bytes:
         weights = arrays[port.name].reshape(shape)
         graph.initializer.append(onnx.numpy_helper.from_array(weights, port.name))
         graph.input.remove(port)
-    graph.output.remove(next(port for port in graph.output if port.name == DISTRIBUTION))
+    distribution = next(port for port in graph.output if port.name == DISTRIBUTION)
+    graph.output.remove(distribution)
+    if lists_distribution:  # last, so that the other outputs keep their positions
+        graph.output.append(distribution)
     return bytes(model.SerializeToString())
 
 
@@ -70,7 +73,8 @@ def with_distribution(exported: bytes) -> bytes:
     import onnx
 
     model = onnx.load_from_string(exported)
-    model.graph.output.append(onnx.helper.make_empty_tensor_value_info(DISTRIBUTION))
+    if all(port.name != DISTRIBUTION for port in model.graph.output):
+        model.graph.output.append(onnx.helper.make_empty_tensor_value_info(DISTRIBUTION))
     return bytes(model.SerializeToString())
 
 

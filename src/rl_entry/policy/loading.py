@@ -9,10 +9,11 @@ from rl_entry.config.decoding import with_infinities
 from rl_entry.core.errors import BadInput, did_you_mean, shortened
 from rl_entry.core.secrets import hide
 from rl_entry.envs.interface import Interface
-from rl_entry.policy.actor import Actor
+from rl_entry.policy.actor import Actor, DrawnGraphs
 from rl_entry.policy.archive import opened
 from rl_entry.policy.distributions import Explorer
 from rl_entry.policy.manifest import Manifest, read_manifest
+from rl_entry.policy.weights import Drawing
 from rl_entry.spaces.layout import Spaces
 
 
@@ -23,6 +24,8 @@ class Model:
         self.manifest = manifest
         self.actors = actors
         self.graphs = {policy: actor.graph for policy, actor in actors.items()}
+        if manifest.actions == "drawn" and (how := manifest.exploration):
+            self.graphs = DrawnGraphs(self.graphs, Drawing(how.kind, how.epsilon))
 
     @property
     def policy_of(self) -> dict[str, str]:
@@ -107,7 +110,7 @@ def load_model(source: Path, known_as: Path | None = None) -> Model:
                     if exploration
                     else None
                 )
-                actors[policy] = Actor(graph, spaces, explorer)
+                actors[policy] = Actor(graph, spaces, explorer, draws=manifest.actions == "drawn")
             except Exception as error:  # onnxruntime's errors have no common base
                 cause = f"{record.file} cannot be loaded: {shortened(repr(error))}"
                 raise BadInput(f"the model in {location} is damaged: {cause}") from None

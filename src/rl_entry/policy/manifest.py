@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -67,6 +67,7 @@ class Manifest(BaseModel):
     evaluation: EvaluationRecord = EvaluationRecord()
     exploration: ExplorationRecord | None = None
     interface: InterfaceRecord | None = None  # None if it is not known
+    actions: Literal["fixed", "drawn"] = "fixed"  # how it was scored, and is meant to act
 
 
 def read_manifest(folder: Path, location: Path) -> Manifest:

@@ -20,12 +20,21 @@ GRAPH = "graph"  # the bytes of an ONNX graph that takes the weights as inputs
 
 
 @dataclass(frozen=True)
+class Drawing:
+    """How a policy draws its actions, where it does not take the most likely ones."""
+
+    kind: str  # an algorithm's `exploration`
+    epsilon: float
+
+
+@dataclass(frozen=True)
 class Snapshot:
     """Every policy's arrays at one moment of training."""
 
     policies: Mapping[str, Arrays]
     iteration: int
     env_steps: int
+    drawing: Drawing | None = None  # if it is scored and exported with drawn actions
 
 
 def under(prefix: str, arrays: Mapping[str, _Value]) -> dict[str, _Value]:

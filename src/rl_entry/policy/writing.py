@@ -18,7 +18,7 @@ from rl_entry.core.files import write_atomically
 from rl_entry.core.secrets import hide
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
-from rl_entry.policy.graph import checked_graph
+from rl_entry.policy.graph import checked_graph, exported_graph
 from rl_entry.policy.manifest import (
     FILE_NAME,
     FORMAT,
@@ -29,7 +29,7 @@ from rl_entry.policy.manifest import (
     Manifest,
     PolicyRecord,
 )
-from rl_entry.policy.weights import Snapshot
+from rl_entry.policy.weights import Drawing, Snapshot
 
 _PACKAGES = ("rl-entry", "ray", "torch", "gymnasium", "onnx", "onnxruntime")
 
@@ -43,6 +43,8 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
             graph = checked_graph(policy, snapshot.policies[policy])
         except JobFailure as failure:
             raise JobFailure(f"{failure}. It was not written; the checkpoints are intact") from None
+        if snapshot.drawing:
+            graph = exported_graph(snapshot.policies[policy], lists_distribution=True)
         file = f"{policy if len(task.spaces) > 1 else 'policy'}.onnx"
         graphs[file], checksum = graph, hashlib.sha256(graph).hexdigest()
         records[policy] = PolicyRecord(file=file, sha256=checksum, agents=task.agents_of(policy))
@@ -66,14 +68,18 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
             opponent=evaluation.opponent,
             rewards=evaluation.rewards,
         ),
-        exploration=ExplorationRecord(
-            kind=plan.algorithm.exploration,
-            epsilon=plan.algorithm.schedules(settings, share=1.0, iterations=0).get("epsilon", 0.0),
-        ),
+        exploration=ExplorationRecord(**vars(snapshot.drawing or drawing_of(plan))),
+        actions="drawn" if snapshot.drawing else "fixed",
     )
     for file, graph in graphs.items():
         write_atomically(folder / file, graph)
     write_atomically(folder / FILE_NAME, manifest.model_dump_json(indent=2).encode())
+
+
+def drawing_of(plan: Plan) -> Drawing:
+    """How the plan's algorithm draws actions at the end of training."""
+    schedules = plan.algorithm.schedules(plan.settings, share=1.0, iterations=0)
+    return Drawing(plan.algorithm.exploration, schedules.get("epsilon", 0.0))
 
 
 @cache

@@ -264,21 +264,39 @@ def _with_first_rewards(plan: Plan, findings: Findings) -> Plan:
     )
 
 
-def _is_contest(task: Task, episodes: Sequence[Episode]) -> bool:
-    """Whether one agent's gain is another's loss."""
-    if task.recipe.agent_count or len(task.policy_of) < 2:
+def _has_constant_sum(task: Task, episodes: Sequence[Episode]) -> bool:
+    """Whether the agents' returns differed in random play, and always added up to the same."""
+    if task.recipe.agent_count or len(task.policy_of) < 2 or not have_one_sum(episodes):
         return False
-    spread = max((abs(x) for episode in episodes for x in episode.returns.values()), default=0)
-    varies = any(episode.returns != episodes[0].returns for episode in episodes)
-    is_constant = spread > 0 and have_one_sum(episodes)
-    return is_constant and (varies or abs(episodes[0].total) <= 1e-6 * spread)
+    return any(len(set(episode.returns.values())) > 1 for episode in episodes)
+
+
+def _is_contest(task: Task, episodes: Sequence[Episode]) -> bool:
+    """Whether one agent's gain is another's loss.
+
+    A constant sum does not show that by itself: a team that pays for each step, and in random play
+    never beats the time limit, has one too. So the sum must be zero, or else be a prize that is the
+    same however long an episode takes, and goes to different agents.
+    """
+    if not _has_constant_sum(task, episodes):
+        return False
+    first, returns = episodes[0], [x for episode in episodes for x in episode.returns.values()]
+    if abs(first.total) <= 1e-6 * max(map(abs, returns)):
+        return True
+    lengths_vary = any(episode.simulator_steps != first.simulator_steps for episode in episodes)
+    return lengths_vary and any(episode.returns != first.returns for episode in episodes)
 
 
 def _with_opponent(plan: Plan, task: Task, episodes: Sequence[Episode]) -> Plan:
     """Score a contest against random play, since the sum of its returns says nothing of skill."""
     is_open = plan.settings.evaluation.opponent is None or _OPPONENT in plan.found
-    if not (is_open and _is_contest(task, episodes)):
+    if not (is_open and _has_constant_sum(task, episodes)):
         return plan
+    if not _is_contest(task, episodes):
+        return plan.with_notices(
+            f"The agents are scored as a team, though random play always came to "
+            f"{episodes[0].total:.6g}. If they are opponents, set rl.evaluation.opponent=random."
+        )
     return resolve_again(plan, found={_OPPONENT: "random"}).with_notices(
         f"The agents' returns always add up to {episodes[0].total:.6g}, so a policy is scored in "
         "each seat against random play. rl.evaluation.opponent names another opponent."
@@ -291,10 +309,14 @@ def _with_varied_play(plan: Plan, task: Task, episodes: Sequence[Episode]) -> Pl
     Left alone, self-play settles on one line of play, and forgets how to answer any other.
     """
     is_open = plan.set_by(_ENTROPY) is SetBy.DEFAULT and plan.settings.evaluation.opponent != "self"
-    if not (is_open and _is_contest(task, episodes)):
+    has_opponent = plan.settings.evaluation.opponent is not None and plan.set_by_job(_OPPONENT)
+    is_game = _is_contest(task, episodes) or (has_opponent and _has_constant_sum(task, episodes))
+    if not (is_open and is_game):
         return plan
+    search = plan.settings.search
+    unless = " in trials that do not sample it" if search.trials else ""
     return resolve_again(plan, found={_ENTROPY: SELF_PLAY_ENTROPY}).with_notices(
-        f"rl.{_ENTROPY} is raised to {SELF_PLAY_ENTROPY}, so that self-play stays varied."
+        f"rl.{_ENTROPY} is raised to {SELF_PLAY_ENTROPY}{unless}, so that self-play stays varied."
     )
 
 

@@ -42,7 +42,15 @@ def summary_of(
         return summary
     exported = state.selected()
     return summary | {
-        "exported": {"iteration": exported.iteration, "env_steps": exported.env_steps},
+        "exported": {
+            "iteration": exported.iteration,
+            "env_steps": exported.env_steps,
+            "actions": "drawn" if exported.drawing else "fixed",
+        },
+        "periodic_evaluation": {
+            "simulator_steps": state.evaluation_steps,
+            "episodes_crashed": state.evaluation_crashes,
+        },
         "restarts_at_env_steps": state.restarts,
         "seconds_spent": {name: round(seconds, 3) for name, seconds in state.seconds_spent.items()},
     }

@@ -62,6 +62,13 @@ def verdict_of(
         notes.append(_trend(curve))
     if (exported := summary.get("exported")) and exported["iteration"] == 0:
         notes.append("No trained policy scored above the starting model, so that is exported.")
+    if exported and exported.get("actions") == "drawn":
+        notes.append("The model draws its actions, and was scored that way (rl.export.actions).")
+    if crashed := model.get("episodes_crashed"):
+        played = crashed + model["episodes"]
+        notes.append(
+            f"The environment crashed in {crashed} of {played} episodes, which are left out."
+        )
     notes += [*_on_search(summary), *_on_repeats(summary)]
     return Verdict(tone, headline, comparisons, notes, is_model_good)
 
@@ -144,13 +151,16 @@ def _without_baselines(summary: Mapping[str, Any]) -> tuple[Tone, str]:
 
 def _comparison(name: str, baseline: Mapping[str, Any], model: Mapping[str, Any]) -> str:
     """A sentence on how the model and one baseline scored on the same episodes."""
-    if not (count := baseline["episodes"]):
+    if not (count := baseline.get("episodes_compared", baseline["episodes"])):
         return f"No episode of {display_name(name)} ended: {baseline['error']}."
-    lead = baseline["model_lead"]
+    lead, mean = (
+        baseline["model_lead"],
+        baseline.get("return_mean_compared", baseline["return_mean"]),
+    )
     episodes = f"{count} episodes" if count > 1 else "episode"
     scores = (
-        f"On the same {episodes}, the model scores {number(baseline['return_mean'] + lead)} "
-        f"and {display_name(name)} {number(baseline['return_mean'])}"
+        f"On the same {episodes}, the model scores {number(mean + lead)} "
+        f"and {display_name(name)} {number(mean)}"
     )
     if count < FEWEST_EPISODES:
         is_limited = count < model["episodes"]

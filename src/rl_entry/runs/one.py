@@ -33,7 +33,7 @@ def new_trainer(job: Job, state: TrainingState) -> Trainer:
     assert task is not None
     source = Simulators(plan, task, placement, restarts)
     setup = EvaluationSetup.of(task, plan.settings, "selection", placement.evaluation_worker_index)
-    scorer = EpisodeScorer(setup, restarts)
+    scorer = EpisodeScorer(setup, job.evaluation_pool())
     return Trainer(plan, task, placement, state, source, scorer, job.callbacks, job.start_from)
 
 

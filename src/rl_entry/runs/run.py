@@ -14,6 +14,7 @@ from rl_entry.config.plan import Plan
 from rl_entry.core.events import Callbacks, CheckpointSaved, JobStarted
 from rl_entry.envs.faults import Restarts
 from rl_entry.envs.task import Task
+from rl_entry.evaluation.pool import Pool
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.platform.machine import Machine
@@ -34,6 +35,7 @@ class Job:
     placement: Placement = field(default_factory=Placement)
     callbacks: Callbacks = field(default_factory=Callbacks)
     start_from: Mapping[str, Arrays] | None = None  # by policy: an earlier job's weights
+    pool: Pool | None = None  # evaluation's copies, where the job's scorers share them
 
     @property
     def policies(self) -> list[str]:
@@ -43,6 +45,10 @@ class Job:
         """The crashes of its environment that one stage of the job survives."""
         allowed = self.plan.settings.algorithm.max_num_env_runner_restarts
         return Restarts(allowed, self.callbacks.notice)
+
+    def evaluation_pool(self) -> Pool:
+        """The pool that the job's scorers share, or else a new one for one training."""
+        return self.pool or Pool(self.placement.scorers, self.placement.evaluation_worker_index)
 
     def published_plan(self) -> dict[str, Any]:
         """What `plan --json` prints."""
@@ -64,6 +70,7 @@ class Candidate:
     plan: Plan  # that it is exported and scored with
     task: Task
     resumed_from: int = 0  # the env steps that earlier starts of the job had done
+    cut_at: int | None = None  # where the final episodes of its rivals were cut, if they were
 
 
 class Run(ABC):

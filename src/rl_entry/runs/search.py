@@ -30,7 +30,7 @@ from rl_entry.runs import sizing
 from rl_entry.runs.run import Candidate, Job, Run
 from rl_entry.search.common_environment import on_the_jobs_environment
 from rl_entry.search.importance import importance_of
-from rl_entry.search.ranking import SPARE_WORKER_INDEX, measure, within_noise
+from rl_entry.search.ranking import SPARE_WORKER_INDEX, measure, measure_again, within_noise
 from rl_entry.search.records import JOURNAL_FILE, Journal, Record, is_better, read_records
 from rl_entry.search.replay import with_secrets
 from rl_entry.search.reports import FAILURE, STATE
@@ -101,9 +101,10 @@ class Search(Run):
         search = job.plan.settings.search
         seconds = search.seconds and search.seconds - self._seconds_before
         if len(self._finished) < search.trials and (seconds is None or seconds > 0):
+            self._measure_again(job, [self._leader(job.plan)])
             cluster.start(job.placement.at_once, on_gpus=bool(job.placement.gpus))
             self._run_trials(job, seconds)
-        if _best_of(self._finished, job.plan) is None:
+        if self._leader(job.plan) is None:
             write_results(job.root, job.plan, self._finished)
             errors = [record.error for record in self._by_number() if record.error]
             too_late = f"none had a value by {job.plan.described('search.seconds')}"
@@ -114,7 +115,7 @@ class Search(Run):
         if not (self._finished or stopping.requested()):
             return
         self._journal = self._journal or Journal(job.plan.settings.search.mode)
-        best = _best_of(self._finished, job.plan)
+        best = self._leader(job.plan)
         description = {
             "plan": job.stored_plan(),
             "job_id": self._job_id,
@@ -254,18 +255,22 @@ class Search(Run):
             self._measure(job, record)
         record.ended_at_seconds = round(self._seconds(), 3)
         self._finished.append(self._running.pop(record.number))
-        best, state = _best_of(self._finished, job.plan), self._states.get(record.number)
+        best, state = self._leader(job.plan), self._states.get(record.number)
         kept = {*self._running, best.number if best else None}
         self._states = {number: self._states[number] for number in self._states if number in kept}
         history = state.history if state else []
         job.callbacks.emit(TrialEnded(record.to_json(), best.value if best else None, history))
 
     def _measure(self, job: Job, record: Record) -> None:
-        trial, best = self._candidate(job, record), _best_of(self._finished, job.plan)
+        trial, best = self._candidate(job, record), self._leader(job.plan)
         try:
             # A request to stop ends this, and is acted on once the trial is saved.
             with contextlib.suppress(KeyboardInterrupt), stopping.interruptible():
-                measure(record, best, trial.state, trial.task, trial.plan.settings)
+                best_state = self._states.get(best.number) if best else None
+                if best_state and (best_state.was_cut or trial.state.was_cut):
+                    self._measure_again(job, [best, record])
+                else:
+                    measure(record, best, trial.state, trial.task, trial.plan.settings)
         except JobFailure as failure:
             job.callbacks.notice(f"trial {record.number} plays no more episodes: {failure}.")
 
@@ -285,9 +290,23 @@ class Search(Run):
             state, plan, Task(recipe, state.policy_of, state.spaces), self._resumed_from
         )
 
+    def _measure_again(self, job: Job, records: Sequence[Record | None]) -> None:
+        kept = [record for record in records if record and record.number in self._states]
+        trials = [(record, self._candidate(job, record)) for record in kept]
+        if trials:
+            measure_again([(record, x.state, x.task, x.plan.settings) for record, x in trials])
+
+    def _leader(self, plan: Plan) -> Record | None:
+        """The best finished trial.
+
+        One whose model was dropped stays out, even if the best has since been scored lower.
+        """
+        with_models = (record for record in self._finished if record.number in self._states)
+        return _best_of(with_models, plan) or _best_of(self._finished, plan)
+
     def _best_so_far(self, plan: Plan) -> Record | None:
         """The best finished trial. If none has finished, the best of those that were running."""
-        return _best_of(self._finished, plan) or _best_of(self._running.values(), plan)
+        return self._leader(plan) or _best_of(self._running.values(), plan)
 
     def _by_number(self) -> list[Record]:
         return sorted(self._finished, key=lambda record: record.number)

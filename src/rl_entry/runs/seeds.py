@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 
@@ -19,7 +19,7 @@ from rl_entry.core.errors import JobFailure
 from rl_entry.core.events import Callbacks, JobStarted, RepeatEnded
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.episodes import EvaluationSetup
-from rl_entry.evaluation.final_score import score_model
+from rl_entry.evaluation.final_score import Finalist, common_cut, cut_alike, play_final_episodes
 from rl_entry.evaluation.intervals import mean_of, standard_error
 from rl_entry.evaluation.race import Race, Racer, leader, seconds_to_spare, undecided
 from rl_entry.evaluation.score import Score
@@ -50,6 +50,15 @@ _SEEDS = 2**63  # no job has a seed this high, so one beyond it gives episodes t
 
 def _seeds_of(plan: Plan) -> list[int]:
     return [(plan.settings.seed + offset) % _SEEDS for offset in range(plan.settings.repeats)]
+
+
+def _setup(
+    job: Job, states: Sequence[TrainingState], purpose: Literal["selection", "final"]
+) -> EvaluationSetup:
+    """The episodes that all seeds play. If any has shown the agents to be a team, as a team."""
+    assert job.task is not None
+    setup = EvaluationSetup.of(job.task, job.plan.settings, purpose)
+    return replace(setup, opponent=None) if any(x.is_team_after_all for x in states) else setup
 
 
 @dataclass
@@ -119,6 +128,7 @@ class SeveralSeeds(Run):
         self._seeds: list[_Seed] = []
         self._lanes: list[_Lane] = []
         self._race_winner: _Seed | None = None
+        self._cut_at: int | None = None  # of the seeds' final episodes
 
     def restore(self, root: Root, plan: Plan, checkpoint: Path) -> str:
         self._job_id = json.loads((checkpoint / self.description_file).read_bytes())["job_id"]
@@ -179,7 +189,7 @@ class SeveralSeeds(Run):
         if not ((best := self._best()) and best.state):
             return None
         task = job.task or best.state.task_for(job.plan, job.root.path)
-        return Candidate(best.state, job.plan, task, best.resumed_from)
+        return Candidate(best.state, job.plan, task, best.resumed_from, self._cut_at)
 
     def close(self) -> None:
         close_all([lane.worker for lane in self._lanes if lane.worker])
@@ -221,7 +231,7 @@ class SeveralSeeds(Run):
         return [lane.worker for lane in self._lanes if lane.worker and lane.seed]
 
     def _train_all(self, job: Job) -> None:
-        indices_each = job.placement.evaluation_worker_index + 1
+        indices_each = job.placement.evaluation_worker_index + job.placement.scorers
         self._lanes = [
             _Lane(replace(job.placement, first_worker_index=number * indices_each))
             for number in range(job.placement.at_once)
@@ -249,16 +259,19 @@ class SeveralSeeds(Run):
 
     def _choose(self, job: Job, seeds: Sequence[_Seed]) -> None:
         """Race the seeds, on other episodes than the final ones, whose score it would flatter."""
-        assert job.task is not None
         settings, states = job.plan.settings, [seed.state for seed in seeds if seed.state]
         seed_of = {
             Racer(graphs_of(state.selected())): seed
             for seed, state in zip(seeds, states, strict=True)
         }
-        setup = EvaluationSetup.of(job.task, settings, "selection")
-        spare = 0 if settings.smoke_test else seconds_to_spare(sum(s.counters.seconds for s in states))
+        setup = _setup(job, states, "selection")
+        spare = (
+            0 if settings.smoke_test else seconds_to_spare(sum(s.counters.seconds for s in states))
+        )
         deadline = time.monotonic() + spare
-        with EpisodeScorer(replace(setup, seed=setup.seed + _SEEDS), job.new_restarts()) as scorer:
+        with EpisodeScorer(
+            replace(setup, seed=setup.seed + _SEEDS), job.evaluation_pool()
+        ) as scorer:
             race = Race(
                 scorer,
                 list(seed_of),
@@ -270,19 +283,18 @@ class SeveralSeeds(Run):
         self._race_winner = seed_of[first] if (first := leader(race.racers)) else None
 
     def _score(self, job: Job, seeds: Sequence[_Seed]) -> None:
-        assert job.task is not None
-        settings, restarts = job.plan.settings, job.new_restarts()
-        setup = EvaluationSetup.of(job.task, settings, "final")
-        for seed in seeds:
-            assert seed.state is not None
-            graphs = graphs_of(seed.state.selected())
-            final = score_model(graphs, setup, settings, restarts, with_baselines=False)
-            if final.was_interrupted:
-                raise KeyboardInterrupt
-            seed.score = final.model
-            job.callbacks.emit(
-                RepeatEnded(seed.root.seed, final.model.return_mean, seed.state.history)
-            )
+        states = [seed.state for seed in seeds if seed.state]
+        setup, finalists = _setup(job, states, "final"), list[Finalist]()
+        with job.evaluation_pool() as pool:
+            for seed, state in zip(seeds, states, strict=True):
+                finalists.append(finalist := Finalist(graphs_of(state.selected()), setup, pool))
+                play_final_episodes(finalist, job.plan.settings)
+                seed.score = finalist.score
+            cut_alike(finalists)
+        self._cut_at = common_cut(finalists)
+        for seed, state, finalist in zip(seeds, states, finalists, strict=True):
+            seed.score = finalist.score
+            job.callbacks.emit(RepeatEnded(seed.root.seed, seed.score.return_mean, state.history))
 
     def _best(self) -> _Seed | None:
         """The winner of the race. Before that has been run, the best by what training knows."""

@@ -30,6 +30,7 @@ from rl_entry.runs.sizing import place_trial
 from rl_entry.search.common_environment import on_the_jobs_environment
 from rl_entry.search.reports import FAILURE, STATE, VALUE, StateInTransit
 from rl_entry.search.space import SearchSpace
+from rl_entry.training.budget import with_evaluation_share
 from rl_entry.training.resume import network_differences
 from rl_entry.training.state import TrainingState
 from rl_entry.training.trainer import Trainer
@@ -62,14 +63,14 @@ def trial_job(shared: TrialSetup, sampled: Mapping[str, Any], number: int) -> Jo
     index = 2 * (number % _INDEX_CYCLE)  # each has one for training and one for evaluation
     plan = on_the_jobs_environment(plan, shared.space.plan, base, index)
     plan, task = inspect_environment(plan, recipe_for(plan, base.root, like=base), index)
-    plan = inspect_passthrough(plan, task)
+    plan = with_evaluation_share(inspect_passthrough(plan, task), None)
     placement = replace(shared.placement, first_worker_index=index)
     placement = place_trial(plan, task, placement, this_machine())
     return Job(shared.root, plan, task, placement, start_from=shared.start_from)
 
 
 class TrainingTrial(tune.Trainable):
-    """One of Tune's actors. It runs one trial after another, which saves each seconds of imports."""
+    """One of Tune's actors. It runs one trial after another, which saves seconds of imports."""
 
     def setup(self, config: dict[str, Any], shared: WithCode[TrialSetup]) -> None:  # type: ignore[override]
         restore_home()
@@ -133,7 +134,7 @@ class TrainingTrial(tune.Trainable):
 
 
 def _value(state: TrainingState, metric: str) -> float | None:
-    """The trial's latest value of a metric. One of evaluation is of the policy that it would export."""
+    """The trial's latest value of a metric. In evaluation, that of the policy it would export."""
     rows, key = state.history, metric.replace("info.", "info/", 1)
     if metric == "evaluation_return_mean" and state.selected() is state.best:
         return state.best_return

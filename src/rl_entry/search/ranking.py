@@ -1,7 +1,8 @@
 """How sure a trial's value is, and more episodes for the trials that could win."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
@@ -9,7 +10,9 @@ from rl_entry.config.schema import Search, Settings
 from rl_entry.envs.episode import Episode
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.episodes import EvaluationSetup
+from rl_entry.evaluation.final_score import Finalist, cut_alike
 from rl_entry.evaluation.intervals import Estimate, paired_lead, unpaired_lead
+from rl_entry.evaluation.pool import Pool
 from rl_entry.evaluation.race import MOST_ROUNDS, Race, Racer, seconds_to_spare
 from rl_entry.evaluation.scorer import EpisodeScorer
 from rl_entry.search.records import Record, is_better
@@ -30,28 +33,54 @@ def measure(
     """
     metric, episodes = settings.search.metric, settings.evaluation.episodes
     if not metric.startswith("evaluation_"):
-        record.samples = _values(state.recent_episodes, metric)
+        record.samples = _samples(_value(episode, metric) for episode in state.recent_episodes)
         return
     is_known = metric == _RETURN and state.selected() is state.best
-    known = record.samples = list(state.best_returns) if is_known else []
+    known = list(state.best_returns) if is_known else []
+    record.samples = _samples(known)
     if episodes < 2 or settings.smoke_test or (known and not _needs_more(record, leader, settings)):
         return
-    racer = Racer(graphs_of(state.selected()), known, partial(_values, metric=metric))
+    racer = Racer(graphs_of(state.selected()), known, partial(_value, metric=metric))
     deadline = time.monotonic() + seconds_to_spare(record.seconds)
 
     def next_round(racers: Sequence[Racer]) -> Sequence[Racer]:
-        if len(racer.values) < episodes:
+        if len(racer.values) < episodes or not racer.samples:
             return []
-        record.samples, record.value = racer.values, fmean(racer.values)
+        record.samples, record.value = racer.samples, fmean(racer.samples)
         has_time = time.monotonic() < deadline
         return racers if has_time and _needs_more(record, leader, settings) else []
 
-    with EpisodeScorer(
-        EvaluationSetup.of(task, settings, "selection", SPARE_WORKER_INDEX)
-    ) as scorer:
+    with EpisodeScorer(_setup(state, task, settings)) as scorer:
         Race(scorer, [racer], episodes, next_round, lambda: deadline - time.monotonic()).run()
     if is_known:
-        state.best_return, state.best_returns = record.value, record.samples
+        state.best_return, state.best_returns = record.value, racer.values
+
+
+def measure_again(trials: Sequence[tuple[Record, TrainingState, Task, Settings]]) -> None:
+    """Give these trials new values, on episodes that are cut alike for all.
+
+    That is due after a restart, as the environment may have changed, and where a trial's episodes
+    had no end, as each trial has cut those by itself.
+    """
+    settings = trials[0][3]
+    metric = settings.search.metric
+    if not metric.startswith("evaluation_") or settings.smoke_test:
+        return
+    episodes = max(settings.evaluation.episodes, *(len(record.samples) for record, *_ in trials))
+    with Pool(1, SPARE_WORKER_INDEX) as pool:
+        finalists = [
+            Finalist(graphs_of(state.selected()), _setup(state, task, trial_settings), pool)
+            for _, state, task, trial_settings in trials
+        ]
+        for finalist in finalists:
+            finalist.begin(episodes)
+            finalist.finish()
+        cut_alike(finalists)
+    for (record, state, _, _), finalist in zip(trials, finalists, strict=True):
+        played = finalist.score.episodes
+        state.was_cut = any(episode.is_cut for episode in played)
+        if samples := _samples(_value(episode, metric) for episode in played):
+            record.samples, record.value = samples, fmean(samples)
 
 
 def within_noise(best: Record, records: Sequence[Record], search: Search) -> list[int] | None:
@@ -70,8 +99,10 @@ def _needs_more(record: Record, leader: Record | None, settings: Settings) -> bo
         return False  # its episodes all end alike, or it has played them all
     if leader is None or not leader.samples:
         return True
-    is_ahead = is_better(record.value, leader.value, settings.search.mode)
-    return is_ahead or _lead(record, leader, settings.search).is_open
+    # The leader's value is of more episodes, so a trial may lead only on those that both played.
+    lead, mode = _lead(record, leader, settings.search), settings.search.mode
+    is_ahead = is_better(record.value, leader.value, mode) or is_better(lead.mean, 0.0, mode)
+    return is_ahead or lead.is_open
 
 
 def _lead(record: Record, other: Record, search: Search) -> Estimate:
@@ -79,12 +110,21 @@ def _lead(record: Record, other: Record, search: Search) -> Estimate:
     return lead(record.samples, other.samples)
 
 
-def _values(episodes: Sequence[Episode], metric: str) -> list[float]:
-    """The metric's value in each episode. Empty for a metric that is no mean over episodes."""
+def _setup(state: TrainingState, task: Task, settings: Settings) -> EvaluationSetup:
+    """The episodes that the trial was evaluated on."""
+    setup = EvaluationSetup.of(task, settings, "selection", SPARE_WORKER_INDEX)
+    return replace(setup, opponent=None) if state.is_team_after_all else setup
+
+
+def _samples(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def _value(episode: Episode, metric: str) -> float | None:
+    """The metric's value in one episode. None for a metric that is no mean over episodes."""
     name = metric.removeprefix("evaluation_")
     if name == "return_mean":
-        return [episode.total for episode in episodes]
+        return episode.total
     if name == "episode_len_mean":
-        return [float(episode.simulator_steps) for episode in episodes]
-    key = name.removeprefix("info.")
-    return [episode.info[key] for episode in episodes if key != name and key in episode.info]
+        return float(episode.simulator_steps)
+    return episode.info.get(name.removeprefix("info.")) if name.startswith("info.") else None

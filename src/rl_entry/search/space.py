@@ -76,7 +76,8 @@ class SearchSpace:
     def plan_for(self, sampled: Mapping[str, Any], found: Mapping[str, Any] | None = None) -> Plan:
         """Resolve one trial as a job is resolved, so that links follow the sampled values.
 
-        `found` is what that trial's environment has turned out to need, if it has been tried.
+        `found` is what that trial's environment has turned out to need, if it has been tried. What
+        was found for the job holds for its trials too.
         """
         for name in sampled:
             self._check_searchable(name)
@@ -86,9 +87,8 @@ class SearchSpace:
             Override(as_hyperparameter(name), value, name, Rank.LAUNCHER)
             for name, value in given.items()
         ]
-        return resolve(
-            replace(request, overrides=[*request.overrides, *overrides], found=found or {})
-        )
+        found = {**request.found, **(found or {})}
+        return resolve(replace(request, overrides=[*request.overrides, *overrides], found=found))
 
     def check_define(self) -> None:
         """Tries the user's function, so that a name it gets wrong is found before any trial."""
@@ -126,7 +126,9 @@ class SearchSpace:
             for name, declared in declarations({path.removeprefix(f"{_SPACE}."): entry.value}):
                 with problems.gathered(f"rl.{_SPACE}.{name}: "):
                     key = self._path(name)
-                    if entry.set_by in PRESETS and self.plan.set_by_job(key):
+                    # An algorithm's own range gives way to what the environment needs.
+                    is_found = entry.set_by is SetBy.BASE_PRESET and key in self.plan.found
+                    if is_found or (entry.set_by in PRESETS and self.plan.set_by_job(key)):
                         self.notices.append(
                             f"{self.plan.described(key)} is fixed, so it is not searched."
                         )

@@ -1,11 +1,15 @@
 """How far a job has come: its counters and its stop rules."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rl_entry.config.cadence import Cadence
+from rl_entry.config.plan import Plan, SetBy
+from rl_entry.config.resolve import resolve
 from rl_entry.config.schema import Settings
 from rl_entry.core.events import Row
+from rl_entry.evaluation.intervals import FEWEST_EPISODES
 
 
 @dataclass
@@ -20,6 +24,12 @@ class Counters:
 
 
 BOUNDS = ("env_steps", "iterations", "episodes", "seconds")
+
+# From this time for a step on, a simulator is slow, and periodic evaluation gets these settings.
+SLOW_STEP_SECONDS = 0.5e-3
+_SHARE = "evaluation.max_share"
+_FOR_SLOW_SIMULATORS = {_SHARE: 0.25, "evaluation.episodes": FEWEST_EPISODES}
+_PERIODS = ("schedule.evaluate_every_env_steps", "schedule.evaluate_every_episodes")
 
 
 def _shares(settings: Settings, counters: Counters) -> dict[str, float]:
@@ -45,6 +55,42 @@ def ends_a_period(settings: Settings, cadence: Cadence, history: Sequence[Row]) 
         period = schedule.evaluate_every_env_steps
         return bool(last["env_steps"] // period > before["env_steps"] // period)
     return bool(last["iteration"] % cadence.iterations_per_evaluation == 0)
+
+
+def may_choose_drawn(settings: Settings) -> bool:
+    """Whether evaluation decides between fixed and drawn actions. With few episodes it cannot."""
+    return settings.export.actions == "auto" and settings.evaluation.episodes >= FEWEST_EPISODES
+
+
+def with_evaluation_share(plan: Plan, seconds_per_step: float | None) -> Plan:
+    """Bound periodic evaluation on a slow simulator, unless the job sets its periods or episodes.
+
+    A job that continues gives no time, and keeps what was found at its first start.
+    """
+    found = {path: x for path, x in plan.request.found.items() if path not in _FOR_SLOW_SIMULATORS}
+    is_slow = _SHARE in plan.request.found
+    if seconds_per_step is not None:
+        is_slow = seconds_per_step >= SLOW_STEP_SECONDS
+    nobodys = (SetBy.DEFAULT, SetBy.BASE_PRESET, SetBy.MODEL, SetBy.ENVIRONMENT)
+    is_open = all(plan.set_by(path) in nobodys for path in (*_FOR_SLOW_SIMULATORS, *_PERIODS))
+    if is_slow and is_open:
+        found |= _FOR_SLOW_SIMULATORS
+        plan = plan.with_notices(
+            "The environment is slow, so periodic evaluation plays at most a quarter of "
+            f"training's steps (rl.{_SHARE})."
+        )
+    if found == plan.request.found:
+        return plan
+    return replace(resolve(replace(plan.request, found=found)), notices=plan.notices)
+
+
+def evaluation_allowance(
+    settings: Settings, counters: Counters, env_steps: int
+) -> tuple[float, float]:
+    """The simulator steps that periodic evaluation may play: by these env steps, and in all."""
+    per_step = (settings.evaluation.max_share or math.inf) * settings.env.action_repeat
+    expected = counters.env_steps / max(share_done(settings, counters), 1e-9)
+    return per_step * env_steps, per_step * (settings.stop.env_steps or expected)
 
 
 def share_done(settings: Settings, counters: Counters) -> float:

@@ -39,6 +39,7 @@ _AS_WITHOUT_IT = {
     "env.unbounded_from": 1e30,
     "env.adapt_normalizers": False,
     "evaluation.rewards": "wrapped",
+    "export.actions": "fixed",
 }
 # The settings in whose place the machine's decision was stored.
 _AUTO_PATHS = {"resources.env_runners", "resources.gpus", "search.max_concurrent", "fast_path"}
@@ -54,8 +55,9 @@ def upgraded_description(stored: Mapping[str, Any]) -> dict[str, Any]:
     upgraded = {"job_id": new_job_id(), **stored, "plan": _upgraded_plan(stored["plan"])}
     if "counters" not in stored:
         return upgraded
-    best = stored["best"] and {"returns": [], **stored["best"]}
-    return {"candidate": None, "awaits_evaluation": False, **upgraded, "best": best}
+    best = stored["best"] and {"returns": [], "drawing": None, **stored["best"]}
+    evaluation = {"awaits_evaluation": False, "evaluation_steps": 0, "evaluation_crashes": 0}
+    return {"candidate": None, **evaluation, **upgraded, "best": best}
 
 
 def with_current_names(settings: Mapping[str, Any]) -> dict[str, Any]:

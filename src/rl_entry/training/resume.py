@@ -14,6 +14,7 @@ from rl_entry.envs.task import Task
 from rl_entry.platform.imports import heavy_imports
 from rl_entry.platform.placement import Placement
 from rl_entry.policy.weights import NETWORK, NORMALIZER, RETURNS, Arrays
+from rl_entry.policy.writing import drawing_of
 from rl_entry.spaces.layout import Spaces
 from rl_entry.training.checkpoints import Checkpoints, damage, intact_files
 from rl_entry.training.state import TrainingState
@@ -74,16 +75,13 @@ def _check_encoder_fits(plan: Plan, task: Task, weights: Mapping[str, Arrays]) -
 
 
 def forget_stale_scores(state: TrainingState, plan: Plan) -> None:
-    """Drop what a restored state knows of its best policy, where evaluation has changed."""
-    plan, before = plan.without_secrets(), state.stored_plan().without_secrets()
-    scoring = {*plan.paths_where("evaluates"), *before.paths_where("evaluates")}
-    if any(
-        path.startswith("evaluation.")
-        and not plan.facts(path).final_only
-        and before.values.get(path) != plan.values.get(path)
-        for path in scoring
-    ):
-        state.best_returns = []
+    """Have a restored state's best policy scored again, before it is compared with another.
+
+    The environment's code or data may have changed since, which no setting would show.
+    """
+    state.best_returns, actions = [], plan.settings.export.actions
+    if state.best and actions != "auto":
+        state.best = replace(state.best, drawing=drawing_of(plan) if actions == "drawn" else None)
     if plan.settings.evaluation.episodes == 0:
         state.best = state.candidate = None  # nothing could ever replace it
         state.awaits_evaluation = False

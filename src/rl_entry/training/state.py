@@ -2,17 +2,18 @@
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rl_entry.config.plan import Plan
+from rl_entry.config.plan import Plan, SetBy
 from rl_entry.core.events import Row
 from rl_entry.data.replay import ReplayBuffer
 from rl_entry.envs.episode import Episode
 from rl_entry.envs.task import Task
 from rl_entry.platform import stopping
-from rl_entry.policy.weights import Arrays, Snapshot
+from rl_entry.policy.weights import Arrays, Drawing, Snapshot
+from rl_entry.policy.writing import drawing_of
 from rl_entry.preflight.environment import recipe_for
 from rl_entry.spaces.layout import Spaces
 from rl_entry.training.budget import Counters
@@ -36,8 +37,12 @@ class TrainingState:
     awaits_evaluation: bool = False
     candidate: Snapshot | None = None  # weights whose evaluation has begun, and not ended
     best: Snapshot | None = None
-    best_return: float | None = None
-    best_returns: list[float] = field(default_factory=list)  # by episode, as far as they are known
+    best_return: float | None = None  # None until `best` has been scored
+    # By episode, as far as they are known. One that crashed has None.
+    best_returns: list[float | None] = field(default_factory=list)
+    evaluation_steps: int = 0  # simulator steps that periodic evaluation has played
+    evaluation_crashes: int = 0  # episodes that its candidates have lost
+    was_cut: bool = False  # whether an episode of theirs had no end, since the job last started
     history: list[Row] = field(default_factory=list)
     recent_episodes: list[Episode] = field(default_factory=list)
     restarts: list[int] = field(default_factory=list)  # the env steps at which it was continued
@@ -52,6 +57,25 @@ class TrainingState:
     def is_scored(self) -> bool:
         """Whether every evaluation that was due has ended."""
         return not (self.candidate or self.awaits_evaluation)
+
+    @property
+    def drawing(self) -> Drawing:
+        """How its policies draw their actions, if they do."""
+        return drawing_of(self.stored_plan())
+
+    @property
+    def is_team_after_all(self) -> bool:
+        """Whether agents that were taken for opponents have learned to raise their combined return.
+
+        The first episodes are close to random play, in which that return never changed.
+        """
+        set_by = self.plan["settings"].get("evaluation.opponent", {}).get("set_by")
+        rows = [row for row in self.history if row["return_mean"] is not None]
+        if not (rows and set_by == SetBy.ENVIRONMENT.name.lower()):
+            return False
+        sizes = (abs(x) for episode in self.recent_episodes for x in episode.returns.values())
+        highest_sum = rows[0]["return_max"] + 1e-3 * max(sizes, default=0) + 1e-9
+        return any(row["return_mean"] > highest_sum for row in rows)
 
     def stored(self, path: str) -> Any:
         """The value of one of its settings."""
@@ -73,8 +97,13 @@ class TrainingState:
             self.candidate, self.awaits_evaluation = self.last(), False
 
     def selected(self) -> Snapshot:
-        """The policies that are exported."""
-        return self.best if self.best and self.stored("export.select") == "best" else self.last()
+        """The policies that are exported. A starting model counts only once it has been scored."""
+        best = self.best if self.best_return is not None else None
+        if best and self.stored("export.select") == "best":
+            return best
+        if self.stored("export.actions") == "drawn":
+            return replace(self.last(), drawing=self.drawing)
+        return replace(self.last(), drawing=best.drawing if best else None)
 
     def spend(self, activity: str, seconds: float) -> None:
         self.seconds_spent[activity] = self.seconds_spent.get(activity, 0.0) + seconds

@@ -17,7 +17,7 @@ from rl_entry.config.plan import without_stored_secrets
 from rl_entry.core.events import Row, metrics_line
 from rl_entry.data.replay import Chunk, ReplayBuffer
 from rl_entry.envs.episode import Episode
-from rl_entry.policy.weights import Arrays, Snapshot, prefixed, under
+from rl_entry.policy.weights import Arrays, Drawing, Snapshot, prefixed, under
 from rl_entry.policy.writing import package_versions
 from rl_entry.spaces.layout import Spaces
 from rl_entry.training import migrations
@@ -44,6 +44,8 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
             for name, snapshot in snapshots.items()
         },
         "awaits_evaluation": state.awaits_evaluation,
+        "evaluation_steps": state.evaluation_steps,
+        "evaluation_crashes": state.evaluation_crashes,
         "recent_episodes": [vars(episode) for episode in state.recent_episodes],
         "restarts": state.restarts,
         "seconds_spent": state.seconds_spent,
@@ -51,6 +53,7 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
     }
     if state.best:
         described["best"] |= {"return_mean": state.best_return, "returns": state.best_returns}
+        described["best"]["drawing"] = state.best.drawing and asdict(state.best.drawing)
     yield StoredFile(STATE_FILE, json.dumps(described).encode)
     yield from _history_files(state)
     for name, snapshot in {"latest": state.last(), **snapshots}.items():
@@ -82,6 +85,8 @@ def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
         history=[json.loads(line) for file in histories for line in file.read_bytes().splitlines()],
         recent_episodes=[Episode(**episode) for episode in stored["recent_episodes"]],
         awaits_evaluation=stored["awaits_evaluation"],
+        evaluation_steps=stored["evaluation_steps"],
+        evaluation_crashes=stored["evaluation_crashes"],
         restarts=stored["restarts"],
         seconds_spent=stored["seconds_spent"],
     )
@@ -91,6 +96,8 @@ def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
             setattr(state, name, Snapshot(policies, counters["iteration"], counters["env_steps"]))
     if best := stored["best"]:
         state.best_return, state.best_returns = best["return_mean"], best["returns"]
+        if state.best and best["drawing"]:
+            state.best = replace(state.best, drawing=Drawing(**best["drawing"]))
     if with_replay:
         read_replay(folder, state)
     migrations.add_graphs(state)

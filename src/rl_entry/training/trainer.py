@@ -19,7 +19,13 @@ from rl_entry.platform.imports import heavy_imports
 from rl_entry.platform.placement import Placement
 from rl_entry.policy.graph import checked_graph
 from rl_entry.policy.weights import Arrays, Snapshot
-from rl_entry.training.budget import ends_a_period, schedule_share, share_done, stop_reason
+from rl_entry.training.budget import (
+    ends_a_period,
+    may_choose_drawn,
+    schedule_share,
+    share_done,
+    stop_reason,
+)
 from rl_entry.training.iteration import Iteration
 from rl_entry.training.selection import Selection
 from rl_entry.training.state import TrainingState
@@ -77,6 +83,7 @@ class Trainer:
         if self.state.awaits_evaluation:
             self._evaluate(wait=True)  # the candidate before this one
             self.state.nominate_latest()
+            self._selection.required_from_env_steps = evaluate_from_env_steps
         self._evaluate(wait=False)
 
     def finish_evaluation(self) -> None:
@@ -135,6 +142,11 @@ class Trainer:
     def _evaluate(self, *, wait: bool) -> None:
         """Move the evaluation on. It runs beside training, so only the waiting counts as time."""
         state, started = self.state, time.perf_counter()
+        if self.placement.scorers_wait_for_training and state.candidate:
+            if not self.stop_reason:  # a start with more room left it unfinished
+                state.candidate = None
+                return
+            self.source.close()
         self._selection.poll(
             wait=wait, is_last=bool(self.stop_reason) and not state.awaits_evaluation
         )
@@ -179,6 +191,9 @@ class Trainer:
         settings, counters = self.settings, self.state.counters
         # The last policy gets its chance to be the best.
         competes = settings.export.select == "best" or settings.search.trials > 0
+        competes = competes or may_choose_drawn(settings)
+        if self.placement.scorers_wait_for_training and not self.stop_reason:
+            return False
         return bool(settings.evaluation.episodes) and (
             ends_a_period(settings, self._cadence, self.state.history)
             or counters.env_steps >= from_env_steps

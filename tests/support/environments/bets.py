@@ -1,6 +1,7 @@
 """An environment with much luck and a known best action, and rules of every quality for it."""
 
 import contextlib
+import itertools
 import os
 import time
 
@@ -79,6 +80,14 @@ def wrong(observation):
 
 def raises(observation):
     raise ValueError("<b>no idea</b>")
+
+
+_calls = itertools.count()
+
+
+def raises_later(observation):
+    """In its second episode, which the check before training does not reach."""
+    return raises(observation) if next(_calls) == 8 else 0
 
 
 def hangs(observation):
