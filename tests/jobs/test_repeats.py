@@ -6,6 +6,7 @@ import signal
 import statistics
 
 import pytest
+from scipy import stats
 
 from rl_entry.platform.machine import Machine
 from support.jobs import RATES, TINY, wait_until
@@ -27,7 +28,7 @@ def test_each_seed_trains_as_it_would_alone_and_the_best_is_exported(job, new_jo
     means = [own["return_mean"] for own in repeats]
     assert [own["seed"] for own in repeats] == [1, 2, 3]
     assert len(set(means)) > 1
-    margin = 4.303 * statistics.stdev(means) / 3**0.5
+    margin = stats.t.ppf(0.975, 2) * statistics.stdev(means) / 3**0.5
     mean = statistics.fmean(means)
     assert overall["return_interval"] == pytest.approx([mean - margin, mean + margin])
     best = repeats[overall["best_seed"] - 1]
