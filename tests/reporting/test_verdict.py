@@ -109,7 +109,7 @@ def test_noise_is_no_trend_and_learning_is_one_in_any_smoothing_window(noise, wi
             returns = NOISES[noise](random, episodes) + np.linspace(0, slope, episodes)
             yield clear_gain(*curve_of(returns, window, per_row).change())
 
-    assert sum(map(bool, gains(0))) <= 0.05 * runs + 2 * (0.05 * runs) ** 0.5  # its own noise
+    assert sum(map(bool, gains(0))) <= 0.05 * runs
     assert sum(gain > 0 for gain in gains(8)) >= 0.9 * runs
 
 

@@ -48,11 +48,14 @@ class Estimate:
         The best of ten equal players is often far ahead of the worst. This is Bonferroni's
         correction.
         """
-        if not self.margin or players <= 2:
+        return self.at_risk(_RISK / math.comb(players, 2))
+
+    def at_risk(self, risk: float) -> Self:
+        """The same estimate, with an interval that misses the truth only that often."""
+        if not self.margin:
             return self
         freedom = self.count - 1
-        factor = _t(freedom, _RISK / math.comb(players, 2)) / _t(freedom)
-        return replace(self, margin=factor * self.margin)
+        return replace(self, margin=self.margin * _t(freedom, risk) / _t(freedom))
 
 
 def standard_error(values: Sequence[float]) -> float | None:

@@ -68,6 +68,11 @@ def _better_in_training(state: "TrainingState", final: "FinalScore") -> Iterator
             "It is scored with rl.evaluation.env_config, which it never met. Have the environment "
             "vary those arguments in training."
         )
+    elif any(
+        path.startswith("evaluation.env_arguments") and state.stored(path) is not None
+        for path in state.plan["settings"]
+    ):
+        remedy = "It trained with other arguments than those of rl.evaluation.env_arguments."
     elif final.setup.action_repeat != state.stored("env.action_repeat"):
         remedy = "Try the same rl.evaluation.action_repeat as rl.env.action_repeat."
     else:
@@ -75,8 +80,6 @@ def _better_in_training(state: "TrainingState", final: "FinalScore") -> Iterator
             "It may need the noise that training adds to its actions, as when an observation hides "
             "part of the state: try rl.env.frame_stack=4."
         )
-        if state.stored("env.wrappers"):
-            remedy += " Or it has learned what rl.env.wrappers reward, and not the real objective."
     yield (
         f"The model is far better in training than in evaluation: {number(trained.mean)} against "
         f"{number(scored.mean)}. {remedy}"

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 FEWEST_TO_JUDGE = 10  # episodes behind a point of the curve, and behind "solved"
 USUAL_WINDOW = 100
+RISK = 0.02  # of a trend in noise; under 5%, as t is only roughly right for wins and losses
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class TrainingCurve:
 
 def clear_gain(before: Estimate, after: Estimate) -> float:
     """The change from one level to another, or 0 if chance could explain it."""
-    gain = difference(after, before)
+    gain = difference(after, before).at_risk(RISK)
     is_rounding = math.isclose(before.mean, after.mean)
     return 0.0 if is_rounding or gain.outcome() == "unclear" else gain.mean
 
