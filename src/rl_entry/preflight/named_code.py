@@ -170,9 +170,9 @@ class _Judge:
         defined_in = getattr(found, "__module__", None)
         if not isinstance(defined_in, str):
             return False
-        home = self._home_of(defined_in)
-        # What a notebook sends along may come from a module that no worker can import.
-        return home is Home.USERS_CODE or (home is Home.NOWHERE and module_name == MAIN)
+        # A caller in Python sends its own definitions by value, and so without their module.
+        is_sent_along = module_name == MAIN and defined_in not in sys.modules
+        return is_sent_along or self._home_of(defined_in) is Home.USERS_CODE
 
     def _home_of(self, module_name: str) -> Home:
         """Find where a module lies, without importing it or any package above it."""
