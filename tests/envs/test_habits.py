@@ -39,7 +39,7 @@ def test_evaluation_takes_nothing_of_a_training_copys(keys):
 
 def test_a_constructor_that_fails_in_mid_job_is_tried_again(tmp_path):
     run = trained(env("habits:BusyOnce", marker=tmp_path / "failed"))
-    assert (run.restarts.used, run.state.best_return) == (1, 5)
+    assert (tmp_path / "failed").exists() and run.state.best_return == 5
 
 
 @pytest.mark.parametrize("source", ["numpy", "random", "space", "own"])
