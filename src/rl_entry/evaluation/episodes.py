@@ -64,7 +64,7 @@ class EvaluationSetup:
             settings.algorithm.sample_timeout_s,
             None if evaluation.opponent == "self" else evaluation.opponent,
             worker_index,
-            survives_crashes=settings.algorithm.max_num_env_runner_restarts > 0,
+            survives_crashes=settings.algorithm.max_num_env_runner_restarts != 0,
             reserved_episodes=evaluation.final_episodes if purpose == "selection" else 0,
         )
 

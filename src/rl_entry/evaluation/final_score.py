@@ -174,7 +174,6 @@ def score_model(
     """
     pool, started = pool or Pool(1, setup.worker_index), time.monotonic()
     model, others, was_interrupted = Finalist(graphs, setup, pool), dict[str, Finalist](), False
-    pool.background_size = pool.size
     try:
         if stopping.requested():
             pool.close()

@@ -55,7 +55,7 @@ class Copy:
 
 
 class Pool:
-    """Shares a fixed number of copies among scorers.
+    """Shares a limited number of copies among scorers.
 
     It has no thread. Work is handed out in shares, which run on by themselves, and any scorer's
     `poll` moves all of them on.
@@ -87,6 +87,10 @@ class Pool:
             tenant.take_in()
         for tenant in sorted(self.tenants, key=lambda tenant: tenant.is_background):
             tenant.hand_out()
+
+    def grow_to(self, size: int) -> None:
+        """Take the room that training has left, and let background work have all of it."""
+        self.size = self.background_size = max(self.size, size)
 
     def copies_of(self, tenant: Tenant) -> list[Copy]:
         return [copy for copy in self.copies if copy.tenant is tenant]

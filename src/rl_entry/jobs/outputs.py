@@ -69,12 +69,11 @@ def announce(root: Root, plan: Plan, published: Mapping[str, Any]) -> None:
 
 
 def evaluation_pool(job: Job) -> Pool:
-    """The copies that the job's scorers share. After several seeds, they are those of all."""
-    placement, elsewhere = job.placement, None
-    size = placement.scorers * (placement.at_once if placement.scorers > 1 else 1)
-    if placement.on_ray and size > 1:
-        elsewhere = _other_hosts()
-    return Pool(size, placement.evaluation_worker_index, elsewhere)
+    """The copies that the job's scorers share."""
+    placement = job.placement
+    is_spread = placement.on_ray and max(placement.scorers, placement.final_scorers) > 1
+    elsewhere = _other_hosts() if is_spread else None
+    return Pool(placement.scorers, placement.evaluation_worker_index, elsewhere)
 
 
 def _other_hosts() -> StartElsewhere:
@@ -122,6 +121,7 @@ def score(job: Job, winner: Candidate, baselines: Baselines | None) -> FinalScor
         winner.task, settings, "final", job.placement.evaluation_worker_index
     )
     setup, pool = replace(setup, cut_at=winner.cut_at), job.evaluation_pool()
+    pool.grow_to(job.placement.scorers_after_training)
     if winner.plan is not job.plan:  # any that have begun play other episodes
         baselines = None
         pool.close()

@@ -15,6 +15,7 @@ class Placement:
     runners: int = 0  # processes that step them; 0 is one too, which counts as the learner's own
     on_ray: bool = False  # the runners are Ray's actors, and not workers on this host
     scorers: int = 1  # copies of the environment that play evaluation's episodes at once
+    final_scorers: int = 1  # likewise, once training's copies are closed
     scorers_wait_for_training: bool = False  # they and training's copies are never alive together
     gpus: int = 0  # of the learner
     threads: int = 1  # of the learner
@@ -31,6 +32,11 @@ class Placement:
     @property
     def evaluation_worker_index(self) -> int:
         return self.first_worker_index + self.runners + 1
+
+    @property
+    def scorers_after_training(self) -> int:
+        """The copies that evaluate at once when all seeds or trials have ended."""
+        return self.final_scorers * self.at_once if self.final_scorers > 1 else self.scorers
 
     def as_settings(self, *, is_search: bool) -> dict[str, Any]:
         """By path: the decisions as `plan` shows them. Each trial of a search makes some itself."""

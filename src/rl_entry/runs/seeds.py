@@ -163,6 +163,7 @@ class SeveralSeeds(Run):
             first = self._seeds[0]
             raise JobFailure(f"every seed failed; seed {first.root.seed}: {first.error}")
         finished = [seed for seed in self._seeds if seed.state and not seed.error]
+        job.evaluation_pool().grow_to(job.placement.scorers_after_training)
         self._choose(job, finished)
         self._score(job, finished)
 

@@ -196,6 +196,20 @@ class Lottery(gym.Env):
             self.lock.unlink()
 
 
+class SlowTable(Table):
+    """Notes the network of its host, if it is one of evaluation's copies."""
+
+    def __init__(self, notes=None):
+        super().__init__()
+        if notes:
+            with Path(notes).open("a") as file:
+                print(Path("/proc/self/ns/net").readlink(), file=file)
+
+    def step(self, action):
+        time.sleep(0.005)
+        return super().step(action)
+
+
 class Machine(gym.Env):
     """Pays 1 a step and has no time limit. It breaks after action 1 has been taken 6,000 times."""
 
