@@ -4,6 +4,7 @@ import os
 import pytest
 
 from rl_entry.core import secrets
+from rl_entry.old_jobs.stand_ins import missing_imports
 from rl_entry.platform.code_snapshot import CodeSnapshot
 from support.jobs import TINY, Job
 
@@ -25,6 +26,7 @@ def _outside_sagemaker(monkeypatch):
 def _no_earlier_code():
     """A job in this process must not import what an earlier test's job has read."""
     CodeSnapshot().share()
+    missing_imports._passed_over.clear()
 
 
 @pytest.fixture(autouse=True)

@@ -140,7 +140,7 @@ def test_a_launcher_that_needs_the_image_is_left_to_the_job(line, dry_run, lapto
     [
         ("def (", "SyntaxError"),
         ("1 / 0", "ZeroDivisionError: division by zero at own.py:1"),
-        ("import sagemaker_rl.mpi_launcher", "only the two launchers"),
+        ("from sagemaker_rl.mpi_launcher import MPI; MPI()", "only the two launchers"),
         ("import neighbour", "needs neighbour, which it would not get"),
         ("", "without calling train_main()"),
     ],

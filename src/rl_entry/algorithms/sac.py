@@ -33,6 +33,8 @@ class SoftActorCritic(OffPolicy):
         if not self.settings.algorithm.joint_critic:
             return super().catalog(design)
 
+        normalized = {"fcnet_use_layernorm": self.settings.algorithm.critic_layer_norm}
+
         class JointCatalog(self.rllib_catalog):  # type: ignore[misc, name-defined]
             def build_qf_encoder(self, framework: str) -> JointEncoder:
                 (action_size,) = self.action_space.shape
@@ -40,7 +42,7 @@ class SoftActorCritic(OffPolicy):
                     self.qf_head_config.input_dims = (self.latent_dims[0] + action_size,)
                     return JointEncoder(self.build_encoder(framework), None)
                 joined = gym.spaces.Box(-1, 1, (self.observation_space.shape[0] + action_size,))
-                layers = Catalog(joined, self.action_space, design.model_config)
+                layers = Catalog(joined, self.action_space, design.model_config | normalized)
                 return JointEncoder(None, layers.build_encoder(framework))  # type: ignore[arg-type]
 
         return JointCatalog

@@ -34,6 +34,7 @@ class Cadence:
     iterations_per_evaluation: int
     target_sync_steps: int
     episodes_per_env: int = 0  # in one rollout, if that is counted in episodes
+    rollouts_ahead: int = 0  # that are collected while the learner works on an earlier one
 
     @property
     def iteration_steps(self) -> int:
@@ -45,7 +46,7 @@ class Cadence:
         schedule = settings.schedule
         steps_per_env = _parts(schedule.train_every_env_steps, environments)
         rollout = steps_per_env * environments
-        rollouts = 1
+        rollouts, lag_steps = 1, getattr(settings.algorithm, "lag_steps", 0)
         if ALGORITHMS[settings.algorithm.name].replays:
             wanted = (
                 SMOKE_TEST_ITERATION_STEPS if settings.smoke_test else OFF_POLICY_ITERATION_STEPS
@@ -58,6 +59,7 @@ class Cadence:
             iterations_per_evaluation=_parts(schedule.evaluate_every_env_steps, rollout * rollouts),
             target_sync_steps=_parts(schedule.target_sync_env_steps or rollout, rollout) * rollout,
             episodes_per_env=_parts(schedule.train_every_episodes or 0, environments),
+            rollouts_ahead=_parts(lag_steps, steps_per_env),
         )
 
 

@@ -138,9 +138,10 @@ class AlgorithmSection(Section):
         may_change_on_restart=True,
         evaluates=True,
     )
-    max_num_env_runner_restarts: Whole = setting(
-        3,
-        "Crashes of a runner or an environment that one run of the job survives",
+    max_num_env_runner_restarts: Auto | Whole = setting(
+        "auto",
+        "Crashes of an environment that one run of the job survives; `auto` is 3, and one more for "
+        "every 20 episodes",
         may_change_on_restart=True,
         rllib="restart_failed_env_runners restart_failed_sub_environments "
         "ignore_env_runner_failures",
@@ -289,6 +290,11 @@ class Resources(Section):
         "auto",
         "GPUs for the learner, which uses at most one",
         rllib="num_gpus num_gpus_per_learner num_learners",
+    )
+    simulators: Auto | Count = setting(
+        "auto",
+        "The most copies of the environment that are alive at once on a host, evaluation's "
+        "included; `auto` is what memory allows",
     )
     server_address: Text | None = setting(None, "Run on this existing Ray cluster")
     host_wait_seconds: Positive = setting(

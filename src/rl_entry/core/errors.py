@@ -53,6 +53,14 @@ class TooSlow(EnvironmentFault):
     """The user's code did not answer within its time limit."""
 
 
+class Hung(TooSlow):
+    """A worker gave no answer in time. A new one may do better."""
+
+
+class Outgrown(EnvironmentFault):
+    """An environment's memory has grown beyond its share. A new one starts small again."""
+
+
 class Problems(list[str]):
     """Gathers bad input, so that one paid job start reports all of it."""
 

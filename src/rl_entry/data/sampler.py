@@ -1,10 +1,11 @@
-"""Step a runner's environments with the latest policies. Every algorithm samples through this."""
+"""Step a worker's environments with the latest policies. Every algorithm samples through this."""
 
 import itertools
 import time
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,6 +16,7 @@ from rl_entry.data.batch_builder import BatchBuilder
 from rl_entry.envs.context import Position
 from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, TimeStep
 from rl_entry.envs.episode import Tally
+from rl_entry.envs.pace import MemoryWatch
 from rl_entry.envs.simulation import FIRST
 from rl_entry.envs.task import Task, draw_seed
 from rl_entry.platform.worker import Question
@@ -27,13 +29,21 @@ from rl_entry.spaces.actions import Array
 PACE_CHECK_SECONDS = 60.0
 
 
+class Share(NamedTuple):
+    """The copies of the environment that one worker steps."""
+
+    runner: int  # from 0
+    copies: range  # their numbers in the whole job
+
+
 @dataclass(frozen=True)
 class SamplerSetup:
-    """What a runner needs to know that stays the same over a whole job."""
+    """What a worker needs to know that stays the same over a whole job."""
 
     task: Task
     runners: int  # as in RLlib, 0 means a single runner that counts as the learner's own
     envs_per_runner: int
+    envs_per_process: int  # of those
     steps_per_env: int  # in a rollout
     action_repeat: int
     frame_stack: int
@@ -41,12 +51,26 @@ class SamplerSetup:
     explores: bool  # if not, the most likely actions are taken
     ends_episodes: bool  # a rollout goes on until each environment's episode is over
     timeout_s: float
+    most_bytes: int | None = None  # a worker that has grown beyond them asks to be replaced
     first_worker_index: int = 0
 
     @property
+    def copies(self) -> int:
+        return max(self.runners, 1) * self.envs_per_runner
+
+    @cached_property
+    def shares(self) -> list[Share]:
+        """One for each worker. A share's number is its place in this list."""
+        shares, size = [], self.envs_per_process
+        for runner, first in enumerate(range(0, self.copies, self.envs_per_runner)):
+            copies = range(first, first + self.envs_per_runner)
+            shares += [Share(runner, copies[at : at + size]) for at in range(0, len(copies), size)]
+        return shares
+
+    @property
     def rollout(self) -> str:
-        """What a runner is doing, for the message that says it took too long."""
-        steps = self.steps_per_env * self.envs_per_runner
+        """What a worker is doing, for the message that says it took too long."""
+        steps = self.steps_per_env * self.envs_per_process
         return f"collecting a rollout of {steps} steps (rl.algorithm.sample_timeout_s)"
 
 
@@ -54,13 +78,15 @@ class SamplerSetup:
 class SampleRequest:
     """A request for one rollout.
 
-    It holds all that changes during a job, so a runner that was restarted is never out of date.
+    It holds all that changes during a job, so a worker that was restarted is never out of date.
     """
 
     graphs: Mapping[str, bytes]  # by policy: ONNX, with the weights as inputs
     weights: Mapping[str, Arrays] | None  # None: ask the learner, whose GPU runs the networks
     epsilon: float
     entropy: tuple[int, ...]  # seeds the noise, and environments that have to be made
+    replacements: int = 0  # of this worker so far; each new one draws other episodes
+    shortening: int = 1  # divides the rollout's steps
 
 
 @dataclass(frozen=True)
@@ -70,18 +96,20 @@ class Rollout:
     batches: dict[str, Batch]  # by policy
     tally: Tally
     ended_at: Sequence[int] = ()  # the step of the rollout that ended each of the tally's episodes
+    busy_seconds: float = 0.0  # that a worker spent on it, or that several did on average
 
 
 class Sampler(EnvironmentOwner):
-    """One runner: it owns some copies of the environment, in a worker, and collects rollouts.
+    """Owns a share of the copies of the environment, in a worker, and collects rollouts.
 
     Seeds and noise go by an environment's number in the whole job, so it does not matter to what
-    is learned how many runners share the environments.
+    is learned how many workers share the environments.
     """
 
-    def __init__(self, setup: SamplerSetup, runner: int) -> None:
+    def __init__(self, setup: SamplerSetup, share: Share) -> None:
         super().__init__()
-        self._setup, self._runner = setup, runner  # from 0
+        self._setup, self._share = setup, share
+        self._memory = MemoryWatch(setup.most_bytes)
         self._envs: EnvBatch | None = None
         self._steps: Any = None  # where the environments stand between rollouts
         threadpool_limits(1)
@@ -93,11 +121,13 @@ class Sampler(EnvironmentOwner):
         the learner sends back the outputs.
         """
         setup, started = self._setup, time.monotonic()
+        if self._envs:
+            self._memory.check()
         envs = self._envs or self._open(request)
         envs.new_tally()
         steps = self._steps if envs.is_running else envs.reset()
-        random = np.random.default_rng(request.entropy)
-        wanted = setup.steps_per_env * setup.envs_per_runner
+        random = np.random.default_rng((*request.entropy, request.replacements))
+        wanted = max(setup.steps_per_env // request.shortening, 1) * len(self._share.copies)
         ended_at: list[int] = []
         for number in itertools.count():
             ended_at += [number] * (len(envs.tally.finished) - len(ended_at))
@@ -116,7 +146,7 @@ class Sampler(EnvironmentOwner):
                 if request.weights is None:
                     outputs = yield Question(policy, feed)
                 else:
-                    outputs = agents.session.run(agents.outputs, feed | request.weights[policy])
+                    outputs = agents.infer(feed, request.weights[policy], len(step.slots))
                 actions[policy] = agents.decide(step, outputs, noise, request.epsilon, is_done)
             if is_done:
                 break
@@ -133,30 +163,24 @@ class Sampler(EnvironmentOwner):
             },
             envs.tally,
             ended_at,
+            time.monotonic() - started,
         )
 
     def _open(self, request: SampleRequest) -> EnvBatch:
-        """Make and reset this runner's environments, for its first rollout."""
-        setup, task = self._setup, self._setup.task
-        count = 1 if task.vector_size else setup.envs_per_runner
-        worker_index = setup.first_worker_index + self._runner + (setup.runners > 0)
-        position = Position(
-            worker_index, 0, setup.runners, recreated_worker=request.entropy[-1] > 0
-        )
-        seeds = [
-            draw_seed("training", *request.entropy, self._runner * setup.envs_per_runner + index)
-            for index in range(count)
-        ]
+        """Make and reset this worker's environments, for its first rollout."""
+        setup, task, (runner, copies) = self._setup, self._setup.task, self._share
+        numbers = copies[:1] if task.vector_size else copies
+        worker_index = setup.first_worker_index + runner + (setup.runners > 0)
+        position = Position(worker_index, 0, setup.runners, request.replacements > 0)
+        positions = [replace(position, vector_index=n % setup.envs_per_runner) for n in numbers]
+        seeds = [draw_seed("training", *request.entropy, request.replacements, n) for n in numbers]
         self.seed(task.recipe, seeds[0])
-        simulations = [
-            self.start(task.recipe, setup.action_repeat, replace(position, vector_index=index))[0]
-            for index in range(count)
-        ]
+        simulations = [self.start(task.recipe, setup.action_repeat, each)[0] for each in positions]
         envs = self._envs = EnvBatch(simulations, task.policy_of, task.spaces)
         sessions = {graph: open_session(graph) for graph in set(request.graphs.values())}
         self._agents = {
             policy: _PolicySampler(
-                setup, policy, sessions[graph], envs.groups[policy].size, self._runner
+                setup, policy, sessions[graph], envs.groups[policy].size, self._share
             )
             for policy, graph in request.graphs.items()
         }
@@ -173,15 +197,16 @@ class Sampler(EnvironmentOwner):
 
 
 class _PolicySampler:
-    """The agents of one policy on this runner: their memory, and what they have done."""
+    """The agents of one policy in this worker: their memory, and what they have done."""
 
     def __init__(
-        self, setup: SamplerSetup, policy: str, session: Any, slots: int, runner: int
+        self, setup: SamplerSetup, policy: str, session: Any, slots: int, share: Share
     ) -> None:
         self._spaces = spaces = setup.task.spaces[policy]
         self.session, self.builder = session, BatchBuilder(spaces, slots)
         self.explorer = Explorer(spaces.action, setup.exploration)
-        self.all_slots, self._first_slot = slots * max(setup.runners, 1), slots * runner
+        agents = slots // len(share.copies)  # in each copy
+        self.all_slots, self._first_slot = agents * setup.copies, agents * share.copies.start
         self._layout = StateLayout(spaces.features.leaves, setup.frame_stack)
         self._states = np.zeros((slots, state_size(session)), np.float32)
         self.has_memory = bool(self._states.size)
@@ -196,6 +221,17 @@ class _PolicySampler:
             goes_on = np.array(step.phases)[:, None] != FIRST
             feed[STATE] = self._state = self._states[list(step.slots)] * goes_on
         return feed
+
+    def infer(self, feed: dict[str, Any], weights: Arrays, rows: int) -> list[Array]:
+        """Run the network.
+
+        ONNX Runtime rounds a lone row differently. So that one goes in twice, and gets the outputs
+        that it would get beside the rows of other copies.
+        """
+        if rows > 1 or self.all_slots == 1:
+            return self.session.run(self.outputs, feed | weights)  # type: ignore[no-any-return]
+        twice = {name: column.repeat(2, axis=0) for name, column in feed.items()}
+        return [output[:1] for output in self.session.run(self.outputs, twice | weights)]
 
     def leave_undecided(self, step: TimeStep | None) -> None:
         """Record a rollout's last rows with no action, which spares a call of the network."""

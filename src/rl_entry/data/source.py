@@ -17,8 +17,13 @@ class Source(ABC):
     spaces: Mapping[str, Spaces]  # by policy
 
     @abstractmethod
-    def collect(self, request: SampleRequest, infer: Inference | None = None) -> Rollout:
-        """The next rollout. If the request holds no weights, `infer` runs the networks."""
+    def order(self, request: SampleRequest) -> None:
+        """Ask for a rollout. Those that are ordered ahead are made while the trainer learns."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def collect(self, infer: Inference | None = None) -> Rollout:
+        """The oldest rollout on order. If its request has no weights, `infer` runs the networks."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Give up what it holds. A later `collect` takes it up again."""

@@ -4,9 +4,16 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
-from rl_entry.core.errors import BadInput, EnvironmentCrash, EnvironmentFault, JobFailure, shortened
+from rl_entry.core.errors import (
+    BadInput,
+    EnvironmentCrash,
+    EnvironmentFault,
+    Hung,
+    JobFailure,
+    shortened,
+)
 from rl_entry.core.notices import notice
 
 
@@ -31,24 +38,52 @@ def naming(env_id: str) -> Iterator[None]:
 
 @dataclass
 class Restarts:
-    """Counts the environment's crashes against one allowance for sampling and evaluation."""
+    """Counts the environment's crashes against one allowance for sampling and evaluation.
 
-    allowed: int = 0
+    An allowance that `grows` does so with the episodes that end well. So a long job survives a
+    crash now and then, and an environment that has broken for good soon ends it.
+    """
+
+    AT_FIRST: ClassVar = 3
+    EPISODES_FOR_ONE: ClassVar = 20
+    MOST_SAVED_UP: ClassVar = 10
+
+    allowed: float = 0
     notice: Callable[[str], None] = notice
     used: int = 0
+    grows: bool = False
+    _has_just_hung: bool = False
+
+    @classmethod
+    def of(cls, setting: int | str, tell: Callable[[str], None] = notice) -> Self:
+        """From `algorithm.max_num_env_runner_restarts`, which is a number or `auto`."""
+        return (
+            cls(setting, tell) if isinstance(setting, int) else cls(cls.AT_FIRST, tell, grows=True)
+        )
+
+    def earn(self, episodes: int) -> None:
+        """Note that some work has ended well."""
+        self._has_just_hung = False
+        if self.grows:
+            earned = self.allowed + episodes / self.EPISODES_FOR_ONE
+            self.allowed = min(earned, self.used + self.MOST_SAVED_UP)
 
     def spend(self, *faults: JobFailure) -> None:
         """Use up one restart for faults that happened together, so that the work can be retried.
 
-        Raises if any of them is more than a crash, or if no restart is left.
+        Raises if any of them is more than a crash or a hang, or if no restart is left. A hang has
+        cost the whole time limit, so a second one in a row is raised as well.
         """
         for fault in faults:
-            if not isinstance(fault, EnvironmentCrash) or not self.allowed:
+            if not isinstance(fault, EnvironmentCrash | Hung) or not self.allowed:
                 raise fault
-        if self.used == self.allowed:
+            if isinstance(fault, Hung) and self._has_just_hung:
+                raise fault
+        self._has_just_hung = any(isinstance(fault, Hung) for fault in faults)
+        if self.used + 1 > self.allowed:
             raise JobFailure(
-                f"{fault}. That is after {self.allowed} restarts "
+                f"{fault}. That is after {self.used} restarts "
                 "(rl.algorithm.max_num_env_runner_restarts)"
             )
         self.used += 1
-        self.notice(f"{fault}. Restart {self.used} of {self.allowed}.")
+        self.notice(f"{fault}. Restart {self.used} of {int(self.allowed)}.")

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rl_entry.envs.episode import Episode
+from rl_entry.envs.pace import Pace
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.simulation import SOLE_AGENT
 from rl_entry.spaces.actions import Array
@@ -36,8 +37,14 @@ class Task:
     # What the preflight found, by policy where it is a mapping:
     gym_spaces: Mapping[str, Any] = field(default_factory=dict)  # of the observation
     samples: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)  # varied observations
-    seconds_per_step: float = 0.0
+    pace: Pace = field(default_factory=Pace)
+    can_share: bool = False  # it has been shown that copies in one process leave each other alone
+    sharing_doubt: str | None = None  # why not, if that was tried
     vector_size: int | None = None  # the copies that it holds, if it is a VectorEnv
+
+    @property
+    def seconds_per_step(self) -> float:
+        return self.pace.seconds_per_step
 
     @property
     def is_multi_agent(self) -> bool:

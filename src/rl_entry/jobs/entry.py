@@ -4,7 +4,7 @@ Each ends in a Request and a snapshot of the user's code, which `pipeline` then 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
@@ -26,6 +26,7 @@ from rl_entry.platform.launcher_state import snapshot_of_launcher
 from rl_entry.platform.program import run_program
 from rl_entry.platform.rendezvous import Rendezvous
 from rl_entry.platform.script_mode import local_code, user_code
+from rl_entry.policy.loading import load_model
 from rl_entry.reporting.console import Console
 from rl_entry.reporting.summary import summary_of
 from rl_entry.reporting.verdict import verdict_of
@@ -149,8 +150,9 @@ def _report_stop_before_training(inputs: Inputs) -> None:
     The job may have been installing its packages, so nothing here runs the user's code.
     """
     root = inputs.root
-    if (root.data / "summary.json").exists():
-        return
+    with suppress(BadInput):
+        if (root.data / "summary.json").exists() and load_model(root.model):
+            return
     stored = StoredWork(root, fresh=inputs.fresh)
     stored.read_checkpoint()
     if stored.plan is None:

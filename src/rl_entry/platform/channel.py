@@ -4,6 +4,7 @@ import pickle
 import select
 import socket
 import struct
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -22,22 +23,52 @@ class Channel:
         self._readable, self._writable = select.poll(), select.poll()
         self._readable.register(end, select.POLLIN)
         self._writable.register(end, select.POLLOUT)
+        self._outbox: deque[memoryview] = deque()
         self._unfilled: memoryview
         self._expect(_LENGTH.size, is_length=True)
 
     def fileno(self) -> int:
         return self._socket.fileno()
 
+    @property
+    def unsent(self) -> int:
+        """The messages that have not been written in full."""
+        return len(self._outbox)
+
     def send(self, message: Any, while_full: Callable[[], None] = lambda: None) -> None:
         """Write a message. While nobody reads it, `while_full` may raise to give up."""
+        self.post(message)
+        self.flush(0, while_full)
+
+    def post(self, message: Any) -> None:
+        """Write what the socket takes of a message now, and keep the rest for `feed`."""
         content = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        unsent = memoryview(_LENGTH.pack(len(content)) + content)
-        while unsent:
-            try:
-                unsent = unsent[self._socket.send(unsent) :]
-            except BlockingIOError:
+        self._outbox.append(memoryview(_LENGTH.pack(len(content)) + content))
+        self.feed()
+
+    def feed(self) -> None:
+        """Write as much of the posted messages as goes without waiting."""
+        try:
+            while self._outbox:
+                self._outbox[0] = self._outbox[0][self._socket.send(self._outbox[0]) :]
+                if not self._outbox[0]:
+                    self._outbox.popleft()
+        except BlockingIOError:
+            pass
+        except BaseException:  # nobody reads them, or it is unknown how much was written
+            self._outbox.clear()
+            raise
+
+    def flush(self, keep: float, while_full: Callable[[], None]) -> None:
+        """Write until at most `keep` messages are unsent."""
+        try:
+            while self.unsent > keep:
                 if not self._writable.poll(1000 * POLL_SECONDS):
                     while_full()
+                self.feed()
+        except BaseException:
+            self._outbox.clear()
+            raise
 
     def receive(self, seconds: float | None = None) -> Any:
         """The next message, or PENDING after that many seconds in which nothing came.

@@ -9,6 +9,7 @@ import contextlib
 import gc
 import importlib
 import os
+import resource
 import select
 import signal
 import socket
@@ -34,6 +35,7 @@ PRELOADED = (
 
 _NUMBER = struct.Struct("i")  # the server tells of each fork: first its id, then its exit code
 _MOST_DESCRIPTORS = 8
+_OPEN_FILES = 4096  # the job holds four for each worker
 
 
 class CleanProcess:
@@ -74,6 +76,9 @@ class _Server:
 
     def __init__(self) -> None:
         self.owner = os.getpid(), sys.executable
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _OPEN_FILES <= hard:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES, hard))
         self.requests, servers_end = socket.socketpair()
         with servers_end:
             self.process = subprocess.Popen(

@@ -40,11 +40,15 @@ def this_machine(cgroup: Path = CGROUP) -> Machine:
     """Measure this machine, within the limits of the container's cgroup."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cpus = min([allowed or 1, *_cpu_quotas(cgroup)])
-    memory = min([psutil.virtual_memory().total, *_memory_limits(cgroup)])
     # Importing torch takes seconds, which `plan` should not spend where there is no driver.
     has_driver = any(Path(device).exists() for device in GPU_DEVICES)
     gpus, unusable_gpu = _gpus() if has_driver else (0, _why_gpu_is_hidden())
-    return Machine(max(int(cpus), 1), memory, gpus, unusable_gpu)
+    return Machine(max(int(cpus), 1), memory_here(cgroup), gpus, unusable_gpu)
+
+
+def memory_here(cgroup: Path = CGROUP) -> int:
+    """This machine's memory in bytes, within the limit of the container's cgroup."""
+    return min([psutil.virtual_memory().total, *_memory_limits(cgroup)])
 
 
 def _numbers(file: Path) -> list[int]:

@@ -1,5 +1,6 @@
 """The Placement: what this machine decided about a job's processes and devices."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,10 @@ class Placement:
     """
 
     copies_per_runner: int = 1  # of the environment
-    runners: int = 0  # processes that step them; 0 is one too, which counts as the learner's own
-    on_ray: bool = False  # the runners are Ray's actors, and not workers on this host
+    runners: int = 0  # that step them; 0 is one too, which counts as the learner's own
+    on_ray: bool = False  # each runner's workers are started by an actor of Ray, on any host
+    copies_per_process: int | None = None  # a runner has as many workers as that takes; None: one
+    bytes_per_process: int | None = None  # a worker that leaks beyond it is replaced
     scorers: int = 1  # copies of the environment that play evaluation's episodes at once
     final_scorers: int = 1  # likewise, once training's copies are closed
     scorers_wait_for_training: bool = False  # they and training's copies are never alive together
@@ -28,6 +31,12 @@ class Placement:
     def copies(self) -> int:
         """Of the environment, in training."""
         return max(self.runners, 1) * self.copies_per_runner
+
+    @property
+    def workers(self) -> int:
+        """The processes that step training's copies."""
+        per_runner = math.ceil(self.copies_per_runner / (self.copies_per_process or math.inf))
+        return max(self.runners, 1) * max(per_runner, 1)
 
     @property
     def evaluation_worker_index(self) -> int:

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
-from rl_entry.core.errors import EnvironmentCrash, JobFailure, TooSlow
+from rl_entry.core.errors import EnvironmentCrash, Hung, JobFailure
 from rl_entry.core.notices import notice
 from rl_entry.platform import stopping
 from rl_entry.platform.channel import PENDING, POLL_SECONDS, Channel
@@ -58,7 +58,7 @@ class Worker:
             os.close(their_stdout)
             os.close(their_stderr)
         self._channel = Channel(our_end)
-        self._answers_owed: float = 0
+        self.answers_owed: float = 0
         self.is_closed = False
 
     def __enter__(self) -> Self:
@@ -83,12 +83,31 @@ class Worker:
         self, method: str, *arguments: Any, limit: float, doing: str, answers: int = 1
     ) -> None:
         """Begin a call. Each answer may take `limit` seconds, and `doing` names the work."""
-        self._limit, self._doing, self._answers_owed = limit, doing, answers
+        self.answers_owed = 0
+        self.expect(limit=limit, doing=doing)
+        self.post(method, *arguments)
+        self.hand_over()
+        self.answers_owed = answers
+
+    def post(self, method: str, *arguments: Any) -> None:
+        """Queue a call with one answer, behind any that the worker is busy with. It never waits."""
+        introduction, self._introduction = self._introduction, None
+        self.answers_owed += 1
+        with contextlib.suppress(OSError):  # `poll` tells of its death
+            if introduction:
+                self._channel.post(introduction)
+            self._channel.post((method, arguments))
+
+    def expect(self, *, limit: float, doing: str) -> None:
+        """From now, each answer may take `limit` seconds. `doing` names the work."""
+        self._limit, self._doing = limit, doing
         self.extend_deadline()
-        if self._introduction:
-            self.reply(self._introduction)
-            self._introduction = None
-        self.reply((method, arguments))
+
+    def hand_over(self) -> None:
+        """Wait until the worker has the whole of the oldest call that it has not answered."""
+        if self.answers_owed and not self.is_closed:
+            with contextlib.suppress(OSError):
+                self._channel.flush(self.answers_owed - 1, self._give_up_if_hopeless)
 
     def reply(self, message: Any) -> None:
         """Send a message. If the worker is dead or stuck, the next `poll` says so."""
@@ -100,13 +119,13 @@ class Worker:
         try:
             answer = self._next_answer(seconds)
             if isinstance(answer, JobFailure):
-                self._answers_owed = 0
+                self.answers_owed = 0
                 raise answer
         except JobFailure:
             close_all([self], HURRIED_CLOSING_SECONDS)
             raise
         if answer is not PENDING and not isinstance(answer, Question):
-            self._answers_owed -= not isinstance(answer, Progress)
+            self.answers_owed -= not isinstance(answer, Progress)
             self.extend_deadline()
         return answer
 
@@ -147,14 +166,12 @@ class Worker:
             raise EnvironmentCrash(_cause_of_death(exit_code))
         if time.monotonic() > self._deadline:
             place = self._where_it_waits()
-            raise TooSlow(
-                f"{self._doing} took longer than {self._limit:g} s. It was waiting{place}"
-            )
+            raise Hung(f"{self._doing} took longer than {self._limit:g} s. It was waiting{place}")
         return PENDING
 
     def _where_it_waits(self) -> str:
         self._process.send_signal(ABANDON)
-        self._answers_owed = 0
+        self.answers_owed = 0
         if isinstance(answer := self._receive(HURRIED_CLOSING_SECONDS), Abandoned):
             return answer.place
         self._process.send_signal(SHOW_STACK)
@@ -164,7 +181,7 @@ class Worker:
         self._deadline = time.monotonic()
         if self._introduction:  # it has run nothing
             self._process.send_signal(signal.SIGKILL)
-        elif self._answers_owed:
+        elif self.answers_owed:
             self._process.send_signal(ABANDON)
         else:
             self.reply(None)
@@ -190,20 +207,34 @@ class Worker:
             thread.join(0.5)
 
 
-def wait_for_any(workers: Iterable[Worker]) -> None:
-    """Return as soon as one of them has something to say, or else after POLL_SECONDS."""
+def wait_for_any(workers: Iterable[Worker], while_feeding: Iterable[Worker] = ()) -> list[Worker]:
+    """Return those that have something to say, or else all of them after POLL_SECONDS.
+
+    Meanwhile the calls that were posted to the workers in `while_feeding` go out.
+    """
+    awaited = {worker.fileno(): worker for worker in workers}
+    fed = {w.fileno(): w for w in while_feeding if w._channel.unsent and not w.is_closed}
     waiting = select.poll()
-    for worker in workers:
-        waiting.register(worker.fileno(), select.POLLIN)
-    waiting.poll(1000 * POLL_SECONDS)
+    for descriptor in awaited | fed:
+        events = select.POLLIN * (descriptor in awaited) | select.POLLOUT * (descriptor in fed)
+        waiting.register(descriptor, events)
+    ready = dict(waiting.poll(1000 * POLL_SECONDS))
+    for descriptor in fed.keys() & ready:
+        with contextlib.suppress(OSError):
+            fed[descriptor]._channel.feed()
+    return [worker for descriptor, worker in awaited.items() if descriptor in ready or not ready]
 
 
-def close_all(workers: Sequence[Worker], seconds: float = CLOSING_SECONDS) -> None:
-    """Give the workers that long to close and exit, side by side, and then kill what is left."""
+def close_all(workers: Sequence[Worker], seconds: float | None = None) -> None:
+    """Give the workers that long to close and exit, side by side, and then kill what is left.
+
+    By default that is less if one of them is busy, as it may be stuck.
+    """
     global _close_has_hung
     workers = [worker for worker in workers if not worker.is_closed]
-    if _close_has_hung or any(worker._answers_owed for worker in workers):
-        seconds = min(seconds, HURRIED_CLOSING_SECONDS)
+    if _close_has_hung or (seconds is None and any(worker.answers_owed for worker in workers)):
+        seconds = HURRIED_CLOSING_SECONDS
+    seconds = seconds or CLOSING_SECONDS
     started, closing = time.monotonic(), workers
     try:
         for worker in workers:

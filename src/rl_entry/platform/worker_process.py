@@ -69,8 +69,8 @@ def serve(channel_descriptor: int, stdout: int, stderr: int) -> None:
         try:
             context: ProcessContext
             context, pickled_maker = channel.receive()
-            while call := channel.receive():
-                with _failures_sent(send):
+            with _failures_sent(send):  # after one, the calls that are queued behind it are dropped
+                while call := _next_call(channel):
                     if guest is None:
                         context.adopt()
                         guest = pickle.loads(pickled_maker)()
@@ -99,6 +99,12 @@ def _detach(stdout: int, stderr: int) -> None:
         setattr(sys, stream, io.TextIOWrapper(raw, errors="backslashreplace", write_through=True))
     guard_streams()
     faulthandler.register(SHOW_STACK, 2, all_threads=False)
+
+
+def _next_call(channel: Channel) -> Any:
+    """A method's name and arguments, or None once the job has no more."""
+    with contextlib.suppress(EOFError):
+        return channel.receive()
 
 
 def _answer(method: Callable[..., Any], arguments: Sequence[Any], channel: Channel) -> None:

@@ -20,13 +20,16 @@ from rl_entry.envs.episode import Episode, have_one_sum
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
 from rl_entry.platform import code_snapshot, stopping
+from rl_entry.platform.machine import memory_here
 from rl_entry.platform.user_code import time_limit, use_code_folders
 from rl_entry.platform.worker import Worker
 from rl_entry.preflight.probe import Findings, Probe
+from rl_entry.preflight.sharing import Doubt
 from rl_entry.spaces.features import FeatureLayout
 from rl_entry.spaces.layout import Spaces
 
 SELF_PLAY_ENTROPY = 0.25  # tuned on tic-tac-toe, where 0.05 is no better than 0
+SHARING_TRIAL_SECONDS, MOST_COPIES_UNTRIED = 10.0, 100
 _ENTROPY, _OPPONENT = "algorithm.entropy_coeff", "evaluation.opponent"
 _NORMALIZE, _REWARDS = "env.normalize_observations", "evaluation.rewards"
 
@@ -61,11 +64,11 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     Returns the Plan with what was found, such as a game's opponent, and the Task.
     """
     label, problems = plan.described("env.id"), Problems()
-    findings = _findings(plan.settings, recipe, label, worker_index)
+    findings = _findings(plan.settings, recipe, label, worker_index, for_training=True)
     plan = _with_first_rewards(_with_normalizer(plan, findings), findings)
     if (rewards := plan.settings.evaluation.rewards) != recipe.rewards:
         recipe = replace(recipe, rewards=rewards)  # whether it is a game depends on them
-        findings = _findings(plan.settings, recipe, label, worker_index)
+        findings = _findings(plan.settings, recipe, label, worker_index, for_training=True)
     task, evaluation = findings.task, plan.settings.evaluation
     changes, scored = evaluation.env_config, task.recipe.for_evaluation(evaluation)
     if changes or (scored.config, scored.wrappers) != (recipe.config, recipe.wrappers):
@@ -126,10 +129,55 @@ def mask_notices(task: Task) -> list[str]:
     return [f"Actions are masked by {mask}." for mask in masks]
 
 
-def _findings(settings: Settings, recipe: Recipe, label: str, worker_index: int = 0) -> Findings:
+def _findings(
+    settings: Settings,
+    recipe: Recipe,
+    label: str,
+    worker_index: int = 0,
+    *,
+    for_training: bool = False,
+) -> Findings:
     with _probe(settings, recipe, label, worker_index) as ask:
         pickled = ask("run")
         code_snapshot.current().with_sources(ask("imported_sources")).share()
+        findings = _unpickled(pickled, settings, recipe)
+        if for_training and _is_sharing_in_question(settings, findings.task):
+            return replace(findings, task=_with_sharing(findings.task, ask))
+    return findings
+
+
+def _is_sharing_in_question(settings: Settings, task: Task) -> bool:
+    """Whether several copies would share a process, if they can. Slow ones do only for memory."""
+    copies = settings.algorithm.num_envs_per_env_runner
+    if (task.recipe.agent_count or 1) > 1:
+        return True
+    if task.vector_size or copies == 1 or settings.resources.simulators in (1, 2):
+        return False
+    needed = 4 * copies * task.pace.process_bytes
+    return not task.pace.is_slow or copies > MOST_COPIES_UNTRIED or needed > memory_here()
+
+
+def _with_sharing(task: Task, ask: Callable[..., Any]) -> Task:
+    """The task with the result of the trial. A crash or a hang in that speaks against sharing."""
+    pace, doubt = task.pace, None
+    limit = (
+        SHARING_TRIAL_SECONDS
+        + 10 * (pace.start_seconds + pace.reset_seconds)
+        + 100 * pace.step_seconds
+    )
+    try:
+        doubt = ask("try_sharing", limit=limit, doing="trying two copies in one process")
+    except JobFailure as failure:
+        doubt = Doubt(f"its trial with a second copy failed ({failure})", is_proven=False)
+    if doubt and doubt.is_proven and (task.recipe.agent_count or 1) > 1:
+        raise BadInput(
+            f"rl.agents.count plays its copies in one process, but {doubt.reason}. Leave "
+            "rl.agents.count out, and each copy gets its own process"
+        )
+    return replace(task, can_share=doubt is None, sharing_doubt=doubt.reason if doubt else None)
+
+
+def _unpickled(pickled: bytes, settings: Settings, recipe: Recipe) -> Findings:
     # A space or an argument of the user's own class makes this process import their module.
     with contextlib.chdir("."), time_limit(settings.algorithm.sample_timeout_s):
         try:
@@ -143,7 +191,7 @@ def _findings(settings: Settings, recipe: Recipe, label: str, worker_index: int 
 @contextlib.contextmanager
 def _probe(
     settings: Settings, recipe: Recipe, label: str, worker_index: int = 0
-) -> Iterator[Callable[[str], Any]]:
+) -> Iterator[Callable[..., Any]]:
     """Yields a function that calls a Probe's methods. What goes wrong in those is bad input."""
     problems, limit = Problems(), settings.algorithm.sample_timeout_s
     with problems.gathered(f"{label}: "):

@@ -2,9 +2,7 @@
 
 import contextlib
 import re
-import statistics
 import sys
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,12 +17,14 @@ from rl_entry.envs.context import Position
 from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, TimeStep, random_actions
 from rl_entry.envs.episode import Episode, have_one_sum
 from rl_entry.envs.masks import declared_mask, find_mask, unused_mask_notices
+from rl_entry.envs.pace import GUESSED_EPISODE_STEPS, Pace, Stopwatch, process_bytes
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.simulation import SOLE_AGENT, Simulation
 from rl_entry.envs.task import SOLE_POLICY, Task, draw_seed
 from rl_entry.envs.vector import Vectorized
 from rl_entry.platform import adapters, code_snapshot
 from rl_entry.platform.user_code import import_user_callable
+from rl_entry.preflight.sharing import Doubt, SharingTrial
 from rl_entry.preflight.wrappers import WrapperFindings, WrapperProbe
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.from_gymnasium import describe
@@ -35,6 +35,7 @@ PROBE_STEPS = 100  # the first few are slow, and would make any environment look
 # The longer limits for several agents, which apply while their returns add up to a constant.
 GAME_STEPS, GAME_EPISODES, GAME_SECONDS = 2000, 20, 3.0
 PROBE_SECONDS = 0.3
+_TIMED_AGAIN = 0.005, 1.0  # seconds; a first reset that takes so long may include a warm-up
 MOST_OPTIONS = 1_000_000
 _LARGEST_DRAWN_VALUE = 100.0
 _FAR_ABOVE_ONE = 16.0
@@ -61,6 +62,7 @@ class Probe(EnvironmentOwner):
         super().__init__()
         self._settings, self._recipe, runners = settings, recipe, settings.resources.env_runners
         self._position = Position(worker_index, 0, runners if isinstance(runners, int) else 0)
+        self._starts = Stopwatch()
         self._lookalikes: set[str] = set()
         self._unused_mask: MaskSource | None = None
         self._seed = draw_seed("training", settings.seed)
@@ -72,6 +74,12 @@ class Probe(EnvironmentOwner):
     def imported_sources(self) -> dict[str, bytes]:
         """The text of the user's modules that it has imported, and the job's snapshot lacks."""
         return code_snapshot.sources_of(code_snapshot.users_modules().values())
+
+    def try_sharing(self) -> Doubt | None:
+        """After `run`: what speaks against several copies in one process, if anything does."""
+        self.close()
+        repeat = self._settings.env.action_repeat
+        return SharingTrial(self._task, repeat, self._position, self._seed).doubt()
 
     def run(self) -> bytes:
         """The Findings, pickled: reading them may import a class of the user's, or hang."""
@@ -89,12 +97,15 @@ class Probe(EnvironmentOwner):
         for reference in (*evaluation.baselines.values(), evaluation.opponent or ""):
             if ":" in reference:
                 import_user_callable(reference)
-        simulation, made = self.start(recipe, settings.env.action_repeat, self._position)
+        with self._starts.timing():
+            simulation, made = self.start(recipe, settings.env.action_repeat, self._position)
+        self._step_limit = min(filter(None, (made.step_limit, made.own_step_limit)), default=None)
         task = _with_declared_masks(_task(settings, recipe, simulation), settings.env.action_mask)
         wrapper_probe = WrapperProbe(recipe, made, simulation)
         task, episodes = self._play(task, simulation), simulation.tally.finished
         wrappers = wrapper_probe.findings()
         task = replace(task, recipe=replace(task.recipe, interface=wrappers.interface))
+        self._task = task
         return Findings(
             task,
             [
@@ -155,16 +166,20 @@ class Probe(EnvironmentOwner):
         They bring out most faults, tell how long a step takes, and give real observations to check
         an export on.
         """
-        random, durations = np.random.default_rng(self._seed), list[float]()
+        random, resets, stepping = np.random.default_rng(self._seed), Stopwatch(), Stopwatch()
         seen: dict[str, list[dict[str, Array]]] = {policy: [] for policy in task.spaces}
         envs = EnvBatch([simulation], task.policy_of, task.spaces)
-        steps = envs.reset([self._seed])
+        with resets.timing():
+            steps = envs.reset([self._seed])
+        if _TIMED_AGAIN[0] < resets.typical() < _TIMED_AGAIN[1]:
+            with resets.timing():
+                steps = envs.reset([self._seed])
         while True:
             # In a game, an agent's mask may first show when its turn comes.
             early = {policy: steps[policy] for policy in steps if len(seen[policy]) < PROBE_STEPS}
             if (masked := self._with_masks(task, simulation, early)) is not task:
                 return self._play(masked, simulation)
-            if not _wants_more(task, durations, envs.tally.finished):
+            if not _wants_more(task, stepping.seconds, envs.tally.finished):
                 break
             actions = {}
             for policy, step in steps.items():
@@ -173,9 +188,11 @@ class Probe(EnvironmentOwner):
                         {name: rows[-1:] for name, rows in step.observation.items()}
                     )
                 actions[policy] = random_actions(task.spaces[policy].action, step, random)
-            started = time.perf_counter()
-            steps = envs.step(actions)
-            durations.append(time.perf_counter() - started)
+            episodes = len(envs.tally.finished)
+            with stepping.timing():
+                steps = envs.step(actions)
+            if len(envs.tally.finished) > episodes and not task.vector_size:
+                stepping.deduct(resets.typical())  # it has begun the next episode too
         for agent, policy in task.policy_of.items():
             if not seen[policy] and not task.spaces[policy].mask:  # only its spaces can tell
                 leaves = task.spaces[policy].observation.leaves
@@ -189,8 +206,24 @@ class Probe(EnvironmentOwner):
             observation = _as_it_behaves(declared.observation, seen[policy])
             spaces[policy] = replace(declared, observation=observation)
             samples[policy] = _sample_observations(real, declared, task.gym_spaces[policy])
-        seconds = statistics.median(durations) / (task.vector_size or 1)
-        return replace(task, spaces=spaces, samples=samples, seconds_per_step=seconds)
+        pace = self._pace(simulation, resets, stepping, copies=task.vector_size or 1)
+        return replace(task, spaces=spaces, samples=samples, pace=pace)
+
+    def _pace(
+        self, simulation: Simulation, resets: Stopwatch, steps: Stopwatch, *, copies: int
+    ) -> Pace:
+        repeat, finished = simulation.stepping.action_repeat, simulation.tally.finished
+        step_limit = self._step_limit / repeat if self._step_limit else None
+        seen = simulation.tally.decisions / len(finished) if finished else None
+        return Pace(
+            start_seconds=self._starts.typical(),
+            reset_seconds=resets.typical() / copies,
+            step_seconds=steps.typical() / copies,
+            waiting_seconds=steps.typical_wait() / copies,
+            episode_steps=seen or step_limit or GUESSED_EPISODE_STEPS,
+            step_limit=step_limit,
+            process_bytes=process_bytes(),
+        )
 
 
 def _wants_more(task: Task, durations: Sequence[float], episodes: Sequence[Episode]) -> bool:

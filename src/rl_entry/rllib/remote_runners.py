@@ -1,15 +1,16 @@
 """Runners on a Ray cluster, placed and restarted by RLlib's EnvRunnerGroup."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.env.env_runner import EnvRunner
 
 from rl_entry.core.errors import EnvironmentCrash, JobFailure, TooSlow
-from rl_entry.data.runners import LocalRunners
-from rl_entry.data.sampler import Rollout, SampleRequest, SamplerSetup
+from rl_entry.data.runners import Exchange, LocalRunners, Replies
+from rl_entry.data.sampler import SamplerSetup
 from rl_entry.data.source import Inference
 from rl_entry.platform import fork_server, stopping
 from rl_entry.platform.code_snapshot import WithCode
@@ -23,7 +24,7 @@ _MARGIN_SECONDS = 60.0  # a runner keeps the time limit itself, and says where i
 
 
 class RemoteRunner(EnvRunner):
-    """One of Ray's actors. It hosts a runner like the local ones."""
+    """One of Ray's actors. It starts the workers of one runner on its host, and speaks for them."""
 
     def __init__(
         self, *, config: Any, env_creator: Callable[[], SamplerSetup], **kwargs: Any
@@ -33,11 +34,17 @@ class RemoteRunner(EnvRunner):
         quieten_ray(config.log_level)
         super().__init__(config=config, **kwargs)
         self._number = self.worker_index - 1
-        self._local = LocalRunners(env_creator())
+        self._setup = env_creator()
+        self._local = LocalRunners(self._setup)
 
-    def sample(self, request: SampleRequest) -> tuple[int, Rollout | JobFailure]:  # type: ignore[override]
-        """Its share of a rollout, or else the fault, since RLlib would drop an exception."""
-        return self._local.ask([self._number], request).popitem()
+    def sample(self, exchange: Exchange) -> tuple[int, Replies]:  # type: ignore[override]
+        """Its part of an exchange. Faults are returned, since RLlib would drop an exception."""
+        requests = {
+            number: requests
+            for number, requests in exchange.requests.items()
+            if self._setup.shares[number].runner == self._number
+        }
+        return self._number, self._local.exchange(replace(exchange, requests=requests))
 
     def assert_healthy(self) -> None:
         pass  # each request gets an answer or a fault
@@ -56,16 +63,15 @@ class RemoteRunners:
         config.log_level = None  # type: ignore[assignment]
         self._group = compat.env_runner_group(config, WithCode.of(setup).unpack, setup.runners)
 
-    def ask(
-        self, numbers: Sequence[int], request: SampleRequest, infer: Inference | None = None
-    ) -> dict[int, Rollout | JobFailure]:
+    def exchange(self, exchange: Exchange, infer: Inference | None = None) -> Replies:
+        runner_of = {number: self._setup.shares[number].runner for number in exchange.requests}
         self._wait_for_restarts()
         name, limit, started = self._setup.task.recipe.id, self._setup.timeout_s, time.monotonic()
-        replies = self._group.foreach_env_runner(
+        answers = self._group.foreach_env_runner(
             "sample",
-            kwargs={"request": request},
+            kwargs={"exchange": exchange},
             local_env_runner=False,
-            remote_worker_ids=[number + 1 for number in numbers],
+            remote_worker_ids=sorted({runner + 1 for runner in runner_of.values()}),
             timeout_seconds=limit + _MARGIN_SECONDS,
         )
         silence: JobFailure = EnvironmentCrash(f"the process of a runner of {name} died")
@@ -73,7 +79,13 @@ class RemoteRunners:
             silence = TooSlow(
                 f"environment {name}: {self._setup.rollout} got no answer in {limit:g} s"
             )
-        return dict.fromkeys(numbers, silence) | dict(replies)
+        by_runner: dict[int, Replies] = dict(answers)
+        replies: Replies = {
+            n: silence for n, runner in runner_of.items() if runner not in by_runner
+        }
+        for answer in by_runner.values():
+            replies |= answer
+        return replies
 
     def close(self) -> None:
         """Wait for the environments to close. The supervisor ends the cluster."""

@@ -1,14 +1,16 @@
-"""The Source that steps environments: in workers on this host, or in Ray's actors."""
+"""The Source that steps environments: in workers on this host, or under Ray's actors."""
 
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Protocol
 
 from rl_entry.config.cadence import Cadence
 from rl_entry.config.plan import Plan
-from rl_entry.core.errors import JobFailure
 from rl_entry.data.batch import Batch
-from rl_entry.data.runners import LocalRunners
+from rl_entry.data.recovery import Recovery
+from rl_entry.data.runners import Exchange, LocalRunners, Replies
 from rl_entry.data.sampler import Rollout, SampleRequest, SamplerSetup
 from rl_entry.data.source import Inference, Source
 from rl_entry.envs.episode import Episode, Tally
@@ -19,23 +21,23 @@ from rl_entry.platform.placement import Placement
 
 
 class Runners(Protocol):
-    def ask(
-        self, numbers: Sequence[int], request: SampleRequest, infer: Inference | None = None
-    ) -> dict[int, Rollout | JobFailure]: ...
+    def exchange(self, exchange: Exchange, infer: Inference | None = None) -> Replies: ...
 
     def close(self) -> None: ...
 
 
 class Simulators(Source):
-    """Shares each rollout out among the job's runners, and joins what they collect."""
+    """Shares each rollout out among the job's workers, and joins what they collect."""
 
     def __init__(self, plan: Plan, task: Task, placement: Placement, restarts: Restarts) -> None:
         cadence = Cadence.of(plan.settings, placement.copies)
         setup = _sampler_setup(plan, task, placement, cadence)
-        self.spaces, self._restarts = task.spaces, restarts
-        self._numbers = range(max(placement.runners, 1))
+        self.spaces, self._recovery = task.spaces, Recovery(setup, restarts)
+        self._numbers = range(len(setup.shares))
         # A rollout that is counted in episodes has a round for each episode of a copy.
         self._rounds = cadence.episodes_per_env or 1
+        self._backlog: deque[SampleRequest] = deque()  # a request for each round on order
+        self._sent = Counter[int]()  # by the number of a share: how many of those its worker has
         self._runners: Runners = LocalRunners(setup)
         if placement.on_ray:
             with heavy_imports():
@@ -43,36 +45,59 @@ class Simulators(Source):
 
             self._runners = RemoteRunners(setup)
 
-    def collect(self, request: SampleRequest, infer: Inference | None = None) -> Rollout:
-        later_rounds = ((*request.entropy, number) for number in range(1, self._rounds))
-        parts: list[Rollout] = []
-        episodes: list[Episode] = []
-        for entropy in (request.entropy, *later_rounds):
-            shares = self._shares(replace(request, entropy=entropy), infer)
-            parts += shares
-            episodes += _in_order_of_ending(shares)
+    def order(self, request: SampleRequest) -> None:
+        self._backlog.append(request)
+        for number in range(1, self._rounds):
+            self._backlog.append(replace(request, entropy=(*request.entropy, number)))
+
+    def collect(self, infer: Inference | None = None) -> Rollout:
+        rounds = [self._next_round(infer) for _ in range(self._rounds)]
+        parts = [share for shares in rounds for share in shares]
         return Rollout(
-            {p: Batch.side_by_side([part.batches[p] for part in parts]) for p in request.graphs},
+            {p: Batch.side_by_side([part.batches[p] for part in parts]) for p in self.spaces},
             Tally(
-                episodes,
+                [episode for shares in rounds for episode in _in_order_of_ending(shares)],
                 sum(part.tally.decisions for part in parts),
                 sum(part.tally.simulator_steps for part in parts),
             ),
+            busy_seconds=sum(fmean(share.busy_seconds for share in shares) for shares in rounds),
         )
-
-    def _shares(self, request: SampleRequest, infer: Inference | None) -> list[Rollout]:
-        """Each runner's share of one round. One whose environment crashes starts again."""
-        rollouts: dict[int, Rollout] = {}
-        while missing := [number for number in self._numbers if number not in rollouts]:
-            attempt = replace(request, entropy=(*request.entropy, self._restarts.used))
-            replies = self._runners.ask(missing, attempt, infer)
-            rollouts |= {n: reply for n, reply in replies.items() if isinstance(reply, Rollout)}
-            if faults := [reply for reply in replies.values() if isinstance(reply, JobFailure)]:
-                self._restarts.spend(*faults)
-        return [rollouts[number] for number in self._numbers]
 
     def close(self) -> None:
         self._runners.close()
+        self._sent.clear()
+
+    def _next_round(self, infer: Inference | None) -> list[Rollout]:
+        """Each worker's share of the oldest round. One with a fault starts again, by itself."""
+        recovery, rollouts = self._recovery, dict[int, Rollout]()
+        while missing := [number for number in self._numbers if number not in rollouts]:
+            exchange = Exchange(
+                {number: self._take_unsent(number) for number in missing},
+                len(self._backlog),
+                {number: recovery.patience(number) for number in missing},
+            )
+            for number, reply in self._runners.exchange(exchange, infer).items():
+                if isinstance(reply, Rollout):
+                    rollouts[number] = reply
+                    self._sent[number] -= 1
+                else:
+                    self._sent[number] = 0
+                    recovery.replace(number, reply)
+        self._backlog.popleft()
+        shares = [rollouts[number] for number in self._numbers]
+        episodes = sum(len(share.tally.finished) for share in shares)
+        recovery.rollout_ended(episodes, max(share.busy_seconds for share in shares))
+        return shares
+
+    def _take_unsent(self, number: int) -> list[SampleRequest]:
+        """The requests on order that a worker does not have yet."""
+        sent, self._sent[number] = self._sent[number], len(self._backlog)
+        requests = [self._backlog[index] for index in range(sent, len(self._backlog))]
+        if replacements := self._recovery.replacements[number]:
+            requests = [replace(request, replacements=replacements) for request in requests]
+            if sent == 0:
+                requests[0] = replace(requests[0], shortening=self._recovery.shortening(number))
+        return requests
 
 
 def _sampler_setup(plan: Plan, task: Task, placement: Placement, cadence: Cadence) -> SamplerSetup:
@@ -83,6 +108,7 @@ def _sampler_setup(plan: Plan, task: Task, placement: Placement, cadence: Cadenc
         task,
         runners=placement.runners,
         envs_per_runner=placement.copies_per_runner,
+        envs_per_process=placement.copies_per_process or placement.copies_per_runner,
         steps_per_env=1 if in_episodes else cadence.steps_per_env,
         action_repeat=settings.env.action_repeat,
         frame_stack=settings.env.frame_stack,
@@ -90,12 +116,13 @@ def _sampler_setup(plan: Plan, task: Task, placement: Placement, cadence: Cadenc
         explores=rllib.explore,
         ends_episodes=ends_episodes and not plan.algorithm.replays,
         timeout_s=settings.algorithm.sample_timeout_s,
+        most_bytes=placement.bytes_per_process,
         first_worker_index=placement.first_worker_index,
     )
 
 
 def _in_order_of_ending(shares: Sequence[Rollout]) -> list[Episode]:
-    """The finished episodes as one runner would list them, however many shared the copies."""
+    """The finished episodes as one worker would list them, however many shared the copies."""
     ended = [
         pair for share in shares for pair in zip(share.ended_at, share.tally.finished, strict=True)
     ]

@@ -24,7 +24,9 @@ COPIES = "algorithm.num_envs_per_env_runner"
 _NETWORK = "model.fcnet_hiddens"
 _FLOAT_BYTES = 4
 _COPY_BYTES = 8_000  # of the smallest environment, with its generator
-_REPLAY_OVERHEAD = 1.1  # a buffer is written in chunks, and those of earlier checkpoints stay a while
+_REPLAY_OVERHEAD = (
+    1.1  # a buffer is written in chunks, and those of earlier checkpoints stay a while
+)
 
 
 @dataclass(frozen=True)

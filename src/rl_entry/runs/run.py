@@ -44,7 +44,7 @@ class Job:
     def new_restarts(self) -> Restarts:
         """The crashes of its environment that one stage of the job survives."""
         allowed = self.plan.settings.algorithm.max_num_env_runner_restarts
-        return Restarts(allowed, self.callbacks.notice)
+        return Restarts.of(allowed, self.callbacks.notice)
 
     def evaluation_pool(self) -> Pool:
         """The pool that the job's scorers share, or else a new one for one training."""

@@ -252,7 +252,7 @@ class SeveralSeeds(Run):
 
     def _may_start_again(self, job: Job, seed: _Seed, death: JobFailure) -> bool:
         seed.deaths += 1
-        if seed.deaths > job.plan.settings.algorithm.max_num_env_runner_restarts:
+        if seed.deaths > job.new_restarts().allowed:
             seed.error = f"{death}, {seed.deaths} times"
             return False
         job.callbacks.notice(f"seed {seed.root.seed}: {death}. It starts again.")

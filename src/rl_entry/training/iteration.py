@@ -22,6 +22,7 @@ class Iteration:
     schedules: dict[str, float] = field(default_factory=dict)  # of its last rollout
     figures: dict[str, dict[str, float]] = field(default_factory=dict)  # by policy: its losses
     seconds_spent: Counter[str] = field(default_factory=Counter)
+    busy_seconds: float = 0.0  # of an average worker that steps environments
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:

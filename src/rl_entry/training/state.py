@@ -24,6 +24,22 @@ def new_job_id() -> str:
 
 
 @dataclass
+class Utilization:
+    """How much of the time of training an average worker has spent on rollouts."""
+
+    busy_seconds: float = 0.0
+    seconds: float = 0.0
+
+    @property
+    def share(self) -> float | None:
+        return round(min(self.busy_seconds / self.seconds, 1.0), 3) if self.seconds else None
+
+    def add(self, busy_seconds: float, seconds: float) -> None:
+        self.busy_seconds += busy_seconds
+        self.seconds += seconds
+
+
+@dataclass
 class TrainingState:
     """A training's weights, counters and history, always as of the end of an iteration."""
 
@@ -47,6 +63,7 @@ class TrainingState:
     recent_episodes: list[Episode] = field(default_factory=list)
     restarts: list[int] = field(default_factory=list)  # the env steps at which it was continued
     seconds_spent: dict[str, float] = field(default_factory=dict)  # by activity
+    simulators: Utilization = field(default_factory=Utilization)
     replay: dict[str, ReplayBuffer] = field(default_factory=dict)
 
     @property

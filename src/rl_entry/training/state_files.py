@@ -23,7 +23,7 @@ from rl_entry.spaces.layout import Spaces
 from rl_entry.training import migrations
 from rl_entry.training.budget import Counters
 from rl_entry.training.checkpoints import StoredFile, intact_files
-from rl_entry.training.state import TrainingState
+from rl_entry.training.state import TrainingState, Utilization
 
 STATE_FILE = "state.json"
 ROWS_IN_A_FILE = 128
@@ -49,6 +49,7 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
         "recent_episodes": [vars(episode) for episode in state.recent_episodes],
         "restarts": state.restarts,
         "seconds_spent": state.seconds_spent,
+        "simulators": asdict(state.simulators),
         "versions": package_versions(),
     }
     if state.best:
@@ -89,6 +90,7 @@ def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
         evaluation_crashes=stored["evaluation_crashes"],
         restarts=stored["restarts"],
         seconds_spent=stored["seconds_spent"],
+        simulators=Utilization(**stored.get("simulators", {})),
     )
     for name in ("best", "candidate"):
         if counters := stored[name]:

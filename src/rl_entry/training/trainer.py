@@ -20,6 +20,7 @@ from rl_entry.platform.placement import Placement
 from rl_entry.policy.graph import checked_graph
 from rl_entry.policy.weights import Arrays, Snapshot
 from rl_entry.training.budget import (
+    Counters,
     ends_a_period,
     may_choose_drawn,
     schedule_share,
@@ -54,6 +55,10 @@ class Trainer:
         self._unreported: deque[IterationEnded] = deque()
         self._has_told_of_cuts = self._is_export_checked = False
         self._selection = Selection(settings, task, state, self.scorer)
+        # The GPU acts for quick copies on this host, which therefore cannot run while it learns.
+        placement, self._on_order, self._committed_at = self.placement, 0, 0.0
+        self._acts_on_gpu = bool(placement.gpus) and not (placement.on_ray or task.pace.is_slow)
+        self._rollouts_ahead = 0 if self._acts_on_gpu else self._cadence.rollouts_ahead
         entropy = settings.seed, state.counters.env_steps
         try:
             with heavy_imports():
@@ -72,6 +77,7 @@ class Trainer:
     def advance(self, evaluate_from_env_steps: float = math.inf) -> None:
         """One iteration: collect, update, and begin to evaluate if that is due."""
         iteration = Iteration(replace(self.state.counters))
+        self._committed_at = self._committed_at or time.monotonic()
         for _ in range(self._cadence.rollouts_per_iteration):
             with iteration.timing("sampling"):
                 rollout = self._collect(iteration)
@@ -116,22 +122,35 @@ class Trainer:
         self.scorer.close()
 
     def _collect(self, iteration: Iteration) -> Rollout:
-        settings, policies, counters = self.settings, self.policies, iteration.counters
-        iteration.schedules = self.plan.algorithm.schedules(
-            settings, schedule_share(settings, counters), counters.iterations
-        )
-        for algorithm in policies.algorithms.values():
+        """Take the next rollout, and keep those after it on order, so the simulators go on."""
+        counters = iteration.counters
+        iteration.schedules = self._schedules(counters)
+        for algorithm in self.policies.algorithms.values():
             algorithm.follow(iteration.schedules)
-        is_on_gpu = self.placement.gpus and not self.placement.on_ray
-        request = SampleRequest(
-            policies.sampling_graphs,
-            None if is_on_gpu else policies.weights(),
-            iteration.schedules.get("epsilon", 0.0),
-            entropy=(settings.seed, counters.env_steps),
-        )
-        rollout = self.source.collect(request, policies.infer)
+        while self._on_order <= self._rollouts_ahead:
+            env_steps = counters.env_steps + self._on_order * self._cadence.rollout_steps
+            if self._on_order and env_steps >= (self.settings.stop.env_steps or math.inf):
+                break
+            self.source.order(self._request(replace(counters, env_steps=env_steps)))
+            self._on_order += 1
+        rollout = self.source.collect(self.policies.infer)
+        self._on_order -= 1
         iteration.count(rollout.tally)
+        iteration.busy_seconds += rollout.busy_seconds
         return rollout
+
+    def _request(self, counters: Counters) -> SampleRequest:
+        """For the rollout that begins at these counters, with the weights as they are now."""
+        return SampleRequest(
+            self.policies.sampling_graphs,
+            None if self._acts_on_gpu else self.policies.weights(),
+            self._schedules(counters).get("epsilon", 0.0),
+            entropy=(self.settings.seed, counters.env_steps),
+        )
+
+    def _schedules(self, counters: Counters) -> dict[str, float]:
+        share = schedule_share(self.settings, counters)
+        return self.plan.algorithm.schedules(self.settings, share, counters.iterations)
 
     def _update(self, rollout: Rollout, iteration: Iteration) -> None:
         for policy in self._trained:
@@ -170,6 +189,8 @@ class Trainer:
             state.history.append(row)
             for activity, seconds in iteration.seconds_spent.items():
                 state.spend(activity, seconds)
+            before, self._committed_at = self._committed_at, time.monotonic()
+            state.simulators.add(iteration.busy_seconds, self._committed_at - before)
             returns = [episode.total for episode in iteration.episodes]
             self._unreported.append(
                 IterationEnded(row, returns, share_done(self.settings, counters))

@@ -23,6 +23,20 @@ def _huber_loss(value: Tensor, target: Tensor, reduction: int = 1, delta: float 
     return (loss, loss.mean(), loss.sum())[reduction]
 
 
+def _layer_norm_backward(
+    gradient: Tensor, rows: Tensor, _shape: Any, mean: Tensor, gain: Tensor, weight: Tensor, *_: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of the rows, the weight and the bias. `gain` is 1 over a row's deviation."""
+    if rows.dim() != 2:
+        raise Untraceable("layer normalization of more than a batch of rows")
+    standardized, averaging = (rows - mean) * gain, weight[:, None] / len(weight)
+    product = gradient * standardized
+    of_rows = (
+        gradient * weight - gradient.mm(averaging) - standardized * product.mm(averaging)
+    ) * gain
+    return of_rows, product.sum(0, keepdim=True)[0], gradient.sum(0, keepdim=True)[0]
+
+
 # These can be written with simpler operations, so they need no translation of their own.
 _COMPOSITE = [
     *(_aten.elu_backward, _aten.silu_backward, _aten.softplus_backward, _aten.tanh_backward),
@@ -30,10 +44,11 @@ _COMPOSITE = [
     _aten._softmax_backward_data,
 ]
 # torch's wrappers around them, and its Huber loss, would spend most of a second importing SymPy.
-_DECOMPOSITIONS = {
+_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     operator: inspect.unwrap(steps) for operator, steps in get_decompositions(_COMPOSITE).items()
 } | {
     _aten.huber_loss.default: _huber_loss,
+    _aten.native_layer_norm_backward.default: _layer_norm_backward,
     _aten.normal.Tensor_Tensor: lambda mean, std: torch.empty_like(mean).normal_() * std + mean,
     _aten.nansum.default: lambda terms, *dims: terms.masked_fill(terms.isnan(), 0).sum(*dims),
 }

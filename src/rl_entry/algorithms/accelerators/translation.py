@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from rl_entry.algorithms.accelerators.tracing import RANDOM, Trace, Traced, Untraceable
 
 _OPSET, _IR_VERSION = 18, 8
+_OUTPUTS = {"TopK": 2, "LayerNormalization": 3}  # of the nodes that have several
 
 
 class GraphWriter:
@@ -31,7 +32,7 @@ class GraphWriter:
         """Add a node, and return one of its outputs. Plain numbers are shapes, axes or indices."""
         # ONNX Runtime 1.20 and 1.21 name a fused node after its parts, and refuse equal names.
         name, inputs = f"{kind}{len(self.nodes)}", list(map(self._name_of, values))
-        outputs = [f"{name}.{index}" for index in range(2 if kind == "TopK" else 1)]
+        outputs = [f"{name}.{index}" for index in range(_OUTPUTS.get(kind, 1))]
         self.nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
         return outputs[output]
 
@@ -229,6 +230,20 @@ def _nan_to_num(
     return value
 
 
+def _layer_norm(
+    writer: GraphWriter, tensor: Traced, _shape: Any, weight: Traced, bias: Traced, epsilon: float
+) -> str:
+    """Its results are the normalized rows, their means, and the inverses of their deviations."""
+    return writer.node(
+        "LayerNormalization",
+        tensor,
+        weight,
+        bias,
+        epsilon=epsilon,
+        output=writer.result.position or 0,
+    )
+
+
 # By the name of the aten operation.
 _OPERATIONS: dict[str, Callable[..., str]] = {
     **{
@@ -276,6 +291,7 @@ _OPERATIONS: dict[str, Callable[..., str]] = {
         "ArgMax", tensor, axis=dim, keepdims=int(keep)
     ),
     "sort": _sort,
+    "native_layer_norm": _layer_norm,
     "_softmax": lambda writer, tensor, dim, _: writer.node("Softmax", tensor, axis=dim),
     **dict.fromkeys(
         ("view", "_unsafe_view", "squeeze", "unsqueeze"),

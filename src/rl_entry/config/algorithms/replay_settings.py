@@ -36,6 +36,12 @@ class OffPolicySection(AlgorithmSection):
         smoke=1,
         rllib="training_intensity",
     )
+    lag_steps: Annotated[Whole, Field(le=1000)] = setting(
+        32,
+        "Steps that each copy of the environment runs ahead of the learner, in whole rollouts; "
+        "with 0 they take turns",
+        may_change_on_restart=True,
+    )
     n_step: Annotated[Count, Field(le=10_000)] = setting(1, "Rewards summed before bootstrapping")
     tau: Annotated[Fraction, Field(gt=0)] = setting(
         1.0, "How far each sync moves the target networks; 1 copies"

@@ -23,6 +23,12 @@ class SoftSection(OffPolicySection):
         "that RLlib then fuses",
         shapes_network=True,
     )
+    critic_layer_norm: bool = setting(
+        False,
+        "Layer normalization in a joint critic of a flat observation, which keeps many updates "
+        "for each step stable",
+        shapes_network=True,
+    )
 
 
 class SACSection(SoftSection):
