@@ -209,3 +209,30 @@ def test_a_notebook_trains_what_its_cells_define_again_and_again(kernel, tmp_pat
         "len(rl_entry.compare(first, second, episodes=3)['jobs'][1]['returns'])"
     )
     assert compared[1]["text/plain"] == "3"
+
+
+def test_two_classes_of_one_factory_are_told_apart():
+    def paying(bonus):
+        class Paying(Bets):
+            def __init__(self):
+                super().__init__(stake=0, luck=0, length=1, bonus=bonus)
+
+        return Paying
+
+    result = rl_entry.train(SHORT | {"rl.env.id": paying(5)})
+    rl_entry.plan({"rl.env.id": paying(50)})
+    assert rl_entry.evaluate(result, episodes=2)["return_mean"] == 5
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: rl_entry.train({}, inputs="path"),
+        lambda: rl_entry.evaluate(None),
+        lambda: rl_entry.compare(["a", "b"]),
+        lambda: rl_entry.compare("a", "b", episodes=0),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_bad_input(call):
+    with pytest.raises(ValueError, match="must be a"):
+        call()

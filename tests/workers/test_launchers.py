@@ -132,3 +132,74 @@ class Editor(Shop):
     assert job.rows[-1]["return_mean"] == job.summary["evaluation"]["return_mean"] == 0
     evaluated = job.command("evaluate", "--json", "--episodes", 1, job.model).wait().output
     assert json.loads(evaluated[evaluated.index("{\n") :])["return_mean"] == 99
+
+
+SEEN = """
+import bets
+LOG = HOOK = DATABASE = None
+
+class Env(bets.Bets):
+    def __init__(self):
+        super().__init__(stake=0, luck=0, length=1, bonus=0)
+        print("sees", HOOK and HOOK(), file=LOG, flush=True)
+        if DATABASE is not None:
+            DATABASE.execute("select 1")
+"""
+
+
+def plan_with(job, source, *start, env_id="seen:Env"):
+    job.write("code/seen.py", SEEN)
+    launcher = job.write("code/launch.py", "import os, random, seen, sqlite3, rl_entry\n" + source)
+    command = [sys.executable, *(start or [launcher]), "plan", "--root", job.root]
+    return subprocess.run(
+        [*command, f"rl.env.id={env_id}"], capture_output=True, text=True, cwd=job.root / "code"
+    )
+
+
+@pytest.mark.parametrize("condition", ["True", "__name__ == '__main__'"])
+def test_a_function_and_an_open_file_reach_the_workers(job, condition):
+    source = f"""
+def hook(): return 7
+if {condition}:
+    seen.HOOK, seen.LOG = hook, open("seen.log", "a")
+    rl_entry.Launcher.train_main()
+"""
+    ended = plan_with(job, source)
+    assert ended.returncode == 0, ended.stderr
+    assert set((job.root / "code/seen.log").read_text().splitlines()) == {"sees 7"}
+
+
+def test_a_connection_that_cannot_be_sent_fails_where_it_is_used(job):
+    source = """
+if __name__ == "__main__":
+    seen.DATABASE = sqlite3.connect(":memory:")
+    rl_entry.Launcher.train_main()
+"""
+    assert "seen.DATABASE, a Connection, cannot be sent" in plan_with(job, source).stderr
+
+
+def test_every_worker_has_the_problem_that_the_launcher_drew(job):
+    source = """
+CITY = [random.random() for _ in range(3)]
+os.chdir("maps")
+class Env(seen.Env):
+    def __init__(self):
+        super().__init__()
+        print("city", CITY)
+if __name__ == "__main__":
+    print("city", CITY)
+rl_entry.Launcher.train_main()
+"""
+    job.write("code/maps/one", "")
+    ended = plan_with(job, source, env_id="__main__:Env")
+    cities = [line for line in (ended.stdout + ended.stderr).splitlines() if line[:4] == "city"]
+    assert len(cities) > 1 and len(set(cities)) == 1, ended.stderr
+
+
+def test_a_launcher_may_be_a_module_of_a_package(job):
+    job.write("code/tools/__init__.py", "")
+    job.write("code/tools/worlds.py", "from seen import Env")
+    source = "from . import worlds\nclass Env(worlds.Env): pass\n"
+    job.write("code/tools/go.py", source + "import rl_entry\nrl_entry.Launcher.train_main()")
+    ended = plan_with(job, "", "-m", "tools.go", env_id="__main__:Env")
+    assert ended.returncode == 0, ended.stderr

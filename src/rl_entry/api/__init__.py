@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -83,8 +84,10 @@ def train(
     """
     with _as_pythons_errors():
         given = _inputs(hyperparameters, root, fresh)
-        channels = {name: os.fspath(path) for name, path in (inputs or {}).items()}
-        models = [Path(channels[name]) for name in MODEL_CHANNELS if name in channels]
+        if not isinstance(inputs, Mapping | None):
+            raise BadInput("inputs must be a dict from the names of channels to paths")
+        channels = {name: _path(path, f"inputs[{name!r}]") for name, path in (inputs or {}).items()}
+        models = [channels[name] for name in MODEL_CHANNELS if name in channels]
         models += filter(None, [given.root.model_channel])
         links = [f"{name}={path}" for name, path in channels.items()]
         status = call_from_python(partial(_train, capture_caller(given, *models), given, links))
@@ -119,7 +122,7 @@ def evaluate(
     scenario, a baseline or the `seed`. Raises ValueError, or RuntimeError if the environment fails.
     """
     with _as_pythons_errors():
-        location = model.model if isinstance(model, Result) else Path(model)
+        location = model.model if isinstance(model, Result) else _path(model, "the model")
         given = _inputs(hyperparameters, None)
         values = {
             "seed": 0,
@@ -142,8 +145,11 @@ def compare(
     With `hyperparameters`, as `evaluate` takes them, they are scored anew too. Raises ValueError.
     """
     with _as_pythons_errors():
-        locations, given = list(map(Path, jobs)), _inputs(hyperparameters or {}, None)
-        work = partial(_compare, locations, plain_data(episodes), Path(page), given.from_file)
+        locations = [_path(job, "each job") for job in jobs]
+        if episodes is not None and not (isinstance(episodes, Integral) and episodes > 0):
+            raise BadInput(f"episodes must be a whole number above 0, not {shortened(episodes)}")
+        given, page = _inputs(hyperparameters or {}, None), _path(page, "page")
+        work = partial(_compare, locations, plain_data(episodes), page, given.from_file)
         return call_from_python(partial(_as, capture_caller(given, *locations), work))
 
 
@@ -172,6 +178,12 @@ class _Refusal(BadInput):
         return self.problems[0]
 
 
+def _path(location: object, what: str) -> Path:
+    if not isinstance(location, str | os.PathLike):
+        raise BadInput(f"{what} must be a path, not {shortened(repr(location))}")
+    return Path(location)
+
+
 def _inputs(
     hyperparameters: Mapping[str, Any] | None, root: Location | None, fresh: bool = False
 ) -> Inputs:
@@ -181,7 +193,7 @@ def _inputs(
         )
     if len(hyperparameters or {}) > MAX_KEYS:
         raise BadInput(f"there are more hyperparameters than the limit of {MAX_KEYS:,}")
-    job_root = find_root(None if root is None else Path(root).expanduser())
+    job_root = find_root(None if root is None else _path(root, "root").expanduser())
     if hyperparameters is None:
         return Inputs.read(job_root, fresh=fresh)
     return replace(Inputs.of(job_root, plain_hyperparameters(hyperparameters)), fresh=fresh)

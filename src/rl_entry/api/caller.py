@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import json
 import os
+import pickle
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ from rl_entry.platform.code_snapshot import MAIN, CodeSnapshot
 from rl_entry.platform.folders import Root
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.launcher_state import named_in_main, snapshot_of_notebook
+
+_DEPTH = 6  # to which a definition is looked into
+_BOOKKEEPING = ("__dict__", "__weakref__", "__slotnames__", "_abc_impl")  # Python's, in a class
 
 # By name: the classes and functions that were given as values, and that no worker could import.
 _given_definitions: dict[str, Any] = {}
@@ -63,23 +67,33 @@ def _reference_to(definition: Any) -> str:
     name = getattr(named, "__name__", type(named).__name__).strip("<>")
     if module != MAIN and getattr(sys.modules.get(module), name, None) is definition:
         return f"{module}:{name}"
-    if not inspect.isclass(definition) and getattr(sys.modules[MAIN], name, None) is not definition:
-        # Two lambdas, or two partials of one function, must not share a name.
+    if getattr(sys.modules[MAIN], name, None) is not definition:
+        # Two lambdas, two partials of a function or two classes of a factory must not share a name.
         name += "_" + hashlib.sha256(_identity_of(definition)).hexdigest()[:8]
     _given_definitions[name] = definition
     return f"{MAIN}:{name}"
 
 
-def _identity_of(function: Any) -> bytes:
-    """What tells a function from others of its name, and is the same when its cell is run again."""
-    if isinstance(function, partial):
-        return _identity_of(function.func) + repr((function.args, function.keywords)).encode()
-    if not inspect.isfunction(function):
-        return repr(getattr(getattr(function, "__self__", function), "__dict__", "")).encode()
-    code, cells = function.__code__, function.__closure__ or ()
-    constants = [constant for constant in code.co_consts if not inspect.iscode(constant)]
-    held = constants, code.co_names, function.__defaults__, [cell.cell_contents for cell in cells]
-    return code.co_code + repr(held).encode()
+def _identity_of(value: Any, depth: int = 0) -> bytes:
+    """What tells a definition from others of its name. Running its cell again keeps it."""
+    parts: list[Any]
+    if isinstance(value, partial):
+        parts = [value.func, *value.args, *value.keywords, *value.keywords.values()]
+    elif inspect.isfunction(value):
+        code, cells = value.__code__, value.__closure__ or ()
+        constants = [constant for constant in code.co_consts if not inspect.iscode(constant)]
+        parts = [code.co_code, repr(constants), repr(code.co_names), *(value.__defaults__ or ())]
+        parts += [cell.cell_contents for cell in cells]
+    elif inspect.isclass(value) and (depth == 0 or "<locals>" in value.__qualname__):
+        attributes = [x for name, x in vars(value).items() if name not in _BOOKKEEPING]
+        parts = [*value.__bases__, *attributes]
+    elif isinstance(value, property | staticmethod | classmethod):
+        parts = [value.fget if isinstance(value, property) else value.__func__]
+    else:
+        with contextlib.suppress(Exception):  # pickling runs the user's code
+            return pickle.dumps(value)
+        return repr(value).encode()
+    return b"".join(_identity_of(part, depth + 1) for part in parts) if depth < _DEPTH else b""
 
 
 @dataclass(frozen=True)
@@ -98,7 +112,7 @@ class Caller:
 
 def capture_caller(given: Inputs, *models: Path) -> Caller:
     """Capture the definitions that the hyperparameters, or these models, refer to."""
-    text = json.dumps(given.from_file) + "".join(map(_manifest_text, models))
+    text = json.dumps(given.from_file) + "".join(map(_stored_settings, models))
     known = {name: x for name, x in _given_definitions.items() if f"{MAIN}:{name}" in text}
     # What this call names itself wins over a global of that name, and that over an earlier call's.
     just_given = {n: x for n, x in known.items() if f"{MAIN}:{n}" in json.dumps(given.from_file)}
@@ -109,11 +123,13 @@ def capture_caller(given: Inputs, *models: Path) -> Caller:
         fork_server.stop()  # if that needed workers, it leaves no process with the caller
 
 
-def _manifest_text(location: Path) -> str:
+def _stored_settings(location: Path) -> str:
+    """The text in which a model names the code that it is scored or trained further with."""
     from rl_entry.policy.archive import opened
     from rl_entry.policy.manifest import FILE_NAME
 
     model = Root(location).model if Root(location).model.is_dir() else location
     with contextlib.suppress(BadInput, OSError), opened(model) as folder:  # the job tells of those
-        return (folder / FILE_NAME).read_text("utf-8", "replace")
+        files = [folder / FILE_NAME, *folder.glob("checkpoint/state.json")]
+        return "".join(file.read_text("utf-8", "replace") for file in files)
     return ""

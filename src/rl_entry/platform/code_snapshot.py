@@ -5,6 +5,7 @@ was edited meanwhile would score the model on another environment than the one t
 """
 
 import contextlib
+import hashlib
 import importlib
 import io
 import linecache
@@ -19,14 +20,15 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import decode_source, spec_from_file_location
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
-from typing import Any, Generic, Self, TypeVar
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import cloudpickle
 
 from rl_entry.core import secrets
 from rl_entry.core.tracebacks import is_users
 from rl_entry.platform import adapters
+from rl_entry.platform.unsendable import Substitute
 
 # A folder of code may be someone's home. Past these, only modules that the job imports are kept.
 MOST_FILES, MOST_BYTES = 2000, 8 * 2**20
@@ -41,17 +43,15 @@ class _StopImporting(BaseException):
 
 @dataclass(frozen=True)
 class LauncherFile:
-    """A launcher. Other processes import it by its file's name, if they need what it defines."""
+    """A launcher. Other processes import it by its name, if they need what it defines."""
 
     path: Path
+    module_name: str
+    folder: Path  # that it was started in
     arguments: Sequence[str]
     names: frozenset[str]  # its globals, when it called `train_main()`
     definitions: frozenset[str]  # the classes and functions that an import of it defines
     is_always_imported: bool = False  # it has set up something that cannot be pickled
-
-    @property
-    def module_name(self) -> str:
-        return self.path.stem.replace(".", "_")
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,7 @@ class CodeSnapshot:
 
 
 _current = CodeSnapshot()
+first_folder = Path.cwd()  # before any launcher has had the chance to leave it
 
 
 def current() -> CodeSnapshot:
@@ -225,7 +226,14 @@ def _from_main(name: str) -> Any:
         return getattr(importlib.import_module(launcher.module_name), name)
     if (pickled := _current.values.get(MAIN, {}).get(name)) is None:
         raise AttributeError(f"module {MAIN!r} has no attribute {name!r}")
-    return vars(sys.modules[MAIN]).setdefault(name, pickle.loads(pickled))
+    definition, main = pickle.loads(pickled), vars(sys.modules[MAIN])
+    # What it uses must be found by name as well, if it passes that to `multiprocessing`.
+    for function in (definition, *getattr(definition, "__dict__", {}).values()):
+        for used, value in getattr(function, "__globals__", {}).items():
+            is_notebooks = isinstance(value, type | FunctionType) and value.__module__ == MAIN
+            if is_notebooks and used not in _current.values[MAIN]:
+                main.setdefault(used, value)
+    return main.setdefault(name, definition)
 
 
 def _register(registrations: Mapping[str, bytes]) -> None:
@@ -265,6 +273,8 @@ class _Finder(MetaPathFinder):
 
 class _Loader(SourceFileLoader):
     imports_under_way = 0
+    # While the launcher is imported: modules whose values wait, since they may need its names.
+    _waiting: ClassVar[list[ModuleType] | None] = None
 
     def get_code(self, fullname: str) -> CodeType:
         source = _current.sources.get(self.path) or self.get_data(self.path)
@@ -274,18 +284,52 @@ class _Loader(SourceFileLoader):
         return code
 
     def exec_module(self, module: ModuleType) -> None:
-        if _current.launcher and self.name == _current.launcher.module_name:
-            source = _current.sources[self.path]
-            vars(module).update(adapters.installed().launcher_globals(source))
+        launcher = _current.launcher
+        if launcher and self.name == launcher.module_name:
+            vars(module).update(adapters.installed().launcher_globals(_current.sources[self.path]))
+            imported = _Loader._waiting = [module]
+            try:
+                with contextlib.chdir(launcher.folder if launcher.folder.is_dir() else "."):
+                    self._run(module)
+            finally:
+                _Loader._waiting = None
+        else:
+            self._run(module)
+            imported = [module]
+        if _Loader._waiting is not None:
+            _Loader._waiting += imported
+            return
+        for each in imported:
+            _set_values(each)
+
+    def _run(self, module: ModuleType) -> None:
         _Loader.imports_under_way += 1
         try:
             with contextlib.suppress(_StopImporting):
                 super().exec_module(module)
         finally:
             _Loader.imports_under_way -= 1
-        for dotted, pickled in _current.values.get(self.name, {}).items():
-            *owners, name = dotted.split(".")
-            setattr(reduce(getattr, owners, module), name, pickle.loads(pickled))
+
+
+def _set_values(module: ModuleType) -> None:
+    """Give a module that has been imported the values that the launcher or notebook had set."""
+    for dotted, pickled in _current.values.get(module.__name__, {}).items():
+        *owners, name = dotted.split(".")
+        owner, value = reduce(getattr, owners, module), pickle.loads(pickled)
+        if not isinstance(value, Substitute):
+            setattr(owner, name, value)
+        elif checksum(getattr(owner, name, None)):  # the launcher's import has not made it anew
+            setattr(owner, name, value.made())
+
+
+def checksum(value: Any) -> bytes | None:
+    """Of the value's pickle, or None if it has none."""
+    digest = hashlib.sha256()
+    try:
+        SnapshotPickler(SimpleNamespace(write=digest.update), _current.launcher).dump(value)
+    except Exception:  # pickling runs the user's code, which may raise anything
+        return None
+    return digest.digest()
 
 
 _FINDER = _Finder()

@@ -5,6 +5,7 @@ torch, CUDA and Ray have started. A new interpreter needs half a second for its 
 interpreter imports what workers need, runs none of the user's code, and forks on request.
 """
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -102,6 +103,7 @@ def start() -> _Server:
     is_ours = _server is not None and _server.owner == (os.getpid(), sys.executable)
     if _server is None or not is_ours or _server.process.poll() is not None:
         _server = _Server()
+        atexit.register(stop)
     return _server
 
 
@@ -110,6 +112,7 @@ def stop() -> None:
     global _server
     if (
         _server
+        and _server.owner[0] == os.getpid()
         and _server.process.poll() is None
         and not psutil.Process(_server.process.pid).children()
     ):

@@ -8,7 +8,6 @@ registered, and the globals that it changed, as in `simulator.DEMAND = 60`.
 import ast
 import contextlib
 import copy
-import hashlib
 import importlib
 import re
 import sys
@@ -24,11 +23,19 @@ import psutil
 from rl_entry.core.errors import BadInput, JobFailure, shortened
 from rl_entry.core.notices import notice
 from rl_entry.platform import adapters, code_snapshot
-from rl_entry.platform.code_snapshot import MAIN, CodeSnapshot, LauncherFile, SnapshotPickler
+from rl_entry.platform.code_snapshot import (
+    MAIN,
+    CodeSnapshot,
+    LauncherFile,
+    SnapshotPickler,
+    checksum,
+)
+from rl_entry.platform.unsendable import Substitute
 from rl_entry.platform.user_code import USER_ERRORS
 from rl_entry.platform.worker import Worker, close_all
 
 IMPORT_SECONDS = 600.0
+_DATA_DEPTH = 8
 
 # By module and name: a checksum of the global's pickle, or None if it has none.
 Checksums = dict[str, dict[str, bytes | None]]
@@ -49,6 +56,9 @@ def snapshot_of_launcher(folders: Sequence[Path], settings_text: str) -> CodeSna
     statements = ast.parse(source).body
     launcher = LauncherFile(
         path,
+        # One that is run with `python -m` may import from its package.
+        getattr(main.__spec__, "name", MAIN).removeprefix(MAIN) or path.stem.replace(".", "_"),
+        code_snapshot.first_folder,
         sys.argv[1:],
         frozenset(name for name in vars(main) if not name.startswith("__")),
         frozenset(s.name for s in statements if isinstance(s, ast.ClassDef | ast.FunctionDef)),
@@ -166,8 +176,9 @@ def _always_importing_the_launcher(code: CodeSnapshot) -> CodeSnapshot:
 def _with_changed_globals(code: CodeSnapshot, modules: Mapping[str, ModuleType]) -> CodeSnapshot:
     """Add the globals of these modules that are not as an import leaves them.
 
-    Two workers import the modules. A value on which they differ, such as a process id or a port,
-    belongs to each process. One on which they agree, and this process differs, was changed here.
+    Two workers import the modules. A value on which they agree, and this process differs, was
+    changed here. One on which they differ, such as a process id, a port or a generator, belongs to
+    each process. Data that was drawn at random does not, or each would have another problem.
     """
     if not modules:
         return code
@@ -177,13 +188,14 @@ def _with_changed_globals(code: CodeSnapshot, modules: Mapping[str, ModuleType])
     for module_name in first.keys() & second.keys():
         imported, again = first[module_name], second[module_name]
         for name, value in _globals_of(modules[module_name]):
-            checksum, after_import = _checksum(value), imported.get(name, b"absent")
-            if checksum == after_import or after_import != again.get(name, b"absent"):
+            here, after_import = checksum(value), imported.get(name, b"absent")
+            is_each_processes = after_import != again.get(name, b"absent")
+            if here == after_import or (is_each_processes and not _is_drawn_data(value)):
                 continue
-            if checksum is None:
+            if here is None:
                 code = _always_importing_the_launcher(code)
-            else:
-                values.setdefault(module_name, {})[name] = code.dumps(value)
+                value = Substitute.of(f"{module_name}.{name}", value)
+            values.setdefault(module_name, {})[name] = code.dumps(value)
     return replace(code, values={**code.values, **values})
 
 
@@ -210,7 +222,7 @@ class _FreshImport:
             with contextlib.suppress(*USER_ERRORS):
                 modules[name] = importlib.import_module(name)
         return {
-            module_name: {name: _checksum(value) for name, value in _globals_of(module)}
+            module_name: {name: checksum(value) for name, value in _globals_of(module)}
             for module_name, module in modules.items()
         }
 
@@ -227,11 +239,9 @@ def _globals_of(module: ModuleType) -> Iterator[tuple[str, Any]]:
                     yield f"{name}.{attribute}", held
 
 
-def _checksum(value: Any) -> bytes | None:
-    digest = hashlib.sha256()
-    try:
-        launcher = code_snapshot.current().launcher
-        SnapshotPickler(SimpleNamespace(write=digest.update), launcher).dump(value)
-    except Exception:  # pickling runs the user's code, which may raise anything
-        return None
-    return digest.digest()
+def _is_drawn_data(value: Any, depth: int = 0) -> bool:
+    """Whether it is numbers, such as the random map of a problem. A lone integer may be a port."""
+    if isinstance(value, dict | list | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+        return depth < _DATA_DEPTH and all(_is_drawn_data(part, depth + 1) for part in parts)
+    return isinstance(value, float) or hasattr(value, "shape") or (depth > 0 and type(value) is int)

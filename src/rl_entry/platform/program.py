@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from rl_entry.core.errors import BadInput, JobFailure, one_line
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.platform import adapters
+from rl_entry.platform import adapters, code_snapshot
 from rl_entry.platform.processes import flush_open_files
 from rl_entry.platform.supervisor import note_completed
 
@@ -61,6 +61,7 @@ def run_program(
 
     our_arguments, sys.argv, handover = sys.argv, [str(program), *arguments], take_over
     sys.path.insert(0, str(program.parent))
+    code_snapshot.first_folder = Path.cwd()
     adapters.installed().offer_modules()
     try:
         runpy.run_path(

@@ -151,8 +151,8 @@ class SimulatorSizing:
         most = most if is_dear else min(most, copies // FEWEST_QUICK_ENVS)
         divisors = [count for count in range(1, min(most, copies) + 1) if copies % count == 0]
         runners = min(most, 1) if self.task.vector_size else max(divisors, default=0)
-        has_own_workers = self.task.pace.is_slow and not self.task.vector_size
-        if 0 < 2 * runners <= most and (runners == copies or not has_own_workers):
+        leaves_cpus_idle = 0 < 2 * runners <= most and not self.task.vector_size
+        if leaves_cpus_idle and not self.task.pace.is_slow:  # the forecast speaks of slow ones
             notices.append(
                 f"{runners} of {most} CPUs step environments, since {self.plan.described(COPIES)} "
                 "are shared out evenly. More copies would use more, and give each fewer steps of a "
