@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from rl_entry.core.errors import JobFailure
 from rl_entry.core.tracebacks import is_users
@@ -100,10 +101,16 @@ class SharingTrial(EnvironmentOwner):
             np.random.default_rng(seed),
         )
 
+        inner = getattr(simulation.env, "unwrapped", simulation.env)
+        space = getattr(inner, "observation_space", None)
+
         def play() -> Iterator[Hashable]:
             actions: dict[str, list[Any]] = {}
             for number in range(MOST_STEPS):
-                seed_global_generators(seed + number)  # sharing these does no harm
+                # Copies may draw from the same generators. That does no harm, so it must not show.
+                seed_global_generators(seed + number)
+                if isinstance(space, Space):
+                    space.seed(seed + number)
                 steps = (
                     envs.step(actions) if number % episode_steps else envs.reset([seed + number])
                 )
