@@ -10,7 +10,7 @@ from pathlib import Path
 import gymnasium as gym
 import torch
 
-from workloads import REPLAY_WORKLOADS, MaskedCartPole
+from workloads import REPLAY_WORKLOADS, MaskedCartPole, SlowPendulum
 
 TASK = "MountainCarContinuous-v0"
 BATCH, ENVIRONMENTS = 8192, 16
@@ -52,6 +52,17 @@ def sb3_on_the_matched_workload(iterations: str) -> list[float]:
         "MlpPolicy", env, n_steps=BATCH // ENVIRONMENTS, batch_size=256, n_epochs=10, device="cpu"
     )
     return _rollouts(model, BATCH, int(iterations))
+
+
+def sb3_on_the_slow_pendulum(iterations: str) -> list[float]:
+    """With the sizes of the preset `ppo`, and a process for each copy."""
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
+
+    makers = [lambda: gym.wrappers.TimeLimit(SlowPendulum(), 200)] * 8
+    env = VecNormalize(SubprocVecEnv(makers, start_method="fork"))
+    model = PPO("MlpPolicy", env, n_steps=256, batch_size=256, n_epochs=10, device="cpu")
+    return _rollouts(model, 2048, int(iterations))
 
 
 def sb3_on_cartpole(kind: str, iterations: str) -> list[float]:

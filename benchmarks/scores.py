@@ -2,7 +2,7 @@
 
     python benchmarks/scores.py [JOB ...]
 
-It runs a job on each core at once. All of them take about half an hour on two cores.
+It runs a job on each core at once. All of them take about an hour on two cores.
 """
 
 import sys
@@ -35,6 +35,13 @@ JOBS = {
     "ppo-halfcheetah": generic("PPO", "HalfCheetah-v5", 1_000_000),
     "dqn-lunarlander": generic("DQN", "LunarLander-v3", 200_000),
     "sac-lunarlander": generic("SAC", "LunarLanderContinuous-v3", 100_000),
+    **{
+        f"sac-{name.lower()}": [
+            *generic("SAC", f"{name}-v5", 100_000),
+            "rl.schedule.evaluate_every_env_steps=20000",
+        ]
+        for name in ("Hopper", "Walker2d", "HalfCheetah")
+    },
 }
 
 if __name__ == "__main__":

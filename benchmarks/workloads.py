@@ -7,7 +7,7 @@ import time
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.envs.classic_control import CartPoleEnv, PendulumEnv
 
 # The task, its copies, and the updates after each rollout of 8 steps.
 REPLAY_WORKLOADS = {"DQN": ("CartPole-v1", 4, 2), "SAC": ("Pendulum-v1", 2, 4)}
@@ -26,6 +26,25 @@ class CostlyCartPole(CartPoleEnv):
         until = time.thread_time() + 0.001
         while time.thread_time() < until:
             pass
+        return super().step(action)
+
+
+class SlowPendulum(PendulumEnv):
+    """A step waits for a log-normal time with the mean `step_seconds`, and a reset for 200 ms."""
+
+    STEP_SECONDS, RESET_SECONDS = 0.01, 0.2
+
+    def __init__(self, step_seconds=STEP_SECONDS, sigma=0.8):
+        super().__init__()
+        self.mu, self.sigma = math.log(step_seconds) - sigma**2 / 2, sigma
+        self.waits = random.Random()
+
+    def reset(self, *, seed=None, options=None):
+        time.sleep(self.RESET_SECONDS)
+        return super().reset(seed=seed, options=options)
+
+    def step(self, action):
+        time.sleep(self.waits.lognormvariate(self.mu, self.sigma))
         return super().step(action)
 
 

@@ -14,6 +14,12 @@ _PLAIN_NUMBER = re.compile(r"[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
 def aligned(rows: Iterable[Sequence[object]]) -> str:
     """Line the rows up in columns, as plain text with no final line break.
 

@@ -169,10 +169,7 @@ def _is_observed(name: str) -> bool:
 
 
 def _ring(rows: int, like: Array) -> Array:
-    """Make a column of zeros that takes memory only as it is filled.
-
-    The mapping is shared, so that a process that is forked later does not pin a copy of it.
-    """
+    """Make a column of zeros that takes memory only as it is filled."""
     size = rows * like.dtype.itemsize * int(np.prod(like.shape[1:]))
     memory = mmap.mmap(-1, size, mmap.MAP_SHARED | mmap.MAP_ANONYMOUS | _NOT_RESERVED)
     return np.frombuffer(memory, like.dtype).reshape(rows, *like.shape[1:])

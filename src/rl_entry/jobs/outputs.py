@@ -18,7 +18,7 @@ from rl_entry.policy.loading import load_model
 from rl_entry.policy.writing import write_model
 from rl_entry.reporting.console import Console
 from rl_entry.reporting.metrics_file import MetricsFile
-from rl_entry.reporting.plan_view import plan_in_brief
+from rl_entry.reporting.plan_view import forecast_lines, plan_in_brief
 from rl_entry.reporting.summary import conclude, summary_of
 from rl_entry.reporting.tensorboard import TensorBoard
 from rl_entry.runs.one import OneTraining
@@ -65,7 +65,7 @@ def announce(root: Root, plan: Plan, published: Mapping[str, Any]) -> None:
     """Write and print the plan. An earlier start's summary goes, so that it cannot be mistaken."""
     (root.data / "summary.json").unlink(missing_ok=True)
     write_json(root.data / "plan.json", published)
-    print(plan_in_brief(plan, root), flush=True)
+    print(plan_in_brief(plan, root), *forecast_lines(published), sep="\n", flush=True)
 
 
 def evaluation_pool(job: Job) -> Pool:

@@ -109,7 +109,8 @@ def place(job: Job, run: Run, here: Machine, others: Sequence[Machine]) -> Job:
     placement = run.place(job.plan, job.task, here, others)
     if job.task:
         check_disk(job.plan, job.task, job.root.checkpoints)
-    return replace(job, plan=job.plan.with_notices(*placement.notices), placement=placement)
+    job = replace(job, plan=job.plan.with_notices(*placement.notices), placement=placement)
+    return replace(job, forecast=run.forecast(job))
 
 
 def _inspect_settings(plan: Plan, problems: Problems, inputs: Inputs) -> tuple[Plan, Task | None]:

@@ -20,6 +20,7 @@ class Placement:
     scorers: int = 1  # copies of the environment that play evaluation's episodes at once
     final_scorers: int = 1  # likewise, once training's copies are closed
     scorers_wait_for_training: bool = False  # they and training's copies are never alive together
+    cpus: int = 1  # that this training has, on all of its hosts
     gpus: int = 0  # of the learner
     threads: int = 1  # of the learner
     fast_path: bool = False

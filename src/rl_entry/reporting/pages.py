@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from rl_entry.core.files import write_atomically
+from rl_entry.core.tables import duration
 from rl_entry.reporting.verdict import number, span
 
 
@@ -27,17 +28,11 @@ def filled(template: str, **values: Any) -> str:
     environment.filters |= {
         "number": number,
         "span": span,
-        "duration": _duration,
+        "duration": duration,
         "setting": setting_text,
         "base64": lambda content: base64.b64encode(content).decode(),
     }
     return environment.get_template(f"{template}.html.jinja").render(**values)
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def setting_text(value: Any, digits: int = 12) -> str:

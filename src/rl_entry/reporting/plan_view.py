@@ -6,7 +6,7 @@ from typing import Any
 
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import one_line, shortened
-from rl_entry.core.tables import aligned
+from rl_entry.core.tables import aligned, duration
 from rl_entry.platform.folders import Root
 
 
@@ -22,7 +22,19 @@ def plan_table(published: Mapping[str, Any]) -> str:
         (path, f"{value:26}  {source} {origin or ''}") for path, value, source, origin in rows
     )
     heading = f"preset {one_line(published['preset'])}"
-    return "\n".join([heading, table, *_notices(published["notices"])])
+    return "\n".join([heading, table, *_notices(published["notices"]), *forecast_lines(published)])
+
+
+def forecast_lines(published: Mapping[str, Any]) -> list[str]:
+    """How long the job should take, where that time goes, and what would shorten it."""
+    if not (forecast := published.get("forecast")):
+        return []
+    parts = sorted(forecast["parts"].items(), key=lambda part: -part[1])
+    listed = ", ".join(f"{activity} {duration(seconds)}" for activity, seconds in parts if seconds)
+    return [
+        f"forecast: about {duration(forecast['seconds'])} here ({listed}).",
+        *(f"  {sentence}" for sentence in forecast["advice"]),
+    ]
 
 
 def plan_in_brief(plan: Plan, root: Root) -> str:

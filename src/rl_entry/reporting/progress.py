@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rl_entry.core.tables import duration
 from rl_entry.reporting.metric_lines import iteration_line
 
 LOG_ROW_SECONDS = 10.0
@@ -52,11 +53,13 @@ class LogProgress:
         self._headings = list(columns(policies).values())
         self._printed_at: float | None = None
         self._unprinted: list[str] | None = None
+        self._seconds_left = 0.0
 
     def add(self, row: Mapping[str, Any], share_done: float) -> None:
         if self._with_metric_lines:
             print(iteration_line(row), flush=True)
         self._unprinted = cells(row)
+        self._seconds_left = row["seconds"] * (1 - share_done) / share_done if share_done else 0.0
         if self._printed_at is None or time.monotonic() - self._printed_at > LOG_ROW_SECONDS:
             self.close()
 
@@ -68,6 +71,8 @@ class LogProgress:
             # Metric lines come between the rows, so each row brings its headings.
             for line in (self._headings, self._unprinted):
                 print("| " + " | ".join(map(str.rjust, line, widths)) + " |", flush=True)
+            if self._seconds_left >= 1:
+                print(f"time left in training: about {duration(self._seconds_left)}", flush=True)
             self._printed_at, self._unprinted = time.monotonic(), None
 
 

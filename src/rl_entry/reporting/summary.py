@@ -51,6 +51,7 @@ def summary_of(
             "simulator_steps": state.evaluation_steps,
             "episodes_crashed": state.evaluation_crashes,
         },
+        "simulators_busy": state.simulators.share,
         "restarts_at_env_steps": state.restarts,
         "seconds_spent": {name: round(seconds, 3) for name, seconds in state.seconds_spent.items()},
     }

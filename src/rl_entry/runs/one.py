@@ -18,6 +18,7 @@ from rl_entry.platform.placement import Placement
 from rl_entry.rllib.cluster import Cluster
 from rl_entry.rllib.simulators import Simulators
 from rl_entry.runs import sizing
+from rl_entry.runs.forecast import Forecast, forecast
 from rl_entry.runs.run import Candidate, Job, Run
 from rl_entry.training import resume
 from rl_entry.training.budget import stop_reason
@@ -67,6 +68,10 @@ class OneTraining(Run):
     ) -> Placement:
         assert task is not None
         return sizing.place_training(plan, task, here, others)
+
+    def forecast(self, job: Job) -> Forecast:
+        assert job.task is not None
+        return forecast(job.plan, job.task, job.placement, self.state.counters.env_steps)
 
     def begin(self, job: Job) -> JobStarted:
         state, task = self.state, job.task

@@ -21,6 +21,7 @@ from rl_entry.platform.machine import Machine
 from rl_entry.platform.placement import Placement
 from rl_entry.policy.weights import Arrays
 from rl_entry.rllib.cluster import Cluster
+from rl_entry.runs.forecast import Forecast, forecast
 from rl_entry.training.checkpoints import Checkpoints, StoredFile
 from rl_entry.training.state import TrainingState
 
@@ -36,6 +37,7 @@ class Job:
     callbacks: Callbacks = field(default_factory=Callbacks)
     start_from: Mapping[str, Arrays] | None = None  # by policy: an earlier job's weights
     pool: Pool | None = None  # evaluation's copies, where the job's scorers share them
+    forecast: Forecast | None = None
 
     @property
     def policies(self) -> list[str]:
@@ -52,7 +54,8 @@ class Job:
 
     def published_plan(self) -> dict[str, Any]:
         """What `plan --json` prints."""
-        return self.plan.to_json(self._decisions())
+        forecast = {"forecast": self.forecast.to_json()} if self.forecast else {}
+        return self.plan.to_json(self._decisions()) | forecast
 
     def stored_plan(self) -> dict[str, Any]:
         """What checkpoints keep."""
@@ -95,6 +98,10 @@ class Run(ABC):
         self, plan: Plan, task: Task | None, here: Machine, others: Sequence[Machine]
     ) -> Placement:
         """Decide how to use the machines. Refuses a job that they cannot hold."""
+
+    def forecast(self, job: Job) -> Forecast | None:
+        """The time that is left. None where it runs the user's own function."""
+        return forecast(job.plan, job.task, job.placement) if job.task else None
 
     @abstractmethod
     def begin(self, job: Job) -> JobStarted:

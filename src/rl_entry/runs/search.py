@@ -19,7 +19,7 @@ from rl_entry.platform import stopping
 from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.folders import Root
 from rl_entry.platform.imports import heavy_imports
-from rl_entry.platform.machine import Machine
+from rl_entry.platform.machine import Machine, this_machine
 from rl_entry.platform.placement import Placement
 from rl_entry.preflight.environment import find_task, recipe_for, with_interface
 from rl_entry.reporting.metric_lines import metric_line
@@ -27,6 +27,7 @@ from rl_entry.reporting.progress import columns
 from rl_entry.rllib.cluster import Cluster
 from rl_entry.rllib.logs import quieten_ray
 from rl_entry.runs import sizing
+from rl_entry.runs.forecast import Forecast, forecast
 from rl_entry.runs.run import Candidate, Job, Run
 from rl_entry.search.common_environment import on_the_jobs_environment
 from rl_entry.search.importance import importance_of
@@ -91,6 +92,15 @@ class Search(Run):
         self, plan: Plan, task: Task | None, here: Machine, others: Sequence[Machine]
     ) -> Placement:
         return sizing.place_search(plan, task, here, others)
+
+    def forecast(self, job: Job) -> Forecast | None:
+        if job.task is None:
+            return None
+        return forecast(
+            job.plan,
+            job.task,
+            sizing.place_trial(job.plan, job.task, job.placement, this_machine()),
+        )
 
     def begin(self, job: Job) -> JobStarted:
         trials = [record.to_json() for record in self._finished]

@@ -112,6 +112,15 @@ class SimulatorSizing:
 
     @property
     def _allowed(self) -> int:
+        """The simulations of this training that may be alive at once on a host."""
+        settings = self.plan.settings
+        wants_one = self.plan.values[COPIES] == 1 and settings.resources.env_runners in ("auto", 0)
+        if (
+            wants_one
+            and not settings.evaluation.episodes
+            and settings.resources.simulators == "auto"
+        ):
+            return 1
         return max(_allowed_simulations(self.plan, self.task) // self.trainings, 1)
 
     @property
@@ -189,6 +198,7 @@ class SimulatorSizing:
             placement,
             copies_per_process=math.ceil(placement.copies_per_runner / workers),
             bytes_per_process=self._spare_bytes // (runners * workers + 1),
+            cpus=sum(machine.cpus for machine in self.pool),
             scorers=scorers,
             final_scorers=alone,
             scorers_wait_for_training=self._allowed == 1,

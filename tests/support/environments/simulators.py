@@ -49,7 +49,7 @@ class InModule(Clock):
 
 
 class InClass(Clock):
-    world = {}  # noqa: RUF012
+    world = {}
 
     def __init__(self):
         pass

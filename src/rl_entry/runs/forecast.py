@@ -1,0 +1,227 @@
+"""Forecast how long a job will take, where that time goes, and what would shorten it.
+
+The environment's times are measured by the preflight. The learner's follow from the size of its
+networks, so that a plan does not have to import torch.
+"""
+
+import math
+import time
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.cadence import Cadence
+from rl_entry.config.plan import Plan
+from rl_entry.core.tables import duration
+from rl_entry.envs.task import Task
+from rl_entry.platform.placement import Placement
+from rl_entry.runs.footprint import COPIES, policy_sizes
+from rl_entry.spaces.features import FeatureLayout, Picture, convolved_shape
+
+# Seconds on the machine of docs/benchmarks.md. `_slowness` scales them to this one.
+_REFERENCE_LOOP = 2.6e-3
+_START, _RAY_START = 4.0, 8.0
+_POLICY_CALL, _ROW, _REQUEST = 45e-6, 4e-6, 0.5e-3  # of a worker: each step, row and rollout
+_FAST_UPDATE, _GENERAL_UPDATE = 0.13e-3, 0.7e-3  # for each network, beside its arithmetic
+_MULTIPLICATION = 1 / 26e9
+_GPU_GAIN = 20
+_PASSES = 3  # of an update through each network: one forwards, and two backwards
+_WORTH_TELLING = 0.8  # advice must bring the time down to this share
+
+
+@dataclass(frozen=True)
+class Forecast:
+    parts: dict[str, float]  # the seconds that each activity adds to the job
+    advice: tuple[str, ...] = ()
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.parts.values())
+
+    def to_json(self) -> dict[str, Any]:
+        parts = {activity: _rounded(seconds) for activity, seconds in self.parts.items()}
+        return {"seconds": _rounded(self.seconds), "parts": parts, "advice": list(self.advice)}
+
+
+def forecast(plan: Plan, task: Task, placement: Placement, env_steps_done: int = 0) -> Forecast:
+    """For the rest of a job. A search is forecast as if no trial were pruned."""
+    job = _Estimate(plan, task, placement, env_steps_done)
+    parts, advice = job.parts(), []
+    seconds, copies, cpus = sum(parts.values()), placement.copies, placement.cpus
+    if task.pace.is_slow and not task.vector_size:
+        more = replace(placement, copies_per_runner=4 * placement.copies_per_runner)
+        if (shorter := replace(job, placement=more).seconds()) < _WORTH_TELLING * seconds:
+            remedy = f"rl.{COPIES}={4 * copies}"
+            if plan.settings.resources.simulators != "auto":
+                remedy += ", with room in rl.resources.simulators"
+            if plan.algorithm.replays:
+                remedy += ", with as many more rl.algorithm.updates_per_rollout as a rollout grows"
+            advice.append(f"More copies would take about {duration(shorter)}: {remedy}.")
+    larger = replace(placement, cpus=4 * cpus, scorers=4 * placement.scorers)
+    if task.pace.is_slow and (shorter := replace(job, placement=larger).seconds()) < (
+        _WORTH_TELLING * seconds
+    ):
+        advice.append(f"More CPUs would take about {duration(shorter)}, with {4 * cpus} of them.")
+    is_waiting = task.pace.is_slow and parts["sampling"] > 3 * parts["learning"]
+    if is_waiting and not plan.algorithm.replays and (preset := _frugal_preset(plan, task)):
+        advice.append(
+            f"preset={preset} learns from each step many times, so it often needs a fraction of "
+            "the steps that ppo needs."
+        )
+    return Forecast(parts, tuple(advice))
+
+
+def _frugal_preset(plan: Plan, task: Task) -> str | None:
+    """The preset with replay that fits the task's actions, if there is one."""
+    actions = [spaces.action for spaces in task.spaces.values()]
+    for name in () if plan.settings.model.use_lstm else ("SAC", "DQN"):
+        accepts = ALGORITHMS[name].accepts
+        if all(accepts(each.sizes, each.values, is_bounded=each.is_bounded) for each in actions):
+            return name.lower()
+    return None
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    plan: Plan
+    task: Task
+    placement: Placement
+    env_steps_done: int
+
+    def seconds(self) -> float:
+        return sum(self.parts().values())
+
+    def parts(self) -> dict[str, float]:
+        settings, placement, pace = self.plan.settings, self.placement, self.task.pace
+        sampling, sampling_cpu = self._sampling()
+        learning = self._learning()
+        if self._cadence.rollouts_ahead:  # they overlap, as far as there are CPUs for both
+            together = max(sampling, learning, (sampling_cpu + learning) / placement.cpus)
+            sampling = sampling if sampling > learning else together - learning
+            learning = together - sampling
+        steps = self._env_steps(seconds_per_step=sampling + learning)
+        training = steps * (sampling + learning)
+        idle_cpu = training * placement.cpus - steps * (sampling_cpu + learning)
+        trainings = settings.search.trials or settings.repeats
+        turns = math.ceil(trainings / placement.at_once)
+        has_ray = placement.on_ray or settings.search.trials > 0
+        start = (_START + _RAY_START * has_ray) * _slowness()
+        return {
+            "start-up": start + (1 + turns) * (pace.start_seconds + pace.reset_seconds),
+            "sampling": turns * steps * sampling,
+            "learning": turns * steps * learning,
+            "evaluation": turns * self._evaluation(steps, training, idle_cpu),
+            "final evaluation": self._playing(settings.evaluation.final_episodes)
+            * (2 + settings.repeats * (settings.repeats > 1) - (placement.scorers > 1)),
+        }
+
+    @property
+    def _cadence(self) -> Cadence:
+        return Cadence.of(self.plan.settings, self.placement.copies)
+
+    @property
+    def _episode_steps(self) -> float:
+        """Of a trained policy, which may well last longer than random play."""
+        pace = self.task.pace
+        return math.sqrt(pace.episode_steps * (pace.step_limit or pace.episode_steps))
+
+    def _env_steps(self, seconds_per_step: float) -> float:
+        """Those that are left until the nearest bound."""
+        stop, cadence = self.plan.settings.stop, self._cadence
+        iteration = cadence.episodes_per_env * self.placement.copies * self._episode_steps
+        bounds = [
+            stop.env_steps,
+            stop.iterations and stop.iterations * (iteration or cadence.iteration_steps),
+            stop.episodes and stop.episodes * self._episode_steps,
+            stop.seconds and stop.seconds / seconds_per_step,
+        ]
+        steps = max(min(filter(None, bounds)) - self.env_steps_done, 0)
+        return math.ceil(steps / cadence.rollout_steps) * cadence.rollout_steps
+
+    def _policy_call(self, copies: float) -> float:
+        """A worker's own work for a step of that many copies."""
+        rows = sum(agents * (_ROW + work * _MULTIPLICATION) for agents, work in self._networks())
+        return (len(self.task.spaces) * _POLICY_CALL + copies * rows) * _slowness()
+
+    def _sampling(self) -> tuple[float, float]:
+        """The seconds, and the CPU seconds, for each env step of the job."""
+        placement, pace = self.placement, self.task.pace
+        sharing = placement.copies / placement.workers
+        ours = self._policy_call(sharing) + _REQUEST * _slowness() / self._cadence.steps_per_env
+        cpu = pace.cpu_seconds_per_step + ours / sharing
+        side_by_side = (pace.seconds_per_step * sharing + ours) / placement.copies
+        return max(side_by_side, cpu / placement.cpus), cpu
+
+    def _learning(self) -> float:
+        """The seconds for each env step of the job."""
+        algorithm, placement = self.plan.settings.algorithm, self.placement
+        fixed = _FAST_UPDATE if placement.fast_path else _GENERAL_UPDATE
+        gain = _GPU_GAIN if placement.gpus else math.sqrt(placement.threads)
+        rows, seconds = self.plan.values["algorithm.minibatch_size"], 0.0
+        for agents, work in self._networks():
+            if self.plan.algorithm.replays:
+                updates = getattr(algorithm, "updates_per_rollout") / self._cadence.rollout_steps  # noqa: B009
+            else:
+                updates = agents * self.plan.values["algorithm.num_epochs"] / rows
+            arithmetic = _PASSES * rows * work * _MULTIPLICATION / gain
+            seconds += updates * self.plan.algorithm.networks * (fixed + arithmetic)
+        return seconds * _slowness()
+
+    def _networks(self) -> list[tuple[int, float]]:
+        """For each policy: its agents, and the multiplications of one network for one row."""
+        layouts = (FeatureLayout.of(each, self.plan.settings) for each in self.task.spaces.values())
+        return [
+            (size.agents, size.weights + sum(map(_convolving, layout.pictures.values())))
+            for size, layout in zip(policy_sizes(self.plan, self.task), layouts, strict=True)
+        ]
+
+    def _playing(self, episodes: int) -> float:
+        """The seconds of one evaluation, with the machine to itself."""
+        pace, placement, ours = self.task.pace, self.placement, self._policy_call(1)
+        episode = self._episode_steps * (pace.step_seconds + ours) + pace.reset_seconds
+        cpu = episodes * self._episode_steps * (pace.cpu_seconds_per_step + ours)
+        return max(math.ceil(episodes / placement.scorers) * episode, cpu / placement.cpus)
+
+    def _evaluation(self, steps: float, training: float, idle_cpu: float) -> float:
+        """What periodic evaluation adds. It runs beside training, except for the last one."""
+        settings, cadence = self.plan.settings, self._cadence
+        if not (episodes := settings.evaluation.episodes) or not steps:
+            return 0.0
+        period = cadence.iterations_per_evaluation * cadence.iteration_steps
+        if every := settings.schedule.evaluate_every_episodes:
+            period = int(every * self._episode_steps) + 1
+        played = episodes * self._episode_steps
+        affordable = steps * (self.plan.values.get("evaluation.max_share") or math.inf) / played
+        count, each = min(math.ceil(steps / period), affordable), self._playing(episodes)
+        if count <= 1 or settings.search.trials:
+            return count * each
+        cpu = (count - 1) * played * (self.task.pace.cpu_seconds_per_step + self._policy_call(1))
+        return each + max((count - 1) * each - training, (cpu - idle_cpu) / self.placement.cpus, 0)
+
+
+def _convolving(picture: Picture) -> float:
+    """The multiplications of a picture's convolutions."""
+    total, channels = 0.0, picture.shape[2]
+    for depth, (outputs, kernel, *_) in enumerate(picture.filters, start=1):
+        shape = convolved_shape(replace(picture, filters=picture.filters[:depth]))
+        total += math.prod(shape) * channels * float(np.broadcast_to(kernel, 2).prod())
+        channels = outputs
+    return total
+
+
+@cache
+def _slowness() -> float:
+    """This machine's time for a short loop of Python, over the reference machine's."""
+    durations = []
+    for _ in range(3):
+        started = time.thread_time()
+        sum(number * number for number in range(50_000))
+        durations.append(time.thread_time() - started)
+    return min(durations) / _REFERENCE_LOOP or 1.0
+
+
+def _rounded(seconds: float) -> float:
+    return float(f"{seconds:.2g}")
