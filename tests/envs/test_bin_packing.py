@@ -1,8 +1,8 @@
 import runpy
 from pathlib import Path
 
-from rl_entry.preflight.environment import inspect_environment, recipe_for
-from support.plans import notices, resolved
+from rl_entry.preflight.environment import inspect_environment, mask_notices, recipe_for
+from support.plans import resolved
 from support.rollouts import played
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "bin_packing"
@@ -22,6 +22,6 @@ def test_best_fit_leaves_one_unit_in_each_bin_of_twos():
 def test_the_preset_is_masked_and_best_fit_beats_random_play():
     plan = resolved({"preset": "bin-packing", "seed": "1"}, code=EXAMPLE)
     plan, task = inspect_environment(plan, recipe_for(plan, None))
-    assert 'masked by observation["action_mask"]' in notices(plan)
+    assert 'masked by observation["action_mask"]' in mask_notices(task)[0]
     best_fit = played(plan, task, plan.settings.evaluation.baselines["best_fit"], 3)
     assert min(best_fit.returns) > max(played(plan, task, "random", 3).returns)
