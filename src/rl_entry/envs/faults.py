@@ -38,7 +38,7 @@ def naming(env_id: str) -> Iterator[None]:
 
 @dataclass
 class Restarts:
-    """Counts the environment's crashes against one allowance for sampling and evaluation.
+    """Counts the environment's crashes in training against an allowance.
 
     An allowance that `grows` does so with the episodes that end well. So a long job survives a
     crash now and then, and an environment that has broken for good soon ends it.
@@ -52,7 +52,6 @@ class Restarts:
     notice: Callable[[str], None] = notice
     used: int = 0
     grows: bool = False
-    _has_just_hung: bool = False
 
     @classmethod
     def of(cls, setting: int | str, tell: Callable[[str], None] = notice) -> Self:
@@ -62,24 +61,17 @@ class Restarts:
         )
 
     def earn(self, episodes: int) -> None:
-        """Note that some work has ended well."""
-        self._has_just_hung = False
         if self.grows:
             earned = self.allowed + episodes / self.EPISODES_FOR_ONE
             self.allowed = min(earned, self.used + self.MOST_SAVED_UP)
 
-    def spend(self, *faults: JobFailure) -> None:
-        """Use up one restart for faults that happened together, so that the work can be retried.
+    def spend(self, fault: JobFailure) -> None:
+        """Use up one restart, so that the work can be tried again.
 
-        Raises if any of them is more than a crash or a hang, or if no restart is left. A hang has
-        cost the whole time limit, so a second one in a row is raised as well.
+        Raises if the fault is more than a crash or a hang, or if no restart is left.
         """
-        for fault in faults:
-            if not isinstance(fault, EnvironmentCrash | Hung) or not self.allowed:
-                raise fault
-            if isinstance(fault, Hung) and self._has_just_hung:
-                raise fault
-        self._has_just_hung = any(isinstance(fault, Hung) for fault in faults)
+        if not isinstance(fault, EnvironmentCrash | Hung) or not self.allowed:
+            raise fault
         if self.used + 1 > self.allowed:
             raise JobFailure(
                 f"{fault}. That is after {self.used} restarts "

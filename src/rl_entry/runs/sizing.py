@@ -96,20 +96,34 @@ def place_search(
     for searched in search.space:  # a trial may well need less of it
         needs.pop(ALIASES.get(searched) or searched.removeprefix("rl."), None)
     _check_fits(plan, needs, max(machine.memory for machine in pool), "a machine has", "of memory")
-    return Placement(copies, gpus=gpus, at_once=at_once, notices=tuple(notices))
+    placement = Placement(copies, gpus=gpus, at_once=at_once)
+    if task:
+        trial = _trials_simulators(plan, task, at_once, here, notices)
+        scorers = min(trial.scorers, max(plan.settings.evaluation.episodes, 1))
+        placement = replace(placement, scorers=scorers, final_scorers=trial.final_scorers)
+    return replace(placement, notices=tuple(notices))
 
 
 def place_trial(plan: Plan, task: Task, search: Placement, here: Machine) -> Placement:
     """Place one trial, whose sampled settings may need more or less than the search's own."""
-    neighbours = max(min(search.at_once, _trainings_in(here, plan, task)), 1)
-    share = replace(here, cpus=1, memory=here.memory // neighbours)
+    own = _trials_simulators(plan, task, search.at_once, here, [])
     placement = replace(
-        SimulatorSizing(plan, task, [share], trainings=neighbours).place(0, []),
+        own,
+        scorers=min(own.scorers, search.scorers),
         gpus=search.gpus,
         at_once=search.at_once,
         first_worker_index=search.first_worker_index,
     )
     return _with_learner(plan, task, placement, replace(here, cpus=1), [])
+
+
+def _trials_simulators(
+    plan: Plan, task: Task, at_once: int, here: Machine, notices: list[str]
+) -> Placement:
+    """A trial has one CPU, and its part of what the trials on its host have together."""
+    trials = max(min(at_once, _trainings_in(here, plan, task)), 1)
+    share = replace(here, cpus=1, memory=here.memory // trials)
+    return SimulatorSizing(plan, task, [share], trainings=trials).place(0, notices)
 
 
 def check_disk(plan: Plan, task: Task, checkpoints: Path) -> None:

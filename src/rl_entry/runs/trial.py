@@ -63,7 +63,9 @@ def trial_job(shared: TrialSetup, sampled: Mapping[str, Any], number: int) -> Jo
         raise BadInput(
             f"the sampled {differing[0]} does not fit the model that the search starts from"
         )
-    index = 2 * (number % _INDEX_CYCLE)  # each has one for training and one for evaluation
+    index = (1 + shared.placement.scorers) * (number % _INDEX_CYCLE)  # training's comes first
+    if index + shared.placement.scorers >= SPARE_WORKER_INDEX:
+        index += shared.placement.scorers + 1
     plan = on_the_jobs_environment(plan, shared.space.plan, base, index)
     plan, task = inspect_environment(plan, recipe_for(plan, base.root, like=base), index)
     plan = with_evaluation_share(inspect_passthrough(plan, task), None)

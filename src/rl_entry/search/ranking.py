@@ -20,7 +20,7 @@ from rl_entry.training.selection import graphs_of
 from rl_entry.training.state import TrainingState
 
 _RETURN = "evaluation_return_mean"
-SPARE_WORKER_INDEX = 129  # beyond those of the trials, which go on meanwhile
+SPARE_WORKER_INDEX = 129  # no trial has it, as those go on meanwhile
 
 
 def measure(

@@ -9,6 +9,7 @@ from rl_entry.config.plan import Plan, SetBy
 from rl_entry.config.resolve import resolve
 from rl_entry.config.schema import Settings
 from rl_entry.core.events import Row
+from rl_entry.envs.pace import SLOW_STEP_SECONDS
 from rl_entry.evaluation.intervals import FEWEST_EPISODES
 
 
@@ -25,8 +26,7 @@ class Counters:
 
 BOUNDS = ("env_steps", "iterations", "episodes", "seconds")
 
-# From this time for a step on, a simulator is slow, and periodic evaluation gets these settings.
-SLOW_STEP_SECONDS = 0.5e-3
+# On a slow simulator, periodic evaluation gets these settings.
 _SHARE = "evaluation.max_share"
 _FOR_SLOW_SIMULATORS = {_SHARE: 0.25, "evaluation.episodes": FEWEST_EPISODES}
 _PERIODS = ("schedule.evaluate_every_env_steps", "schedule.evaluate_every_episodes")
