@@ -139,6 +139,7 @@ class Job:
     def write(self, path, content):
         file = self.root / path
         file.parent.mkdir(parents=True, exist_ok=True)
+        file.unlink(missing_ok=True)  # it may be a link to one of the shared environments
         file.write_text(content if isinstance(content, str) else json.dumps(content))
         return file
 

@@ -1,58 +1,39 @@
-import os
+"""A shop that orders each day against a demand, with rules that stand in for trained models."""
 
-import bets
-
-IMPORTED_IN, DATA, BONUS, TABLE = os.getpid(), open(__file__, "rb", buffering=0), 0, {"bonus": 0}
-
-
-class Shop(bets.Bets):
-    extra = 0
-
-    def __init__(self, registered=0):
-        assert os.getpid() == IMPORTED_IN and not DATA.closed
-        bonus = BONUS + TABLE["bonus"] + self.extra + registered
-        super().__init__(stake=0, luck=0, length=1, bonus=bonus)
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
 
 
-class Editor(Shop):
-    steps_taken = 0
+class Shop(gym.Env):
+    """Orders 0 to 100 against a demand near 60. With a `noise` of 0, it replays one history."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Box(0, 100, (1,))
+
+    def __init__(self, days: int = 5, noise=3.0, fee=0.0):
+        self.days, self.noise, self.fee = days, noise, fee
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day = 0
+        return np.zeros(1, np.float32), {}
 
     def step(self, action):
-        self.steps_taken += 1
-        if self.steps_taken == 1:
-            with open(__file__, "a") as source:
-                source.write("\nBONUS = 99\n")
-        return super().step(action)
+        self.day += 1
+        demand = self.np_random.normal(60, self.noise)
+        profit = -abs(float(action[0]) - demand) - self.fee
+        seen = np.float32([self.day / self.days])
+        return seen, profit, self.day == self.days, False, {"day": self.day, "early": -self.day}
 
 
-BONUS = 99
+def steady(observation):
+    return np.float32([95])
 
-BONUS = 99
 
-BONUS = 99
+def all_or_nothing(observation):
+    return np.float32([100 * (observation[0] > 0.5)])
 
-BONUS = 99
 
-BONUS = 99
-
-BONUS = 99
-
-BONUS = 99
-
-BONUS = 99
-
-BONUS = 99
-
-BONUS = 99
-
-BONUS = 99
-
-BONUS = 99
-
-BONUS = 99
-
-BONUS = 99
-
-BONUS = 99
-
-BONUS = 99
+def varied(observation):
+    return np.float32([20 + 60 * observation[0]])
