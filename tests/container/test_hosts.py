@@ -105,6 +105,21 @@ def test_hosts_that_start_and_resolve_late_train_together(hosts, tmp_path):
 
 
 @pytest.mark.slow
+def test_every_host_evaluates_a_slow_simulator_and_each_row_is_played_once(hosts, tmp_path):
+    keys = ["rl.env.id=judged:SlowTable", f"rl.evaluation.env_config.notes={tmp_path / 'notes'}"]
+    keys += ["rl.evaluation.final_episodes=4", "rl.evaluation.episodes=2"]
+    processes = [host.start(*keys) for host in hosts]
+    assert statuses(*processes) == [0, 0], processes[0].output
+    summary = hosts[0].job.summary
+    assert summary["evaluation"]["returns"] == summary["baselines"]["random"]["returns"]
+    assert summary["evaluation"]["returns"] == [0, 1, 2, 3]
+    assert hosts[0].job.rows[-1]["evaluation_return_mean"] == 4.5
+    # The other host's preflight makes one copy.
+    assert (tmp_path / "notes").read_text().split().count(hosts[1].network()) > 1
+    assert hosts[0].processes() == hosts[1].processes() == []
+
+
+@pytest.mark.slow
 def test_a_search_uses_every_host_and_the_winner_reaches_the_head(hosts, tmp_path):
     (met := tmp_path / "met").mkdir()
     keys = ["rl.search.trials=3", 'rl.search.space.discount={"low": 0.5, "high": 1}']
