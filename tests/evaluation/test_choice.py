@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 
 from rl_entry import load_policy
+from rl_entry.envs.task import draw_seed
 from rl_entry.policy.loading import load_model
 from rl_entry.search.space import SearchSpace
 from rl_entry.serving.queries import Query, decide, nested_inputs
@@ -115,3 +116,21 @@ def test_a_games_trials_keep_its_opponent_and_entropy_bonus():
     assert "algorithm.entropy_coeff" not in [dimension.name for dimension in space.dimensions]
     settings = space.plan_for({}).settings
     assert (settings.evaluation.opponent, settings.algorithm.entropy_coeff) == ("random", 0.25)
+
+
+@pytest.mark.slow
+def test_a_slow_simulators_scores_do_not_depend_on_its_copies(job):
+    keys = ["rl.env.id=judged:Lottery", "rl.env.config.pause=0.003", "rl.stop.env_steps=128"]
+    keys += ["rl.evaluation.final_episodes=4", "rl.evaluation.baselines.one=judged:door_1"]
+    job.train(*keys)
+    expected = [draw_seed("final", 1, number) % 1000 for number in range(4)]
+    scores = job.summary["evaluation"], *job.summary["baselines"].values()
+    assert [score["returns"] for score in scores] == [expected] * 3
+    for copies in (1, 3):
+        (locks := job.folder / f"locks-{copies}").mkdir()
+        limit = f"rl.resources.simulators={copies}", f"rl.env.config.locks={locks}"
+        process = job.command("evaluate", job.model, "--json", "--seed", 1, "--episodes", 4, *limit)
+        output = process.wait().output
+        assert json.loads(output[output.index("{\n") :])["returns"] == expected
+        most_alive = max(map(int, (locks / "alive.log").read_text().split()))
+        assert min(copies, 2) <= most_alive <= copies

@@ -44,6 +44,7 @@ def spoiled(first, tmp_path_factory):
     """It trains for the opposite of what it is scored on, and exports its last policy."""
     job = Job(tmp_path_factory.mktemp("<b>spoiled"))
     keys = ("rl.env.config.stake=-1", "rl.evaluation.env_config.stake=1", "seed=1")
+    keys += ("rl.export.actions=fixed",)  # a draw would sometimes be right
     job.keys = ("--input", f"model={first.model}", "rl.algorithm.entropy_coeff=0.5", *keys)
     job.train(*job.keys, "rl.export.select=last")
     assert job.summary["evaluation"]["info"]["hits"] == 0

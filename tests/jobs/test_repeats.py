@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import re
@@ -5,6 +6,7 @@ import shutil
 import signal
 import statistics
 
+import psutil
 import pytest
 from scipy import stats
 
@@ -77,11 +79,12 @@ def test_a_seed_whose_process_is_killed_starts_again(job):
     metrics = str(job.root / "output" / "tensorboard" / "seed-1")
 
     def trainers():
-        return [
-            own
-            for own in process.descendants()
-            if own.children() and any(metrics in file.path for file in own.open_files())
-        ]
+        found = []
+        for each in process.descendants():
+            with contextlib.suppress(psutil.NoSuchProcess):  # a worker that has just ended
+                if each.children() and any(metrics in file.path for file in each.open_files()):
+                    found.append(each)
+        return found
 
     wait_until(trainers, "the seed's process")
     trainers()[0].kill()

@@ -84,7 +84,8 @@ def test_a_missing_or_foreign_model_is_refused(new_job):
 
 
 def test_sigterm_keeps_the_finished_episodes(evaluation):
-    process = evaluation.start("evaluate_episodes=1000000", "rl.env.config.pause=0.001")
+    keys = "rl.env.config.pause=0.001", "rl.resources.simulators=1"
+    process = evaluation.start("evaluate_episodes=1000000", *keys)
     process.wait_for("trains nothing")
     wait_until(lambda: process.output.endswith("the simulator is ready\n" * 3), "two episodes")
     os.kill(process.pid, signal.SIGTERM)

@@ -1,6 +1,6 @@
 """The settings that every algorithm has. docs/settings.md is made from these and their own."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -295,6 +295,7 @@ class Resources(Section):
         "auto",
         "The most copies of the environment that are alive at once on a host, evaluation's "
         "included; `auto` is what memory allows",
+        evaluates=True,
     )
     server_address: Text | None = setting(None, "Run on this existing Ray cluster")
     host_wait_seconds: Positive = setting(
@@ -418,6 +419,14 @@ class Settings(Section):
         of_the_run=True,
     )
     smoke_test: bool = setting(False, "Shrink the job to under a minute", of_the_run=True)
+
+    @property
+    def most_simulators(self) -> int | Literal["auto"]:
+        """`resources.simulators`. A job with one copy and no periodic evaluation means 1."""
+        if isinstance(limit := self.resources.simulators, int):
+            return limit
+        has_one = self.algorithm.num_envs_per_env_runner == 1 and not self.evaluation.episodes
+        return 1 if has_one and self.resources.env_runners in ("auto", 0) else "auto"
 
     @property
     def rllib_settings(self) -> RllibSettings:

@@ -1,7 +1,7 @@
 """The copies of the environment that a job may have alive for evaluation, and who gets them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, Self
 
@@ -45,7 +45,7 @@ class Copy:
     worker: Worker | RemoteWorker
     tenant: Tenant
     place: int  # in the pool. It gives the copy its worker_index
-    owed: list[int] = field(default_factory=list)  # the episodes that it has yet to send
+    owed: range = range(0)  # the episodes that it has yet to send
     next_number: int = 0  # the first episode that it has not gone past
     examines: str | None = None  # the environment whose order it is finding out
 

@@ -74,8 +74,8 @@ class _Assignment:
     missing: range  # those that have not been appended yet
     into: list[Result]
     deadline: float
-    share: int  # how many a copy is given at once
-    waiting: list[int]  # those that no copy has been given
+    # The shares that no copy has been given. None until the episodes have been shared out.
+    waiting: list[range] | None = None
     early: dict[int, Result] = field(default_factory=dict)  # they ended before an earlier one
     crashes: Counter[int] = field(default_factory=Counter)
     lost_in_a_row: int = 0
@@ -115,11 +115,8 @@ class EpisodeScorer(Scorer):
             for copy in pool.copies_of(self)
             if not (are_as_new or (is_same and copy.next_number <= numbers.start))
         )
-        share = math.ceil(
-            len(numbers) / (pool.background_size if self.is_background else pool.size)
-        )
         deadline = time.monotonic() + seconds
-        self._assignment = _Assignment(contender, numbers, into, deadline, share, list(numbers))
+        self._assignment = _Assignment(contender, numbers, into, deadline)
         self._last_contender, self._failure = contender, None
         if self not in pool.tenants:
             pool.tenants.append(self)
@@ -161,27 +158,27 @@ class EpisodeScorer(Scorer):
 
     def hand_out(self) -> None:
         assignment, pool = self._assignment, self._pool
-        if not (assignment and assignment.waiting):
+        if assignment is None:
             return
-        order, share = self._known_order, assignment.share
-        if order is None and self._must_know_order:
+        if (order := self._known_order) is None and self._must_know_order:
             self._have_examined()
             return
-        if order in (None, Order.BY_STEPS):
-            if not all(copy.is_idle for copy in pool.copies_of(self)):
-                return
-            share = len(assignment.waiting)
-        while numbers := assignment.waiting[:share]:
+        if assignment.waiting is None:
+            # Copies take turns, so that the episodes which have ended are the first ones.
+            room = pool.background_size if self.is_background else pool.size
+            count = 1 if order in (None, Order.BY_STEPS) else min(room, len(assignment.missing))
+            assignment.waiting = [assignment.missing[first::count] for first in range(count)]
+        while waiting := assignment.waiting:
+            numbers = waiting[0]
             usable = (
                 copy
                 for copy in pool.copies_of(self)
                 if copy.is_idle and (order is Order.FREE or copy.next_number <= numbers[0])
             )
-            wanted = math.ceil(len(assignment.waiting) / share)
-            if (copy := next(usable, None) or pool.new_copy(self, self.setup, wanted)) is None:
+            copy = next(usable, None) or pool.new_copy(self, self.setup, len(waiting))
+            if copy is None:
                 return
-            copy.owed, copy.next_number = list(numbers), numbers[-1] + 1
-            del assignment.waiting[:share]
+            copy.owed, copy.next_number = waiting.pop(0), numbers[-1] + 1
             copy.worker.send(
                 *("play_each", assignment.contender, numbers, order or Order.BY_RESETS),
                 limit=self.setup.timeout_s,
@@ -221,7 +218,7 @@ class EpisodeScorer(Scorer):
                     if isinstance(answer, Examination):
                         self._note_order(copy, answer)
                     elif not isinstance(answer, Progress):
-                        assignment.early[copy.owed.pop(0)] = answer
+                        assignment.early[copy.owed[0]], copy.owed = answer, copy.owed[1:]
         except (EnvironmentCrash, TooSlow) as fault:
             self._pool.retire([copy])
             # A hang costs a whole time limit, so there is no second try, and no second hang.
@@ -236,10 +233,11 @@ class EpisodeScorer(Scorer):
             number = copy.owed[0]
             assignment.crashes[number] += 1
             if is_hang or assignment.crashes[number] == ATTEMPTS:
-                assignment.early[copy.owed.pop(0)] = Crash(str(fault))
+                assignment.early[number], copy.owed = Crash(str(fault)), copy.owed[1:]
             else:
                 notice(f"{fault}. The evaluation episode is played again, on a new copy.")
-            assignment.waiting = sorted(assignment.waiting + copy.owed)
+            if copy.owed:
+                assignment.waiting = [copy.owed, *(assignment.waiting or ())]
 
     def _note_order(self, copy: Copy, examination: Examination) -> None:
         orders, copy.examines = self._pool.orders, None
@@ -269,7 +267,7 @@ class EpisodeScorer(Scorer):
         """Play the rest anew, with a cut that none of the episodes so far would have reached."""
         self.setup = replace(self.setup, cut_at=cut_for([self.longest_ended]))
         self._pool.retire(self._pool.copies_of(self))
-        assignment.waiting, assignment.early = list(assignment.missing), {}
+        assignment.waiting, assignment.early = None, {}
 
     def _note_loss(self, assignment: _Assignment, crash: Crash) -> None:
         assignment.lost_in_a_row += 1

@@ -21,10 +21,12 @@ from rl_entry.core.secrets import hidden_places, hide
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.final_score import FinalScore, score_model
+from rl_entry.evaluation.pool import Pool
 from rl_entry.jobs import outputs
 from rl_entry.platform import code_snapshot, stopping
 from rl_entry.platform.folders import Root
 from rl_entry.platform.inputs import Inputs
+from rl_entry.platform.machine import this_machine
 from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import Model, load_model
 from rl_entry.policy.writing import write_model
@@ -33,6 +35,7 @@ from rl_entry.preflight.named_code import refused_code
 from rl_entry.reporting.score_table import score_table
 from rl_entry.reporting.summary import conclude, summary_of
 from rl_entry.reporting.verdict import Verdict, verdict_of
+from rl_entry.runs.simulator_sizing import SimulatorSizing
 from rl_entry.training.resume import stored_state
 from rl_entry.training.state import new_job_id
 
@@ -76,7 +79,8 @@ def evaluate(
     plan, setup = _inspect(model, location, read_request(inputs), root)
     for text in plan.notices:
         notice(text)
-    final = score_model(model.graphs, setup, plan.settings, with_baselines=with_baselines)
+    pool = _pool_for(plan, setup.task)
+    final = score_model(model.graphs, setup, plan.settings, pool, with_baselines=with_baselines)
     if final.was_interrupted:
         raise KeyboardInterrupt
     for text in final.notices:
@@ -101,6 +105,7 @@ class EvaluationJob:
             )
         self._model = _model_in(channel)
         plan, self._setup = _inspect(self._model, channel, request, root)
+        self._pool = _pool_for(plan, self._setup.task)
         notices = [f"The job trains nothing. It evaluates the model in {channel}."]
         if channel != root.channel("model") and root.channel("model").exists():
             notices.append("The `model` channel is not used: `checkpoint` wins.")
@@ -117,7 +122,7 @@ class EvaluationJob:
         with notices_sent_to(callbacks.notice), outputs.failure_told_to(callbacks):
             callbacks.emit(JobStarted("evaluate", new_job_id(), plan.to_json(), list(model.actors)))
             is_in_steps = plan.settings.evaluation.final_env_steps is not None
-            final = score_model(model.graphs, self._setup, plan.settings)
+            final = score_model(model.graphs, self._setup, plan.settings, self._pool)
             is_stopped = final.was_interrupted or stopping.requested()
             length_key = "evaluate_steps" if is_in_steps else "evaluate_episodes"
             summary = summary_of(None if is_stopped else length_key, final=final)
@@ -145,13 +150,21 @@ def _inspect(
         )
     Problems(refused_code(plan, location, recipe.spec)).raise_any()
     try:
-        plan, recipe = inspect_for_scoring(plan, recipe)
+        plan, found = inspect_for_scoring(plan, recipe)
     except BadInput:
         if recipe.id == record.id and recipe.spec is None and ":" not in recipe.id:
             _explain_if_unregistered(plan)
         raise
-    task = Task(recipe, model.policy_of, {p: actor.spaces for p, actor in model.actors.items()})
+    spaces = {policy: actor.spaces for policy, actor in model.actors.items()}
+    task = replace(found, policy_of=model.policy_of, spaces=spaces)
     return plan, EvaluationSetup.of(task, plan.settings, "final")
+
+
+def _pool_for(plan: Plan, task: Task) -> Pool:
+    """As many copies as this machine has a use for, as nothing trains beside them."""
+    if plan.settings.resources.simulators == 1:  # a VectorEnv, too, is then made only once
+        return Pool(1)
+    return Pool(SimulatorSizing(plan, task, [this_machine()]).final_scorers)
 
 
 def _usable(recorded: EnvSpec, plan: Plan, location: Path) -> EnvSpec | None:

@@ -125,8 +125,6 @@ def score(job: Job, winner: Candidate, baselines: Baselines | None) -> FinalScor
     if winner.plan is not job.plan:  # any that have begun play other episodes
         baselines = None
         pool.close()
-    if not job.placement.on_ray:  # training's copies have made room
-        pool.size = max(pool.size, job.placement.final_scorers)
     graphs = load_model(job.root.model).graphs
     final = score_model(graphs, setup, settings, pool, baselines=baselines)
     winner.state.spend("final evaluation", final.seconds)

@@ -53,6 +53,7 @@ class Model:
             **{f"evaluation.env_config.{key}": value for key, value in held_out.items()},
             "evaluation.baselines": manifest.evaluation.baselines,
             "evaluation.rewards": manifest.evaluation.rewards,
+            "resources.simulators": manifest.evaluation.simulators,
             "evaluation.opponent": manifest.evaluation.opponent,
         }
         return dict(with_infinities(recorded))

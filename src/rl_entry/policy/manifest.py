@@ -34,6 +34,7 @@ class EvaluationRecord(BaseModel):
     baselines: dict[str, str] = {}
     opponent: str | None = None
     rewards: str | int = "wrapped"  # as for the models that do not record it
+    simulators: int | Literal["auto"] = 1  # the copies of the environment that may be alive at once
 
 
 class InterfaceRecord(BaseModel):

@@ -66,6 +66,7 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
             env_config=jsonable(evaluation.env_config),
             baselines=evaluation.baselines,
             opponent=evaluation.opponent,
+            simulators=settings.most_simulators,
             rewards=evaluation.rewards,
         ),
         exploration=ExplorationRecord(**vars(snapshot.drawing or drawing_of(plan))),

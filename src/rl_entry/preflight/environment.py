@@ -104,8 +104,8 @@ def with_interface(plan: Plan, task: Task) -> Task:
     return replace(task, recipe=replace(task.recipe, interface=interface))
 
 
-def inspect_for_scoring(plan: Plan, recipe: Recipe) -> tuple[Plan, Recipe]:
-    """Try the environment of a job that only evaluates. The recipe gains its registration."""
+def inspect_for_scoring(plan: Plan, recipe: Recipe) -> tuple[Plan, Task]:
+    """Try the environment of a job that only evaluates. The task's recipe is the one given."""
     settings, evaluation = plan.settings, plan.settings.evaluation
     # A baseline that only the model names may be missing here, which costs only its own score.
     is_jobs = plan.set_by_job("evaluation.baselines")
@@ -119,9 +119,8 @@ def inspect_for_scoring(plan: Plan, recipe: Recipe) -> tuple[Plan, Recipe]:
     findings = _findings(settings, recipe.for_evaluation(evaluation), plan.described("env.id"))
     plan = plan.with_notices(*_notices(plan, findings), *mask_notices(findings.task))
     plan = _with_opponent(plan, findings.task, findings.episodes)
-    return plan, replace(
-        recipe, spec=findings.task.recipe.spec, interface=findings.wrappers.interface
-    )
+    recipe = replace(recipe, spec=findings.task.recipe.spec, interface=findings.wrappers.interface)
+    return plan, replace(findings.task, recipe=recipe)
 
 
 def mask_notices(task: Task) -> list[str]:

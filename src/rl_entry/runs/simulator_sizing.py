@@ -91,6 +91,11 @@ class SimulatorSizing:
         return self._with_workers(placement)
 
     @property
+    def final_scorers(self) -> int:
+        """The copies that evaluate at once while nothing trains."""
+        return min(self._useful_scorers, self._allowed, self._workers_that_fit)
+
+    @property
     def _hosts(self) -> int:
         """That runners are spread over evenly. An existing cluster may put all on one node."""
         return 1 if self.plan.settings.resources.server_address else len(self.pool)
@@ -114,12 +119,7 @@ class SimulatorSizing:
     def _allowed(self) -> int:
         """The simulations of this training that may be alive at once on a host."""
         settings = self.plan.settings
-        wants_one = self.plan.values[COPIES] == 1 and settings.resources.env_runners in ("auto", 0)
-        if (
-            wants_one
-            and not settings.evaluation.episodes
-            and settings.resources.simulators == "auto"
-        ):
+        if settings.resources.simulators == "auto" and settings.most_simulators == 1:
             return 1
         return max(_allowed_simulations(self.plan, self.task) // self.trainings, 1)
 
@@ -189,7 +189,7 @@ class SimulatorSizing:
         if task.can_share:
             fitting = max((self._workers_that_fit - 1) // runners, 1)
             workers = min(simulations, fitting) if task.pace.is_slow else 1
-        alone = min(self._useful_scorers, self._allowed, self._workers_that_fit)
+        alone = self.final_scorers
         spare = min(
             self._allowed - runners * simulations, self._workers_that_fit - runners * workers
         )

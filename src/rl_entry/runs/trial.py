@@ -14,7 +14,6 @@ from ray.tune.utils import flatten_dict
 from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.task import Task
-from rl_entry.evaluation.pool import Pool
 from rl_entry.platform import fork_server
 from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.folders import Root
@@ -39,7 +38,6 @@ from rl_entry.training.trainer import Trainer
 
 REPORT_SECONDS = 10.0
 _INDEX_CYCLE = 64  # trials this far apart give their environments the same worker_index
-_MOST_SCORERS = 10  # of one trial
 
 
 @dataclass(frozen=True)
@@ -71,11 +69,7 @@ def trial_job(shared: TrialSetup, sampled: Mapping[str, Any], number: int) -> Jo
     plan = with_evaluation_share(inspect_passthrough(plan, task), None)
     placement = replace(shared.placement, first_worker_index=index)
     placement = place_trial(plan, task, placement, this_machine())
-    pool = None
-    if placement.scorers > 1:  # they need more indices, which lie beyond those of all trials
-        first_index = SPARE_WORKER_INDEX + 1 + _MOST_SCORERS * (number % _INDEX_CYCLE)
-        pool = Pool(min(placement.scorers, _MOST_SCORERS), first_index)
-    return Job(shared.root, plan, task, placement, start_from=shared.start_from, pool=pool)
+    return Job(shared.root, plan, task, placement, start_from=shared.start_from)
 
 
 class TrainingTrial(tune.Trainable):
