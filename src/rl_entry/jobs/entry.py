@@ -3,6 +3,7 @@
 Each ends in a Request and a snapshot of the user's code, which `pipeline` then trains or plans.
 """
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from rl_entry.jobs import outputs, pipeline
 from rl_entry.jobs.evaluate import EvaluationJob
 from rl_entry.jobs.stored_work import StoredWork
 from rl_entry.platform import code_snapshot, stopping
+from rl_entry.platform.folders import Root
 from rl_entry.platform.hosts import Hosts
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.launcher_state import snapshot_of_launcher
@@ -144,6 +146,14 @@ def _hosts_joined(inputs: Inputs) -> Iterator[Rendezvous]:
             raise
 
 
+def _has_scored(root: Root) -> bool:
+    """Whether the summary is that of a job which only evaluates, and so has no model of its own."""
+    with suppress(ValueError, LookupError):
+        summary = json.loads((root.data / "summary.json").read_bytes())
+        return summary["exported"] is None and bool(summary["evaluation"]["episodes"])
+    return False
+
+
 def _report_stop_before_training(inputs: Inputs) -> None:
     """Export what earlier starts of the job have trained, unless their outputs are there already.
 
@@ -151,7 +161,7 @@ def _report_stop_before_training(inputs: Inputs) -> None:
     """
     root = inputs.root
     with suppress(BadInput):
-        if (root.data / "summary.json").exists() and load_model(root.model):
+        if (root.data / "summary.json").exists() and (_has_scored(root) or load_model(root.model)):
             return
     stored = StoredWork(root, fresh=inputs.fresh)
     stored.read_checkpoint()
