@@ -140,16 +140,16 @@ BETS = TINY | {"rl.env.id": "bets:Bets", "rl.evaluation.episodes": "6", "rl.sear
 
 def test_an_info_figure_ranks_trials_and_a_tie_is_called_one(new_job):
     job, metric = new_job(BETS), "rl.search.metric=evaluation_info.cost"
-    assert "no such metric" in job.refused("rl.search.define=searches:bonuses", metric)
-    keys = ("rl.env.info_metrics.cost=mean", metric, "rl.search.mode=min")
-    log = job.train("rl.search.define=searches:bonuses", *keys)
+    assert "no such metric" in job.refused("rl.search.define=searches:lengths", metric)
+    keys = ("rl.env.config.bonus=1", "rl.env.info_metrics.cost=sum", metric, "rl.search.mode=min")
+    log = job.train("rl.search.define=searches:lengths", *keys)
     search = job.summary["search"]
-    assert [round(trial["value"] - 0.5) for trial in trials(job)] == [1, 1, 9, 5]
+    assert [round(trial["value"] / 1.5) for trial in trials(job)] == [1, 1, 7, 4]
     assert sorted([search["best"]["number"], *search["within_noise"]]) == [0, 1]
     assert 0 < search["best"]["value_stderr"] < 0.1
     assert job.summary["evaluation"]["info"]["cost"] == pytest.approx(1.5, abs=0.3)
     rows = list(csv.DictReader((job.data / "trials.csv").open()))
-    assert [round(float(row["info.cost"]) - 0.5) for row in rows] == [1, 1, 9, 5]
+    assert [round(float(row["info.cost"]) / 1.5) for row in rows] == [1, 1, 7, 4]
     assert "is within noise of trial" in job.summary["verdict"]
     assert job.summary["verdict"] in log
     assert "within noise of the best" in (job.data / "report.html").read_text()

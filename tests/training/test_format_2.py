@@ -11,7 +11,6 @@ from rl_entry.config.inheritance import restarting
 from rl_entry.config.plan import Plan
 from rl_entry.config.resolve import resolve
 from rl_entry.data.replay import ReplayBuffer
-from rl_entry.runs import sizing
 from rl_entry.training.checkpoints import Checkpoints
 from rl_entry.training.state_files import read_state, state_files
 from support.plans import DQN, fitted, notices, refusal, resolved, trained
@@ -135,7 +134,7 @@ def test_a_buffer_that_the_disk_cannot_hold_is_refused(tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=2**27)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     keys = {"rl.algorithm.replay_buffer_config.capacity": 10**7, "rl.stop.env_steps": 10**7}
-    cause = refusal(*fitted(DQN | keys), tmp_path, step=sizing.check_disk)
+    cause = refusal(DQN | keys, step=fitted)
     assert "capacity=10000000 needs about" in cause and "for checkpoints" in cause
 
 

@@ -43,6 +43,6 @@ def level(config):
                 tune.report({"score": config["x"]})
 
 
-def bonuses(trial):
+def lengths(trial):
     trial.suggest_float("discount", 0.5, 1)
-    return {"rl.env.config.bonus": [1, 1, 9, 5][trial.number % 4]}
+    return {"rl.env.max_episode_steps": [1, 1, 7, 4][trial.number % 4]}
