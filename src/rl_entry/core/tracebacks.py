@@ -24,10 +24,10 @@ def where_raised(error: BaseException) -> str:
         for frame in traceback.extract_tb(error.__traceback__)
         if not frame.filename.startswith((_OWN_FOLDER, "<frozen", "<string>"))
     ]
-    own = [frame for frame in frames if is_users(frame.filename)]
+    users_frames = [frame for frame in frames if is_users(frame.filename)]
     if not frames:
         return ""
-    frame = (own or frames)[-1]
+    frame = (users_frames or frames)[-1]
     return f" at {frame.filename}:{frame.lineno}, in {frame.name}: `{frame.line}`"
 
 

@@ -51,7 +51,7 @@ class Task:
         return list(self.policy_of) != [SOLE_AGENT]
 
     def agents_of(self, policy: str) -> list[str]:
-        return [agent for agent, own in self.policy_of.items() if own == policy]
+        return [agent for agent, its_policy in self.policy_of.items() if its_policy == policy]
 
     def returns_by_policy(self, episode: Episode) -> dict[str, float]:
         """A policy's return is the mean over its agents."""

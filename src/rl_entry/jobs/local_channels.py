@@ -34,7 +34,9 @@ def _checked(root: Root, text: str) -> tuple[str, Path]:
     if name in MODEL_CHANNELS:
         if (Root(source).model / "manifest.json").exists():  # an earlier job's root
             source = Root(source).model
-        if any(source.is_relative_to(own.resolve()) for own in (root.model, root.checkpoints)):
+        if any(
+            source.is_relative_to(output.resolve()) for output in (root.model, root.checkpoints)
+        ):
             raise BadInput("this job would overwrite it; give the new job another --root")
     channel = root.channel(name)
     if not (_holds_only_links(channel) or _is_inside(source, channel)):

@@ -106,10 +106,10 @@ def place_search(
 
 def place_trial(plan: Plan, task: Task, search: Placement, here: Machine) -> Placement:
     """Place one trial, whose sampled settings may need more or less than the search's own."""
-    own = _trials_simulators(plan, task, search.at_once, here, [])
+    simulators = _trials_simulators(plan, task, search.at_once, here, [])
     placement = replace(
-        own,
-        scorers=min(own.scorers, search.scorers),
+        simulators,
+        scorers=min(simulators.scorers, search.scorers),
         gpus=search.gpus,
         at_once=search.at_once,
         first_worker_index=search.first_worker_index,

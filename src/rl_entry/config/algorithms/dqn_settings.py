@@ -39,7 +39,7 @@ class DQNSpec(OffPolicySpec):
         return len(choices) == 1 and not values
 
     def schedules(self, settings: DQNSettings, share: float, iterations: int) -> dict[str, float]:
-        own = settings.algorithm
-        decayed = min(share / own.epsilon_fraction, 1.0)
-        epsilon = between(own.epsilon_initial, own.epsilon_final, decayed)
+        algorithm = settings.algorithm
+        decayed = min(share / algorithm.epsilon_fraction, 1.0)
+        epsilon = between(algorithm.epsilon_initial, algorithm.epsilon_final, decayed)
         return super().schedules(settings, share, iterations) | {"epsilon": epsilon}
