@@ -120,7 +120,7 @@ def test_a_second_job_on_the_same_root_is_refused(job):
 )
 def test_one_crash_is_survived(job, fault, keys):
     log = job.train(*faulty(fault, after=110, marker=job.folder / "crashed"), *keys)
-    assert "Restart 1 of 3" in log
+    assert log.count("Restart ") == 1
     assert (
         job.summary["env_steps"] == 256 and job.rows[-1]["return_min"] == job.rows[-1]["return_max"]
     )
@@ -136,7 +136,7 @@ def test_one_crash_is_survived(job, fault, keys):
         (faulty("bad_reward"), ["toys:Faulty", "reward NaN", "toys.py:"]),
         ([*faulty("shape"), "rl.fast_path=false"], ["shape [2], not [1]", "toys.py:"]),
         (
-            [*faulty("hang"), "rl.algorithm.sample_timeout_s=3"],
+            [*faulty("hang", after=110), "rl.algorithm.sample_timeout_s=3"],
             ["longer than 3 s", "time.sleep(1000)"],
         ),
         (faulty("die", after=110), ["SIGKILL", "after 3 restarts"]),

@@ -32,6 +32,9 @@ SECRET = "hunter2-swordfish"
         "Authorization",
         "credentials.user",
         "token2",
+        "openai_key",
+        "api_tokens",
+        "auth",
     ],
 )
 def test_keys_that_name_a_secret(key):
@@ -74,6 +77,7 @@ def test_switches_and_small_numbers_are_no_secrets():
         "https://team:{}@host:5000/path",
         "redis://:{}@host",
         "team:{}@host:6379",
+        "team/{}@host:1521/prices",
         "https://host/feed?day=1&api_key={}&format=csv",
         "Server=db;Password={};Database=prices",
         '{{"api_key": "{}", "unclosed": 1',
@@ -87,7 +91,13 @@ def test_only_the_secret_part_of_a_text_is_hidden(template):
 def test_addresses():
     for password in ("p@ss", "a/b+c", "p%40ss"):
         assert hide(f"postgres://me:{password}@db/x") == f"postgres://me:{HIDDEN}@db/x"
-    for plain in ("http://host:5000/@me", "ssh://git@host/x", "sim:make", "s3://bucket/a=1"):
+    for plain in (
+        "http://host:5000/@me",
+        "ssh://git@host/x",
+        "sim:make",
+        "maps/city@2",
+        "s3://bucket/a=1",
+    ):
         assert hide(plain) == plain
 
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -57,3 +58,21 @@ def test_replays_of_one_path_are_one_sample():
     assert result["verdict"].startswith("2.0 scores highest, on one path only.")
     behind = result["jobs"][0]
     assert behind["return_stderr"] is behind["return_interval"] is behind["lead_interval"] is None
+
+
+@pytest.mark.parametrize("episode_seed", [0, 1])
+def test_more_rows_of_a_table_make_no_job_better(episode_seed):
+    rows = list(map(float, range(30)))
+    result = compared(
+        job("few", 0, returns=rows[:10]), job("many", 0, returns=rows, episode_seed=episode_seed)
+    )
+    assert [each["lead"] for each in result["jobs"]] == [None, 0]
+    assert "cannot be told" in result["verdict"] and "the first 10 episodes" in result["verdict"]
+
+
+def test_a_searchs_winner_is_known_by_the_environment_that_it_was_scored_on():
+    plain = {"env.config.bonus": 0, "env.config.size.x": 3}
+    winner = plain | {"env.config.bonus": 9}
+    winner["evaluation.env_arguments"] = {"bonus": 0, "size": {"x": 3}}
+    jobs = [replace(job(str(x), 1), settings=x) for x in (plain, winner)]
+    assert Comparison(jobs).scenario_differences == []

@@ -16,9 +16,11 @@ _SHORTEST_SCRUBBED = 4  # a shorter value is part of too much other text
 # These match a key's words, in lower case and joined by spaces.
 _PASSWORD_OR_KEY = re.compile(
     r"(pass ?(word|phrase)|passwd|\bpwd|\b(db|user|smtp) pass"
-    r"|(api|access|secret|private|licen[cs]e|auth|account|subscription) ?key)s?\b"
+    r"|(api|access|secret|private|licen[cs]e|auth|account|subscription|client|service|app"
+    r"|signing|encryption|ssh|aws|openai|anthropic|wandb|hf) ?key"
+    r"|(api|access|auth|bearer|refresh|session) ?token)s?\b"
 )
-_ENDS_IN_SECRET = re.compile(r"(token|secrets?|\bcredentials?|\bauthorization)( value)?$")
+_ENDS_IN_SECRET = re.compile(r"(token|secrets?|\bcredentials?|\bauth(orization)?)( value)?$")
 _ONLY_ABOUT_ONE = re.compile(
     r"\b(file|path|dir|name|id|arn|env|var|variable|header|url|len|length|size|count|chars"
     r"|alphabet|type|mode|required|reward|penalty|attempts)$"
@@ -32,7 +34,9 @@ _IN_AN_ADDRESS = re.compile(
     r"""://[^\s/:"]{0,256}:(?P<password>[^\s/"]{1,4096}|(?!\d+/)[^\s@"]{1,4096})@"""
     r"|https?://(?P<token>[\w-]{20,4096})@"
 )
-_WITHOUT_SCHEME = re.compile(r"[\w.-]+:([^\s/]+)@[\w.-]+(:\d+)?(/\S*)?")
+_WITHOUT_SCHEME = re.compile(
+    r"[\w.-]+(?::|/(?=[^\s/]+@[\w.-]+:\d))([^\s/]+)@[\w.-]+(:\d+)?(/\S*)?"  # Oracle's has a slash
+)
 # `key=value` in a query or a connection string, and `"key": "value"` in text that is not decoded.
 _ASSIGNMENT = re.compile(
     r"""(?<![\w-])(?P<key>[\w-]{1,100})(\\*["']\s*:\s*|=|:\s+(?=\\*["']))"""
@@ -138,7 +142,9 @@ def remember(secrets: Iterable[str]) -> None:
 def _spellings(secret: str) -> list[str]:
     encoded = quote(secret, safe="", errors="replace")
     lines = [line.strip() for line in secret.splitlines()]
-    return [secret, repr(secret)[1:-1], json.dumps(secret)[1:-1], encoded, unquote(secret), *lines]
+    as_bytes = repr(secret.encode(errors="replace"))[2:-1]
+    escaped = [repr(secret)[1:-1], json.dumps(secret)[1:-1], as_bytes]
+    return [secret, *escaped, encoded, unquote(secret), *lines]
 
 
 def _pattern_of(spelling: str) -> str:

@@ -128,6 +128,11 @@ class ComparedJob:
             for path, value in self.settings.items()
             if is_under(path, "evaluation.env_config")
         }
+        if (arguments := self.settings.get("evaluation.env_arguments")) is not None:
+            in_training = {path: x for path, x in in_training.items() if path in _SCENARIO}
+            in_training |= dict(_leaves("env.config", arguments))
+        if (wrappers := self.settings.get("evaluation.wrappers")) is not None:
+            in_training["env.wrappers"] = wrappers
         settings = in_training | in_evaluation
         return {path: value for path, value in settings.items() if value not in (None, [], {})}
 
@@ -142,9 +147,10 @@ class Comparison:
         self.jobs = jobs
         self.differences = _differences([job.settings for job in jobs])
         self.scenario_differences = list(_differences([job.scenario for job in jobs]))
+        self._fewest_episodes = min(len(each) for job in jobs for each in job.returns_by_seed)
         self.is_over_seeds = all(job.is_over_seeds for job in jobs)
         # Scores on different environments have no order.
-        highest = max(jobs, key=lambda job: fmean(job.samples))
+        highest = max(jobs, key=lambda job: fmean(map(fmean, self._first_returns(job))))
         self.best = None if "env.id" in self.scenario_differences else highest
 
     @property
@@ -182,7 +188,12 @@ class Comparison:
 
     @property
     def caveats(self) -> list[str]:
-        return [sentence for job in self.jobs for sentence in job.caveats()]
+        sentences = [sentence for job in self.jobs for sentence in job.caveats()]
+        if any(len(job.returns) > self._fewest_episodes for job in self.jobs):
+            sentences.append(
+                f"They are ranked on the first {self._fewest_episodes} episodes of each."
+            )
+        return sentences
 
     def to_json(self, page: Path) -> dict[str, Any]:
         """What `compare --json` prints."""
@@ -267,9 +278,15 @@ class Comparison:
         """The job's mean return less the best job's. None for the best, or if none is."""
         if (best := self.best) is None or job is best:
             return None
-        is_paired = (job.episode_seed, len(job.returns)) == (best.episode_seed, len(best.returns))
-        lead = lead_over_seeds(job.returns_by_seed, best.returns_by_seed, is_paired=is_paired)
-        return lead.among(len(self.jobs))
+        # An episode that crashed leaves no return, so those after it are out of step.
+        has_crashes = any(each.score.get("episodes_crashed") for each in (job, best))
+        is_paired = job.episode_seed == best.episode_seed and not has_crashes
+        returns, bests = self._first_returns(job), self._first_returns(best)
+        return lead_over_seeds(returns, bests, is_paired=is_paired).among(len(self.jobs))
+
+    def _first_returns(self, job: ComparedJob) -> list[list[float]]:
+        """By seed, on as many episodes as all jobs played. A table's later rows may be richer."""
+        return [returns[: self._fewest_episodes] for returns in job.returns_by_seed]
 
     def _outcome(self, job: ComparedJob) -> str | None:
         """How the job stands against the best: better, worse or unclear."""
@@ -312,6 +329,14 @@ class Comparison:
             for seed, rows in enumerate(job.curves):
                 label = "" if seed else job.name
                 yield Series(label, run_style(index), by_env_step(rows, name, section))
+
+
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _leaves(f"{path}.{key}", item)
+    else:
+        yield path, value
 
 
 def _unit_of(job: ComparedJob) -> str:

@@ -78,7 +78,8 @@ def _better_in_training(state: "TrainingState", final: "FinalScore") -> Iterator
     else:
         remedy = (
             "It may need the noise that training adds to its actions, as when an observation hides "
-            "part of the state: try rl.env.frame_stack=4."
+            "part of the state: try rl.env.frame_stack=4. If the environment walks through a "
+            "table, training may only have met other rows."
         )
     yield (
         f"The model is far better in training than in evaluation: {number(trained.mean)} against "
