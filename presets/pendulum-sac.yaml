@@ -9,10 +9,6 @@ env:
 algorithm:
   lr: 0.003
   gamma: 0.99
-  # So small a task needs neither the updates of `sac`, nor what keeps those stable.
-  updates_per_rollout: 4
-  tau: 0.03
-  critic_layer_norm: false
 model:
   fcnet_hiddens: [64, 64]
 evaluation:

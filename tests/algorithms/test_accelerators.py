@@ -74,7 +74,7 @@ CASES = {f"PPO, {name}": BASE | keys for name, keys in CASES.items()} | {
     "SAC, one critic of two streams": SAC
     | BOUNDED
     | {"rl.algorithm.twin_q": False, "rl.algorithm.joint_critic": False},
-    "SAC, no layer normalization": SAC | {"rl.algorithm.critic_layer_norm": False},
+    "SAC, layer normalization": SAC | {"rl.algorithm.critic_layer_norm": True},
     "TQC": TQC,
     "TQC, three critics": TQC | BOUNDED | {"rl.algorithm.n_critics": 3},
 }

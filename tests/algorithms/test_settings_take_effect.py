@@ -65,6 +65,7 @@ CHANGES = {
     "algorithm.num_steps_sampled_before_learning_starts": 64,
     "algorithm.updates_per_rollout": 2,
     "algorithm.n_step": 2,
+    "algorithm.lag_steps": 0,
     "algorithm.tau": 0.5,
     "algorithm.td_error_loss_fn": "mse",
     "algorithm.epsilon_initial": 0,
@@ -98,7 +99,7 @@ TESTED_ELSEWHERE = {
     *("model.conv_filters", "model.encoder", "model.encoder_config"),
     *("model.use_lstm", "model.lstm_cell_size", "model.max_seq_len"),
     *("env.id", "env.config", "env.wrappers", "env.action_mask", "env.pictures"),
-    "env.adapt_normalizers",
+    *("env.adapt_normalizers", "env.unbounded_from", "env.float_pictures"),
     *("env.info_metrics", "rllib.policies_to_train", "rllib.log_level"),
     *("rllib.metrics_num_episodes_for_smoothing", "rllib.torch_skip_nan_gradients"),
 }

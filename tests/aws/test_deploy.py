@@ -117,7 +117,7 @@ def test_only_the_models_own_files_are_uploaded(aws, deploy, tmp_path):
         (folder / name).write_text("private")
     deploy(folder)
     with tarfile.open(fileobj=io.BytesIO(aws.get(*aws.keys()))) as tar:
-        assert tar.getnames() == ["manifest.json", "policy.onnx"]
+        assert sorted(tar.getnames()) == ["manifest.json", "policy.onnx"]
 
 
 def test_a_jobs_isolation_is_given_up_only_when_asked(aws, command, finished):

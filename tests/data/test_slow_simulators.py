@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 
 from rl_entry.core.errors import JobFailure
@@ -94,7 +95,7 @@ def test_no_more_copies_are_alive_than_the_job_allows(job, tmp_path, limit, more
     keys += ["rl.evaluation.final_episodes=8", "rl.schedule.evaluate_every_env_steps=128"]
     log = job.train(*keys, f"rl.resources.simulators={limit}")
     assert max(map(int, (notes / "alive.txt").read_text().split())) == limit
-    assert "copies train, and not 8" in log and not list(notes.glob("alive-*"))
+    assert "of its 8 copies" in log and not list(notes.glob("alive-*"))
     assert job.summary["evaluation"]["return_mean"] == 5
 
 
@@ -102,7 +103,7 @@ def test_a_limit_on_copies_holds_for_each_host():
     keys = {"rl.env.id": "simulators:Waiting", "rl.resources.simulators": 5}
     host = Machine(2, 8 * GIB)
     job = planned(keys, host, [host])
-    assert job.placement.copies == 8 and "copies train" not in notices(job.plan)
+    assert job.placement.copies == 8 and "of its 8 copies" not in notices(job.plan)
 
 
 @pytest.mark.parametrize("algorithm", [{}, DQN], ids=["PPO", "DQN"])
@@ -164,3 +165,17 @@ def test_a_number_of_restarts_is_the_limit_for_the_whole_run(tmp_path):
         (tmp_path / "on").touch()
         with pytest.raises(JobFailure, match="after 2 restarts"):
             train_to_the_end(run)
+
+
+def test_a_slow_job_with_replay_can_save_within_seconds():
+    keys = SAC | {"rl.env.id": "simulators:Waiting", "rl.env.config.seconds": 0.15}
+    with running(keys | FOUR | {"rl.env.max_episode_steps": 50, "rl.stop.env_steps": 4000}) as run:
+        assert run._cadence.iteration_steps == 200
+
+
+def test_a_program_that_a_dead_copy_has_started_ends_before_its_replacement(tmp_path):
+    with running(noted("Troubled", tmp_path, how="dies", program=True)) as run:
+        (tmp_path / "training").touch()
+        collected(run)
+        (pid,) = map(int, (tmp_path / "program.txt").read_text().split())
+        assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

@@ -10,9 +10,6 @@ from rl_entry.config.plan import Draft, Plan, SetBy
 from rl_entry.config.schema import Settings
 from rl_entry.config.value_types import LARGEST_COUNT
 
-OFF_POLICY_ITERATION_STEPS = 1000
-SMOKE_TEST_ITERATION_STEPS = 128
-
 ROLLOUT_EPISODES = "schedule.train_every_episodes"
 # By a period in episodes: the one in steps that it takes the place of.
 _IN_STEPS = {
@@ -48,10 +45,7 @@ class Cadence:
         rollout = steps_per_env * environments
         rollouts, lag_steps = 1, getattr(settings.algorithm, "lag_steps", 0)
         if ALGORITHMS[settings.algorithm.name].replays:
-            wanted = (
-                SMOKE_TEST_ITERATION_STEPS if settings.smoke_test else OFF_POLICY_ITERATION_STEPS
-            )
-            rollouts = _parts(wanted, rollout)
+            rollouts = _parts(schedule.iteration_env_steps, rollout)
         return cls(
             steps_per_env=steps_per_env,
             rollout_steps=rollout,

@@ -181,6 +181,13 @@ class Schedule(Section):
     train_every_episodes: Annotated[Count, Field(le=100_000)] | None = setting(
         None, "PPO: a rollout is this many complete episodes instead"
     )
+    iteration_env_steps: Count = setting(
+        1000,
+        "With replay: env steps between the points at which a job logs and can save. A slow "
+        "environment gets fewer",
+        may_change_on_restart=True,
+        smoke=128,
+    )
     target_sync_env_steps: Count | None = setting(
         None,
         "Period of the target networks, where there are any; `None` is every rollout",

@@ -1,5 +1,6 @@
 """What becomes of a worker whose environment crashes, hangs or leaks memory in training."""
 
+import time
 from collections import Counter
 
 from rl_entry.core.errors import EnvironmentCrash, Hung, JobFailure, Outgrown
@@ -8,6 +9,7 @@ from rl_entry.envs.faults import Restarts
 
 SHORTEST_PATIENCE_SECONDS = 30.0
 PATIENCE_FACTOR = 20  # a rollout that takes this many times the longest so far has hung
+PAUSE_SECONDS = 0.25  # before a replacement is replaced, as its licence may be on its way back
 SHORTENING = 8  # of a share that has failed twice, and again for each further time
 
 
@@ -22,7 +24,7 @@ class Recovery:
         self.replacements = Counter[int]()  # over the whole training
         self._failures = Counter[int]()  # in the rollout that is awaited
         self._have_hung: set[int] = set()  # likewise
-        self._has_told_of_leak = False
+        self._has_told_of_leak = self._has_worked = False
         steps = pace.episode_steps if setup.ends_episodes else 0
         expected = pace.start_seconds + pace.reset_seconds
         expected += (setup.steps_per_env + steps) * pace.seconds_per_step
@@ -46,6 +48,7 @@ class Recovery:
         return int(SHORTENING ** max(self._failures[number] - 1, 0))
 
     def rollout_ended(self, episodes: int, longest_seconds: float) -> None:
+        self._has_worked = True
         self._failures.clear()
         self._have_hung.clear()
         self._longest_seconds = max(self._longest_seconds, longest_seconds)
@@ -64,9 +67,19 @@ class Recovery:
             # Workers that crash together have one cause, and so cost one restart.
             is_first = self._failures[number] == max(self._failures.values(), default=0)
             if is_first or not isinstance(fault, EnvironmentCrash):
-                self._restarts.spend(fault)
+                self._spend(fault)
+                time.sleep(min(PAUSE_SECONDS * self._failures[number], 4 * PAUSE_SECONDS))
             self._failures[number] += 1
         self.replacements[number] += 1
+
+    def _spend(self, fault: JobFailure) -> None:
+        try:
+            self._restarts.spend(fault)
+        except JobFailure as failure:
+            if self._has_worked or self._setup.copies == 1 or failure is fault:
+                raise
+            advice = "If only so many copies can run at once, set rl.resources.simulators"
+            raise JobFailure(f"{failure}. {advice}") from None
 
     def _replace_hung(self, number: int, fault: Hung) -> None:
         if number in self._have_hung:
@@ -78,6 +91,8 @@ class Recovery:
             # What seems to hang that often may be a step that is long by nature.
             if not self._have_hung and self._episodes_since_hang < Restarts.EPISODES_FOR_ONE:
                 self._longest_seconds *= 2
-            self._restarts.notice(f"{fault}. That is far longer than usual, so it is replaced.")
+            self._restarts.notice(
+                f"{fault}. That is within the limit, but far longer than usual, so it is replaced."
+            )
         self._have_hung.add(number)
         self._episodes_since_hang = 0

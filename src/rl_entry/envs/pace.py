@@ -27,6 +27,7 @@ class Pace:
     waiting_seconds: float = 0.0  # the part of a step in which it uses no CPU
     episode_steps: float = GUESSED_EPISODE_STEPS
     step_limit: float | None = None  # of an episode
+    is_length_guessed: bool = False
     process_bytes: int = 0  # of a worker that holds one copy, with the programs that it started
 
     @property

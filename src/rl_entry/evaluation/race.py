@@ -65,7 +65,7 @@ class Race:
                 numbers = range(len(racer.values), round_number * self.round_episodes)
                 self.scorer.begin(racer.graphs, numbers, racer.results, self.seconds())
                 yield
-            if not (remaining := self.next_round(self.racers)):
+            if not (remaining := self.next_round(self.racers)) or self.scorer.may_run_out:
                 return
             self.racers = remaining
 

@@ -33,6 +33,11 @@ class Scorer(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def may_run_out(self) -> bool:
+        """Whether it walks through a table, which further episodes might go past."""
+        return False
+
     @abstractmethod
     def begin(
         self, contender: Contender, numbers: range, into: list[Result], seconds: float = math.inf
@@ -185,6 +190,10 @@ class EpisodeScorer(Scorer):
                 doing="an evaluation episode (rl.algorithm.sample_timeout_s)",
                 answers=len(numbers),
             )
+
+    @property
+    def may_run_out(self) -> bool:
+        return self._known_order not in (None, Order.FREE)
 
     @property
     def _known_order(self) -> Order | None:

@@ -8,6 +8,8 @@ import sys
 import threading
 from pathlib import Path
 
+import psutil
+
 from rl_entry.core.secrets import scrub
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -32,6 +34,14 @@ def signal_when_parent_dies(number: int) -> None:
 def adopt_orphans(adopts: bool) -> None:
     """Make this process, and not PID 1, the parent of descendants whose own parent has ended."""
     _prctl(_PR_SET_CHILD_SUBREAPER, int(adopts))
+
+
+def kill_marked(variable: str) -> None:
+    """End the processes that have inherited this variable, whatever session they have moved to."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if variable in process.environ():
+                process.kill()
 
 
 def relay(pipe: int, stream: str) -> threading.Thread:

@@ -7,11 +7,13 @@ The job sees an answer or a fault, and whole lines of output. No exchange waits 
 import contextlib
 import os
 import pickle
+import secrets
 import select
 import signal
 import socket
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from rl_entry.core.errors import EnvironmentCrash, Hung, JobFailure
@@ -20,7 +22,7 @@ from rl_entry.platform import stopping
 from rl_entry.platform.channel import PENDING, POLL_SECONDS, Channel
 from rl_entry.platform.code_snapshot import ProcessContext
 from rl_entry.platform.fork_server import CleanProcess
-from rl_entry.platform.processes import relay
+from rl_entry.platform.processes import kill_marked, relay
 from rl_entry.platform.worker_process import (
     ABANDON,
     SHOW_STACK,
@@ -47,6 +49,8 @@ class Worker:
 
     def __init__(self, make: Callable[[], Any]) -> None:
         context = ProcessContext.of_this_process()
+        self._mark = f"RL_ENTRY_WORKER_{secrets.token_hex(8)}"  # on all that it starts
+        context = replace(context, variables={**context.variables, self._mark: ""})
         self._introduction: object = context, context.code.dumps(make)
         our_end, their_end = socket.socketpair()
         (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
@@ -202,6 +206,8 @@ class Worker:
         deadline = time.monotonic() + CLOSING_SECONDS
         while self._process.exit_code is None and time.monotonic() < deadline:
             time.sleep(0.002)
+        if self._process.exit_code:  # it could not close them, and they may hold a licence
+            kill_marked(self._mark)
         self._channel.close()
         for thread in self._relays:
             thread.join(0.5)

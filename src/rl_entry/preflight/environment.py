@@ -30,6 +30,8 @@ from rl_entry.spaces.layout import Spaces
 
 SELF_PLAY_ENTROPY = 0.25  # tuned on tic-tac-toe, where 0.05 is no better than 0
 SHARING_TRIAL_SECONDS, MOST_COPIES_UNTRIED = 10.0, 100
+ITERATION_SECONDS, _ITERATION_STEPS = 15.0, (1000, 200, 40, 8)
+_ITERATION = "schedule.iteration_env_steps"
 _ENTROPY, _OPPONENT = "algorithm.entropy_coeff", "evaluation.opponent"
 _NORMALIZE, _REWARDS = "env.normalize_observations", "evaluation.rewards"
 
@@ -64,6 +66,12 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     Returns the Plan with what was found, such as a game's opponent, and the Task.
     """
     label, problems = plan.described("env.id"), Problems()
+    limit = plan.settings.resources.simulators
+    if isinstance(limit, int) and limit < (recipe.agent_count or 1):
+        raise BadInput(
+            f"{plan.described('resources.simulators')} is too few: "
+            f"{plan.described('agents.count')} is that many copies at once"
+        )
     findings = _findings(plan.settings, recipe, label, worker_index, for_training=True)
     plan = _with_first_rewards(_with_normalizer(plan, findings), findings)
     if (rewards := plan.settings.evaluation.rewards) != recipe.rewards:
@@ -86,7 +94,9 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     problems.extend(_task_misfits(plan, task))
     problems.raise_any()
     plan = _with_opponent(plan.with_notices(*_notices(plan, findings)), task, findings.episodes)
-    return _with_short_smoke_test(_with_varied_play(plan, task, findings.episodes), task), task
+    return _with_short_iterations(
+        _with_short_smoke_test(_with_varied_play(plan, task, findings.episodes), task), task
+    ), task
 
 
 def find_task(plan: Plan, recipe: Recipe, worker_index: int = 0) -> Task:
@@ -364,6 +374,21 @@ def _with_varied_play(plan: Plan, task: Task, episodes: Sequence[Episode]) -> Pl
     unless = " in trials that do not sample it" if search.trials else ""
     return resolve_again(plan, found={_ENTROPY: SELF_PLAY_ENTROPY}).with_notices(
         f"rl.{_ENTROPY} is raised to {SELF_PLAY_ENTROPY}{unless}, so that self-play stays varied."
+    )
+
+
+def _with_short_iterations(plan: Plan, task: Task) -> Plan:
+    """Let a slow job with replay log and save every few seconds. What it learns stays the same."""
+    settings, limit = plan.settings, plan.settings.resources.simulators
+    is_open = plan.set_by(_ITERATION) is SetBy.DEFAULT or _ITERATION in plan.found
+    if not (plan.algorithm.replays and is_open) or settings.stop.iterations or settings.smoke_test:
+        return plan
+    copies = task.vector_size or settings.algorithm.num_envs_per_env_runner
+    copies = min(copies, max(limit - 1, 1)) if isinstance(limit, int) else copies
+    affordable = ITERATION_SECONDS * copies / max(task.seconds_per_step, 1e-9)
+    steps = next((steps for steps in _ITERATION_STEPS if steps <= affordable), 1)
+    return (
+        plan if steps == plan.values[_ITERATION] else resolve_again(plan, found={_ITERATION: steps})
     )
 
 

@@ -35,6 +35,7 @@ PROBE_STEPS = 100  # the first few are slow, and would make any environment look
 # The longer limits for several agents, which apply while their returns add up to a constant.
 GAME_STEPS, GAME_EPISODES, GAME_SECONDS = 2000, 20, 3.0
 PROBE_SECONDS = 0.3
+EPISODE_SECONDS = 2.0  # while it is unknown how long an episode is, which the forecast needs
 _TIMED_AGAIN = 0.005, 1.0  # seconds; a first reset that takes so long may include a warm-up
 MOST_OPTIONS = 1_000_000
 _LARGEST_DRAWN_VALUE = 100.0
@@ -179,7 +180,7 @@ class Probe(EnvironmentOwner):
             early = {policy: steps[policy] for policy in steps if len(seen[policy]) < PROBE_STEPS}
             if (masked := self._with_masks(task, simulation, early)) is not task:
                 return self._play(masked, simulation)
-            if not _wants_more(task, stepping.seconds, envs.tally.finished):
+            if not _wants_more(task, stepping.seconds, envs.tally.finished, self._step_limit):
                 break
             actions = {}
             for policy, step in steps.items():
@@ -222,17 +223,21 @@ class Probe(EnvironmentOwner):
             waiting_seconds=steps.typical_wait() / copies,
             episode_steps=seen or step_limit or GUESSED_EPISODE_STEPS,
             step_limit=step_limit,
+            is_length_guessed=not (seen or step_limit),
             process_bytes=process_bytes(),
         )
 
 
-def _wants_more(task: Task, durations: Sequence[float], episodes: Sequence[Episode]) -> bool:
+def _wants_more(
+    task: Task, durations: Sequence[float], episodes: Sequence[Episode], step_limit: int | None
+) -> bool:
     """Whether to take another step. What may be a zero-sum game is played for longer."""
     steps, seconds = len(durations), sum(durations)
     is_team = len(task.policy_of) > 1 and task.recipe.agent_count is None
     if is_team and len(episodes) < GAME_EPISODES and have_one_sum(episodes):
         return steps < GAME_STEPS and seconds < GAME_SECONDS
-    return steps < PROBE_STEPS and seconds < PROBE_SECONDS
+    is_length_known = episodes or (step_limit and step_limit <= steps + PROBE_STEPS * 2)
+    return steps < PROBE_STEPS and seconds < (PROBE_SECONDS if is_length_known else EPISODE_SECONDS)
 
 
 def _masked(spaces: Spaces, mask: MaskSource) -> Spaces:

@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import ray
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.env.env_runner import EnvRunner
 
@@ -56,12 +58,20 @@ class RemoteRunner(EnvRunner):
         self._local.close()
 
 
+def _fetched(stored: Any) -> Any:
+    return ray.get(stored).unpack()
+
+
 class RemoteRunners:
     def __init__(self, setup: SamplerSetup) -> None:
         self._setup = setup
         config = AlgorithmConfig().env_runners(env_runner_cls=RemoteRunner)
         config.log_level = None  # type: ignore[assignment]
-        self._group = compat.env_runner_group(config, WithCode.of(setup).unpack, setup.runners)
+        # The user's code may be large. Held here, it is still there for an actor that restarts.
+        self._stored = ray.put(WithCode.of(setup))
+        self._group = compat.env_runner_group(
+            config, partial(_fetched, self._stored), setup.runners
+        )
 
     def exchange(self, exchange: Exchange, infer: Inference | None = None) -> Replies:
         runner_of = {number: self._setup.shares[number].runner for number in exchange.requests}

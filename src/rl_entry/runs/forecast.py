@@ -60,7 +60,9 @@ def forecast(plan: Plan, task: Task, placement: Placement, env_steps_done: int =
             if plan.algorithm.replays:
                 remedy += ", with as many more rl.algorithm.updates_per_rollout as a rollout grows"
             advice.append(f"More copies would take about {duration(shorter)}: {remedy}.")
-    larger = replace(placement, cpus=4 * cpus, scorers=4 * placement.scorers)
+    gain = 4 if task.pace.cpu_seconds_per_step > task.pace.waiting_seconds else 1
+    scorers = {name: gain * getattr(placement, name) for name in ("scorers", "final_scorers")}
+    larger = replace(placement, cpus=4 * cpus, **scorers)
     if task.pace.is_slow and (shorter := replace(job, placement=larger).seconds()) < (
         _WORTH_TELLING * seconds
     ):
@@ -70,6 +72,11 @@ def forecast(plan: Plan, task: Task, placement: Placement, env_steps_done: int =
         advice.append(
             f"preset={preset} learns from each step many times, so it often needs a fraction of "
             "the steps that ppo needs."
+        )
+    if task.pace.is_slow and task.pace.is_length_guessed:
+        advice.append(
+            "No episode was seen to end, so evaluation is forecast for "
+            f"{task.pace.episode_steps:g} steps each. rl.env.max_episode_steps would tell."
         )
     return Forecast(parts, tuple(advice))
 
@@ -114,8 +121,7 @@ class _Estimate:
             "sampling": turns * steps * sampling,
             "learning": turns * steps * learning,
             "evaluation": turns * self._evaluation(steps, training, idle_cpu),
-            "final evaluation": self._playing(settings.evaluation.final_episodes)
-            * (2 + settings.repeats * (settings.repeats > 1) - (placement.scorers > 1)),
+            "final evaluation": self._final_evaluation(training, idle_cpu),
         }
 
     @property
@@ -178,12 +184,31 @@ class _Estimate:
             for size, layout in zip(policy_sizes(self.plan, self.task), layouts, strict=True)
         ]
 
-    def _playing(self, episodes: int) -> float:
+    def _final_evaluation(self, training: float, idle_cpu: float) -> float:
+        """The model's episodes, and those of the baselines that training has not covered."""
+        settings, placement = self.plan.settings, self.placement
+        episodes, players = (
+            settings.evaluation.final_episodes,
+            1 + len(settings.evaluation.baselines),
+        )
+        each = self._playing(episodes, placement.final_scorers)
+        baselines = players * each * self.task.pace.episode_steps / self._episode_steps
+        if placement.scorers > 1 and settings.repeats == 1 and not settings.search.trials:
+            cpu = (
+                players
+                * episodes
+                * self.task.pace.episode_steps
+                * self.task.pace.cpu_seconds_per_step
+            )
+            baselines = max(baselines - training / 2, (cpu - idle_cpu) / placement.cpus, 0)
+        return settings.repeats * each + baselines
+
+    def _playing(self, episodes: int, copies: int) -> float:
         """The seconds of one evaluation, with the machine to itself."""
         pace, placement, ours = self.task.pace, self.placement, self._policy_call(1)
         episode = self._episode_steps * (pace.step_seconds + ours) + pace.reset_seconds
         cpu = episodes * self._episode_steps * (pace.cpu_seconds_per_step + ours)
-        return max(math.ceil(episodes / placement.scorers) * episode, cpu / placement.cpus)
+        return max(math.ceil(episodes / copies) * episode, cpu / placement.cpus)
 
     def _evaluation(self, steps: float, training: float, idle_cpu: float) -> float:
         """What periodic evaluation adds. It runs beside training, except for the last one."""
@@ -195,7 +220,10 @@ class _Estimate:
             period = int(every * self._episode_steps) + 1
         played = episodes * self._episode_steps
         affordable = steps * (self.plan.values.get("evaluation.max_share") or math.inf) / played
-        count, each = min(math.ceil(steps / period), affordable), self._playing(episodes)
+        count, each = (
+            min(math.ceil(steps / period), affordable),
+            self._playing(episodes, self.placement.scorers),
+        )
         if count <= 1 or settings.search.trials:
             return count * each
         cpu = (count - 1) * played * (self.task.pace.cpu_seconds_per_step + self._policy_call(1))

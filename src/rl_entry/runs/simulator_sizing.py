@@ -48,10 +48,9 @@ def _allowed_simulations(plan: Plan, task: Task) -> int:
     if not isinstance(limit, int):
         return 10**9
     if limit < size:
-        holder = (
-            "the VectorEnv holds" if task.vector_size else f"{plan.described('agents.count')} is"
+        raise BadInput(
+            f"{plan.described(SIMULATORS)} is too few: the VectorEnv holds {size} copies"
         )
-        raise BadInput(f"{plan.described(SIMULATORS)} is too few: {holder} {size} copies at once")
     return limit // size
 
 
@@ -82,7 +81,7 @@ class SimulatorSizing:
         placement = self._within_limit(placement)
         if placement.copies < copies:
             notices.append(
-                f"{placement.copies} copies train, and not {copies}, {self._why_limited}."
+                f"Training has {placement.copies} of its {copies} copies, {self._why_limited}."
             )
         if task.sharing_doubt and placement.copies_per_runner > 1 and not task.pace.is_slow:
             notices.append(

@@ -219,6 +219,9 @@ class _ShownTrial:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._trial, name)
 
+    def __str__(self) -> str:
+        return str(self._trial)
+
 
 def as_number(value: Any) -> float | None:
     try:

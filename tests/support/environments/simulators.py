@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -140,6 +141,8 @@ class Troubled(Noted):
     def step(self, action):
         is_the_one = self.config.vector_index == 1 and not self.config.recreated_worker
         if self.is_training and is_the_one and self.steps == 2:
+            if self.config.get("program"):
+                self.note("program", subprocess.Popen(["sleep", "60"], start_new_session=True).pid)
             if self.config["how"] == "hangs":
                 time.sleep(999)
             if self.config["how"] == "dies":

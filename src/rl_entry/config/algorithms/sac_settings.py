@@ -1,13 +1,16 @@
 """SAC's settings."""
 
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, ClassVar
 
 from rl_entry.config.algorithms.replay_settings import OffPolicySection, OffPolicySpec
-from rl_entry.config.algorithms.spec import ROLLOUT
+from rl_entry.config.algorithms.spec import ROLLOUT, Conflict
 from rl_entry.config.facts import section, setting
 from rl_entry.config.schema import Settings
 from rl_entry.config.value_types import Auto, Number, Positive
+
+if TYPE_CHECKING:
+    from rl_entry.config.plan import Plan
 
 
 class SoftSection(OffPolicySection):
@@ -45,6 +48,12 @@ class SACSpec(OffPolicySpec):
     actions = "a bounded Box action space"
     exploration = "squashed"
     networks = 5
+
+    def conflicts(self, plan: "Plan") -> Iterator[Conflict]:
+        yield from super().conflicts(plan)
+        paths = "algorithm.critic_layer_norm", "algorithm.joint_critic"
+        if plan.values[paths[0]] and not plan.values[paths[1]]:
+            yield paths, f"{plan.described(paths[0])} needs rl.{paths[1]}=true"
 
     def accepts(self, choices: Sequence[int], values: int, *, is_bounded: bool) -> bool:
         return is_bounded and not choices
