@@ -188,6 +188,9 @@ def _with_changed_globals(code: CodeSnapshot, modules: Mapping[str, ModuleType])
     for module_name in first.keys() & second.keys():
         imported, again = first[module_name], second[module_name]
         for name, value in _globals_of(modules[module_name]):
+            is_definition = isinstance(value, type | FunctionType) and name in imported
+            if is_definition and (value.__module__, value.__name__) == (module_name, name):
+                continue
             here, after_import = checksum(value), imported.get(name, b"absent")
             is_each_processes = after_import != again.get(name, b"absent")
             if here == after_import or (is_each_processes and not _is_drawn_data(value)):
