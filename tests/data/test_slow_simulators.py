@@ -11,9 +11,20 @@ from rl_entry.core.errors import JobFailure
 from rl_entry.data import recovery
 from rl_entry.platform.machine import Machine
 from rl_entry.runs.one import new_trainer
+from rl_entry.runs.sizing import place_training
 from rl_entry.training.state import TrainingState
 from support.jobs import wait_until
-from support.plans import DQN, SAC, collected, network_of, notices, planned, running, trained
+from support.plans import (
+    DQN,
+    ONE_CPU,
+    SAC,
+    collected,
+    network_of,
+    notices,
+    planned,
+    running,
+    trained,
+)
 
 GIB = 2**30
 FOUR = {"rl.algorithm.num_envs_per_env_runner": 4, "rl.evaluation.episodes": 0}
@@ -36,7 +47,8 @@ def train_to_the_end(run):
 
 @pytest.mark.parametrize("cpus", [1, 2, 64])
 def test_each_waiting_copy_gets_a_process_whatever_the_cpus(cpus):
-    placement = planned({"rl.env.id": "simulators:Waiting"}, Machine(cpus, 64 * GIB)).placement
+    keys = {"rl.env.id": "simulators:Waiting", "rl.evaluation.final_episodes": 20}
+    placement = planned(keys, Machine(cpus, 64 * GIB)).placement
     assert placement.workers == placement.copies == 8 and placement.scorers > 1
 
 
@@ -179,3 +191,9 @@ def test_a_program_that_a_dead_copy_has_started_ends_before_its_replacement(tmp_
         collected(run)
         (pid,) = map(int, (tmp_path / "program.txt").read_text().split())
         assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+def test_evaluation_starts_no_more_copies_than_repay_their_imports():
+    job = planned({"rl.env.id": "simulators:Waiting", "rl.evaluation.final_episodes": 20})
+    pace = replace(job.task.pace, process_cpu_seconds=5)
+    assert place_training(job.plan, replace(job.task, pace=pace), ONE_CPU, []).scorers == 1

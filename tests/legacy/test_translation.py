@@ -3,7 +3,7 @@ import pytest
 from rl_entry.config import paths
 from rl_entry.core.errors import BadInput
 from rl_entry.old_jobs.translation import OLD_NAMES, translate
-from support.plans import fitted, notices, refusal, resolved
+from support.plans import notices, planned, refusal, resolved
 
 A, N, C = (
     "rl.agent_params.algorithm.",
@@ -155,6 +155,6 @@ def test_what_cannot_be_done_is_refused_with_advice(keys, advice):
 
 
 def test_too_many_workers_are_lowered():
-    plan, _ = fitted({f"{C}num_workers": 23})
-    assert plan.settings.resources.env_runners == 0
-    assert "num_workers=23 is lowered to 0" in notices(plan)
+    job = planned({f"{C}num_workers": 23})
+    assert job.placement.runners == 0
+    assert "num_workers=23 is lowered to 0" in notices(job.plan)

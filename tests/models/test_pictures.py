@@ -5,6 +5,7 @@ import torch
 from recall import Spot
 from rl_entry.algorithms.policies import Policies
 from rl_entry.models.preprocessing import Preprocessing
+from rl_entry.platform.placement import Placement
 from rl_entry.runs.footprint import disk_needs, memory_needs, policy_sizes
 from rl_entry.spaces.features import FeatureLayout
 from rl_entry.training.state_files import read_state
@@ -107,7 +108,7 @@ def test_pictures_stay_bytes_in_rollouts_and_replay(keys):
 
 def test_only_a_large_picture_is_worth_several_threads():
     for keys, threads in ((shaped(4, 84, 84), 2), (SPOT, 1)):
-        Policies(*fitted(DQN | keys), [0], threads=2)
+        Policies(*fitted(DQN | keys), Placement(threads=2), [0])
         assert torch.get_num_threads() == threads
 
 

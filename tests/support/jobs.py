@@ -4,6 +4,7 @@ They are forked from a server that has torch and RLlib imported, which saves eac
 `cold=True` starts the installed command instead.
 """
 
+import contextlib
 import json
 import multiprocessing
 import os
@@ -118,7 +119,7 @@ class Process:
     def kill(self):
         if self.status is None:
             for process in [*self.descendants(), psutil.Process(self.pid)]:
-                if process.is_running():
+                with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
             self.wait()
 

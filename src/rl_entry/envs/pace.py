@@ -22,6 +22,8 @@ class Pace:
     """The times of one copy, under random play. A step here is a decision of the policy."""
 
     start_seconds: float = 0.0  # to make it
+    start_waiting_seconds: float = 0.0  # the part of that in which it uses no CPU
+    process_cpu_seconds: float = 0.0  # for a new worker to import and make it
     reset_seconds: float = 0.0
     step_seconds: float = 0.0
     waiting_seconds: float = 0.0  # the part of a step in which it uses no CPU
@@ -45,7 +47,7 @@ class Pace:
         return (
             self.seconds_per_step >= SLOW_STEP_SECONDS
             or self.waiting_seconds >= WAITING_STEP_SECONDS
-            or self.start_seconds >= SLOW_START_SECONDS
+            or self.start_waiting_seconds >= SLOW_START_SECONDS
         )
 
 

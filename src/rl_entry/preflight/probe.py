@@ -3,6 +3,7 @@
 import contextlib
 import re
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -100,6 +101,7 @@ class Probe(EnvironmentOwner):
                 import_user_callable(reference)
         with self._starts.timing():
             simulation, made = self.start(recipe, settings.env.action_repeat, self._position)
+        self._cpu_seconds_at_start = time.process_time()
         self._step_limit = min(filter(None, (made.step_limit, made.own_step_limit)), default=None)
         task = _with_declared_masks(_task(settings, recipe, simulation), settings.env.action_mask)
         wrapper_probe = WrapperProbe(recipe, made, simulation)
@@ -218,6 +220,8 @@ class Probe(EnvironmentOwner):
         seen = simulation.tally.decisions / len(finished) if finished else None
         return Pace(
             start_seconds=self._starts.typical(),
+            start_waiting_seconds=self._starts.typical_wait(),
+            process_cpu_seconds=self._cpu_seconds_at_start,
             reset_seconds=resets.typical() / copies,
             step_seconds=steps.typical() / copies,
             waiting_seconds=steps.typical_wait() / copies,

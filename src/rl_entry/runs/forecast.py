@@ -116,6 +116,8 @@ class _Estimate:
         turns = math.ceil(trainings / placement.at_once)
         has_ray = placement.on_ray or settings.search.trials > 0
         start = (_START + _RAY_START * has_ray) * _slowness()
+        processes = placement.workers + placement.scorers
+        start += (1 + turns * processes / placement.cpus) * pace.process_cpu_seconds
         return {
             "start-up": start + (1 + turns) * (pace.start_seconds + pace.reset_seconds),
             "sampling": turns * steps * sampling,

@@ -211,4 +211,7 @@ class SimulatorSizing:
             return 1
         per_cpu = pace.seconds_per_step / max(pace.cpu_seconds_per_step, 1e-6)
         episodes = max(evaluation.episodes, evaluation.final_episodes)
-        return max(min(round(self.pool[0].cpus * per_cpu), episodes), 1)
+        cpus, playing = self.pool[0].cpus, episodes * pace.episode_steps * pace.seconds_per_step
+        # With more than these, starting one more costs more time than sharing the episodes saves.
+        worth_starting = math.sqrt(playing * cpus / max(pace.process_cpu_seconds, 1e-3))
+        return max(round(min(cpus * per_cpu, worth_starting, episodes)), 1)
