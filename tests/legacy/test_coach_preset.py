@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from rl_entry.config.preset_writing import as_preset
@@ -207,6 +209,6 @@ def test_a_whole_job_counts_in_episodes_and_its_printed_preset_trains_the_same(n
     assert ["evaluation_return_mean" in row for row in old.rows] == [False, True, False, True]
 
     new = new_job({"preset": "printed"})
-    new.write("code/printed.yaml", printed.partition("notice:")[0])
+    new.write("code/printed.yaml", re.sub(r"(?m)^notice: .*\n", "", printed))
     new.train()
     assert [row | {"seconds": 0} for row in new.rows] == [row | {"seconds": 0} for row in old.rows]

@@ -37,7 +37,8 @@ PROBE_STEPS = 100  # the first few are slow, and would make any environment look
 GAME_STEPS, GAME_EPISODES, GAME_SECONDS = 2000, 20, 3.0
 PROBE_SECONDS = 0.3
 EPISODE_SECONDS = 2.0  # while it is unknown how long an episode is, which the forecast needs
-_TIMED_AGAIN = 0.005, 1.0  # seconds; a first reset that takes so long may include a warm-up
+# The first reset may include a warm-up, so each further one is timed if those before took less.
+_RESET_SECONDS = 1.0, 0.02, 0.02
 MOST_OPTIONS = 1_000_000
 _LARGEST_DRAWN_VALUE = 100.0
 _FAR_ABOVE_ONE = 16.0
@@ -174,7 +175,9 @@ class Probe(EnvironmentOwner):
         envs = EnvBatch([simulation], task.policy_of, task.spaces)
         with resets.timing():
             steps = envs.reset([self._seed])
-        if _TIMED_AGAIN[0] < resets.typical() < _TIMED_AGAIN[1]:
+        for budget in _RESET_SECONDS:
+            if sum(resets.seconds) > budget:
+                break
             with resets.timing():
                 steps = envs.reset([self._seed])
         while True:

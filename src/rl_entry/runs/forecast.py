@@ -29,6 +29,7 @@ _FAST_UPDATE, _GENERAL_UPDATE = 0.13e-3, 0.7e-3  # for each network, beside its 
 _MULTIPLICATION = 1 / 26e9
 _GPU_GAIN = 20
 _PASSES = 3  # of an update through each network: one forwards, and two backwards
+_SHORT_JOB_SECONDS = 30  # such a job needs no advice
 _WORTH_TELLING = 0.8  # advice must bring the time down to this share
 
 
@@ -51,6 +52,8 @@ def forecast(plan: Plan, task: Task, placement: Placement, env_steps_done: int =
     job = _Estimate(plan, task, placement, env_steps_done)
     parts, advice = job.parts(), []
     seconds, copies, cpus = sum(parts.values()), placement.copies, placement.cpus
+    if seconds < _SHORT_JOB_SECONDS:
+        return Forecast(parts)
     if task.pace.is_slow and not task.vector_size:
         more = replace(placement, copies_per_runner=4 * placement.copies_per_runner)
         if (shorter := replace(job, placement=more).seconds()) < _WORTH_TELLING * seconds:
