@@ -29,4 +29,5 @@ def code_to_ship(code_folders: Sequence[Path]) -> Path:
 
 
 def _is_data(folder: Path) -> bool:
-    return folder.is_symlink() or folder.name in ("node_modules", "runs", "checkpoints")
+    is_named_so = folder.name in ("node_modules", "runs", "checkpoints")
+    return folder.is_symlink() or (is_named_so and not (folder / "__init__.py").exists())
