@@ -186,3 +186,9 @@ def test_the_example_environment_learns(new_job, request):
     job.train("--program", example / "launcher.py", "target=19", "width=32", "seed=0")
     assert job.setting("env.config.target") == 19
     assert job.summary["evaluation"]["return_mean"] > job.rows[0]["return_mean"] / 4
+
+
+def test_a_plan_says_that_train_would_refuse_the_checkpoint(job):
+    job.train()
+    notices = job.plan("rl.model.fcnet_hiddens=[3]")["notices"]
+    assert "`train` would refuse this" in notices[-1] and "fcnet_hiddens" in notices[-1]

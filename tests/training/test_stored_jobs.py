@@ -95,7 +95,9 @@ def test_a_search_keeps_its_pruned_trials_and_runs_more(new_job):
     assert [trial["error"] for trial in before] == [None] * 4
     job.train("rl.search.trials=5")
     *kept, added = job.summary["search"]["trials"]
-    assert (kept, added["number"], added["error"]) == (before, 4, None)
+    assert (added["number"], added["error"]) == (4, None)
+    for key in ("number", "params", "status", "env_steps", "seconds"):  # the best is scored again
+        assert [trial[key] for trial in kept] == [trial[key] for trial in before]
 
 
 @each(STORED)

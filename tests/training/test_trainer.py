@@ -7,7 +7,7 @@ from rl_entry.core.errors import JobFailure
 from rl_entry.data.moments import Moments
 from rl_entry.platform.machine import Machine
 from rl_entry.policy.weights import NETWORK, NORMALIZER, under
-from rl_entry.runs import sizing
+from rl_entry.runs import simulator_sizing
 from support.plans import DQN, SAC, TQC, collected, network_of, running, trained
 
 pytestmark = pytest.mark.slow
@@ -217,8 +217,8 @@ def test_the_unit_of_the_rewards_does_not_change_what_is_learnt(keys):
 
 @pytest.mark.parametrize("keys", [{"rl.stop.env_steps": 384}, DQN], ids=["PPO", "DQN"])
 def test_more_cpus_do_not_change_what_is_learnt(keys, monkeypatch):
-    monkeypatch.setattr(sizing, "SHARED_STEP_SECONDS", 0)
-    monkeypatch.setattr(sizing, "SHARED_ROLLOUT_SECONDS", 0)
+    monkeypatch.setattr(simulator_sizing, "SHARED_STEP_SECONDS", 0)
+    monkeypatch.setattr(simulator_sizing, "SHARED_ROLLOUT_SECONDS", 0)
     keys = keys | {"rl.algorithm.num_envs_per_env_runner": 4}
     one, four = (trained(keys, machine=Machine(cpus, 2**35)) for cpus in (1, 4))
     assert (one.placement.runners, four.placement.runners) == (0, 4)

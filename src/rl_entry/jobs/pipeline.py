@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
-from rl_entry.core.errors import Problems
+from rl_entry.core.errors import BadInput, Problems
 from rl_entry.core.notices import notices_sent_to
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.rule_check import try_rules
@@ -86,7 +86,14 @@ def plan_job(
 ) -> Job:
     """The first part of `run_job`, for this machine. It starts no cluster and writes nothing."""
     stored = StoredWork(inputs.root, fresh=inputs.fresh)
-    job, run = inspect(stored, *stored.resolve(request), inputs)
+    try:
+        job, run = inspect(stored, *stored.resolve(request), inputs)
+    except BadInput as refusal:
+        if stored.checkpoint is None:
+            raise
+        # Settings that only clash with the root's checkpoint still have a plan, as a new job.
+        job = plan_job(request, replace(inputs, fresh=True), here, others)
+        return replace(job, plan=job.plan.with_notices(f"`train` would refuse this: {refusal}"))
     return place(job, run, here or this_machine(), others)
 
 

@@ -75,5 +75,7 @@ if __name__ == "__main__":
     machine.GPU_DEVICES = (__file__,)  # any file that exists stands for the driver
     machine._gpus = lambda: (1, None)
     torch.cuda.manual_seed_all = lambda seed: print("CUDA was seeded", flush=True)
+    torch.cuda.get_rng_state = lambda device: torch.get_rng_state()
+    torch.cuda.set_rng_state = lambda state, device: torch.set_rng_state(state)
     with StandIn():
         Launcher.train_main()
