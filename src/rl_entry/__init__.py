@@ -1,5 +1,6 @@
 """Reinforcement learning on Amazon SageMaker: hyperparameters in, a trained policy out."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Launcher", "Result", "compare", "evaluate", "load_policy", "plan", "submit", "train"]
 
+_FIRST_FOLDER = os.path.realpath(".")  # of a launcher, which may leave it before its job
 _HOMES = {
     **dict.fromkeys(("Result", "compare", "evaluate", "plan", "train"), "rl_entry.api"),
     "Launcher": "rl_entry.launcher",

@@ -25,6 +25,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import cloudpickle
 
+import rl_entry
 from rl_entry.core import secrets
 from rl_entry.core.tracebacks import is_users
 from rl_entry.platform import adapters
@@ -106,7 +107,7 @@ class CodeSnapshot:
 
 
 _current = CodeSnapshot()
-first_folder = Path.cwd()  # before any launcher has had the chance to leave it
+first_folder = Path(rl_entry._FIRST_FOLDER)  # that the launcher was started in
 
 
 def current() -> CodeSnapshot:

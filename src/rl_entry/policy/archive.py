@@ -1,6 +1,7 @@
 """Open a model wherever SageMaker leaves one: as a folder, or as model.tar.gz."""
 
 import gzip
+import shutil
 import tarfile
 import tempfile
 import zlib
@@ -69,13 +70,18 @@ def unpack(archive: Path, folder: Path) -> None:
                         f"or {MAX_MEMBERS:,} files"
                     )
                 path = Path(member.name)
-                if path.is_absolute() or not (member.isfile() or member.isdir()):
-                    raise tarfile.FilterError  # stricter than the filter, which allows some
-                if member.isfile() and not is_stray(path.name):
-                    tar.extract(member, folder, set_attrs=False, filter="data")
-    except tarfile.FilterError:
-        name = shortened(member.name)
-        raise BadInput(f"{archive}: {name} is a link or lies outside the archive") from None
+                # Debian 12's Python, in the image, is too old for tarfile's own filters.
+                if (
+                    path.is_absolute()
+                    or ".." in path.parts
+                    or not (member.isfile() or member.isdir())
+                ):
+                    name = shortened(member.name)
+                    raise BadInput(f"{archive}: {name} is a link or lies outside the archive")
+                if not is_stray(path.name) and (content := tar.extractfile(member)):
+                    (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                    with content, (folder / path).open("wb") as file:
+                        shutil.copyfileobj(content, file)
     except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise BadInput(f"{archive} is not a complete tar archive: {shortened(error)}") from None
     except OSError as error:

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import math
+import pickle
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -59,9 +60,10 @@ class SeedTrainer:
         with heavy_imports():  # before any seed exists, which could then never be freed
             importlib.import_module("rl_entry.algorithms.policies")
 
-    def train(self, job: Job, log_seconds: float) -> SeedOutcome:
+    def train(self, pickled_job: bytes, log_seconds: float) -> SeedOutcome:
         """Train and save. The job that the seed belongs to exports and scores."""
         gc.collect()  # the last seed's networks and buffer
+        job: Job = pickle.loads(pickled_job)  # it may hold a launcher's lambda
         root, log = job.root, _SeedLog(job.plan.settings.seed, log_seconds)
         job = replace(job, callbacks=Callbacks([MetricsFile(root), TensorBoard(root), log]))
         run = OneTraining(checkpoints := Checkpoints(root.checkpoints))

@@ -24,7 +24,7 @@ from rl_entry.evaluation.intervals import mean_of, standard_error
 from rl_entry.evaluation.race import Race, Racer, leader, seconds_to_spare, undecided
 from rl_entry.evaluation.score import Score
 from rl_entry.evaluation.scorer import EpisodeScorer
-from rl_entry.platform import stopping
+from rl_entry.platform import code_snapshot, stopping
 from rl_entry.platform.folders import Root
 from rl_entry.platform.machine import Machine
 from rl_entry.platform.placement import Placement
@@ -93,7 +93,9 @@ class _Lane:
         self.seed = seed
         self.worker.send(
             "train",
-            Job(seed.root, plan, job.task, self._placement, Callbacks(), job.start_from),
+            code_snapshot.current().dumps(
+                Job(seed.root, plan, job.task, self._placement, Callbacks(), job.start_from)
+            ),
             0.0 if plan.request.prints_metric_lines and not is_watched() else LOG_ROW_SECONDS,
             limit=plan.settings.algorithm.sample_timeout_s + STUCK_SECONDS,
             doing="standing idle",
