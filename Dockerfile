@@ -49,11 +49,6 @@ RUN /opt/venv/bin/pip install --no-cache-dir --no-deps --prefix /package .
 
 
 FROM ${BASE_IMAGE}
-# OSMesa lets MuJoCo draw without a display, for the report's animation.
-# hadolint ignore=DL3008
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libosmesa6 \
-    && rm -rf /var/lib/apt/lists/*
 # Python's official images come without the standard library's bytecode.
 # /opt/ml is open to all, so that any --user can train without a mount.
 RUN python3 -m compileall -q -x 'site-packages|/tests?/' \

@@ -1,9 +1,7 @@
 """Runners on a Ray cluster, placed and restarted by RLlib's EnvRunnerGroup."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import ray
@@ -28,19 +26,22 @@ _MARGIN_SECONDS = 60.0  # a runner keeps the time limit itself, and says where i
 class RemoteRunner(EnvRunner):
     """One of Ray's actors. It starts the workers of one runner on its host, and speaks for them."""
 
-    def __init__(
-        self, *, config: Any, env_creator: Callable[[], SamplerSetup], **kwargs: Any
-    ) -> None:
+    def __init__(self, *, config: Any, **kwargs: Any) -> None:
         restore_home()
         fork_server.start()
         quieten_ray(config.log_level)
         super().__init__(config=config, **kwargs)
         self._number = self.worker_index - 1
-        self._setup = env_creator()
-        self._local = LocalRunners(self._setup)
+        self._local: LocalRunners | None = None
 
-    def sample(self, exchange: Exchange) -> tuple[int, Replies]:  # type: ignore[override]
-        """Its part of an exchange. Faults are returned, since RLlib would drop an exception."""
+    def sample(self, exchange: Exchange, stored: list[Any]) -> tuple[int, Replies]:  # type: ignore[override]
+        """Its part of an exchange. Faults are returned, since RLlib would drop an exception.
+
+        `stored` refers to the setup with the user's code, which a new actor fetches.
+        """
+        if self._local is None:
+            self._setup: SamplerSetup = ray.get(stored[0]).unpack()
+            self._local = LocalRunners(self._setup)
         requests = {
             number: requests
             for number, requests in exchange.requests.items()
@@ -55,11 +56,8 @@ class RemoteRunner(EnvRunner):
         return {}  # the preflight has found them
 
     def stop(self) -> None:
-        self._local.close()
-
-
-def _fetched(stored: Any) -> Any:
-    return ray.get(stored).unpack()
+        if self._local:
+            self._local.close()
 
 
 class RemoteRunners:
@@ -67,11 +65,8 @@ class RemoteRunners:
         self._setup = setup
         config = AlgorithmConfig().env_runners(env_runner_cls=RemoteRunner)
         config.log_level = None  # type: ignore[assignment]
-        # The user's code may be large. Held here, it is still there for an actor that restarts.
-        self._stored = ray.put(WithCode.of(setup))
-        self._group = compat.env_runner_group(
-            config, partial(_fetched, self._stored), setup.runners
-        )
+        self._stored = [ray.put(WithCode.of(setup))]  # in a list, or Ray sends it with every call
+        self._group = compat.env_runner_group(config, lambda _: None, setup.runners)
 
     def exchange(self, exchange: Exchange, infer: Inference | None = None) -> Replies:
         runner_of = {number: self._setup.shares[number].runner for number in exchange.requests}
@@ -79,7 +74,7 @@ class RemoteRunners:
         name, limit, started = self._setup.task.recipe.id, self._setup.timeout_s, time.monotonic()
         answers = self._group.foreach_env_runner(
             "sample",
-            kwargs={"exchange": exchange},
+            kwargs={"exchange": exchange, "stored": self._stored},
             local_env_runner=False,
             remote_worker_ids=sorted({runner + 1 for runner in runner_of.values()}),
             timeout_seconds=limit + _MARGIN_SECONDS,
