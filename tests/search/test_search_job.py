@@ -139,7 +139,8 @@ BETS = TINY | {"rl.env.id": "bets:Bets", "rl.evaluation.episodes": "6", "rl.sear
 
 
 def test_an_info_figure_ranks_trials_and_a_tie_is_called_one(new_job):
-    job, metric = new_job(BETS), "rl.search.metric=evaluation_info.cost"
+    job = new_job({key: value for key, value in BETS.items() if "max_episode_steps" not in key})
+    metric = "rl.search.metric=evaluation_info.cost"
     assert "no such metric" in job.refused("rl.search.define=searches:lengths", metric)
     keys = ("rl.env.config.bonus=1", "rl.env.info_metrics.cost=sum", metric, "rl.search.mode=min")
     log = job.train("rl.search.define=searches:lengths", *keys)
