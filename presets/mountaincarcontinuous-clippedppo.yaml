@@ -32,6 +32,8 @@ schedule:
   evaluate_every_env_steps: 61440
 evaluation:
   action_repeat: 1  # the export is asked at every step of the unmodified environment
+export:
+  actions: fixed  # noise only costs fuel here, so trying drawn actions would be wasted
 stop:
   env_steps: 245760
 search:  # what rl.search.trials=12 searches

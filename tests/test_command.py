@@ -50,3 +50,8 @@ def test_plan_shows_sources_and_refuses_like_train(tmp_path):
     )
     assert refused.exit_code == 2 and "absent.json: cannot be read" in refused.output
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_plain_job_imports_nothing_of_a_search():
+    source = "import sys, rl_entry.jobs.entry; print({'optuna', 'sklearn'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", source], text=True) == "set()\n"

@@ -15,17 +15,23 @@ from rl_entry.policy.weights import Arrays
 from rl_entry.preflight.named_code import refused_code
 from rl_entry.runs.one import OneTraining
 from rl_entry.runs.run import Run
-from rl_entry.runs.search import Search
 from rl_entry.runs.seeds import SeveralSeeds
 from rl_entry.training.checkpoints import Checkpoints, intact_files
 from rl_entry.training.resume import continued, stored_state, warm_start
 from rl_entry.training.state import TrainingState
-from rl_entry.training.state_files import read_description
+from rl_entry.training.state_files import SEARCH_FILE, read_description
+
+
+def _search() -> type[Run]:
+    """The class of a search. Importing Optuna takes over a second, which other jobs are spared."""
+    from rl_entry.runs.search import Search
+
+    return Search
 
 
 def kind_of_run(plan: Plan) -> type[Run]:
     if plan.settings.search.trials:
-        return Search
+        return _search()
     return SeveralSeeds if plan.settings.repeats > 1 else OneTraining
 
 
@@ -61,7 +67,9 @@ class StoredWork:
         if not (self.checkpoints and (newest := self.checkpoints.newest)):
             return
         files = intact_files(newest)
-        kind = next((k for k in (Search, SeveralSeeds) if k.description_file in files), OneTraining)
+        kind: type[Run] = SeveralSeeds if SeveralSeeds.description_file in files else OneTraining
+        if SEARCH_FILE in files:
+            kind = _search()
         description = read_description(newest, kind.description_file)
         # A job that was stopped while it started has no work that new settings could differ from.
         if kind is not OneTraining or description["counters"]["iterations"]:
@@ -75,7 +83,7 @@ class StoredWork:
         if not (self.checkpoint and self.plan):
             return plan, run
         if kind is not self._kind:
-            path = "search.trials" if Search in (kind, self._kind) else "repeats"
+            path = "search.trials" if _search() in (kind, self._kind) else "repeats"
             raise BadInput(
                 f"{plan.described(path)}, but {self.checkpoint} is of {self._kind.noun}. Use "
                 "--fresh or another checkpoint location to start over. The checkpoint is untouched"

@@ -41,6 +41,7 @@ from rl_entry.training import resume
 from rl_entry.training.checkpoints import Checkpoints, StoredFile, intact_files
 from rl_entry.training.state import TrainingState, new_job_id
 from rl_entry.training.state_files import (
+    SEARCH_FILE,
     STATE_FILE,
     borrowed_state_files,
     read_description,
@@ -52,7 +53,7 @@ if TYPE_CHECKING:
 
 
 class Search(Run):
-    description_file, noun = "search.json", "a search"
+    description_file, noun = SEARCH_FILE, "a search"
 
     def __init__(self, checkpoints: Checkpoints | None = None) -> None:
         super().__init__(checkpoints)

@@ -25,7 +25,7 @@ from rl_entry.training.budget import Counters
 from rl_entry.training.checkpoints import StoredFile, intact_files
 from rl_entry.training.state import TrainingState, Utilization
 
-STATE_FILE = "state.json"
+STATE_FILE, SEARCH_FILE = "state.json", "search.json"
 ROWS_IN_A_FILE = 128
 _LATEST_ROWS = "metrics.jsonl"
 
