@@ -23,10 +23,11 @@ from rl_entry.spaces.features import FeatureLayout, Picture, convolved_shape
 
 # Seconds on the machine of docs/benchmarks.md. `_slowness` scales them to this one.
 _REFERENCE_LOOP = 2.6e-3
-_START, _RAY_START = 4.0, 8.0
+_START, _RAY_START = 6.0, 8.0  # the first includes the export and the report
 _POLICY_CALL, _ROW, _REQUEST = 45e-6, 4e-6, 0.5e-3  # of a worker: each step, row and rollout
 _FAST_UPDATE, _GENERAL_UPDATE = 0.13e-3, 0.7e-3  # for each network, beside its arithmetic
 _MULTIPLICATION = 1 / 26e9
+_STRAGGLING = 1.04  # the slowest copy's time for a rollout, over the mean
 _GPU_GAIN = 20
 _PASSES = 3  # of an update through each network: one forwards, and two backwards
 _SHORT_JOB_SECONDS = 30  # such a job needs no advice
@@ -164,6 +165,8 @@ class _Estimate:
         ours = self._policy_call(sharing) + _REQUEST * _slowness() / self._cadence.steps_per_env
         cpu = pace.cpu_seconds_per_step + ours / sharing
         side_by_side = (pace.seconds_per_step * sharing + ours) / placement.copies
+        if pace.is_slow and not self._cadence.rollouts_ahead:
+            side_by_side *= _STRAGGLING
         return max(side_by_side, cpu / placement.cpus), cpu
 
     def _learning(self) -> float:

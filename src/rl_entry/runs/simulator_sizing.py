@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput
+from rl_entry.envs.pace import SLOW_START_SECONDS
 from rl_entry.envs.task import Task
 from rl_entry.platform.machine import Machine
 from rl_entry.platform.placement import Placement
@@ -19,6 +20,7 @@ _HEADROOM = 1.5  # a worker's memory over what the preflight saw of it
 # the policy, which each runner repeats. A rollout must also cost more than a round trip.
 SHARED_STEP_SECONDS, SHARED_BATCH_SECONDS, SHARED_ROLLOUT_SECONDS = 0.25e-3, 0.5e-3, 0.005
 FEWEST_QUICK_ENVS = 8  # for each runner
+SHARED_FINAL_STEPS = 10_000
 
 RUNNERS, SIMULATORS = "resources.env_runners", "resources.simulators"
 
@@ -199,9 +201,18 @@ class SimulatorSizing:
             bytes_per_process=self._spare_bytes // (runners * workers + 1),
             cpus=sum(machine.cpus for machine in self.pool),
             scorers=scorers,
-            final_scorers=alone,
+            final_scorers=max(alone, min(self._quick_final_scorers, self._allowed)),
             scorers_wait_for_training=self._allowed == 1,
         )
+
+    @property
+    def _quick_final_scorers(self) -> int:
+        """Once the learner has ended, many steps of a quick environment repay a second CPU."""
+        settings = self.plan.settings
+        steps = settings.evaluation.final_episodes * self.task.pace.episode_steps
+        is_long = steps * settings.env.action_repeat >= SHARED_FINAL_STEPS
+        is_light = self.task.pace.process_cpu_seconds < SLOW_START_SECONDS
+        return min(self.pool[0].cpus, 2) if is_long and is_light else 1
 
     @property
     def _useful_scorers(self) -> int:
