@@ -26,7 +26,7 @@ MATCHED_REPLAY = [
     *("rl.schedule.train_every_env_steps=8", "rl.algorithm.minibatch_size=128", *QUIET),
     *("rl.algorithm.num_steps_sampled_before_learning_starts=1000", "rl.algorithm.n_step=1"),
     *("rl.env.normalize_observations=false", "rl.env.normalize_rewards=false"),
-    "rl.stop.env_steps=4000",
+    *("rl.stop.env_steps=4000", "rl.algorithm.lag_steps=0"),
 ]
 
 Rows = Iterator[tuple[Any, ...]]  # each is a label, then numbers
