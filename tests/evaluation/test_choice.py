@@ -129,6 +129,7 @@ def test_a_slow_simulators_scores_do_not_depend_on_its_copies(job):
     for copies in (1, 3):
         (locks := job.folder / f"locks-{copies}").mkdir()
         limit = f"rl.resources.simulators={copies}", f"rl.env.config.locks={locks}"
+        limit += ("rl.env.config.pause=0.2",)  # or further copies would not repay their start
         process = job.command("evaluate", job.model, "--json", "--seed", 1, "--episodes", 4, *limit)
         output = process.wait().output
         assert json.loads(output[output.index("{\n") :])["returns"] == expected

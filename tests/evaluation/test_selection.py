@@ -46,6 +46,10 @@ def test_close_candidates_play_more(runs):
     assert contest(runs, {"id": "bets:Even", "config": {}})[1] > EPISODES
 
 
+def test_a_table_gives_no_more_rows_than_were_asked_for(runs):
+    assert contest(runs, {"id": "bets:InTurn", "config": {}})[1] == EPISODES
+
+
 def test_only_a_trial_that_could_win_plays_more(runs):
     run = runs[0]
 

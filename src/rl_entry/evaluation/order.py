@@ -38,6 +38,7 @@ class Examination:
     order: Order | None  # None if it did not repeat itself, and only a second copy can tell why
     steps: int
     checksum: int  # of its first steps
+    repeats_itself: bool = False  # a whole episode went the same way twice
 
     def compared_with(self, second: "Examination") -> Order:
         """Two new copies that start alike follow a sequence. Otherwise chance decides."""
@@ -49,6 +50,7 @@ def examine(envs: EnvBatch, seed: int, steps: int | None = None) -> Examination:
     env = envs.simulations[0].env
     _, first, steps = _play(envs, seed, steps)
     second_start, second, _ = _play(envs, seed, steps)
+    repeats_itself = first == second and not envs.is_running
     third_start = _play(envs, seed, 0)[0]
     fourth_start = _play(envs, seed, 0)[0]
     resets_move_on = fourth_start[1] != third_start[1]
@@ -60,7 +62,7 @@ def examine(envs: EnvBatch, seed: int, steps: int | None = None) -> Examination:
         order = Order.BY_STEPS
     else:
         order = Order.BY_RESETS if resets_move_on or _holds_iterator(env) else None
-    return Examination(order, steps, first)
+    return Examination(order, steps, first, repeats_itself)
 
 
 def _play(envs: EnvBatch, seed: int, most_steps: int | None) -> tuple[tuple[int, Any], int, int]:

@@ -71,6 +71,8 @@ class Pool:
         self.background_size = size
         # By environment: its order, or what a first copy showed where it takes a second to tell.
         self.orders: dict[str, Order | Examination] = {}
+        # Those that may count their resets, and yet were seen to play by their seed.
+        self.seeded: set[str] = set()
 
     def __enter__(self) -> Self:
         return self

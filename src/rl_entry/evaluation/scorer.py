@@ -193,7 +193,8 @@ class EpisodeScorer(Scorer):
 
     @property
     def may_run_out(self) -> bool:
-        return self._known_order not in (None, Order.FREE)
+        is_in_turn = self._known_order not in (None, Order.FREE)
+        return is_in_turn and self._environment not in self._pool.seeded
 
     @property
     def _known_order(self) -> Order | None:
@@ -251,6 +252,8 @@ class EpisodeScorer(Scorer):
     def _note_order(self, copy: Copy, examination: Examination) -> None:
         orders, copy.examines = self._pool.orders, None
         first = orders.get(self._environment)
+        if examination.repeats_itself:
+            self._pool.seeded.add(self._environment)
         if isinstance(first, Examination):
             orders[self._environment] = first.compared_with(examination)
         else:

@@ -47,7 +47,16 @@ class Ledgered(Bets):
 
 
 class Even(Bets):
-    """The stake changes sides with each episode, so every policy is as good as any other."""
+    """The seed gives the stake a side, so every policy is as good as any other."""
+
+    def reset(self, *, seed=None, options=None):
+        shown = super().reset(seed=seed)
+        self.stake = abs(self.stake) * self.np_random.choice([-1.0, 1.0])
+        return shown
+
+
+class InTurn(Bets):
+    """Walks through a table of two rows, with the stake on either side."""
 
     def reset(self, *, seed=None, options=None):
         self.stake = -self.stake
