@@ -143,7 +143,7 @@ def test_an_info_figure_ranks_trials_and_a_tie_is_called_one(new_job):
     metric = "rl.search.metric=evaluation_info.cost"
     assert "no such metric" in job.refused("rl.search.define=searches:lengths", metric)
     keys = ("rl.env.config.bonus=1", "rl.env.info_metrics.cost=sum", metric, "rl.search.mode=min")
-    log = job.train("rl.search.define=searches:lengths", *keys)
+    log = job.train("rl.search.define=searches:lengths", "rl.evaluation.final_episodes=16", *keys)
     search = job.summary["search"]
     assert [round(trial["value"] / 1.5) for trial in trials(job)] == [1, 1, 7, 4]
     assert sorted([search["best"]["number"], *search["within_noise"]]) == [0, 1]
