@@ -206,7 +206,7 @@ class SlowTable(Table):
                 print(Path("/proc/self/ns/net").readlink(), file=file)
 
     def step(self, action):
-        time.sleep(0.005)
+        time.sleep(0.2)  # long enough for several copies to repay their start
         return super().step(action)
 
 
