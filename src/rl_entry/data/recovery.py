@@ -14,7 +14,7 @@ SHORTENING = 8  # of a share that has failed twice, and again for each further t
 
 
 class Recovery:
-    """Decides whether such a worker is replaced or ends the job, and how long a hang is waited for.
+    """Decides whether a failed worker is replaced or ends the job, and when one counts as hung.
 
     Workers go by the number of their share.
     """
@@ -28,6 +28,7 @@ class Recovery:
         steps = pace.episode_steps if setup.ends_episodes else 0
         expected = pace.start_seconds + pace.reset_seconds
         expected += (setup.steps_per_env + steps) * pace.seconds_per_step
+        # Until a rollout has been timed, the patience is at least 30 s and a 20th of the limit.
         self._longest_seconds = max(
             expected * setup.envs_per_process,
             max(setup.timeout_s, PATIENCE_FACTOR * SHORTEST_PATIENCE_SECONDS) / PATIENCE_FACTOR**2,

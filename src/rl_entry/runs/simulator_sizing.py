@@ -20,7 +20,7 @@ _HEADROOM = 1.5  # a worker's memory over what the preflight saw of it
 # the policy, which each runner repeats. A rollout must also cost more than a round trip.
 SHARED_STEP_SECONDS, SHARED_BATCH_SECONDS, SHARED_ROLLOUT_SECONDS = 0.25e-3, 0.5e-3, 0.005
 FEWEST_QUICK_ENVS = 8  # for each runner
-SHARED_FINAL_STEPS = 10_000
+SHARED_FINAL_STEPS = 10_000  # a quick environment's final score this long gets a second CPU
 
 RUNNERS, SIMULATORS = "resources.env_runners", "resources.simulators"
 
@@ -98,7 +98,7 @@ class SimulatorSizing:
 
     @property
     def _hosts(self) -> int:
-        """That runners are spread over evenly. An existing cluster may put all on one node."""
+        """How many hosts share the runners. An existing cluster may put them all on one node."""
         return 1 if self.plan.settings.resources.server_address else len(self.pool)
 
     @property
@@ -111,7 +111,7 @@ class SimulatorSizing:
 
     @property
     def _workers_that_fit(self) -> int:
-        """On one host."""
+        """How many workers one host's memory holds. At least two: to train, and to evaluate."""
         fitting = int(self._spare_bytes / max(_HEADROOM * self.task.pace.process_bytes, 1))
         is_auto = self.plan.settings.resources.simulators == "auto"
         return max(min(fitting, MOST_WORKERS) if is_auto else fitting, 2)
@@ -140,7 +140,7 @@ class SimulatorSizing:
 
     @property
     def _most_runners(self) -> int:
-        """A lone runner on the learner's only CPU would just add waiting."""
+        """How many runners there is room for. One on the learner's only CPU counts as none."""
         room = process_room(self.pool)
         return room if room > 1 or self.has_hosts else 0
 
