@@ -7,6 +7,8 @@ from pydantic import Field
 from rl_entry.config.facts import Section, section, setting
 from rl_entry.config.value_types import (
     Auto,
+    Column,
+    Columns,
     Convolution,
     Count,
     Fraction,
@@ -111,6 +113,38 @@ class Env(Section):
             evaluates=True,
         )
     )
+
+
+class Data(Section):
+    path: Text | None = setting(
+        None,
+        "A [log](logs.md): a file or folder of CSV, Parquet or JSON Lines. `None` is the channel "
+        "`data`",
+        may_change_on_restart=True,
+        of_the_run=True,
+    )
+    observation: Columns | None = setting(None, "The columns that a decision may depend on")
+    action: Columns | None = setting(None, "The column of the decision, or a list of columns")
+    reward: Column | None = setting(None, "The column of what the decision earned")
+    probability: Column | None = setting(
+        None, "The column of how likely the logging policy was to take that action"
+    )
+    episode: Column | None = setting(
+        None, "The column that tells episodes apart. Without one, each row stands alone"
+    )
+    order: Column | None = setting(
+        None, "The column that orders an episode's rows. Without one, the file's order holds"
+    )
+    terminated: Column | None = setting(
+        None, "The column that marks an episode's true end, as opposed to a time limit"
+    )
+    group: Column | None = setting(
+        None, "The column, such as a customer, whose rows stay on one side of the split"
+    )
+
+    @property
+    def is_given(self) -> bool:
+        return any(value is not None for _, value in self)
 
 
 class AlgorithmSection(Section):
@@ -403,6 +437,7 @@ class Settings(Section):
         smoke=2,
     )
     env: Env = section(Env)
+    data: Data = section(Data, evaluates=True)
     algorithm: AlgorithmSection = section(AlgorithmSection)
     model: ModelSection = section(ModelSection, shapes_network=True)
     schedule: Schedule = section(Schedule)

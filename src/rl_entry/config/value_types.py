@@ -103,3 +103,6 @@ MetricName = Annotated[str, BeforeValidator(_metric_name)]
 Convolution = Annotated[list[Any], BeforeValidator(_convolution)]
 Wrapper = Annotated[Any, BeforeValidator(_wrapper)]
 Opponent = Annotated[str, BeforeValidator(_opponent)]
+# A heading such as 2024 is decoded as a number.
+Column = Annotated[Text, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+Columns = Annotated[list[Column], Field(min_length=1), BeforeValidator(_as_list)]

@@ -1,0 +1,1 @@
+"""Tables of logged decisions: reading, splitting and writing them. Nothing here needs torch."""
