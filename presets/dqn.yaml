@@ -11,6 +11,7 @@ algorithm:
   minibatch_size: 128
   updates_per_rollout: 8
   n_step: 3
+  keep_update_rate: true
   grad_clip: 10
 model:
   fcnet_hiddens: [128, 128]

@@ -10,6 +10,7 @@ algorithm:
   minibatch_size: 128
   updates_per_rollout: 4
   n_step: 3
+  keep_update_rate: true
   tau: 0.03
   initial_alpha: 0.05
   joint_critic: true

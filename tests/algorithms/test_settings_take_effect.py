@@ -96,6 +96,7 @@ CHANGES = {
 # These act outside the update, or need an environment or a network of their own.
 TESTED_ELSEWHERE = {
     *("algorithm.name", "algorithm.sample_timeout_s", "algorithm.max_num_env_runner_restarts"),
+    "algorithm.keep_update_rate",
     *("model.conv_filters", "model.encoder", "model.encoder_config"),
     *("model.use_lstm", "model.lstm_cell_size", "model.max_seq_len"),
     *("env.id", "env.config", "env.wrappers", "env.action_mask", "env.pictures"),

@@ -88,6 +88,35 @@ def test_a_seed_learns_the_same_whatever_the_pace_and_the_processes(keys):
     assert np.array_equal(*(network_of(run.state.latest["policy"]) for run in (quick, slow)))
 
 
+def test_a_seed_learns_the_same_from_global_generators_whatever_the_processes():
+    keys = FOUR | {"rl.env.id": "simulators:DrawsGlobally"}
+    quick, slow = (trained(keys | {"rl.env.config.seconds": seconds}) for seconds in (0, 0.002))
+    assert (quick.placement.workers, slow.placement.workers) == (1, 4)
+    assert np.array_equal(*(network_of(run.state.latest["policy"]) for run in (quick, slow)))
+    assert planned().task.global_generators == ()
+
+
+@pytest.mark.parametrize(
+    ("copies", "more", "updates", "syncs"),
+    [
+        (4, {}, 192, 23),
+        (64, {}, 192, 23),
+        (12, {}, 192, 23),
+        (64, {"updates_per_rollout": 8}, 24, 2),
+    ],
+)
+def test_updates_and_targets_keep_their_rate_when_a_rollout_grows(copies, more, updates, syncs):
+    algorithm = {"num_envs_per_env_runner": copies, "num_steps_sampled_before_learning_starts": 0}
+    keys = {f"rl.algorithm.{name}": value for name, value in (algorithm | more).items()}
+    keys |= {"rl.algorithm.name": "DQN", "rl.env.id": "CartPole-v1", "rl.stop.env_steps": 192}
+    keys |= {"rl.schedule.train_every_env_steps": 8, "rl.schedule.target_sync_env_steps": 8}
+    with running(keys | {"rl.evaluation.episodes": 0}, base={}) as run:
+        learner, synced = run.policies.algorithms["policy"], []
+        learner._sync_targets = lambda: synced.append(True)
+        train_to_the_end(run)
+    assert (learner.optimizer._steps.item(), len(synced)) == (updates, syncs)
+
+
 def test_the_lag_changes_which_weights_act():
     keys = SAC | FOUR | {"rl.stop.env_steps": 400}
     ahead, in_turns = (trained(keys | {"rl.algorithm.lag_steps": lag}) for lag in (32, 0))

@@ -38,10 +38,31 @@ def test_copies_that_leave_each_other_alone_share_a_process(env_id):
     assert (job.placement.copies, job.placement.workers) == (8, 1)
 
 
-@pytest.mark.parametrize("name", ["InModule", "InLibrary"])
+@pytest.mark.parametrize("name", ["InModule", "InLibrary", "HiddenInModule", "UnseededInLibrary"])
 def test_agents_that_would_step_each_others_world_are_refused(name):
-    keys = {"rl.env.id": f"simulators:{name}", "rl.agents.count": 2}
+    keys = WHOLE_EPISODES | {"rl.env.id": f"simulators:{name}", "rl.agents.count": 2}
     assert "rl.agents.count plays its copies in one process" in refusal(keys, step=fitted)
+
+
+@pytest.mark.parametrize("name", ["Unseeded", "Counting"])
+def test_agents_with_noise_or_a_common_counter_are_not_refused(name):
+    job = planned({"rl.env.id": f"simulators:{name}", "rl.agents.count": 2})
+    assert "were not seen to disturb each other" in notices(job.plan)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"rl.agents.count": 3},
+        {
+            "rl.env.id": "gymnasium:make_vec",
+            "rl.env.config": '{"id": "CartPole-v1", "num_envs": 3}',
+        },
+    ],
+)
+def test_copies_that_live_together_must_fit_the_limit(keys):
+    message = refusal(keys | {"rl.resources.simulators": 2}, step=planned)
+    assert "simulators=2 is too few" in message and "3 copies at once" in message
 
 
 @pytest.mark.slow

@@ -45,6 +45,13 @@ class OffPolicy(Algorithm):
         self.observe(batch)
         with stopping.deferred():  # a stop saves the buffer, so it must find whole rows
             self.replay.add(batch)
+        figures: dict[str, float] = {}
+        for due_at in self.cadence.updates_due(env_steps):
+            figures = self._update(due_at)
+        return figures
+
+    def _update(self, env_steps: int) -> dict[str, float]:
+        """Take `updates_per_rollout` gradient steps, and move the targets if that is due."""
         period = env_steps // self.cadence.target_sync_steps
         is_sync_due, self._sync_period = self._sync_period not in (None, period), period
         if env_steps < self.settings.algorithm.num_steps_sampled_before_learning_starts:

@@ -30,12 +30,22 @@ class Cadence:
     rollouts_per_iteration: int
     iterations_per_evaluation: int
     target_sync_steps: int
+    update_steps: int  # with replay: the env steps for which `updates_per_rollout` are taken
     episodes_per_env: int = 0  # in one rollout, if that is counted in episodes
     rollouts_ahead: int = 0  # that are collected while the learner works on an earlier one
 
     @property
     def iteration_steps(self) -> int:
         return self.rollout_steps * self.rollouts_per_iteration
+
+    def updates_due(self, env_steps: int) -> range:
+        """The env steps at which updates fell due, within the rollout that ended at these."""
+        if self.update_steps == self.rollout_steps:
+            return range(env_steps, env_steps + 1)
+        first = (
+            max(env_steps - self.rollout_steps, 0) // self.update_steps + 1
+        ) * self.update_steps
+        return range(first, env_steps + 1, self.update_steps)
 
     @classmethod
     def of(cls, settings: Settings, environments: int) -> Self:
@@ -46,12 +56,15 @@ class Cadence:
         rollouts, lag_steps = 1, getattr(settings.algorithm, "lag_steps", 0)
         if ALGORITHMS[settings.algorithm.name].replays:
             rollouts = _parts(schedule.iteration_env_steps, rollout)
+        keeps_rate = getattr(settings.algorithm, "keep_update_rate", False)
+        update = schedule.train_every_env_steps if keeps_rate else rollout
         return cls(
             steps_per_env=steps_per_env,
             rollout_steps=rollout,
             rollouts_per_iteration=rollouts,
             iterations_per_evaluation=_parts(schedule.evaluate_every_env_steps, rollout * rollouts),
-            target_sync_steps=_parts(schedule.target_sync_env_steps or rollout, rollout) * rollout,
+            target_sync_steps=_parts(schedule.target_sync_env_steps or update, update) * update,
+            update_steps=update,
             episodes_per_env=_parts(schedule.train_every_episodes or 0, environments),
             rollouts_ahead=_parts(lag_steps, steps_per_env),
         )
@@ -86,7 +99,7 @@ def rounding_notices(plan: Plan, environments: int) -> Iterator[str]:
     if plan.algorithm.replays:
         rounded["schedule.target_sync_env_steps"] = (
             cadence.target_sync_steps,
-            f"rollouts of {rollout}",
+            f"rollouts of {cadence.update_steps}",
         )
         stop_unit = rollout
     else:

@@ -126,6 +126,10 @@ class Plan:
     def set_by_job(self, path: str) -> bool:
         return self.set_by(path) is SetBy.HYPERPARAMETER
 
+    def set_by_user(self, path: str) -> bool:
+        """Whether the job chose the value, or a preset of the user's own did."""
+        return self.set_by(path) in (SetBy.HYPERPARAMETER, SetBy.USER_PRESET)
+
     def set_by_base_preset(self, path: str) -> bool:
         """Whether nobody chose the value for this task."""
         return self.set_by(path) is SetBy.BASE_PRESET

@@ -16,8 +16,9 @@ from rl_entry.data.batch_builder import BatchBuilder
 from rl_entry.envs.context import Position
 from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, TimeStep
 from rl_entry.envs.episode import Tally
+from rl_entry.envs.global_generators import PrivateGenerators
 from rl_entry.envs.pace import MemoryWatch
-from rl_entry.envs.simulation import FIRST
+from rl_entry.envs.simulation import FIRST, Simulation
 from rl_entry.envs.task import Task, draw_seed
 from rl_entry.platform.worker import Question
 from rl_entry.policy.distributions import Explorer
@@ -175,7 +176,7 @@ class Sampler(EnvironmentOwner):
         positions = [replace(position, vector_index=n % setup.envs_per_runner) for n in numbers]
         seeds = [draw_seed("training", *request.entropy, request.replacements, n) for n in numbers]
         self.seed(task.recipe, seeds[0])
-        simulations = [self.start(task.recipe, setup.action_repeat, each)[0] for each in positions]
+        simulations = list(map(self._start_copy, positions, seeds))
         envs = self._envs = EnvBatch(simulations, task.policy_of, task.spaces)
         sessions = {graph: open_session(graph) for graph in set(request.graphs.values())}
         self._agents = {
@@ -186,6 +187,17 @@ class Sampler(EnvironmentOwner):
         }
         self._steps = envs.reset(seeds)
         return envs
+
+    def _start_copy(self, position: Position, seed: int) -> Simulation:
+        """Make one copy, which draws the same numbers whatever others share its process."""
+        task = self._setup.task
+        generators = PrivateGenerators(task.global_generators, seed)
+        start = generators.around(self.start)
+        simulation, _ = start(task.recipe, self._setup.action_repeat, position)
+        if task.global_generators:
+            simulation.reset = generators.around(simulation.reset)  # type: ignore[method-assign]
+            simulation.step = generators.around(simulation.step)  # type: ignore[method-assign]
+        return simulation
 
     def _check_pace(self, seconds: float, share_done: float) -> None:
         """Fail early if the rollout is on course to take twice its time limit."""

@@ -66,12 +66,6 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     Returns the Plan with what was found, such as a game's opponent, and the Task.
     """
     label, problems = plan.described("env.id"), Problems()
-    limit = plan.settings.resources.simulators
-    if isinstance(limit, int) and limit < (recipe.agent_count or 1):
-        raise BadInput(
-            f"{plan.described('resources.simulators')} is too few: "
-            f"{plan.described('agents.count')} is that many copies at once"
-        )
     findings = _findings(plan.settings, recipe, label, worker_index, for_training=True)
     plan = _with_first_rewards(_with_normalizer(plan, findings), findings)
     if (rewards := plan.settings.evaluation.rewards) != recipe.rewards:
@@ -146,13 +140,24 @@ def _findings(
     *,
     for_training: bool = False,
 ) -> Findings:
+    _check_room(settings, recipe.agent_count, "rl.agents.count plays")  # before they are made
     with _probe(settings, recipe, label, worker_index) as ask:
         pickled = ask("run")
         code_snapshot.current().with_sources(ask("imported_sources")).share()
         findings = _unpickled(pickled, settings, recipe)
+        _check_room(settings, findings.task.vector_size, "the VectorEnv holds")
         if for_training and _is_sharing_in_question(settings, findings.task):
             return replace(findings, task=_with_sharing(findings.task, ask))
     return findings
+
+
+def _check_room(settings: Settings, copies: int | None, holder: str) -> None:
+    """Refuse copies that can only be alive together, if `resources.simulators` allows fewer."""
+    limit = settings.resources.simulators
+    if isinstance(limit, int) and limit < (copies or 1):
+        raise BadInput(
+            f"rl.resources.simulators={limit} is too few: {holder} {copies} copies at once"
+        )
 
 
 def _is_sharing_in_question(settings: Settings, task: Task) -> bool:
@@ -174,6 +179,8 @@ def _with_sharing(task: Task, ask: Callable[..., Any]) -> Task:
         + 10 * (pace.start_seconds + pace.reset_seconds)
         + 100 * pace.step_seconds
     )
+    if (task.recipe.agent_count or 1) > 1:
+        limit *= 3  # a doubt is then followed up in a longer trial
     try:
         doubt = ask("try_sharing", limit=limit, doing="trying two copies in one process")
     except JobFailure as failure:

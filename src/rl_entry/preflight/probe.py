@@ -17,6 +17,7 @@ from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.context import Position
 from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, TimeStep, random_actions
 from rl_entry.envs.episode import Episode, have_one_sum
+from rl_entry.envs.global_generators import generator_states
 from rl_entry.envs.masks import declared_mask, find_mask, unused_mask_notices
 from rl_entry.envs.pace import GUESSED_EPISODE_STEPS, Pace, Stopwatch, process_bytes
 from rl_entry.envs.recipe import Recipe
@@ -106,7 +107,10 @@ class Probe(EnvironmentOwner):
         self._step_limit = min(filter(None, (made.step_limit, made.own_step_limit)), default=None)
         task = _with_declared_masks(_task(settings, recipe, simulation), settings.env.action_mask)
         wrapper_probe = WrapperProbe(recipe, made, simulation)
+        before = generator_states()
         task, episodes = self._play(task, simulation), simulation.tally.finished
+        drawn_from = (name for name, state in generator_states().items() if state != before[name])
+        task = replace(task, global_generators=tuple(drawn_from))
         wrappers = wrapper_probe.findings()
         task = replace(task, recipe=replace(task.recipe, interface=wrappers.interface))
         self._task = task

@@ -2,6 +2,9 @@
 
 Two signs must both be good. An episode must go the same way alone as beside another copy, and
 playing must leave the variables of the user's modules and classes as they were.
+
+A doubt costs only processes, except for the agents of `agents.count`, which have to share one. For
+those a longer trial settles whether a neighbour really changes what a copy shows.
 """
 
 import contextlib
@@ -20,6 +23,7 @@ from rl_entry.envs.context import Position
 from rl_entry.envs.env_batch import (
     EnvBatch,
     EnvironmentOwner,
+    TimeStep,
     random_actions,
     seed_global_generators,
 )
@@ -28,9 +32,13 @@ from rl_entry.envs.task import Task
 from rl_entry.platform.code_snapshot import users_modules
 
 FEWEST_STEPS, MOST_STEPS, SECONDS = 8, 100, 0.1  # that a copy plays
+LONG_STEPS, LONG_SECONDS = 5000, 0.5  # likewise, in the longer trial
+_FURTHER_PLAYS_ALONE, _VALUES_COMPARED = 4, 64
 NEIGHBOURS_EPISODE_STEPS = 7  # so that its resets fall into the other copy's episodes
 _DEPTH, _ENTRIES, _ARRAY_VALUES = 4, 1000, 100_000  # how far a variable is looked into
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
+
+Shown = list[tuple[Hashable, ...]]  # for each step of a copy: its rewards, phases and observations
 
 
 @dataclass(frozen=True)
@@ -65,19 +73,40 @@ class SharingTrial(EnvironmentOwner):
         except JobFailure as failure:
             return Doubt(f"a second copy in one process fails ({failure})", is_proven=True)
         if changed := changed or changed_together:
-            return Doubt(f"it keeps state in {changed}", is_proven=together != alone)
+            is_proven = self._needs_proof and self._is_disturbed()
+            return Doubt(f"it keeps state in {changed}", is_proven)
         if together == alone:
             return None
-        if self._play(len(alone))[0] == alone:
+        if self._is_disturbed() if self._needs_proof else self._play(len(alone))[0] == alone:
             return Doubt("two copies in one process disturb each other", is_proven=True)
         return Doubt("the same seed and actions do not give the same episode", is_proven=False)
 
+    def _is_disturbed(self) -> bool:
+        """Whether a neighbour changes anything that is otherwise the same in every play.
+
+        Each value is judged by itself, so one that chance moves neither hides a disturbance nor
+        passes for one. The plays are long, as a shared clock may show only at an episode's end.
+        """
+        alone, _ = self._play(LONG_STEPS, seconds=LONG_SECONDS)
+
+        def columns(*, has_neighbour: bool) -> set[tuple[int, Hashable]]:
+            return _columns(self._play(len(alone), has_neighbour=has_neighbour)[0])
+
+        usual = _columns(alone)
+        if together := columns(has_neighbour=True) - usual:
+            together &= columns(has_neighbour=True)
+        suspects = {number for number, _ in together}
+        for _ in range(_FURTHER_PLAYS_ALONE):
+            if suspects:
+                suspects &= {number for number, _ in usual & columns(has_neighbour=False)}
+        return bool(suspects)
+
     def _play(
         self, steps: int, *, seconds: float = np.inf, has_neighbour: bool = False
-    ) -> tuple[list[Hashable], str | None]:
+    ) -> tuple[Shown, str | None]:
         """What a new copy shows at each step, and a variable that changed meanwhile, if any did."""
         try:
-            player = self._player(0)
+            player = self._player(0, LONG_STEPS)
             neighbour = self._player(1, NEIGHBOURS_EPISODE_STEPS) if has_neighbour else None
             shown = [next(player)]  # the first reset may fill a cache
             before, deadline = _variables(), time.monotonic() + seconds
@@ -90,9 +119,9 @@ class SharingTrial(EnvironmentOwner):
         finally:
             self.close()
 
-    def _player(self, index: int, episode_steps: int = MOST_STEPS) -> Iterator[Hashable]:
+    def _player(self, index: int, episode_steps: int) -> Iterator[tuple[Hashable, ...]]:
         """Make a copy. Each item of the result is what its next reset or step shows."""
-        task, seed = self._task, self._seed + index * MOST_STEPS
+        task, seed = self._task, self._seed + index * LONG_STEPS
         seed_global_generators(seed)
         position = replace(self._position, vector_index=index)
         simulation, _ = self.start(task.recipe, self._action_repeat, position)
@@ -104,9 +133,9 @@ class SharingTrial(EnvironmentOwner):
         inner = getattr(simulation.env, "unwrapped", simulation.env)
         space = getattr(inner, "observation_space", None)
 
-        def play() -> Iterator[Hashable]:
+        def play() -> Iterator[tuple[Hashable, ...]]:
             actions: dict[str, list[Any]] = {}
-            for number in range(MOST_STEPS):
+            for number in range(LONG_STEPS):
                 # Copies may draw from the same generators. That does no harm, so it must not show.
                 seed_global_generators(seed + number)
                 if isinstance(space, Space):
@@ -118,16 +147,22 @@ class SharingTrial(EnvironmentOwner):
                     policy: random_actions(task.spaces[policy].action, step, random)
                     for policy, step in steps.items()
                 }
-                yield tuple(
-                    (
-                        *step.rewards,
-                        *step.phases,
-                        *(hash(x.tobytes()) for x in step.observation.values()),
-                    )
-                    for step in steps.values()
-                )
+                yield tuple(value for step in steps.values() for value in _values(step))
 
         return play()
+
+
+def _values(step: TimeStep) -> Iterator[Hashable]:
+    """What a time step shows: each leaf of the observation as a whole, and its first values."""
+    yield from (tuple(step.rewards), tuple(step.phases))
+    for rows in step.observation.values():
+        yield hash(rows.tobytes())
+        yield from rows[0].ravel()[:_VALUES_COMPARED].tolist()
+
+
+def _columns(shown: Shown) -> set[tuple[int, Hashable]]:
+    """Each of a play's values over all of its steps, with the value's number."""
+    return set(enumerate(zip(*shown, strict=False)))
 
 
 def _variables() -> dict[str, Hashable]:

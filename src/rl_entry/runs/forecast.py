@@ -61,7 +61,7 @@ def forecast(plan: Plan, task: Task, placement: Placement, env_steps_done: int =
             remedy = f"rl.{COPIES}={4 * copies}"
             if plan.settings.resources.simulators != "auto":
                 remedy += ", with room in rl.resources.simulators"
-            if plan.algorithm.replays:
+            if plan.values.get("algorithm.keep_update_rate") is False:
                 remedy += ", with as many more rl.algorithm.updates_per_rollout as a rollout grows"
             advice.append(f"More copies would take about {duration(shorter)}: {remedy}.")
     gain = 4 if task.pace.cpu_seconds_per_step > task.pace.waiting_seconds else 1
@@ -177,7 +177,7 @@ class _Estimate:
         rows, seconds = self.plan.values["algorithm.minibatch_size"], 0.0
         for agents, work in self._networks():
             if self.plan.algorithm.replays:
-                updates = getattr(algorithm, "updates_per_rollout") / self._cadence.rollout_steps  # noqa: B009
+                updates = getattr(algorithm, "updates_per_rollout") / self._cadence.update_steps  # noqa: B009
             else:
                 updates = agents * self.plan.values["algorithm.num_epochs"] / rows
             arithmetic = _PASSES * rows * work * _MULTIPLICATION / gain

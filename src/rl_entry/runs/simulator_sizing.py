@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rl_entry.config.plan import Plan
-from rl_entry.core.errors import BadInput
 from rl_entry.envs.pace import SLOW_START_SECONDS
 from rl_entry.envs.task import Task
 from rl_entry.platform.machine import Machine
@@ -47,13 +46,7 @@ def _allowed_simulations(plan: Plan, task: Task) -> int:
         plan.settings.resources.simulators,
         task.vector_size or task.recipe.agent_count or 1,
     )
-    if not isinstance(limit, int):
-        return 10**9
-    if limit < size:
-        raise BadInput(
-            f"{plan.described(SIMULATORS)} is too few: the VectorEnv holds {size} copies"
-        )
-    return limit // size
+    return limit // size if isinstance(limit, int) else 10**9
 
 
 @dataclass(frozen=True)
@@ -85,9 +78,15 @@ class SimulatorSizing:
             notices.append(
                 f"Training has {placement.copies} of its {copies} copies, {self._why_limited}."
             )
-        if task.sharing_doubt and placement.copies_per_runner > 1 and not task.pace.is_slow:
+        is_split = placement.copies_per_runner > 1 and (task.recipe.agent_count or 1) == 1
+        if task.sharing_doubt and is_split and not task.pace.is_slow:
             notices.append(
                 f"Each copy of the environment gets its own process, since {task.sharing_doubt}."
+            )
+        if task.sharing_doubt and (task.recipe.agent_count or 1) > 1:
+            notices.append(
+                f"The copies of {plan.described('agents.count')} share a process, though "
+                f"{task.sharing_doubt}. In a trial they were not seen to disturb each other."
             )
         return self._with_workers(placement)
 

@@ -95,6 +95,32 @@ class GloballySeeded(Clock):
         return np.float32([np.random.random()]), *super().step(action)[1:]
 
 
+class DrawsGlobally(Clock):
+    """Draws from both global generators, when it is made and in every step."""
+
+    def __init__(self, seconds=0):
+        super().__init__()
+        self.seconds, self.offset = seconds, np.random.random() + random.random()
+
+    def step(self, action):
+        if self.seconds:
+            time.sleep(self.seconds)
+        shown = self.offset + np.random.normal() + random.gauss(0, 1)
+        return np.float32([shown]), shown * action, *super().step(action)[2:]
+
+
+class UnseededInLibrary(InLibrary, Unseeded):
+    """Its noise hides from a comparison of whole steps that its copies share a clock."""
+
+
+class Counting(Unseeded):
+    """Counts the steps of all its copies, which changes nothing that they show."""
+
+    def step(self, action):
+        WORLD["steps"] = WORLD.get("steps", 0) + 1
+        return super().step(action)
+
+
 class Noted(Clock):
     """Waits in each step. Its copies note in a folder that they are alive, and their steps."""
 

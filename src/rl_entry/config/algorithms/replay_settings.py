@@ -11,7 +11,7 @@ from rl_entry.config.schema import AlgorithmSection
 from rl_entry.config.value_types import Count, Fraction, Whole
 
 if TYPE_CHECKING:
-    from rl_entry.config.plan import Plan
+    from rl_entry.config.plan import Draft, Plan
 
 WARM_UP = "algorithm.num_steps_sampled_before_learning_starts"
 CAPACITY = "algorithm.replay_buffer_config.capacity"
@@ -36,6 +36,12 @@ class OffPolicySection(AlgorithmSection):
         smoke=1,
         rllib="training_intensity",
     )
+    keep_update_rate: bool = setting(
+        False,
+        "Where the copies of the environment make a rollout longer than "
+        "`schedule.train_every_env_steps`, update and move the targets as often for each step as "
+        "if they did not. A job or preset of yours that sets `updates_per_rollout` turns it off",
+    )
     lag_steps: Annotated[Whole, Field(le=1000)] = setting(
         32,
         "Steps that each copy of the environment runs ahead of the learner, in whole rollouts; "
@@ -50,6 +56,13 @@ class OffPolicySection(AlgorithmSection):
 
 class OffPolicySpec(AlgorithmSpec):
     replays = True
+
+    def adjusted(self, plan: "Draft") -> "Draft":
+        """Take a number of updates that the user chose as it is, however long a rollout gets."""
+        updates, keeps = "algorithm.updates_per_rollout", "algorithm.keep_update_rate"
+        if plan.set_by_user(updates) and plan.values[keeps] and not plan.set_by_user(keeps):
+            return plan.following(keeps, False, updates)
+        return plan
 
     def conflicts(self, plan: "Plan") -> Iterator[Conflict]:
         values, described, budget = plan.values, plan.described, "stop.env_steps"
