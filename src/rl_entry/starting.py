@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rl_entry.config.request import Request
     from rl_entry.jobs.entry import Planned
     from rl_entry.jobs.evaluate import Evaluation
+    from rl_entry.jobs.sweep import Sweep
     from rl_entry.launcher import Launcher
     from rl_entry.platform.code_snapshot import WithCode
     from rl_entry.platform.inputs import Inputs
@@ -105,11 +106,12 @@ def plan(inputs: "Inputs", running: "Launcher | None" = None) -> "Planned":
 
 def evaluate(
     model: Path, hyperparameters: Mapping[str, Any], words: Sequence[str] = ()
-) -> "Evaluation":
+) -> "Evaluation | Sweep":
     _start_without_traces()
     from rl_entry.jobs.evaluate import evaluate
+    from rl_entry.jobs.sweep import at_each_value
 
-    return evaluate(model, _plain_request, hyperparameters, words)
+    return at_each_value(lambda read: evaluate(model, read, hyperparameters, words), _plain_request)
 
 
 def compare(

@@ -101,7 +101,7 @@ TESTED_ELSEWHERE = {
     *("model.use_lstm", "model.lstm_cell_size", "model.max_seq_len"),
     *("env.id", "env.config", "env.wrappers", "env.action_mask", "env.pictures"),
     *("env.adapt_normalizers", "env.unbounded_from", "env.float_pictures"),
-    *("env.info_metrics", "rllib.policies_to_train", "rllib.log_level"),
+    *("env.options", "env.info_metrics", "rllib.policies_to_train", "rllib.log_level"),
     *("rllib.metrics_num_episodes_for_smoothing", "rllib.torch_skip_nan_gradients"),
 }
 # The two paths differ only in how they come by the loss's gradient. Other settings act outside it.

@@ -52,7 +52,10 @@ def plain_data(value: Any, depth: int = 0) -> Any:
 
 def plain_hyperparameters(given: Mapping[str, Any]) -> dict[str, Any]:
     """Each value as plain data. The environment's arguments keep their integer keys."""
-    sections = ("rl.env.config", "rl.evaluation.env_config")
+    sections = (
+        *("rl.env.config", "rl.evaluation.env_config"),
+        *("rl.env.options", "rl.evaluation.options"),
+    )
     plain_data(given)  # refuses what is nested without end
     return {
         str(key): plain_data(mark_integer_keys(value) if str(key).startswith(sections) else value)

@@ -34,8 +34,12 @@ def evaluate(
     gif: Path | None,
     as_json: bool,
 ) -> None:
-    """Score a job's model folder or model.tar.gz. KEY=VALUE changes its environment."""
+    """Score a job's model folder or model.tar.gz. KEY=VALUE changes its environment.
+
+    rl.env.options.NAME=[A,B,C] gives the score at each value.
+    """
     from rl_entry import starting
+    from rl_entry.jobs.sweep import Sweep
     from rl_entry.reporting.progress import is_watched
     from rl_entry.reporting.score_table import score_table, verdict_for_terminal
 
@@ -43,11 +47,15 @@ def evaluate(
     # What the user's code prints must not end up inside the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         evaluation = starting.evaluate(model_dir, given, words)
-    result, final = evaluation.to_json(), evaluation.final
+    result = evaluation.to_json()
+    final = (evaluation.evaluations[-1] if isinstance(evaluation, Sweep) else evaluation).final
+    heading = one_line("{environment}: {episodes} episodes, seed {seed}".format_map(result))
     if as_json:
         click.echo(json.dumps(result, indent=2))
+    elif isinstance(evaluation, Sweep):
+        click.echo(f"{heading}\n{evaluation.table()}")
     else:
-        click.echo(one_line("{environment}: {episodes} episodes, seed {seed}".format_map(result)))
+        click.echo(heading)
         click.echo(score_table(final.model, final.baselines))
         if is_watched():
             click.echo("\n".join(["", *verdict_for_terminal(evaluation.verdict, final.to_json())]))

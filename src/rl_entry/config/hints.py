@@ -27,6 +27,7 @@ _SETTINGS = _by_name(
         "seed": "random_seed",
         "env.id": "env env_id env_name env.name environment gym_id",
         "env.config": "env_config env_kwargs",
+        "env.options": "reset_options curriculum env_task_fn domain_randomization",
         "env.max_episode_steps": "horizon time_limit",
         "env.action_repeat": "frame_skip frameskip",
         "env.normalize_observations": "normalize norm_obs normalize_obs observation_filter",

@@ -20,7 +20,7 @@ from rl_entry.core.errors import BadInput, shortened
 # Sections whose keys are the user's, and not the schema's.
 OPEN_SECTIONS = (
     *("env.config", "evaluation.env_config", "model.encoder_config"),
-    *("rllib", "search.space"),
+    *("env.options", "evaluation.options", "rllib", "search.space"),
 )
 # Settings that map keys of the user's to values of one type.
 MAPS = ("agents.policies", "env.info_metrics", "evaluation.baselines")
@@ -123,7 +123,7 @@ def coerce(algorithm: str, path: str, value: Any) -> Any:
     if owner := next((name for name in MAPS if is_under(path, name)), None):
         key = path.removeprefix(f"{owner}.")
         return coerce(algorithm, owner, {key: value})[key]
-    if is_under(path, "env.config", "evaluation.env_config"):
+    if is_under(path, "env.config", "evaluation.env_config", "env.options", "evaluation.options"):
         return plain_data(mark_integer_keys(value))
     if is_open(path) and path not in _rllib_fields():
         return plain_data(value)

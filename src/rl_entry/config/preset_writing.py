@@ -32,9 +32,13 @@ def chosen_values(plan: Plan) -> dict[str, Any]:
         for path, entry in plan.without_secrets().entries.items()
         # A default that a continued job has kept may no longer be today's.
         if not (entry.set_by is SetBy.DEFAULT and entry.value == defaults.get(path))
-        and (entry.set_by not in (SetBy.CHANCE, SetBy.ENVIRONMENT) or path in _SET_BY_A_SEARCH)
+        and (entry.set_by not in (SetBy.CHANCE, SetBy.ENVIRONMENT) or _is_set_by_a_search(path))
         and not (path == "evaluation.action_repeat" and entry.set_by is SetBy.LINK)
     } | {"algorithm.name": plan.settings.algorithm.name}
+
+
+def _is_set_by_a_search(path: str) -> bool:
+    return path in _SET_BY_A_SEARCH or paths.is_under(path, "evaluation.options")
 
 
 def preset_text(values: Mapping[str, Any], *comments: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rl_entry.config import paths, presets, wrapper_list
+from rl_entry.config import options, paths, presets, wrapper_list
 from rl_entry.config.algorithms import DEFAULT_ALGORITHM
 from rl_entry.config.consistency import check_consistency
 from rl_entry.config.decoding import unquote
@@ -108,6 +108,10 @@ class _Resolution:
             plan = check_consistency(plan, self.faulty, self.problems)
         plan.without_secrets()  # from here on this process knows them, and shows none
         self.problems += missing_secrets(plan.values)
+        if faults := options.rule_problems(plan):
+            self.problems += faults
+        elif request.trains:
+            plan = plan.with_notices(*options.rule_notices(plan))
         return plan.finished(), self.problems
 
     def algorithm(self, chain: list[Preset], aliases: dict[str, str | None]) -> str:
@@ -159,6 +163,9 @@ class _Resolution:
             return True
         if set_by is SetBy.LINK:
             return not (stored and stored.set_by is SetBy.LINK)
+        if paths.is_under(path, options.TRAINING, options.EVALUATION):
+            rule = self.entries.get(".".join(path.split(".")[:3]))
+            return rule is not None and rule.set_by is SetBy.HYPERPARAMETER  # and so its parts
         is_of_the_list = wrapper_list.is_argument(path) or path == "evaluation.wrappers"
         if is_of_the_list and self.entries["env.wrappers"].set_by is SetBy.HYPERPARAMETER:
             return True  # the job has a list of its own
@@ -172,7 +179,8 @@ class _Resolution:
         """Enter what was found in the environment, what is fixed, and what follows from those."""
         for path, value in self.request.found.items():
             entry = self.entries.get(path)
-            if entry and (entry.set_by is SetBy.DEFAULT or entry.value is None):
+            is_new_option = entry is None and paths.is_under(path, options.EVALUATION)
+            if is_new_option or (entry and (entry.set_by is SetBy.DEFAULT or entry.value is None)):
                 self.entries[path] = Entry(value, SetBy.ENVIRONMENT)
         self.entries |= self.request.fixed
         if self.entries["evaluation.action_repeat"].value is None:

@@ -40,6 +40,13 @@ class Env(Section):
         evaluates=True,
         rllib="env_config",
     )
+    options: dict[str, Any] = setting(
+        {},
+        "Passed to `reset(options=...)`, by name: a value, `{low, high}` or `{choices}` drawn for "
+        "each episode, or `{from, to}` [moved over the budget](curricula.md)",
+        of_the_environment=True,
+        evaluates=True,
+    )
     wrappers: Annotated[list[Wrapper], Field(max_length=50)] = setting(
         [],
         "Each `module:callable` or `{module:callable: {arguments}}`, applied in order",
@@ -268,6 +275,13 @@ class Evaluation(Section):
     env_config: dict[str, Any] = setting(
         {},
         "Merged over `env.config` for every evaluation",
+        of_the_environment=True,
+        evaluates=True,
+    )
+    options: dict[str, Any] = setting(
+        {},
+        "By name, in place of `env.options` for every evaluation. The others are training's, with "
+        "each schedule at its end",
         of_the_environment=True,
         evaluates=True,
     )

@@ -88,6 +88,7 @@ class SampleRequest:
     entropy: tuple[int, ...]  # seeds the noise, and environments that have to be made
     replacements: int = 0  # of this worker so far; each new one draws other episodes
     shortening: int = 1  # divides the rollout's steps
+    level: float = 0.0  # of the schedules in `env.options`
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ class Sampler(EnvironmentOwner):
         if self._envs:
             self._memory.check()
         envs = self._envs or self._open(request)
+        self.set_level(request.level)
         envs.new_tally()
         steps = self._steps if envs.is_running else envs.reset()
         random = np.random.default_rng((*request.entropy, request.replacements))
@@ -185,6 +187,7 @@ class Sampler(EnvironmentOwner):
             )
             for policy, graph in request.graphs.items()
         }
+        self.set_level(request.level)
         self._steps = envs.reset(seeds)
         return envs
 

@@ -183,6 +183,12 @@ class EnvironmentOwner:
             simulation = SingleAgent(env, stepping)
         return simulation, made
 
+    def set_level(self, level: float) -> None:
+        """Move the schedules of `env.options`, for the episodes that start from now on."""
+        for made in self.made:
+            if made.options:
+                made.options.set_level(level)
+
     def close(self) -> None:
         """Close every copy that was made, each of them once."""
         envs, self.made = [made.env for made in self.made], []

@@ -15,6 +15,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rl_entry.config.decoding import with_integer_keys
+from rl_entry.config.options import final_rules
 from rl_entry.config.wrapper_list import name_and_arguments
 from rl_entry.core.errors import BadInput, EnvironmentCrash, did_you_mean
 from rl_entry.core.secrets import hide
@@ -25,6 +26,7 @@ from rl_entry.envs.interface import Interface
 from rl_entry.envs.lives import Lives
 from rl_entry.envs.multi_agent import is_multi_agent
 from rl_entry.envs.normalizers import bypass_reward_normalizers, switch_off_observation_normalizers
+from rl_entry.envs.options import Feed, feed_for, prepare_sub_env
 from rl_entry.envs.rewards import Meter, SubEnvMeter, Tap, own_layer
 from rl_entry.envs.sub_envs import sub_envs_prepared
 from rl_entry.envs.vector import refuse_other_vector_apis
@@ -67,6 +69,7 @@ class Made:
     own_step_limit: int | None  # that of a TimeLimit which came with it or with its wrappers
     applies_step_limit: bool  # whether a TimeLimit beneath its wrappers sees to `step_limit`
     stages: Sequence[Any]  # the environment before `env.wrappers`, and after each of them
+    options: Feed | None = None  # gives it `env.options`, if there are any
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,7 @@ class Recipe:
     rewards: str | int = "own"  # `evaluation.rewards`: those that an Episode's returns are of
     adapts_normalizers: bool = True  # `env.adapt_normalizers`
     interface: Interface | None = None  # what the preflight found, if it has run
+    options: Mapping[str, Any] = field(default_factory=dict)  # the rules of `env.options`
 
     @property
     def scored_wrappers(self) -> int:
@@ -101,6 +105,7 @@ class Recipe:
             self,
             config=merged(self.config if config is None else config, evaluation.env_config),
             wrappers=self.wrappers if wrappers is None else wrappers,
+            options=final_rules(self.options, evaluation.options),
         )
 
     def sentences(self) -> list[str]:
@@ -152,7 +157,8 @@ class Recipe:
     def make(self, position: Position, *, render: bool = False) -> Made:
         """Make one copy. With `render`, it is asked to draw its frames as arrays."""
         is_metered = self.rewards != "wrapped"
-        with sub_envs_prepared(partial(_prepare_sub_env, self.adapts_normalizers, is_metered)):
+        prepare = partial(_prepare_sub_env, self.adapts_normalizers, is_metered, bool(self.options))
+        with sub_envs_prepared(prepare):
             return self._make(position, render=render)
 
     def _make(self, position: Position, *, render: bool) -> Made:
@@ -187,11 +193,13 @@ class Recipe:
                 for stage in stages:
                     switch_off_observation_normalizers(stage)
             bypass_reward_normalizers(env, only_unmetered=self.adapts_normalizers)
+            rules = with_integer_keys(self._with_local_paths(dict(self.options)))
+            feed = feed_for(stages, rules)
             if self.rewards != "wrapped":
                 lives = Lives.of(env, is_wrapped_for_training=bool(self.wrappers))
                 Meter(env, tap, lives if _is_gymnasium(env) else None)
             own_limit = min(filter(None, (own_limit, _time_limit_of(env))), default=None)
-            return Made(env, step_limit, config, own_limit, has_limit, stages)
+            return Made(env, step_limit, config, own_limit, has_limit, stages, feed)
         except BaseException as error:
             close_envs([env])
             if isinstance(error, BadInput) or not isinstance(error, USER_ERRORS):
@@ -253,10 +261,14 @@ def merged(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     }
 
 
-def _prepare_sub_env(adapts_normalizers: bool, is_metered: bool, env: Any) -> None:
+def _prepare_sub_env(
+    adapts_normalizers: bool, is_metered: bool, has_options: bool, env: Any
+) -> None:
     """Do for a vector environment's sub-environment what `Recipe.make` does for a single one."""
     if adapts_normalizers:
         switch_off_observation_normalizers(env)
+    if has_options:
+        prepare_sub_env(env)
     if is_metered and can_intercept(env):
         SubEnvMeter(env)
 

@@ -12,8 +12,10 @@ from statistics import fmean
 from typing import Any
 
 from rl_entry.config import smoke_test
+from rl_entry.config.decoding import jsonable
 from rl_entry.config.schema import Settings
 from rl_entry.core.errors import JobFailure, one_line
+from rl_entry.core.secrets import hide
 from rl_entry.envs.episode import Episode
 from rl_entry.evaluation.animation import Scene
 from rl_entry.evaluation.contenders import RANDOM, Contender
@@ -55,8 +57,9 @@ class FinalScore:
 
     def to_json(self) -> dict[str, Any]:
         """Its part of summary.json."""
+        options = jsonable(hide(self.setup.task.recipe.options))
         return {
-            "evaluation": self.model.overall(),
+            "evaluation": self.model.overall() | ({"options": options} if options else {}),
             "policies": self.model.by_policy(),
             "baselines": self.baselines,
         }

@@ -104,7 +104,7 @@ class EpisodeScorer(Scorer):
         self._failure: JobFailure | None = None
         self._told_of: set[int] = set()  # the episodes that were lost
         recipe = setup.task.recipe
-        self._environment = repr((recipe.id, recipe.config, recipe.wrappers))
+        self._environment = repr((recipe.id, recipe.config, recipe.wrappers, recipe.options))
 
     def begin(
         self, contender: Contender, numbers: range, into: list[Result], seconds: float = math.inf

@@ -14,6 +14,7 @@ from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve
 from rl_entry.config.secret_settings import ask_again
+from rl_entry.config.swept_option import check_single_values
 from rl_entry.core.errors import BadInput, Problems
 from rl_entry.core.events import JobStarted
 from rl_entry.core.notices import notice, notices_sent_to
@@ -142,6 +143,7 @@ def _inspect(
 ) -> tuple[Plan, EvaluationSetup]:
     """Resolve the model's own settings with the job's changes, and try the environment."""
     plan = resolve(evaluating(request, model.settings))
+    check_single_values(plan, model.settings)
     recipe, record = recipe_for(plan, root.path), model.manifest.environment
     if recipe.id == record.id and record.entry_point:
         name, keywords = record.id.rpartition(":")[2], with_infinities(record.registered_config)

@@ -43,6 +43,7 @@ class Model:
             "algorithm.name": manifest.algorithm,
             "env.id": environment.id,
             **{f"env.config.{key}": value for key, value in environment.config.items()},
+            **{f"env.options.{name}": rule for name, rule in environment.options.items()},
             "env.max_episode_steps": environment.max_episode_steps,
             "env.wrappers": environment.wrappers,
             "env.adapt_normalizers": environment.adapt_normalizers,

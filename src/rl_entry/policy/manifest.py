@@ -23,6 +23,7 @@ class EnvironmentRecord(BaseModel):
     entry_point: str | None = None
     registered_config: dict[str, Any] = {}
     wrappers: list[Any] = []
+    options: dict[str, Any] = {}  # as in evaluation, so with each schedule at its end
     info_metrics: dict[str, str] = {}
     adapt_normalizers: bool = False  # as for the models that do not record it
 

@@ -50,6 +50,7 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
         records[policy] = PolicyRecord(file=file, sha256=checksum, agents=task.agents_of(policy))
     # `evaluation.env_config` is recorded apart, so that `evaluate` can set its keys otherwise.
     trained = replace(task.recipe, config=settings.env.config, wrappers=settings.env.wrappers)
+    trained = replace(trained, options=settings.env.options)
     scored = trained.for_evaluation(evaluation.model_copy(update={"env_config": {}}))
     manifest = Manifest(
         format=FORMAT,
@@ -96,6 +97,7 @@ def _environment(recipe: Recipe) -> EnvironmentRecord:
         max_episode_steps=recipe.max_episode_steps or (spec.max_episode_steps if spec else None),
         agent_count=recipe.agent_count,
         wrappers=jsonable(list(recipe.wrappers)),
+        options=jsonable(dict(recipe.options)),
         info_metrics=dict(recipe.info_metrics),
         adapt_normalizers=recipe.adapts_normalizers,
         **_registration(spec),

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rl_entry.config import smoke_test
+from rl_entry.config import options, smoke_test
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.algorithms.spec import MINIBATCH, ROLLOUT
 from rl_entry.config.plan import Entry, Plan, SetBy
@@ -51,6 +51,7 @@ def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Rec
         info_metrics=env.info_metrics,
         rewards=plan.settings.evaluation.rewards,
         adapts_normalizers=env.adapt_normalizers,
+        options=options.training_rules(plan.settings),
     )
 
 
@@ -80,6 +81,7 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
         if (held_out.task.policy_of, held_out.task.spaces) != (task.policy_of, task.spaces):
             problems.append(f"{label}: its agents or spaces differ from those of training")
         plan = plan.with_notices(*_unread("evaluation.env_config", changes, held_out))
+    plan = _with_options_tried(plan, findings, worker_index)
     for spaces in task.spaces.values():
         with problems.gathered():
             problems.extend(_misfits(plan, spaces))
@@ -122,6 +124,7 @@ def inspect_for_scoring(plan: Plan, recipe: Recipe) -> tuple[Plan, Task]:
     settings = settings.model_copy(update={"evaluation": evaluation})
     findings = _findings(settings, recipe.for_evaluation(evaluation), plan.described("env.id"))
     plan = plan.with_notices(*_notices(plan, findings), *mask_notices(findings.task))
+    plan = plan.with_notices(*_unread_options(plan, findings.unread_options))
     plan = _with_opponent(plan, findings.task, findings.episodes)
     recipe = replace(recipe, spec=findings.task.recipe.spec, interface=findings.wrappers.interface)
     return plan, replace(findings.task, recipe=recipe)
@@ -297,6 +300,26 @@ def _notices(plan: Plan, findings: Findings) -> Iterator[str]:
 def _unread(section: str, config: dict[str, Any], findings: Findings) -> Iterator[str]:
     for key in sorted(findings.unread_keys & config.keys()):
         yield f"rl.{section}.{key} may have no effect: its first steps never read it."
+
+
+def _with_options_tried(plan: Plan, training: Findings, worker_index: int) -> Plan:
+    """Try evaluation's options too, where they are others, and tell of any that are never read."""
+    recipe, unread = training.task.recipe, training.unread_options
+    if (scored := recipe.for_evaluation(plan.settings.evaluation)).options != recipe.options:
+        label = f"{plan.described('env.id')} with the options of evaluation"
+        in_evaluation = _findings(plan.settings, scored, label, worker_index).unread_options
+        read = (recipe.options.keys() - unread) | (scored.options.keys() - in_evaluation)
+        unread = (unread | in_evaluation) - read
+    return plan.with_notices(*_unread_options(plan, unread))
+
+
+def _unread_options(plan: Plan, names: set[str]) -> Iterator[str]:
+    for name in sorted(names):
+        section = options.TRAINING if name in plan.settings.env.options else options.EVALUATION
+        yield (
+            f"rl.{section}.{name} may have no effect: the environment ignores it, as its reset() "
+            "and its first steps never read it from `options`."
+        )
 
 
 def _with_normalizer(plan: Plan, findings: Findings) -> Plan:

@@ -57,6 +57,7 @@ class Findings:
     own_step_limit: int | None  # the time limit that it brought along
     unused_mask: MaskSource | None  # a mask that it has, though `env.action_mask` is none
     wrappers: WrapperFindings
+    unread_options: set[str]  # the names in `env.options` that it never looked at
 
 
 class Probe(EnvironmentOwner):
@@ -126,6 +127,7 @@ class Probe(EnvironmentOwner):
             made.own_step_limit,
             self._unused_mask,
             wrappers,
+            made.options.unread() if made.options else set(),
         )
 
     def _with_masks(

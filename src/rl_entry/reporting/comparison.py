@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from rl_entry.config.options import scored_options
 from rl_entry.config.paths import is_under
 from rl_entry.core.errors import one_line, shortened
 from rl_entry.core.events import Row
@@ -133,7 +134,7 @@ class ComparedJob:
             in_training |= dict(_leaves("env.config", arguments))
         if (wrappers := self.settings.get("evaluation.wrappers")) is not None:
             in_training["env.wrappers"] = wrappers
-        settings = in_training | in_evaluation
+        settings = in_training | in_evaluation | scored_options(self.settings)
         return {path: value for path, value in settings.items() if value not in (None, [], {})}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 from typing import TYPE_CHECKING
 
+from rl_entry.config.options import training_rules
 from rl_entry.core.events import Row
 from rl_entry.evaluation.action_values import ActionValue, action_values, saw_differences
 from rl_entry.evaluation.contenders import RANDOM
@@ -73,6 +74,11 @@ def _better_in_training(state: "TrainingState", final: "FinalScore") -> Iterator
         for path in state.plan["settings"]
     ):
         remedy = "It trained with other arguments than those of rl.evaluation.env_arguments."
+    elif final.setup.task.recipe.options != training_rules(state.stored_plan().settings):
+        remedy = (
+            "It is scored with other options than most of its training had. Widen rl.env.options "
+            "to cover them, or have a schedule end sooner with `until`."
+        )
     elif final.setup.action_repeat != state.stored("env.action_repeat"):
         remedy = "Try the same rl.evaluation.action_repeat as rl.env.action_repeat."
     else:

@@ -32,7 +32,7 @@ def iteration_line(row: Mapping[str, Any], seed: int | None = None) -> str:
             f"return_mean/{policy}": figures["return_mean"]
             for policy, figures in row["policies"].items()
         }
-    for section in ("info", "evaluation_info"):
+    for section in ("options", "info", "evaluation_info"):
         values |= {f"{section}.{key}": value for key, value in row.get(section, {}).items()}
     return metric_line(values)
 

@@ -90,6 +90,10 @@ def write_report(
         info_charts=list(
             filter(None, (_info_chart(rows, key) for key in list(info_keys)[:MOST_CHARTS]))
         ),
+        option_charts=[
+            chart(name, "env steps", [Series("", "run3", by_env_step(rows, name, "options"))])
+            for name in list(rows[-1].get("options", {}) if rows else ())[:MOST_CHARTS]
+        ],
         learner_charts=_learner_charts(rows),
         policies=policies,
         policy_curves=[_curve(summary, rows, policy) for policy in policies[:MOST_CHARTS]],

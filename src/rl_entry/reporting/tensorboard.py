@@ -117,7 +117,7 @@ class TensorBoard(Callback):
         scalars |= {
             f"learner/{name}": value for name, value in row.items() if name.endswith("loss")
         }
-        for section in ("info", "evaluation_info"):
+        for section in ("options", "info", "evaluation_info"):
             scalars |= {f"{section}/{key}": value for key, value in row.get(section, {}).items()}
         if (seconds := row["seconds"] - self._previous_row["seconds"]) > 0:
             steps = row["env_steps"] - self._previous_row["env_steps"]

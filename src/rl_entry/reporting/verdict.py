@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from rl_entry.config.options import in_words
 from rl_entry.envs.recipe import Recipe
 from rl_entry.evaluation.contenders import RANDOM
 from rl_entry.evaluation.intervals import FEWEST_EPISODES
@@ -58,6 +59,8 @@ def verdict_of(
     if is_low_bar:
         notes.append("Random play is a low bar: rl.evaluation.baselines adds rules of your own.")
     notes += recipe.sentences() if recipe else []
+    if options := model.get("options"):
+        notes.append(f"Scores are with the options {in_words(options)}.")
     if curve and curve.rows:
         notes.append(_trend(curve))
     if (exported := summary.get("exported")) and exported["iteration"] == 0:
@@ -217,7 +220,7 @@ def _against_threshold(summary: Mapping[str, Any], recipe: Recipe) -> tuple[bool
     if spec is None or spec.reward_threshold is None or not scores or None in scores:
         return None
     is_changed = recipe.max_episode_steps not in (None, spec.max_episode_steps)
-    if is_changed or recipe.config or recipe.wrappers:
+    if is_changed or recipe.config or recipe.wrappers or recipe.options:
         return None
     mark = f"the environment's threshold of {number(spec.reward_threshold)}"
     if min(scores) < spec.reward_threshold:
@@ -232,6 +235,8 @@ def _trend(curve: TrainingCurve) -> str:
     if (levels := curve.change()) is None:
         return f"Training was too short to show a trend: {curve.rows[-1]['episodes']:,} episodes."
     ends = f"from {number(levels[0].mean)} to {number(levels[1].mean)}"
+    if curve.rows[0].get("options") != curve.rows[-1].get("options"):
+        return f"The training return went {ends}, while the curriculum changed the problem."
     if gain := clear_gain(*levels):
         return f"The training return {'rose' if gain > 0 else 'fell'} {ends}."
     return f"The training return went {ends}, which chance could explain."

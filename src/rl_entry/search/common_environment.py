@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rl_entry.config import paths, wrapper_list
+from rl_entry.config import options, paths, wrapper_list
 from rl_entry.config.plan import Plan
 from rl_entry.config.resolve import resolve_again
 from rl_entry.core.errors import BadInput
@@ -18,11 +18,12 @@ _WRAPPERS = "env.wrappers"
 
 
 def on_the_jobs_environment(trial: Plan, job: Plan, like: Recipe, worker_index: int) -> Plan:
-    """The trial's Plan, with the job's `env.config` and `env.wrappers` for its evaluations.
+    """The trial's Plan, with the job's arguments, wrappers and options for its evaluations.
 
     A sampled value stays where the trial's policy could not play without it, because it decides
     the spaces or the agents, as the length of a window of observations does.
     """
+    trial = _with_the_jobs_options(trial, job)
     sampled = list(_differing_paths(trial, job))
     if not sampled:
         return trial
@@ -56,6 +57,19 @@ def on_the_jobs_environment(trial: Plan, job: Plan, like: Recipe, worker_index: 
     if env["wrappers"] != recipe.wrappers:
         found["evaluation.wrappers"] = env["wrappers"]
     return resolve_again(trial, found=found)
+
+
+def _with_the_jobs_options(trial: Plan, job: Plan) -> Plan:
+    """Evaluate each option that the trial has changed as the job has it, or else leave it out."""
+    if trial.values["env.id"] != job.values["env.id"]:
+        return trial
+    jobs_rules = job.settings.env.options
+    found = {
+        f"{options.EVALUATION}.{name}": jobs_rules.get(name)
+        for name, rule in trial.settings.env.options.items()
+        if rule != jobs_rules.get(name) and name not in job.settings.evaluation.options
+    }
+    return resolve_again(trial, found=found) if found else trial
 
 
 def _differing_paths(trial: Plan, job: Plan) -> Iterator[str]:

@@ -187,6 +187,8 @@ class SearchSpace:
         path = self._path(name)
         if holds_for_whole_search(path):
             raise BadInput(f"{path} is the same for all trials, so it cannot be searched")
+        if paths.is_under(path, "evaluation.options"):
+            raise BadInput("the easiest episodes would win. Search training's, in rl.env.options")
         if not paths.algorithms_with(path):
             raise BadInput(self._vocabulary.unknown(f"rl.{path}"))
         if wrapper_list.is_argument(path):
@@ -205,7 +207,7 @@ class SearchSpace:
         is_scored_wrapper = self.plan.values["evaluation.rewards"] != "own" and (
             wrapper_list.is_argument(path)
         )
-        if is_scored_wrapper or paths.is_under(path, "env.config"):
+        if is_scored_wrapper or paths.is_under(path, "env.config", "env.options"):
             raise BadInput(
                 f"each trial would train on another environment, so their {metric} cannot be "
                 "compared. Set rl.search.metric=evaluation_return_mean, which is of one environment"
@@ -214,7 +216,8 @@ class SearchSpace:
     def environment_notices(self) -> list[str]:
         """Say which searched settings evaluation does not follow."""
         searched = [] if self.search.objective else [self._path(d.name) for d in self.dimensions]
-        names = [p for p in searched if paths.is_under(p, "env.config", "env.wrappers")]
+        sections = ("env.config", "env.wrappers", "env.options")
+        names = [path for path in searched if paths.is_under(path, *sections)]
         if not names:
             return []
         return [

@@ -20,6 +20,7 @@ class Iteration:
     counters: Counters
     episodes: list[Episode] = field(default_factory=list)
     schedules: dict[str, float] = field(default_factory=dict)  # of its last rollout
+    options: dict[str, float] = field(default_factory=dict)  # likewise: those that are scheduled
     figures: dict[str, dict[str, float]] = field(default_factory=dict)  # by policy: its losses
     seconds_spent: Counter[str] = field(default_factory=Counter)
     busy_seconds: float = 0.0  # of an average worker that steps environments
@@ -54,6 +55,7 @@ class Iteration:
             "return_max": max(returns, default=None),
             "episode_len_mean": _mean([episode.simulator_steps for episode in recent]),
             **self.schedules,
+            **({"options": self.options} if self.options else {}),
             **{name: fmean(losses[name] for losses in figures) for name in (figures or [{}])[0]},
             **({"info": mean_info(recent)} if task.recipe.info_metrics else {}),
             "policies": {

@@ -117,8 +117,9 @@ class Selection:
         if state.best and state.best.drawing:
             return True
         recent = [episode.total for episode in state.recent_episodes[-_RECENT_EPISODES:]]
+        trained, scored = self._task.recipe, self._task.recipe.for_evaluation(evaluation)
         is_like_training = (
-            self._task.recipe.for_evaluation(evaluation).config == self._task.recipe.config
+            (scored.config, scored.options) == (trained.config, trained.options)
             and evaluation.action_repeat in (None, settings.env.action_repeat)
             and not self._has_opponent
         )

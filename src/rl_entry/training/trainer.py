@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from rl_entry.config.cadence import Cadence
+from rl_entry.config.options import scheduled_values
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import JobFailure
 from rl_entry.core.events import Callbacks, IterationEnded
@@ -27,6 +28,7 @@ from rl_entry.training.budget import (
     share_done,
     stop_reason,
 )
+from rl_entry.training.curriculum import level_of
 from rl_entry.training.iteration import Iteration
 from rl_entry.training.selection import Selection
 from rl_entry.training.state import TrainingState
@@ -53,6 +55,7 @@ class Trainer:
         self.settings, self._cadence = settings, Cadence.of(settings, self.placement.copies)
         self._trained = settings.rllib_settings.policies_to_train or list(self.source.spaces)
         self._unreported: deque[IterationEnded] = deque()
+        self._levels: deque[float] = deque()  # of the rollouts on order
         self._has_told_of_cuts = self._is_export_checked = False
         self._selection = Selection(settings, task, state, self.scorer)
         # The GPU acts for quick copies on this host, which therefore cannot run while it learns.
@@ -131,10 +134,12 @@ class Trainer:
             env_steps = counters.env_steps + self._on_order * self._cadence.rollout_steps
             if self._on_order and env_steps >= (self.settings.stop.env_steps or math.inf):
                 break
-            self.source.order(self._request(replace(counters, env_steps=env_steps)))
+            self.source.order(request := self._request(replace(counters, env_steps=env_steps)))
+            self._levels.append(request.level)
             self._on_order += 1
         rollout = self.source.collect(self.policies.infer)
         self._on_order -= 1
+        iteration.options = scheduled_values(self.settings.env.options, self._levels.popleft())
         iteration.count(rollout.tally)
         iteration.busy_seconds += rollout.busy_seconds
         return rollout
@@ -146,6 +151,7 @@ class Trainer:
             None if self._acts_on_gpu else self.policies.weights(),
             self._schedules(counters).get("epsilon", 0.0),
             entropy=(self.settings.seed, counters.env_steps),
+            level=level_of(self.settings, self._cadence, counters),
         )
 
     def _schedules(self, counters: Counters) -> dict[str, float]:
