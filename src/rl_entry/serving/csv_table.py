@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
+from rl_entry.core.cells import MISSING, NumberReader, number_in
 from rl_entry.core.errors import shortened
 from rl_entry.policy.actor import Actor
 from rl_entry.serving.csv_columns import (
@@ -24,10 +25,7 @@ from rl_entry.spaces.layout import BadObservation
 
 _SAMPLE_ROWS = 30  # the delimiter and the header are looked for in this many at the top
 _SPARE_COLUMNS = 16_384  # beside the observation's: as many as a spreadsheet has
-_WORDS = {"true": 1.0, "false": 0.0}
 _TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
-_MISSING = re.compile(r"n/?a|null|none|-+|\?|#\S+[!?]|#n/a", re.IGNORECASE)
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _SAY_WHETHER_HEADER = (
     "Say which it is with --header or --no-header, or to an endpoint with the content type "
     "`text/csv; header=present` or `header=absent`"
@@ -50,7 +48,7 @@ class _Record(NamedTuple):
     @property
     def numbers(self) -> list[str]:
         """The cells that hold a number."""
-        return [text for text in self.filled.values() if _number(text) is not None]
+        return [text for text in self.filled.values() if number_in(text) is not None]
 
 
 class CsvTable:
@@ -73,7 +71,7 @@ class CsvTable:
         self._doubts_lone_zero = doubts_lone_zero
         self._actor, self._id_column, self._width = actor, id_column, flat_width(actor)
         self._delimiter, records = _records(lines, self._width)
-        self._numbers = _NumberReader(self._delimiter)
+        self._numbers = NumberReader(self._delimiter)
         self.assumptions: list[Assumption] = []
         self._header: dict[int, str] = {}
         self._columns = Columns(range(self._width))
@@ -122,7 +120,7 @@ class CsvTable:
         header: int | None = None
         is_assumed = False
         for index, record in enumerate(top):
-            if record.numbers or any(map(_MISSING.fullmatch, record.filled.values())):
+            if record.numbers or any(map(MISSING.fullmatch, record.filled.values())):
                 continue
             if len(record.filled) >= self._width and names_every_value(record.filled, self._actor):
                 return index
@@ -147,7 +145,7 @@ class CsvTable:
         if count != self._width or record.numbers != list(map(str, range(count))):
             return False
         cells = [cell.strip() for cell in record.cells[: max(record.filled) + 1]]
-        if others := [cell for cell in cells if _number(cell) is None]:
+        if others := [cell for cell in cells if number_in(cell) is None]:
             return all(may_name_an_id(name) or name == self._id_column for name in others)
         if not below:
             return False
@@ -227,52 +225,14 @@ class CsvTable:
         return values
 
 
-class _NumberReader:
-    """Reads a file's numbers, with a decimal point or comma. It does not guess what 1,234 means."""
-
-    def __init__(self, delimiter: str) -> None:
-        self._usual_mark = "," if delimiter == ";" else "."
-        self.are_plain = delimiter == ","  # so far, Python's float() has been enough
-        self._first_seen: dict[str, str] = {}  # where each mark was, and in what number
-        self._is_mark_decimal = False  # it has stood where no thousands separator could
-
-    def read(self, cell: str, place: str) -> float:
-        """The number in a cell. Raises ValueError, which starts with `place`."""
-        text = cell.strip()
-        if (value := _number(text)) is None:
-            what = f"{shortened(text)} is not a number" if text else "the cell is empty"
-            if re.fullmatch(r"[-+]?\d[\d.,'\s]+", text):
-                what += "; save it without thousands separators"
-            raise ValueError(f"{place}: {what}")
-        if mark := "," if "," in text else "." if "." in text else None:
-            self.are_plain &= mark == "."
-            self._first_seen.setdefault(mark, f"{place} has {shortened(text)}")
-            self._is_mark_decimal |= not _MAYBE_THOUSANDS.fullmatch(text)
-            if len(self._first_seen) > 1:
-                raise ValueError(
-                    f"{', but '.join(self._first_seen.values())}. Use one decimal mark, and no "
-                    "thousands separators"
-                )
-        return value
-
-    def check_unambiguous(self) -> None:
-        """After the last row, refuse an unusual mark that could have separated thousands."""
-        for mark, place in self._first_seen.items():
-            if mark != self._usual_mark and not self._is_mark_decimal:
-                raise ValueError(
-                    f"{place}, which may hold a decimal mark or a thousands separator. Save the "
-                    "file with commas between columns, decimal points and no thousands separators"
-                )
-
-
 def _text_positions(records: Sequence[_Record]) -> set[int]:
     """The columns in which these rows have some words, and no number."""
     with_words, with_numbers = set(), set()
     for record in records:
         for position, text in record.filled.items():
-            if _number(text) is not None:
+            if number_in(text) is not None:
                 with_numbers.add(position)
-            elif not _MISSING.fullmatch(text):
+            elif not MISSING.fullmatch(text):
                 with_words.add(position)
     return with_words - with_numbers
 
@@ -292,14 +252,6 @@ def _id(record: _Record, position: int) -> str:
             f"row {record.number}, {text}, looks like a sum. Remove it, or change its id"
         )
     return text
-
-
-def _number(text: str) -> float | None:
-    """The value of a cell, with either decimal mark, or None if it is no number."""
-    try:
-        return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        return _WORDS.get(text.lower())
 
 
 def _records(lines: Iterable[str], width: int) -> tuple[str, Iterator[_Record]]:
@@ -367,6 +319,6 @@ def _holds_a_row(cells: Sequence[str], delimiter: str) -> bool:
     """Whether a cell of several lines has one that looks like a row of the table."""
     inner = (line.split(delimiter) for cell in cells for line in cell.splitlines()[1:])
     return any(
-        len(parts) >= max(len(cells), 2) and any(_number(part) is not None for part in parts)
+        len(parts) >= max(len(cells), 2) and any(number_in(part) is not None for part in parts)
         for parts in inner
     )

@@ -20,6 +20,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from rl_entry.spaces.columns import Column, Label
+
 Array = NDArray[Any]
 
 
@@ -37,6 +39,8 @@ class ActionLeaf:
     path: tuple[str | int, ...] = ()  # through Dict keys and Tuple positions
     # The values whose bounds only stand for "no limit". They are clipped to them, but not scaled.
     unlimited: tuple[int, ...] = field(default=(), compare=False)
+    # If discrete: what a log calls each value's options, unless those are the options' own numbers.
+    labels: tuple[tuple[Label, ...], ...] = ()
 
     @cached_property
     def name(self) -> str:
@@ -45,6 +49,12 @@ class ActionLeaf:
     @cached_property
     def width(self) -> int:
         return math.prod(self.shape)
+
+    @cached_property
+    def option_labels(self) -> tuple[tuple[Label, ...], ...]:
+        """For each discrete value: its options' labels, which are their numbers unless given."""
+        pairs = zip(self.starts, self.sizes, strict=True)
+        return self.labels or tuple(tuple(range(start, start + size)) for start, size in pairs)
 
     @cached_property
     def is_whole(self) -> bool:
@@ -115,6 +125,7 @@ class ActionLayout:
     """A whole action space, as its leaves in order."""
 
     leaves: tuple[ActionLeaf, ...]
+    log_columns: tuple[Column, ...] = field(default=(), compare=False)  # if it came from a log
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
@@ -201,15 +212,17 @@ class ActionLayout:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "leaves": [stored_fields(leaf, unless_default=["unlimited"]) for leaf in self.leaves]
-        }
+        rare = ["unlimited", "labels"]
+        data = {"leaves": [stored_fields(leaf, unless_default=rare) for leaf in self.leaves]}
+        return data | columns_to_json(self.log_columns)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         # Formats 1 and 2 stored an action that is no Dict or Tuple as its one leaf.
         leaves = data.get("leaves", [data])
-        return cls(tuple(ActionLeaf(**with_tuples(leaf)) for leaf in leaves))
+        return cls(
+            tuple(ActionLeaf(**with_tuples(leaf)) for leaf in leaves), columns_from_json(data)
+        )
 
 
 def stored_fields(value: Any, unless_default: Sequence[str]) -> dict[str, Any]:
@@ -223,9 +236,21 @@ def stored_fields(value: Any, unless_default: Sequence[str]) -> dict[str, Any]:
 
 def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
     """A leaf's fields as they were read from JSON, with each list a tuple again."""
-    return {
-        name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()
-    }
+    return {name: _as_tuple(value) for name, value in fields.items()}
+
+
+def _as_tuple(value: Any) -> Any:
+    return tuple(map(_as_tuple, value)) if isinstance(value, list | tuple) else value
+
+
+def columns_to_json(columns: Sequence[Column]) -> dict[str, Any]:
+    """The entry that holds a log's columns, or nothing if there are none."""
+    stored = [stored_fields(column, unless_default=["categories"]) for column in columns]
+    return {"columns": stored} if stored else {}
+
+
+def columns_from_json(data: Mapping[str, Any]) -> tuple[Column, ...]:
+    return tuple(Column(**with_tuples(column)) for column in data.get("columns", ()))
 
 
 def _nested(pairs: Sequence[tuple[tuple[str | int, ...], Any]]) -> Any:

@@ -12,7 +12,15 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from rl_entry.spaces.actions import ActionLayout, Array, stored_fields, with_tuples
+from rl_entry.spaces.actions import (
+    ActionLayout,
+    Array,
+    columns_from_json,
+    columns_to_json,
+    stored_fields,
+    with_tuples,
+)
+from rl_entry.spaces.columns import Column
 
 _STORED_FIELDS = ("path", "kind", "shape", "sizes", "starts")  # of a Leaf
 
@@ -102,6 +110,7 @@ class ObservationLayout:
     """A whole observation space, as its leaves in order."""
 
     leaves: tuple[Leaf, ...]
+    columns: tuple[Column, ...] = field(default=(), compare=False)  # if it came from a log
 
     @property
     def width(self) -> int:
@@ -126,6 +135,7 @@ class MaskSource:
     key: str | None = None  # of the observation, or of the info if it is not "action_mask"
     is_feature: bool = False  # whether networks see it too, as part of the observation
     start: int | None = None  # its first column, if the observation has been flattened
+    lists_labels: bool = field(default=False, compare=False)  # a log named the legal actions
 
     def __str__(self) -> str:
         match self.kind:
@@ -190,8 +200,9 @@ class Spaces:
         ]
         data = {"observation": leaves, "action": self.action.to_json()}
         if self.mask:
-            data["mask"] = stored_fields(self.mask, unless_default=["is_feature", "start"])
-        return data
+            rare = ["is_feature", "start", "lists_labels"]
+            data["mask"] = stored_fields(self.mask, unless_default=rare)
+        return data | columns_to_json(self.observation.columns)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
@@ -200,7 +211,8 @@ class Spaces:
             for leaf in data["observation"]
         )
         mask = MaskSource(**data["mask"]) if "mask" in data else None
-        return cls(ObservationLayout(tuple(leaves)), ActionLayout.from_json(data["action"]), mask)
+        observation = ObservationLayout(tuple(leaves), columns_from_json(data))
+        return cls(observation, ActionLayout.from_json(data["action"]), mask)
 
 
 def mask_rows(masks: Sequence[Any], action: ActionLayout) -> Array:

@@ -1,0 +1,148 @@
+"""Gather a log's observations, and describe their space."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rl_entry.core.errors import BadInput, shortened
+from rl_entry.logs.table.files import Cells
+from rl_entry.logs.table.formats import first_true
+from rl_entry.logs.table.placing import leaf_places, paired, parts_of, placed
+from rl_entry.logs.table.values import ColumnReader, GrowingArray, NotANumber
+from rl_entry.spaces.actions import Array
+from rl_entry.spaces.columns import Column
+from rl_entry.spaces.layout import Leaf, ObservationLayout, Spaces
+
+
+class ObservationReader:
+    """Fills an array for each leaf, a batch at a time. The first batch settles the layout.
+
+    `first_words` holds, by column, the fault of a word that an earlier reading met among numbers.
+    """
+
+    def __init__(
+        self, names: Sequence[str], like: Spaces | None, first_words: Mapping[str, NotANumber]
+    ) -> None:
+        self._like = like
+        self._known: dict[str, tuple[str, ...]] = {}
+        if like:
+            columns = like.observation.columns
+            self._parts = parts_of(like.observation.leaves, columns, leaves_of_mask_column(like))
+            categories = {column.name: column.categories for column in columns}
+            for name, part in paired(names, self._parts).items():
+                self._known[name] = categories.get(part.names[0], ())
+        self._readers = [
+            ColumnReader(
+                name,
+                known=self._known.get(name, ()),
+                may_be_text=not like,
+                first_word=first_words.get(name),
+            )
+            for name in names
+        ]
+        self._arrays: dict[Leaf, GrowingArray] = {}
+
+    def add(self, batch: Mapping[str, Cells]) -> None:
+        values = [reader.read(batch[reader.name]) for reader in self._readers]
+        if not self._arrays:
+            self._layout = self._fitted(self._like) if self._like else self._described()
+            unfilled = leaves_of_mask_column(self._like) if self._like else []
+            for leaf in (leaf for leaf in self._layout.leaves if leaf not in unfilled):
+                self._arrays[leaf] = GrowingArray(_stored_type(leaf), leaf.shape)
+        places = leaf_places(self._layout.leaves)
+        flat = np.zeros((len(values[0]), places[-1].stop), order="F")
+        for column, array in zip(self._layout.columns, values, strict=True):
+            flat[:, column.places] = array
+        for leaf, span in zip(self._layout.leaves, places, strict=True):
+            if leaf in self._arrays:
+                rows = flat[:, span.start : span.stop]
+                if self._like and leaf.kind != "box":
+                    self._check_options(leaf, rows, span.start, batch)
+                self._arrays[leaf].add(rows)
+
+    def _described(self) -> ObservationLayout:
+        """One Box for the numbers, and one discrete leaf for any categories."""
+        numeric = [reader for reader in self._readers if not reader.is_text]
+        textual = [reader for reader in self._readers if reader.is_text]
+        starts, width = {}, 0
+        for reader in (*numeric, *textual):
+            starts[reader.name], width = width, width + reader.width
+        leaves = []
+        if numeric:
+            is_one_list = len(numeric) == 1 and numeric[0].shape
+            shape = numeric[0].shape if is_one_list else (width - len(textual),)
+            leaves.append(Leaf(("numbers",) if textual else (), "box", shape))
+        if textual:  # its sizes are known after the last row
+            leaves.append(Leaf(("categories",), "discrete", (len(textual),)))
+        columns = (Column(each.name, each.shape, starts[each.name]) for each in self._readers)
+        return ObservationLayout(tuple(leaves), tuple(columns))
+
+    def _fitted(self, like: Spaces) -> ObservationLayout:
+        shapes = {reader.name: reader.shape for reader in self._readers}
+        columns = [
+            replace(column, categories=self._known.get(column.name, ()))
+            for column in placed(shapes, self._parts, "observation")
+        ]
+        found = {column.start: column.categories for column in columns}
+        for column in like.observation.columns:
+            if column.categories and found.get(column.start) != column.categories:
+                raise BadInput(
+                    f"rl.data.observation: no column stands for {shortened(column.name)}"
+                )
+        return replace(like.observation, columns=tuple(columns))
+
+    def _check_options(
+        self, leaf: Leaf, rows: Array, start: int, batch: Mapping[str, Cells]
+    ) -> None:
+        first = np.broadcast_to(leaf.starts or 0, rows.shape[1])
+        last = first + (leaf.sizes or 2) - 1
+        is_outside = (rows < first) | (rows > last) | (rows != np.rint(rows))
+        if (index := first_true(is_outside.ravel())) is not None:
+            row, value = divmod(index, rows.shape[1])
+            name = column_at(self._layout.columns, start + value).name
+            raise batch[name].fault(
+                row,
+                f"{rows[row, value]:g} is outside the policy's {leaf.name}, which holds whole "
+                f"numbers from {first[value]} to {last[value]}",
+            )
+
+    def finish(self) -> tuple[ObservationLayout, dict[str, Array]]:
+        """After the last row: the space, and by leaf the array of observations."""
+        layout = self._layout
+        arrays = {leaf.name: growing.array for leaf, growing in self._arrays.items()}
+        if self._like or layout.leaves[-1].kind == "box":
+            return layout, arrays
+        *numeric, leaf = layout.leaves
+        codes, columns = arrays[leaf.name], list(layout.columns)
+        sizes: list[int] = []
+        for index, reader in enumerate(self._readers):
+            if reader.is_text:
+                categories, sorted_codes = reader.categories()
+                codes[:, len(sizes)] = sorted_codes.astype(codes.dtype)[codes[:, len(sizes)]]
+                columns[index] = replace(columns[index], categories=categories)
+                sizes.append(len(categories))
+        leaf = replace(leaf, sizes=tuple(sizes), starts=(0,) * len(sizes))
+        return ObservationLayout((*numeric, leaf), tuple(columns)), arrays
+
+
+def observation_notices(layout: ObservationLayout) -> Iterator[str]:
+    textual = [column for column in layout.columns if column.categories]
+    if textual:
+        counts = ", ".join(f"{shortened(each.name)} ({len(each.categories)})" for each in textual)
+        yield f"These columns hold text, and are read as that many categories: {counts}."
+
+
+def column_at(columns: Sequence[Column], place: int) -> Column:
+    return next(each for each in columns if each.start <= place < each.start + each.width)
+
+
+def leaves_of_mask_column(spaces: Spaces) -> list[Leaf]:
+    """The leaves that hold nothing but the action mask, and so are filled from its column."""
+    return spaces.mask_leaves if spaces.mask and spaces.mask.start is None else []
+
+
+def _stored_type(leaf: Leaf) -> type:
+    if leaf.kind == "box":
+        return np.float32
+    return np.int16 if max(map(abs, (0, *leaf.starts, *leaf.sizes))) < 2**14 else np.int64

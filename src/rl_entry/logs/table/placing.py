@@ -1,0 +1,82 @@
+"""Find where the values of a table's columns go, in spaces that exist already."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rl_entry.core.errors import BadInput, shortened
+from rl_entry.spaces.actions import ActionLeaf
+from rl_entry.spaces.columns import Column
+from rl_entry.spaces.layout import Leaf
+
+
+class Part(NamedTuple):
+    """A part of an observation or an action that the columns must fill."""
+
+    names: tuple[str, ...]  # that a column may have to claim it
+    places: range
+
+
+def leaf_places(leaves: Sequence[Leaf | ActionLeaf]) -> list[range]:
+    """Where each leaf's values lie, once all are flattened and joined."""
+    places, start = [], 0
+    for leaf in leaves:
+        places.append(range(start, start := start + math.prod(leaf.shape)))
+    return places
+
+
+def parts_of(
+    leaves: Sequence[Leaf | ActionLeaf], columns: Sequence[Column], without: Sequence[Leaf] = ()
+) -> list[Part]:
+    """A model's own columns if it has any, or else its leaves."""
+    if columns:
+        return [
+            Part((column.name,), range(column.start, column.start + column.width))
+            for column in columns
+        ]
+    return [
+        Part((leaf.name, leaf.name.partition(".")[2]), places)
+        for leaf, places in zip(leaves, leaf_places(leaves), strict=True)
+        if leaf not in without
+    ]
+
+
+def paired(names: Sequence[str], parts: Sequence[Part]) -> dict[str, Part]:
+    """By column: the part of its name. The rest pair up in order, if they are equally many."""
+    pairs = {name: part for part in parts for name in part.names if name in names}
+    names = [name for name in names if name not in pairs]
+    parts = [part for part in parts if part not in pairs.values()]
+    return pairs | (dict(zip(names, parts, strict=True)) if len(names) == len(parts) else {})
+
+
+def placed(shapes: dict[str, tuple[int, ...]], parts: Sequence[Part], what: str) -> list[Column]:
+    """Give each column the part of its name and width, and the others what is left, in order.
+
+    `shapes` holds the shape of each column's cells. Raises BadInput if they do not fill the parts.
+    """
+    widths = {name: math.prod(shape) for name, shape in shapes.items()}
+    found = ", ".join(name + f" ({width})" * (width > 1) for name, width in widths.items())
+    needed = ", ".join(
+        part.names[0] + f" ({len(part.places)})" * (len(part.places) > 1) for part in parts
+    )
+    misfit = BadInput(
+        f"rl.data.{what}: the log has {sum(widths.values())} values, in {shortened(found)}, but "
+        f"the policy's {what} has {sum(len(part.places) for part in parts)}, in {shortened(needed)}"
+    )
+    starts: dict[str, int] = {}
+    free: list[int] = []
+    for part in parts:
+        name = next((name for name in part.names if widths.get(name) == len(part.places)), None)
+        if name is None or name in starts:
+            free += part.places
+        else:
+            starts[name] = part.places.start
+    for name, width in widths.items():
+        if name not in starts:
+            taken, free = free[:width], free[width:]
+            if not taken or taken != list(range(taken[0], taken[0] + width)):
+                raise misfit
+            starts[name] = taken[0]
+    if free:
+        raise misfit
+    return [Column(name, shape, starts[name]) for name, shape in shapes.items()]

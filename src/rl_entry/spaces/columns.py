@@ -1,0 +1,57 @@
+"""The columns of a log, as they are stored with the spaces of a model that learned from it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rl_entry.core.cells import category_in, number_in
+from rl_entry.core.errors import did_you_mean, shortened
+
+Label = str | bool | int | float  # what a log calls one option of an action
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column, and the place of its values among those of an observation or an action.
+
+    Places count through the leaves in order, with each leaf flattened.
+    """
+
+    name: str
+    shape: tuple[int, ...]  # of a cell: empty unless it holds a list
+    start: int  # the place of its first value
+    categories: tuple[str, ...] = ()  # of an observation's text, sorted. Its value is the index
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def places(self) -> slice:
+        return slice(self.start, self.start + self.width)
+
+
+def never_seen(text: str, known: Sequence[str]) -> str:
+    """The cause for refusing a category or a label that was not in a model's log."""
+    return (
+        f"the model has never seen {shortened(text)}.{did_you_mean(text, known)} It knows "
+        f"{shortened(', '.join(known))}"
+    )
+
+
+def mask_of_flags(items: Sequence[object], options: int) -> list[bool] | None:
+    """The mask that a 0 or 1 for each option gives, or None if the items are something else."""
+    flags = [number_in(str(item)) for item in items]
+    is_mask = len(flags) == options and set(flags) <= {0, 1}
+    return [flag == 1 for flag in flags] if is_mask else None
+
+
+def mask_of_labels(items: Sequence[object], labels: Sequence[Label]) -> list[bool] | None:
+    """The mask that a list of legal labels gives, or None if the items are something else.
+
+    It may hold labels that were never logged, which no model can choose.
+    """
+    texts = [category_in(str(item)) for item in items]
+    legal: set[object] = set(texts if isinstance(labels[0], str) else map(number_in, texts))
+    is_list = None not in legal and len(legal) == len(items)
+    return [label in legal for label in labels] if is_list else None
