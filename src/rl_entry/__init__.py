@@ -7,14 +7,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rl_entry.api import Result, compare, evaluate, plan, train
     from rl_entry.aws.notebook import submit
+    from rl_entry.core.hook import Callback
     from rl_entry.launcher import Launcher
     from rl_entry.policy.callable import load_policy
 
-__all__ = ["Launcher", "Result", "compare", "evaluate", "load_policy", "plan", "submit", "train"]
+__all__ = [
+    "Callback",
+    "Launcher",
+    "Result",
+    "compare",
+    "evaluate",
+    "load_policy",
+    "plan",
+    "submit",
+    "train",
+]
 
 _FIRST_FOLDER = os.path.realpath(".")  # of a launcher, which may leave it before its job
 _HOMES = {
     **dict.fromkeys(("Result", "compare", "evaluate", "plan", "train"), "rl_entry.api"),
+    "Callback": "rl_entry.core.hook",
     "Launcher": "rl_entry.launcher",
     "load_policy": "rl_entry.policy.callable",
     "submit": "rl_entry.aws.notebook",

@@ -1,7 +1,7 @@
 """The entrypoint class: it turns what a job was given into a Request. `pipeline` does the rest."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,6 +11,7 @@ from rl_entry.config.names import PRESET_KEYS, as_hyperparameter, is_platform_ke
 from rl_entry.config.presets import DEFAULT_PRESET
 from rl_entry.config.request import Override, Rank, Request
 from rl_entry.core.errors import BadInput, Problems
+from rl_entry.core.hook import Callback
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.old_jobs.adapters import OldJobAdapters
 from rl_entry.old_jobs.advice import import_advice
@@ -34,6 +35,8 @@ class Launcher:
     aliases: ClassVar[Mapping[str, str | None]] = {}
     # By target path: its source path, {"from": path, "times": factor}, or None to drop the link.
     links: ClassVar[Mapping[str, Any]] = {}
+    # Subclasses of `rl_entry.Callback`, or objects of them. They join the job's `callbacks`.
+    callbacks: Sequence[Any] = ()
 
     _mapping: tuple[Override, Any] | None = None  # the hyperparameter being mapped, and its value
     _applied: tuple[Override, ...] = ()
@@ -93,6 +96,7 @@ class Launcher:
             aliases=dict(self.aliases),
             links=dict(self.links),
             code_folders=inputs.code_folders,
+            hooks=_hook_entries(self.callbacks),
             translate=translate,
             old_names=OLD_NAMES,
             prints_metric_lines=not inputs.is_interactive,
@@ -134,6 +138,28 @@ class Launcher:
         except Exception as error:
             cause = what_raised(error) + import_advice(error)
             raise BadInput(f"{doing}, the launcher raised {cause}") from None
+
+
+def _hook_entries(given: Any) -> list[Any]:
+    """A launcher's `callbacks`, as entries of the setting of that name.
+
+    A class or object that no worker could import becomes a global of the launcher's module, and so
+    travels with the others. An attribute that holds no list and no callback is the launcher's own.
+    """
+    if isinstance(given, Callback) or (isinstance(given, type) and issubclass(given, Callback)):
+        given = [given]
+    entries = []
+    for number, hook in enumerate(given if isinstance(given, list | tuple) else ()):
+        kind = hook if isinstance(hook, type) else type(hook)
+        if isinstance(hook, str | Mapping):
+            entries.append(hook)
+        elif getattr(sys.modules.get(kind.__module__), kind.__name__, None) is hook:
+            entries.append(f"{kind.__module__}:{kind.__name__}")
+        else:
+            name = f"{kind.__name__}_callback_{number}"
+            setattr(sys.modules[code_snapshot.MAIN], name, hook)
+            entries.append(f"{code_snapshot.MAIN}:{name}")
+    return entries
 
 
 def _decoded(value: Any) -> Any:

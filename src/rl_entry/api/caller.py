@@ -15,6 +15,7 @@ from typing import Any
 
 from rl_entry.config.decoding import MAX_DEPTH, mark_integer_keys, too_deep
 from rl_entry.core.errors import BadInput
+from rl_entry.core.hook import Callback
 from rl_entry.platform import code_snapshot, fork_server
 from rl_entry.platform.code_snapshot import MAIN, CodeSnapshot
 from rl_entry.platform.folders import Root
@@ -38,7 +39,7 @@ def plain_data(value: Any, depth: int = 0) -> Any:
         return [plain_data(item, depth + 1) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if callable(value):
+    if callable(value) or isinstance(value, Callback):
         return _reference_to(value)
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays
         return value.tolist()
@@ -90,6 +91,8 @@ def _identity_of(value: Any, depth: int = 0) -> bytes:
     elif inspect.isclass(value) and (depth == 0 or "<locals>" in value.__qualname__):
         attributes = [x for name, x in vars(value).items() if name not in _BOOKKEEPING]
         parts = [*value.__bases__, *attributes]
+    elif isinstance(value, Callback):
+        parts = [type(value), *vars(value), *vars(value).values()]
     elif isinstance(value, property | staticmethod | classmethod):
         parts = [value.fget if isinstance(value, property) else value.__func__]
     else:

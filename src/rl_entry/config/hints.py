@@ -25,6 +25,7 @@ def _by_name(table: Mapping[str, str]) -> dict[str, list[str]]:
 _SETTINGS = _by_name(
     {
         "seed": "random_seed",
+        "callbacks": "callback hooks hook callbacks_class",
         "env.id": "env env_id env_name env.name environment gym_id",
         "env.config": "env_config env_kwargs",
         "env.options": "reset_options curriculum env_task_fn domain_randomization",

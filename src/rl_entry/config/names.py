@@ -17,6 +17,7 @@ ALIASES: dict[str, str | None] = {
     "seed": "seed",
     "smoke_test": "smoke_test",
     "repeats": "repeats",
+    "callbacks": "callbacks",
     "improve_steps": "stop.env_steps",
     "evaluation_freq_env_steps": "schedule.evaluate_every_env_steps",
     "evaluation_episodes": "evaluation.episodes",
@@ -44,7 +45,7 @@ class Place(Enum):
 
 def holds_for_whole_search(path: str) -> bool:
     sections = ("search", "resources", "checkpoint", "tracking")
-    return paths.is_under(path, *sections) or path in ("smoke_test", "repeats")
+    return paths.is_under(path, *sections) or path in ("smoke_test", "repeats", "callbacks")
 
 
 def is_platform_key(key: str) -> bool:

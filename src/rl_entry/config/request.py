@@ -70,6 +70,7 @@ class Request:
     drawn_seed: int | None = None  # for a job that sets none, so that resolving again keeps it
     trains: bool = True  # if not, only the settings that change a score can be set
     callbacks: Sequence[Callback] = ()  # that the launcher adds to the job's own
+    hooks: Sequence[Any] = ()  # entries that the launcher adds to the setting `callbacks`
     prints_metric_lines: bool = True  # for SageMaker, which reads them from the log
     notices: Sequence[str] = ()
     problems: Sequence[str] = ()  # found while reading, and reported with the rest

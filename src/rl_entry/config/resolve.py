@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rl_entry.config import options, paths, presets, wrapper_list
+from rl_entry.config import callback_list, options, paths, presets, wrapper_list
 from rl_entry.config.algorithms import DEFAULT_ALGORITHM
 from rl_entry.config.consistency import check_consistency
 from rl_entry.config.decoding import unquote
@@ -96,8 +96,10 @@ class _Resolution:
         self.apply_overrides(vocabulary)
         links = read_links([*declared_links, request.links], vocabulary, self.problems)
         self.notices += follow_links(self.entries, links, vocabulary, self.problems)
+        callbacks = self.callbacks(vocabulary)
         self.inherit()
         self.fill_in()
+        self.entries[callback_list.PATH] = callbacks  # stored work never gets to name this code
         self.check_wrapper_arguments()
 
         name, request = chain[-1].name if chain else "none", replace(request, presets=chain)
@@ -145,6 +147,16 @@ class _Resolution:
         return presets.load(
             self.peek(_NAME, aliases) or (stored.value if stored else DEFAULT_ALGORITHM)
         )
+
+    def callbacks(self, vocabulary: Vocabulary) -> Entry:
+        """The callbacks that the job or its preset gives, after those of its launcher."""
+        entry, path = self.entries[callback_list.PATH], callback_list.PATH
+        with self.problems.gathered("the launcher's callbacks: "):
+            if self.request.hooks:
+                hooks = vocabulary.validated(path, list(self.request.hooks))
+                others = [hook for hook in entry.value if hook not in hooks]
+                return Entry([*hooks, *others], SetBy.HYPERPARAMETER, path)
+        return entry
 
     def inherit(self) -> None:
         """Put stored settings in the place of the presets' and the defaults."""

@@ -7,6 +7,7 @@ from pydantic import Field
 from rl_entry.config.facts import Section, section, setting
 from rl_entry.config.value_types import (
     Auto,
+    CallbackList,
     Column,
     Columns,
     Convolution,
@@ -464,6 +465,14 @@ class Settings(Section):
     search: Search = section(Search, of_the_run=True)
     tracking: Tracking = section(
         Tracking, may_change_on_restart=True, of_the_run=True, evaluates=True
+    )
+    callbacks: CallbackList = setting(
+        [],
+        "Your [hooks](hooks.md): each `module:Class` or `{module:Class: {arguments}}`, a subclass "
+        "of `rl_entry.Callback`",
+        may_change_on_restart=True,
+        of_the_run=True,
+        evaluates=True,
     )
     rllib: dict[str, Any] = setting(
         {}, "Some of RLlib's [other settings](hyperparameters.md#rllibs-other-settings)"

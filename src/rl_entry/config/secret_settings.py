@@ -20,7 +20,7 @@ def hide_setting(path: str, value: Any, given_as: str | None = None) -> Any:
     key = given_as if names_a_secret(given_as) else path
     if paths.is_under(path, *paths.OPEN_SECTIONS, _WRAPPERS) or path == "evaluation.env_arguments":
         return hide(value, key)
-    if path in (_WRAPPERS, "evaluation.wrappers") and isinstance(value, list):
+    if path in (_WRAPPERS, "evaluation.wrappers", "callbacks") and isinstance(value, list):
         return [hide(wrapper, key) if isinstance(wrapper, dict) else wrapper for wrapper in value]
     return hide(value) if isinstance(value, str) else value
 

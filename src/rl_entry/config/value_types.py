@@ -74,6 +74,14 @@ def _wrapper(value: Any) -> Any:
     return value
 
 
+def _callbacks(value: Any) -> Any:
+    """Check the entries of `callbacks`. A single one is taken for a list of one."""
+    try:
+        return [] if value is None else [_wrapper(entry) for entry in _as_list(value)]
+    except ValueError:
+        raise ValueError("must list module:Class, or {module:Class: {arguments}}") from None
+
+
 def _opponent(value: Any) -> str:
     if not re.fullmatch(f"self|random|{_REFERENCE}", str(value)):
         raise ValueError("must be self, random or module:function")
@@ -102,6 +110,7 @@ PolicyId = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 MetricName = Annotated[str, BeforeValidator(_metric_name)]
 Convolution = Annotated[list[Any], BeforeValidator(_convolution)]
 Wrapper = Annotated[Any, BeforeValidator(_wrapper)]
+CallbackList = Annotated[list[Any], Field(max_length=20), BeforeValidator(_callbacks)]
 Opponent = Annotated[str, BeforeValidator(_opponent)]
 # A heading such as 2024 is decoded as a number.
 Column = Annotated[Text, BeforeValidator(lambda name: str(name) if type(name) is int else name)]

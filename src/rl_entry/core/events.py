@@ -75,6 +75,20 @@ class JobEnded:
 class Callback:
     """Override the events that you want. They come from the job's main thread, so be quick."""
 
+    @property
+    def may_end_training(self) -> bool:
+        """Whether the trainer must ask `ends_training` before it begins another iteration."""
+        return False
+
+    @property
+    def failures(self) -> list[str]:
+        """What went wrong in the user's code that it stands for."""
+        return []
+
+    def ends_training(self, event: IterationEnded) -> str | None:
+        """Its name, if training is to end with this iteration."""
+        return None
+
     def on_start(self, event: JobStarted) -> None: ...
 
     def on_iteration(self, event: IterationEnded) -> None: ...
@@ -111,6 +125,10 @@ class Callbacks(list[Callback]):
     def emit(self, event: object) -> None:
         for callback in self:
             getattr(callback, _METHODS[type(event)])(event)
+
+    @property
+    def failures(self) -> list[str]:
+        return [failure for callback in self for failure in callback.failures]
 
     def notice(self, text: str) -> None:
         self.emit(NoticeGiven(text))

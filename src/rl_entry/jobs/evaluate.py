@@ -32,6 +32,7 @@ from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import Model, load_model
 from rl_entry.policy.writing import write_model
 from rl_entry.preflight.environment import inspect_for_scoring, inspect_name, recipe_for
+from rl_entry.preflight.hooks import inspect_hooks
 from rl_entry.preflight.named_code import refused_code
 from rl_entry.reporting.score_table import score_table
 from rl_entry.reporting.summary import conclude, summary_of
@@ -78,6 +79,8 @@ def evaluate(
     inputs = Inputs.of(root, hyperparameters, words)
     code_snapshot.current().with_folders(inputs.code_folders).share()
     plan, setup = _inspect(model, location, read_request(inputs), root)
+    if plan.settings.callbacks:
+        plan = plan.with_notices(f"{plan.described('callbacks')} has no effect: only jobs call it.")
     for text in plan.notices:
         notice(text)
     pool = _pool_for(plan, setup.task)
@@ -112,7 +115,7 @@ class EvaluationJob:
             notices.append("The `model` channel is not used: `checkpoint` wins.")
         if inputs.fresh:
             notices.append("--fresh has no effect: the job only evaluates.")
-        self.plan = plan.with_notices(*notices)
+        self.plan = inspect_hooks(plan).with_notices(*notices)
 
     def run(self, idle_hosts: int) -> None:
         root, plan, model = self._root, self.plan, self._model

@@ -17,6 +17,7 @@ from rl_entry.platform.imports import heavy_imports
 from rl_entry.policy.loading import load_model
 from rl_entry.policy.writing import write_model
 from rl_entry.reporting.console import Console
+from rl_entry.reporting.hooks import hooks_for
 from rl_entry.reporting.metrics_file import MetricsFile
 from rl_entry.reporting.plan_view import forecast_lines, plan_in_brief
 from rl_entry.reporting.summary import conclude, summary_of
@@ -36,7 +37,7 @@ def callbacks_for(plan: Plan, root: Root) -> Callbacks:
 
         callbacks.append(MlflowTracking(tracking.mlflow_uri, tracking.experiment))
     console = Console(root, with_metric_lines=plan.request.prints_metric_lines)
-    return Callbacks([*callbacks, *plan.request.callbacks, console])
+    return Callbacks([*callbacks, *plan.request.callbacks, *hooks_for(plan), console])
 
 
 @contextlib.contextmanager

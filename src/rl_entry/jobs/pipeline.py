@@ -21,6 +21,7 @@ from rl_entry.preflight.environment import (
     mask_notices,
     recipe_for,
 )
+from rl_entry.preflight.hooks import inspect_hooks
 from rl_entry.rllib.cluster import Cluster
 from rl_entry.rllib.passthrough import inspect_passthrough
 from rl_entry.runs.run import Job, Run
@@ -129,6 +130,8 @@ def _inspect_settings(plan: Plan, problems: Problems, inputs: Inputs) -> tuple[P
                 inspect_name(plan)
             else:
                 plan, task = inspect_environment(plan, recipe_for(plan, inputs.root.path))
+    with problems.gathered():
+        plan = inspect_hooks(plan)
     with problems.gathered():
         plan = inspect_passthrough(plan, task)
     with problems.gathered():

@@ -7,6 +7,7 @@ below it.
 import math
 from typing import Any
 
+from rl_entry.config.callback_list import IN_PLACE_OF_RLLIBS
 from rl_entry.config.paths import all_paths, is_under
 from rl_entry.config.request import Translation
 from rl_entry.core.errors import BadInput
@@ -59,6 +60,14 @@ def _custom_model(value: Any, _algorithm: str) -> Translation:
         notice="it is taken for a model that only applies the observation's action_mask. That is "
         "built in, so the usual network is used."
     )
+
+
+def _callbacks(value: Any, _algorithm: str) -> Translation:
+    """Accept only RLlib's default, which was a mapping of each event to None."""
+    given = decoded(value)
+    if any(given.values()) if isinstance(given, dict) else given:
+        raise BadInput(IN_PLACE_OF_RLLIBS)
+    return Translation(notice="it has no effect, since it names no callback.")
 
 
 def _policies_to_train(value: Any, _algorithm: str) -> Translation:
@@ -139,6 +148,8 @@ _CONFIG: dict[str, Rule] = {
     ),
     "framework": by_value({"torch": _TORCH}, _TENSORFLOW),
     "use_pytorch": by_value({True: _TORCH}, _TENSORFLOW),
+    "callbacks": _callbacks,
+    "callbacks.*": _callbacks,
     "monitor": no_effect("report.html always shows an episode"),
     "multiagent.policies_to_train": _policies_to_train,
     "multiagent.observation_fn": _only(None, "each agent sees only its own observation"),

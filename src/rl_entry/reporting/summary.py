@@ -71,6 +71,12 @@ def conclude(
     curve = TrainingCurve.of(state) if state else TrainingCurve()
     if summary.get("over_repeats"):
         summary["over_repeats"] |= figures_over_seeds(summary)
+    ended_by = state.ended_by_callback if state and summary["stop_reason"] == "callback" else None
+    failures = list(
+        dict.fromkeys([*(state.callback_failures if state else ()), *callbacks.failures])
+    )
+    if ended_by or failures:
+        summary["callbacks"] = {"ended_training": ended_by, "failures": failures}
     verdict = verdict_of(summary, final.setup.task.recipe if final else None, curve)
     summary |= verdict.to_json()
     is_good = verdict.is_model_good

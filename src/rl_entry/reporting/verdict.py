@@ -67,6 +67,10 @@ def verdict_of(
         notes.append("No trained policy scored above the starting model, so that is exported.")
     if exported and exported.get("actions") == "drawn":
         notes.append("The model draws its actions, and was scored that way (rl.export.actions).")
+    if hooks := summary.get("callbacks"):
+        ended_by = hooks["ended_training"]
+        notes += [f"The callback {ended_by} ended training."] if ended_by else []
+        notes += [failure[0].upper() + failure[1:] for failure in hooks["failures"]]
     if crashed := model.get("episodes_crashed"):
         played = crashed + model["episodes"]
         notes.append(

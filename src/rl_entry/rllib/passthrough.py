@@ -3,6 +3,7 @@
 from importlib import import_module
 
 from rl_entry.config import hints, paths
+from rl_entry.config.callback_list import IN_PLACE_OF_RLLIBS
 from rl_entry.config.plan import Plan
 from rl_entry.config.schema import RllibSettings
 from rl_entry.core.errors import BadInput, Problems, did_you_mean
@@ -17,7 +18,7 @@ _REFUSED = {
             "enable_rl_module_and_learner enable_env_runner_and_connector_v2"
         ),
         "hyperparameters are data, and this would need code": (
-            "callbacks_class env_runner_cls learner_class rl_module_spec"
+            "env_runner_cls learner_class rl_module_spec"
         ),
         "offline data is not supported": "input_ output",
         "the export could not follow it": (
@@ -42,6 +43,8 @@ def _inspected(plan: Plan, path: str, task: Task | None) -> Plan:
     name, algorithm = path.split(".")[1], plan.settings.algorithm.name
     if ours := _our_name(name, algorithm):
         raise BadInput(f"set rl.{ours} instead")
+    if name.startswith("callbacks"):
+        raise BadInput(IN_PLACE_OF_RLLIBS)
     if name in _REFUSED:
         raise BadInput(_REFUSED[name])
     if name in RllibSettings.model_fields:

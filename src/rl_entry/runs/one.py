@@ -21,7 +21,6 @@ from rl_entry.runs import sizing
 from rl_entry.runs.forecast import Forecast, forecast
 from rl_entry.runs.run import Candidate, Job, Run
 from rl_entry.training import resume
-from rl_entry.training.budget import stop_reason
 from rl_entry.training.checkpoints import Checkpoints
 from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import STATE_FILE, read_replay, read_state, state_files
@@ -56,7 +55,7 @@ class OneTraining(Run):
         self._saved_version = self._version()
         resume.forget_stale_scores(state, plan)
         place = f"{checkpoint.name}, at {state.counters.env_steps} env steps"
-        if stop_reason(plan.settings, state.counters, state.return_mean):
+        if state.stop_reason(plan.settings):
             return f"The job had finished in {place}, so it trains no further."
         return f"The job continues from {place}."
 
@@ -121,7 +120,7 @@ class OneTraining(Run):
             self._trainer.close()
 
     def stop_reason(self, job: Job) -> str | None:
-        return stop_reason(job.plan.settings, self.state.counters, self.state.return_mean)
+        return self.state.stop_reason(job.plan.settings)
 
     def _is_checkpoint_due(self, job: Job) -> bool:
         period, iterations = job.plan.settings.checkpoint, self.state.counters.iterations

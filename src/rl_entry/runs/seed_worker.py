@@ -15,6 +15,7 @@ from rl_entry.core.tracebacks import what_raised
 from rl_entry.platform import fork_server, stopping
 from rl_entry.platform.folders import Root
 from rl_entry.platform.imports import heavy_imports
+from rl_entry.reporting.hooks import hooks_for
 from rl_entry.reporting.metric_lines import iteration_line
 from rl_entry.reporting.metrics_file import MetricsFile
 from rl_entry.reporting.tensorboard import TensorBoard
@@ -65,7 +66,8 @@ class SeedTrainer:
         gc.collect()  # the last seed's networks and buffer
         job: Job = pickle.loads(pickled_job)  # it may hold a launcher's lambda
         root, log = job.root, _SeedLog(job.plan.settings.seed, log_seconds)
-        job = replace(job, callbacks=Callbacks([MetricsFile(root), TensorBoard(root), log]))
+        callbacks = [MetricsFile(root), TensorBoard(root), *hooks_for(job.plan, "seed"), log]
+        job = replace(job, callbacks=Callbacks(callbacks))
         run = OneTraining(checkpoints := Checkpoints(root.checkpoints))
         ending: BaseException | None = None
         try:

@@ -35,7 +35,6 @@ from rl_entry.runs import sizing
 from rl_entry.runs.run import Candidate, Job, Run
 from rl_entry.runs.seed_worker import SeedOutcome, SeedRoot, SeedTrainer
 from rl_entry.training import resume
-from rl_entry.training.budget import stop_reason
 from rl_entry.training.checkpoints import Checkpoints, StoredFile
 from rl_entry.training.selection import graphs_of
 from rl_entry.training.state import TrainingState, new_job_id
@@ -199,7 +198,7 @@ class SeveralSeeds(Run):
 
     def stop_reason(self, job: Job) -> str | None:
         state = best.state if (best := self._best()) else None
-        return stop_reason(job.plan.settings, state.counters, state.return_mean) if state else None
+        return state.stop_reason(job.plan.settings) if state else None
 
     def report(self, job: Job) -> dict[str, Any]:
         unscored = {"return_mean": None, "return_stderr": None, "episodes": 0}
@@ -208,6 +207,7 @@ class SeveralSeeds(Run):
                 "seed": seed.root.seed,
                 **(seed.score.overall() if seed.score else unscored),
                 "env_steps": seed.state.counters.env_steps if seed.state else 0,
+                "stop_reason": seed.state and seed.state.stop_reason(job.plan.settings),
                 "error": seed.error,
             }
             for seed in self._seeds

@@ -12,6 +12,7 @@ from ray import tune
 from ray.tune.utils import flatten_dict
 
 from rl_entry.core.errors import BadInput, JobFailure
+from rl_entry.core.events import Callbacks, JobEnded, JobStarted
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.task import Task
 from rl_entry.platform import fork_server
@@ -22,6 +23,7 @@ from rl_entry.platform.machine import this_machine
 from rl_entry.platform.placement import Placement
 from rl_entry.policy.weights import Arrays
 from rl_entry.preflight.environment import inspect_environment, recipe_for
+from rl_entry.reporting.hooks import hooks_for
 from rl_entry.rllib.cluster import restore_home
 from rl_entry.rllib.passthrough import inspect_passthrough
 from rl_entry.runs.one import new_trainer
@@ -69,7 +71,8 @@ def trial_job(shared: TrialSetup, sampled: Mapping[str, Any], number: int) -> Jo
     plan = with_evaluation_share(inspect_passthrough(plan, task), None)
     placement = replace(shared.placement, first_worker_index=index)
     placement = place_trial(plan, task, placement, this_machine())
-    return Job(shared.root, plan, task, placement, start_from=shared.start_from)
+    callbacks = Callbacks(hooks_for(plan, "trial", number))
+    return Job(shared.root, plan, task, placement, callbacks, shared.start_from)
 
 
 class TrainingTrial(tune.Trainable):
@@ -91,6 +94,7 @@ class TrainingTrial(tune.Trainable):
 
     def cleanup(self) -> None:
         if self._trainer is not None:
+            self._trainer.callbacks.emit(JobEnded(None))
             self._trainer.close()
         self._trainer = None
         gc.collect()  # its networks and replay buffer, which refer to each other
@@ -118,6 +122,8 @@ class TrainingTrial(tune.Trainable):
             )
             if is_news or trainer.stop_reason or time.monotonic() - started > REPORT_SECONDS:
                 break
+        if trainer.stop_reason:  # Tune may end the search's last actors without a word
+            trainer.callbacks.emit(JobEnded(None))
         value = _value(state, self._shared.space.search.metric)
         return {
             **state.history[-1],
@@ -133,6 +139,7 @@ class TrainingTrial(tune.Trainable):
         assert job.task is not None
         state = TrainingState(job.stored_plan(), job.task.policy_of, job.task.spaces)
         self._trainer = new_trainer(job, state)
+        job.callbacks.emit(JobStarted("train", state.job_id, job.published_plan(), job.policies))
         return self._trainer
 
 

@@ -255,7 +255,7 @@ def inspect_search(plan: Plan, policies: list[str]) -> Plan:
 
 
 def _reaches_an_objective(path: str) -> bool:
-    read = ("seed", "smoke_test", "stop.iterations", "stop.seconds", "checkpoint.keep")
+    read = ("seed", "smoke_test", "stop.iterations", "stop.seconds", "checkpoint.keep", "callbacks")
     is_limit = path == "algorithm.sample_timeout_s"
     return is_limit or path in read or paths.is_under(path, "search", "resources", "tracking")
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from rl_entry.config.callback_list import identity_of
 from rl_entry.config.plan import Plan, SetBy
+from rl_entry.config.schema import Settings
 from rl_entry.core.events import Row
 from rl_entry.data.replay import ReplayBuffer
 from rl_entry.envs.episode import Episode
@@ -16,7 +18,7 @@ from rl_entry.policy.weights import Arrays, Drawing, Snapshot
 from rl_entry.policy.writing import drawing_of
 from rl_entry.preflight.environment import recipe_for
 from rl_entry.spaces.layout import Spaces
-from rl_entry.training.budget import Counters
+from rl_entry.training.budget import Counters, stop_reason
 
 
 def new_job_id() -> str:
@@ -65,6 +67,8 @@ class TrainingState:
     seconds_spent: dict[str, float] = field(default_factory=dict)  # by activity
     simulators: Utilization = field(default_factory=Utilization)
     replay: dict[str, ReplayBuffer] = field(default_factory=dict)
+    ended_by_callback: str | None = None  # the one that asked to end with the latest iteration
+    callback_failures: list[str] = field(default_factory=list)  # since the job last started
 
     @property
     def return_mean(self) -> float | None:
@@ -93,6 +97,12 @@ class TrainingState:
         sizes = (abs(x) for episode in self.recent_episodes for x in episode.returns.values())
         highest_sum = rows[0]["return_max"] + 1e-3 * max(sizes, default=0) + 1e-9
         return any(row["return_mean"] > highest_sum for row in rows)
+
+    def stop_reason(self, settings: Settings) -> str | None:
+        """Why it trains no further, if so. A callback's word holds while the job still has it."""
+        is_ended = self.ended_by_callback in [identity_of(entry) for entry in settings.callbacks]
+        by_rule = stop_reason(settings, self.counters, self.return_mean)
+        return by_rule or ("callback" if is_ended else None)
 
     def stored(self, path: str) -> Any:
         """The value of one of its settings."""

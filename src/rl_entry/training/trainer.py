@@ -94,6 +94,7 @@ class Trainer:
             self.state.nominate_latest()
             self._selection.required_from_env_steps = evaluate_from_env_steps
         self._evaluate(wait=False)
+        self._ask_callbacks()
 
     def finish_evaluation(self) -> None:
         """Wait until every evaluation that is due has ended."""
@@ -118,11 +119,29 @@ class Trainer:
 
     @property
     def stop_reason(self) -> str | None:
-        return stop_reason(self.settings, self.state.counters, self.state.return_mean)
+        return self.state.stop_reason(self.settings)
 
     def close(self) -> None:
         self.source.close()
         self.scorer.close()
+
+    def _ask_callbacks(self) -> None:
+        """Let the user's callbacks end training with the iteration that has just ended.
+
+        Its evaluation is awaited first. So they see its score, and where training ends does not
+        depend on how fast the machine is.
+        """
+        state, deciders = self.state, [each for each in self.callbacks if each.may_end_training]
+        if deciders:
+            self.finish_evaluation()
+        with stopping.deferred():
+            names = [decider.ends_training(self._unreported[-1]) for decider in deciders]
+            state.ended_by_callback = next(filter(None, names), None)
+            state.callback_failures = self.callbacks.failures
+            if state.ended_by_callback and "evaluation_return_mean" not in state.history[-1]:
+                state.awaits_evaluation = self._is_evaluation_due(math.inf)
+        if state.ended_by_callback:
+            self.finish_evaluation()
 
     def _collect(self, iteration: Iteration) -> Rollout:
         """Take the next rollout, and keep those after it on order, so the simulators go on."""
@@ -193,6 +212,7 @@ class Trainer:
         with stopping.deferred():
             state.counters, state.latest, state.recent_episodes = counters, latest, recent
             state.history.append(row)
+            state.ended_by_callback = None  # a restart without that callback has trained on
             for activity, seconds in iteration.seconds_spent.items():
                 state.spend(activity, seconds)
             before, self._committed_at = self._committed_at, time.monotonic()
