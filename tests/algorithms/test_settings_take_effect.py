@@ -99,6 +99,7 @@ TESTED_ELSEWHERE = {
     "algorithm.keep_update_rate",
     *("model.conv_filters", "model.encoder", "model.encoder_config"),
     *("model.use_lstm", "model.lstm_cell_size", "model.max_seq_len"),
+    *("model.lstm_use_prev_action", "model.lstm_use_prev_reward", "model.critic_only"),
     *("env.id", "env.config", "env.wrappers", "env.action_mask", "env.pictures"),
     *("env.adapt_normalizers", "env.unbounded_from", "env.float_pictures"),
     *("env.options", "env.info_metrics", "rllib.policies_to_train", "rllib.log_level"),

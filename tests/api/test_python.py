@@ -141,7 +141,7 @@ print(result.summary["evaluation"]["returns"], rl_entry.evaluate(result, episode
 def test_every_preset_trains(preset):
     keys = {"preset": preset, "smoke_test": True}
     environment = {"dqn": "CartPole-v1", "sac": "Pendulum-v1", "tqc": "Pendulum-v1"}
-    if preset in ("ppo", "ppo-lstm", *environment):
+    if preset in ("ppo", "ppo-lstm", "ppo-team", *environment):
         keys["rl.env.id"] = environment.get(preset, "CartPole-v1")
     summary = rl_entry.train(keys).summary
     assert summary["status"] == "completed" and summary["evaluation"]["episodes"] == 2

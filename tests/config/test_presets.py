@@ -9,6 +9,7 @@ def test_every_shipped_preset_fits_its_task_without_a_notice(name):
     task = {
         "ppo": "Acrobot-v1",
         "ppo-lstm": "Acrobot-v1",
+        "ppo-team": "Acrobot-v1",
         "dqn": "Acrobot-v1",
         "sac": "Pendulum-v1",
         "tqc": "Pendulum-v1",

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
 from typing import Any, ClassVar
 
@@ -18,11 +18,16 @@ from rl_entry.core.errors import BadInput
 from rl_entry.data.batch import Batch
 from rl_entry.data.moments import Moments, RewardScaler
 from rl_entry.data.replay import ReplayBuffer
+from rl_entry.envs.simulation import LAST_REWARD
 from rl_entry.envs.task import Task
 from rl_entry.models.encoders import without_key
 from rl_entry.models.export import NamedPolicy, array_name
+from rl_entry.models.feedback import REWARD_LEAF, Feedback
+from rl_entry.models.informed_critics import CriticInputs
 from rl_entry.models.networks import Architecture, action_space, architecture
 from rl_entry.models.policy_module import PolicyModule
+from rl_entry.models.preprocessing import RunningPreprocessing
+from rl_entry.policy.feedback import LAST_ACTION
 from rl_entry.policy.weights import (
     CHECK_IS_EXACT,
     NETWORK,
@@ -42,6 +47,7 @@ FEATURE_VALUES_AT_ONCE = 2**22  # bounds the floats that are made from raw obser
 # Stored arrays may lack these: a constant of RLlib's heads, and the noise, which a job that starts
 # from an earlier model may set anew.
 _OPTIONAL_ARRAYS = (".log_std_clip_param_const", f"{NETWORK}pi.log_std")
+_CRITIC_INPUTS = "critic_inputs."
 _MISFITS_NAMED = 4  # of each kind, in a refusal
 
 Minibatch = dict[str, Tensor]  # under the names that RLlib's losses read
@@ -54,6 +60,8 @@ class Algorithm:
     rllib_config: ClassVar[Any]  # RLlib's AlgorithmConfig class
     rllib_catalog: ClassVar[Any]
     adam_epsilon: ClassVar[float] = 1e-8
+    # How the names of those weights begin that change with what the critics see.
+    critic_weights: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self, settings: Any, task: Task, policy: str, device: torch.device, cadence: Cadence
@@ -63,9 +71,16 @@ class Algorithm:
         algorithm, env, rllib = settings.algorithm, settings.env, settings.rllib_settings
         gym_space = without_key(task.gym_spaces.get(policy), self.spaces.mask_key)
         design = architecture(FeatureLayout.of(self.spaces, settings), settings.model, gym_space)
+        model, privileged = settings.model, FeatureLayout.of_critic(self.spaces, settings)
+        self.critic_inputs = CriticInputs(privileged, model) if privileged else None
+        has_feedback = model.use_lstm and (model.lstm_use_prev_action or model.lstm_use_prev_reward)
+        self.feedback = Feedback(self.spaces.action, model) if has_feedback else None
         self.learner = PolicyLearner(*self._rllib_parts(design), device)
         self.network, self.preprocessing = self.learner.module, design.preprocessing.to(device)
         self.encoder_config = design.encoder
+        for name, part in (("critic_inputs", self.critic_inputs), ("feedback", self.feedback)):
+            if part is not None:  # as parts of the network, their statistics are stored with it
+                self.network.add_module(name, part.to(device))
         self.initialize()
         squashes = ALGORITHMS[algorithm.name].exploration == "squashed"
         self.policy = NamedPolicy(
@@ -177,6 +192,7 @@ class Algorithm:
     def observe(self, batch: Batch) -> None:
         """Update the statistics of observations and rewards. They hold until the next rollout."""
         self.rewards.observe(batch)
+        self._observe_further_inputs(batch)
         layout = self.preprocessing.layout
         if not layout.normalizes:
             return
@@ -191,11 +207,23 @@ class Algorithm:
         """Preprocess raw observations for the network: every row, or those that `index` picks."""
         flat = None if index is None else index.ravel()
         features: Tensor = self.preprocessing(self._observation(rows, flat))
+        if self.feedback:
+            columns = self._picked(rows, rows.keys() & {LAST_ACTION, LAST_REWARD}, flat)
+            feedback = self.feedback(columns.get(LAST_ACTION), columns.get(LAST_REWARD))
+            features = torch.cat([features, feedback], 1)
+        return features if index is None else features.unflatten(0, index.shape)
+
+    def privileged(self, rows: Mapping[str, Array], index: Array | None = None) -> Tensor:
+        """Preprocess what only critics see, as `features` does the rest."""
+        assert self.critic_inputs is not None
+        names = [leaf.name for leaf in self.spaces.critic.leaves]
+        flat = None if index is None else index.ravel()
+        features: Tensor = self.critic_inputs(self._picked(rows, names, flat))
         return features if index is None else features.unflatten(0, index.shape)
 
     def in_parts(self, index: Array) -> list[Array]:
         """Split an index along its first axis, so that each part's features fit in memory."""
-        values = index.size * math.prod(self.preprocessing.shape)
+        values = index.size * (math.prod(self.preprocessing.shape) + self.spaces.critic.width)
         parts = min(math.ceil(values / FEATURE_VALUES_AT_ONCE), len(index))
         return np.array_split(index, parts) if parts > 1 else [index]
 
@@ -221,6 +249,7 @@ class Algorithm:
         Raises `BadInput` unless they hold exactly this network's weights. Anything else that is
         absent, such as the optimiser's state, stays as it is.
         """
+        arrays = self._with_fitting_critics(arrays)
         if misfits := _misfits(self.tensors, arrays):
             encoder = self.settings.model.encoder
             advice = f"Undo the change to {encoder}, or start" if encoder else "Start"
@@ -236,6 +265,30 @@ class Algorithm:
             self.preprocessing.standardize_by(*self.moments.mean_and_gain())
         if (stored := under(RETURNS, arrays)) and self.settings.env.normalize_rewards:
             self.rewards.moments = Moments.from_arrays(stored)
+
+    def _with_fitting_critics(self, arrays: Mapping[str, Array]) -> Mapping[str, Array]:
+        """Put this network's new critics in place of a starting model's that saw other things."""
+        name = f"{NETWORK}{_CRITIC_INPUTS}signature"
+        stored, wanted = (
+            each[name].item() if name in each else None for each in (arrays, self.tensors)
+        )
+        if stored == wanted:
+            return arrays
+        critics = tuple(NETWORK + start for start in (*self.critic_weights, _CRITIC_INPUTS))
+        kept = {name: array for name, array in arrays.items() if not name.startswith(critics)}
+        return kept | {
+            name: copied(new) for name, new in self.tensors.items() if name.startswith(critics)
+        }
+
+    def _observe_further_inputs(self, batch: Batch) -> None:
+        """Update the statistics of what only critics see, and of the reward that an LSTM sees."""
+        if self.critic_inputs and self.critic_inputs.layout.normalizes:
+            rows, names = batch.rows(), [leaf.name for leaf in self.spaces.critic.leaves]
+            for part in self.in_parts(np.flatnonzero(rows["is_step"])):
+                _add_to_statistics(self.critic_inputs, self._picked(rows, names, part))
+        if self.feedback and self.feedback.reward:  # at an episode's start, it is only a stand-in
+            rewards = batch[LAST_REWARD][batch["is_step"] & ~batch["is_first"]]
+            _add_to_statistics(self.feedback.reward, {REWARD_LEAF.name: self.tensor(rewards)})
 
     def _reclaim_tensors(self) -> None:
         """Move any weight or buffer that the user's encoder has moved back to its own memory.
@@ -260,16 +313,20 @@ class Algorithm:
         spec.observation_space = design.observation_space
         spec.action_space = action_space(self.spaces.action)
         spec.model_config = design.model_config | self.model_config()
-        spec.catalog_class = (
-            compat.with_encoder(catalog, design.encoder) if design.encoder else catalog
-        )
+        encoder = self.feedback.encoder_config(design) if self.feedback else design.encoder
+        spec.catalog_class = compat.with_encoder(catalog, encoder) if encoder else catalog
         return config, spec
 
     def _observation(self, rows: Mapping[str, Array], index: Array | None) -> dict[str, Tensor]:
-        columns = {leaf.name: rows[leaf.name] for leaf in self.spaces.features.leaves}
+        return self._picked(rows, [leaf.name for leaf in self.spaces.features.leaves], index)
+
+    def _picked(
+        self, rows: Mapping[str, Array], names: Iterable[str], index: Array | None
+    ) -> dict[str, Tensor]:
+        """The columns of these names as tensors: every row, or those that `index` picks."""
         return {
-            name: self.tensor(column if index is None else column.take(index, 0))
-            for name, column in columns.items()
+            name: self.tensor(rows[name] if index is None else rows[name].take(index, 0))
+            for name in names
         }
 
     @contextlib.contextmanager
@@ -287,6 +344,18 @@ class Algorithm:
         finally:
             for part in parts:
                 part.eval()
+
+
+def _add_to_statistics(preprocessing: RunningPreprocessing, leaves: Mapping[str, Tensor]) -> None:
+    """Add raw rows to its moments, and have it standardise by those from now on."""
+    if not len(next(iter(leaves.values()))):
+        return
+    counts, mean, squares = preprocessing.moments.numpy(force=True)
+    added = Moments.of(preprocessing.scaled(leaves).numpy(force=True))
+    moments = Moments(counts[0], mean, squares) + added
+    rows = np.stack([np.full_like(mean, moments.count), moments.mean, moments.squares])
+    preprocessing.moments.copy_(torch.from_numpy(rows))
+    preprocessing.standardize_by(*moments.mean_and_gain())
 
 
 def _gradients_by_backward(loss: Tensor, parameters: list[Tensor]) -> tuple[Tensor, ...]:

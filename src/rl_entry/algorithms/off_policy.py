@@ -94,6 +94,9 @@ class OffPolicy(Algorithm):
         columns |= {"obs": self.features(steps), "new_obs": self.features(observed_later)}
         self.replay.amend(columns, self.random)
         columns["weights"] = self.tensor(np.ones(rows, np.float32))  # no step has priority
+        if self.critic_inputs:
+            columns["privileged"] = self.privileged(steps)
+            columns["new_privileged"] = self.privileged(observed_later)
         if "mask" in observed_later:
             columns["new_mask"] = self.tensor(observed_later["mask"])
         return {name: column.unflatten(0, (count, -1)) for name, column in columns.items()}

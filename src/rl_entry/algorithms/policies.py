@@ -141,9 +141,10 @@ def _gains_from_threads(algorithm: Algorithm) -> bool:
 
 
 def _features(algorithm: Algorithm, samples: Mapping[str, Array]) -> torch.Tensor:
-    """The network's inputs for these observations, each filling the frame stack as at a reset."""
+    """The encoder's inputs for these observations, each filling the frame stack as at a reset."""
     frames = algorithm.preprocessing.layout.frames
-    return algorithm.features({name: x.repeat(frames, 0) for name, x in samples.items()})
+    stacks = {name: algorithm.tensor(rows.repeat(frames, 0)) for name, rows in samples.items()}
+    return algorithm.preprocessing(stacks)  # type: ignore[no-any-return]
 
 
 def _with_sampling_part(graph: bytes) -> tuple[Array, bytes, list[str]]:
@@ -152,4 +153,5 @@ def _with_sampling_part(graph: bytes) -> tuple[Array, bytes, list[str]]:
     inputs = [port.name for port in model.graph.input]
     outputs = [port.name for port in model.graph.output if port.name in (DISTRIBUTION, NEXT_STATE)]
     part = onnx.utils.Extractor(model).extract_model(inputs, outputs)
+    part.metadata_props.extend(model.metadata_props)
     return np.frombuffer(graph, np.uint8), part.SerializeToString(), list(filter(is_weight, inputs))

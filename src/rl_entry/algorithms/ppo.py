@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
+from ray.rllib.core.models.base import CRITIC, ENCODER_OUT
 from torch import Tensor, nn
 
 from rl_entry.algorithms.base import Algorithm, Minibatch, Minibatches
 from rl_entry.data.batch import Batch, advantages, sequences
+from rl_entry.models.informed_critics import Informed, InformedValueHead, PassingEncoder
 from rl_entry.models.networks import in_action_space, initialize_orthogonally
 from rl_entry.models.policy_module import masked
 from rl_entry.spaces.actions import Array
@@ -55,6 +57,7 @@ class PPO(Algorithm):
     """Learns from each rollout for some epochs, and then discards it."""
 
     rllib_config, rllib_catalog = PPOConfig, PPOCatalog
+    critic_weights = _CRITIC
 
     def model_config(self) -> dict[str, Any]:
         return {"vf_share_layers": self.settings.model.vf_share_layers}
@@ -67,6 +70,7 @@ class PPO(Algorithm):
             network.pi.log_std.data.fill_(model.log_std_init)
             network.pi.log_std.requires_grad_(model.log_std_final is None)
             network.pi.to(self.device)
+        self._inform_critic()
         if model.orthogonal_init:
             initialize_orthogonally(network, {network.pi: 0.01, network.vf: 1.0})
         config.vf_clip_param = algorithm.vf_clip_param or math.inf
@@ -117,6 +121,21 @@ class PPO(Algorithm):
             self._kl_coeff.data *= factor
         return figures | {"explained_variance": explained}
 
+    def _inform_critic(self) -> None:
+        """Give the value function a head that also takes what only critics see, if there is any.
+
+        That joins behind an LSTM, whose state the export carries, and behind shared layers. A
+        critic with neither takes a flat observation straight into the head.
+        """
+        model, network = self.settings.model, self.network
+        if self.critic_inputs is None:
+            return
+        (width,) = network.vf.config.input_dims
+        is_flat = not (model.encoder or self.preprocessing.layout.pictures)
+        if is_flat and not (model.use_lstm or model.vf_share_layers):
+            network.encoder.critic_encoder, (width,) = PassingEncoder(), self.preprocessing.shape
+        network.vf = InformedValueHead(width, self.critic_inputs, model).to(self.device)
+
     @torch.no_grad()
     def _prepared(self, batch: Batch) -> tuple[_Rows, float]:
         """Add advantages, value targets and the actions' log probabilities to a rollout.
@@ -161,6 +180,10 @@ class PPO(Algorithm):
             state = self.policy.policy.lstm_state(self.tensor(rows["state"][index]))
             batch = {"obs": batch["obs"].unsqueeze(1), "state_in": state}
             embeddings = self.network.forward_train(batch)["embeddings"]
+        if self.critic_inputs:
+            if embeddings is None:
+                embeddings = self.network.encoder(batch)[ENCODER_OUT][CRITIC]
+            embeddings = Informed(embeddings.flatten(1), self.privileged(rows, index))
         return self.network.compute_values(batch, embeddings).numpy(force=True).ravel()  # type: ignore[no-any-return]
 
     def _epochs(self, units: int, steps: int) -> list[Array]:
@@ -193,6 +216,8 @@ class PPO(Algorithm):
         if rows.is_real is not None:
             minibatches["is_real"] = self.tensor(rows.is_real[chosen])
             minibatches["state_in"] = self.tensor(rows.observed["state"][index[..., 0]])
+        if self.critic_inputs:
+            minibatches["privileged"] = self.privileged(rows.observed, index)
         return minibatches | {"obs": self.features(rows.observed, index)}
 
     def _forward(self, minibatch: Minibatch) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -215,6 +240,8 @@ class PPO(Algorithm):
                 }
                 for columns in (batch, outputs)
             )
+        if self.critic_inputs:
+            outputs["embeddings"] = Informed(outputs["embeddings"], batch["privileged"])
         outputs["action_dist_inputs"] = masked(outputs["action_dist_inputs"], batch.get("mask"))
         return batch | {"actions": in_action_space(batch["actions"], self.spaces.action)}, outputs
 

@@ -9,8 +9,16 @@ from ray.rllib.algorithms.sac.sac_catalog import SACCatalog
 from ray.rllib.core.models.catalog import Catalog
 from torch import Tensor
 
+from rl_entry.algorithms.base import Minibatch
 from rl_entry.algorithms.off_policy import OffPolicy
 from rl_entry.models.encoders import JointEncoder
+from rl_entry.models.informed_critics import (
+    CriticInputs,
+    Informed,
+    InformedJointEncoder,
+    PassingEncoder,
+    keep_uninformed,
+)
 from rl_entry.models.networks import Architecture
 
 
@@ -21,6 +29,7 @@ class SoftActorCritic(OffPolicy):
     """
 
     adam_epsilon = 1e-7
+    critic_weights = ("qf", "target_qf")
     logged_figures: ClassVar[Mapping[str, str]] = {
         **OffPolicy.logged_figures,
         "critic_loss": "qf_loss",
@@ -30,6 +39,8 @@ class SoftActorCritic(OffPolicy):
 
     def catalog(self, design: Architecture) -> type:
         """With `joint_critic`, give each critic the observation and the action in one layer."""
+        if self.critic_inputs:
+            return self._informed_catalog(design, self.critic_inputs)
         if not self.settings.algorithm.joint_critic:
             return super().catalog(design)
 
@@ -47,6 +58,19 @@ class SoftActorCritic(OffPolicy):
 
         return JointCatalog
 
+    def initialize(self) -> None:
+        if self.critic_inputs:
+            keep_uninformed(self.network.pi_encoder)
+
+    def loss(self, minibatch: Minibatch) -> Tensor:
+        if not self.critic_inputs:
+            return super().loss(minibatch)
+        informed = {
+            "obs": Informed(minibatch["obs"], minibatch["privileged"]),
+            "new_obs": Informed(minibatch["new_obs"], minibatch["new_privileged"]),
+        }
+        return self.learner.loss(minibatch, self.network.forward_train(minibatch | informed))
+
     def coefficients(self) -> dict[str, Tensor]:
         return {"log_alpha": self.learner.entry_in("curr_log_alpha")}
 
@@ -56,6 +80,25 @@ class SoftActorCritic(OffPolicy):
 
     def parameter_groups(self) -> list[dict[str, Tensor]]:
         return [*self.critics(), self.parameters("pi"), self.coefficients()]
+
+    def _informed_catalog(self, design: Architecture, inputs: CriticInputs) -> type:
+        """Build joint critics that also take what only critics see."""
+        normalized = {"fcnet_use_layernorm": self.settings.algorithm.critic_layer_norm}
+
+        class InformedCatalog(self.rllib_catalog):  # type: ignore[misc, name-defined]
+            def build_qf_encoder(self, framework: str) -> InformedJointEncoder:
+                privileged, width = inputs.encoder()
+                width += self.action_space.shape[0]
+                if not design.is_flat:  # the hidden layers are the head's
+                    self.qf_head_config.input_dims = (self.latent_dims[0] + width,)
+                    observed = self.build_encoder(framework)
+                    return InformedJointEncoder(observed, privileged, PassingEncoder())
+                row = gym.spaces.Box(-1, 1, (self.observation_space.shape[0] + width,))
+                layers = Catalog(row, self.action_space, design.model_config | normalized)
+                joined: Any = layers.build_encoder(framework)
+                return InformedJointEncoder(PassingEncoder(), privileged, joined)
+
+        return InformedCatalog
 
 
 class SAC(SoftActorCritic):

@@ -75,6 +75,7 @@ def _idle_settings(plan: Plan) -> Iterator[str]:
     if not settings.model.use_lstm:
         why = "rl.model.use_lstm is false"
         idle |= {"model.lstm_cell_size": why, "model.max_seq_len": why}
+        idle |= {"model.lstm_use_prev_action": why, "model.lstm_use_prev_reward": why}
     if not settings.model.encoder:
         idle |= dict.fromkeys(all_under("model.encoder_config"), "there is no rl.model.encoder")
     elif settings.env.pictures.startswith("channels"):

@@ -14,6 +14,7 @@ from rl_entry.config.value_types import (
     Count,
     Fraction,
     Importable,
+    Keys,
     MetricName,
     Number,
     Numbers,
@@ -211,6 +212,19 @@ class ModelSection(Section):
     max_seq_len: Annotated[Count, Field(le=10_000)] = setting(
         20, "Steps of an episode that a gradient flows back through", shapes_network=False
     )
+    lstm_use_prev_action: bool = setting(False, "The LSTM also sees the last action")
+    lstm_use_prev_reward: bool = setting(
+        False,
+        "The LSTM also sees the [last reward](networks.md#the-last-action-and-reward), which "
+        "callers then pass",
+    )
+    critic_only: Keys = setting(
+        [],
+        "Keys of a Dict observation that [only critics see](critics.md). The export does not take "
+        "them",
+        shapes_network=False,
+        of_the_environment=True,
+    )
 
 
 class Schedule(Section):
@@ -368,6 +382,11 @@ class Agents(Section):
         "`separate`, `shared`, or a map from agent id to policy id",
         rllib="policies policy_mapping_fn",
     )
+    central_critic: bool = setting(
+        False,
+        "[Critics also see](critics.md#teams) the environment's `state()`, or else every agent's "
+        "observation",
+    )
 
 
 class Checkpoint(Section):
@@ -492,6 +511,11 @@ class Settings(Section):
             return limit
         has_one = self.algorithm.num_envs_per_env_runner == 1 and not self.evaluation.episodes
         return 1 if has_one and self.resources.env_runners in ("auto", 0) else "auto"
+
+    @property
+    def sees_rewards(self) -> bool:
+        """Whether the scored rewards are among the policy's inputs."""
+        return self.model.use_lstm and self.model.lstm_use_prev_reward
 
     @property
     def rllib_settings(self) -> RllibSettings:

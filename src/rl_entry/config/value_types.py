@@ -104,6 +104,7 @@ Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), BeforeValida
 PositiveOrInfinite = Annotated[float, Field(gt=0), BeforeValidator(_number)]
 Numbers = Annotated[list[Number], Field(min_length=1), BeforeValidator(_as_list)]
 Text = Annotated[str, Field(min_length=1)]
+Keys = Annotated[list[Text], Field(max_length=1000), BeforeValidator(_as_list)]
 Importable = Annotated[str, Field(pattern=f"^{_REFERENCE}$")]
 Auto = Annotated[str, one_of("auto")]
 PolicyId = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]

@@ -20,6 +20,7 @@ class Batch(dict[str, Array]):
     | `reward`, `terminated` | What followed the action. The reward is the environment's own |
     | `is_step`, `is_first` | An action was taken here; the agent's episode starts here |
     | `mask`, `state` | If there are any: the legal options, and the LSTM's state before the row |
+    | `last_action`, `last_reward` | If the LSTM sees them: what came before the row |
     """
 
     @classmethod

@@ -18,9 +18,10 @@ from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, TimeStep
 from rl_entry.envs.episode import Tally
 from rl_entry.envs.global_generators import PrivateGenerators
 from rl_entry.envs.pace import MemoryWatch
-from rl_entry.envs.simulation import FIRST, Simulation
+from rl_entry.envs.simulation import FIRST, LAST_REWARD, Simulation
 from rl_entry.envs.task import Task, draw_seed
 from rl_entry.platform.worker import Question
+from rl_entry.policy import feedback
 from rl_entry.policy.distributions import Explorer
 from rl_entry.policy.graph import DISTRIBUTION, MASK, NEXT_STATE, STATE, open_session, state_size
 from rl_entry.policy.memory import StateLayout
@@ -187,6 +188,8 @@ class Sampler(EnvironmentOwner):
             )
             for policy, graph in request.graphs.items()
         }
+        for policy, agents in self._agents.items():
+            envs.groups[policy].tells_rewards = agents.takes_reward
         self.set_level(request.level)
         self._steps = envs.reset(seeds)
         return envs
@@ -224,6 +227,8 @@ class _PolicySampler:
         self.all_slots, self._first_slot = agents * setup.copies, agents * share.copies.start
         self._layout = StateLayout(spaces.features.leaves, setup.frame_stack)
         self._states = np.zeros((slots, state_size(session)), np.float32)
+        self.takes_reward = feedback.takes_reward(session)
+        self._lstm_end = self._states.shape[1] - feedback.last_action_size(session)
         self.has_memory = bool(self._states.size)
         self.outputs = [DISTRIBUTION, NEXT_STATE] if self.has_memory else [DISTRIBUTION]
 
@@ -232,6 +237,8 @@ class _PolicySampler:
         feed: dict[str, Any] = dict(step.observation)
         if self._spaces.has_mask_input:
             feed[MASK] = step.mask
+        if self.takes_reward:
+            feed[feedback.REWARD] = step.extras[LAST_REWARD]
         if self.has_memory:
             goes_on = np.array(step.phases)[:, None] != FIRST
             feed[STATE] = self._state = self._states[list(step.slots)] * goes_on
@@ -271,9 +278,10 @@ class _PolicySampler:
         slots, layout, observation = np.array(step.slots), self._layout, step.observation
         actions = self.explorer.draw(outputs[0], noise and noise.of(slots + self._first_slot))
         columns = {"action": actions, "distribution": outputs[0]}
+        decoded, lstm_end = self._spaces.action.decoded(actions), self._lstm_end
         if self.has_memory:
-            if layout.stack_size < self._states.shape[1]:
-                columns["state"] = self._state[:, layout.stack_size :].copy()
+            if layout.stack_size < lstm_end:
+                columns["state"] = self._state[:, layout.stack_size : lstm_end].copy()
             if layout.stack_size:
                 stacks = layout.stacks(outputs[1])
                 observation = {
@@ -281,5 +289,10 @@ class _PolicySampler:
                 }
             if not is_tentative:
                 self._states[slots] = outputs[1]
+            if lstm_end < self._states.shape[1]:
+                columns[feedback.LAST_ACTION] = self._state[:, lstm_end:].copy()
+                if not is_tentative:
+                    taken = feedback.remembered(self._spaces.action, decoded)
+                    self._states[slots, lstm_end:] = taken
         self.builder.add(step, observation, columns)
-        return self._spaces.action.one_by_one(self._spaces.action.decoded(actions))
+        return self._spaces.action.one_by_one(decoded)

@@ -22,8 +22,10 @@ from rl_entry.envs.multi_agent import MultiAgent, is_multi_agent
 from rl_entry.envs.recipe import Made, Recipe
 from rl_entry.envs.simulation import TERMINATED, Rows, Simulation, Slot, SlotGroup, Stepping
 from rl_entry.envs.single_agent import IndependentAgents, SingleAgent
+from rl_entry.envs.team_view import TeamView, critic_columns
 from rl_entry.envs.vector import Vectorized
 from rl_entry.spaces.actions import ActionLayout, Array
+from rl_entry.spaces.critic_inputs import is_central
 from rl_entry.spaces.layout import BadObservation, Spaces
 
 
@@ -61,9 +63,12 @@ class EnvBatch:
     ) -> None:
         self.simulations = list(simulations)
         self.groups = {policy: SlotGroup(spaces[policy]) for policy in spaces}
+        self._views: dict[Simulation, TeamView] = {}  # for a central critic
         for simulation in self.simulations:
-            agents = simulation.agents()
-            simulation.use_slots([Slot(self.groups[policy_of[agent]], agent) for agent in agents])
+            slots = [Slot(self.groups[policy_of[agent]], agent) for agent in simulation.agents()]
+            simulation.use_slots(slots)
+            if any(is_central(leaf.path) for leaf in slots[0].group.spaces.critic.leaves):
+                self._views[simulation] = TeamView(simulation, slots)
         self.new_tally()
 
     @property
@@ -79,6 +84,8 @@ class EnvBatch:
     def reset(self, seeds: Sequence[int] | None = None) -> dict[str, TimeStep]:
         for index, simulation in enumerate(self.simulations):
             simulation.reset(seeds[index] if seeds else None)
+            if self._views:
+                self._views[simulation].look()
         return self._time_steps()
 
     def step(
@@ -93,8 +100,12 @@ class EnvBatch:
         for simulation in self.simulations:
             if simulation.is_running:
                 simulation.step()
+                if self._views:
+                    self._views[simulation].look()
                 if restart and not simulation.is_running:
                     simulation.reset()
+                    if self._views:
+                        self._views[simulation].look()
         return self._time_steps()
 
     def _time_steps(self) -> dict[str, TimeStep]:
@@ -109,10 +120,11 @@ class EnvBatch:
         """Check the rows against the policy's spaces, and turn their columns into arrays."""
         try:
             observation = spaces.observation.inputs(rows.observations)
+            privileged = critic_columns(spaces, rows)
         except BadObservation as error:
             raise self._fault(f"{error}, which does not fit its space", rows) from None
         fetched_masks = rows.extras.pop(MASK_COLUMN, [])
-        extras = {name: np.asarray(column) for name, column in rows.extras.items()}
+        extras = {name: np.asarray(column) for name, column in rows.extras.items()} | privileged
         if spaces.mask:
             is_last = np.array(rows.phases) >= TERMINATED
             try:

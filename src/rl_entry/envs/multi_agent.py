@@ -96,6 +96,10 @@ class MultiAgent(Simulation):
     def info_of(self, agent: str) -> Any:
         return self._infos.get(self._ids[agent])
 
+    def observations_in_play(self) -> Mapping[str, Any]:
+        latest = self._observations
+        return {agent: latest[agent] for agent in latest if agent not in self._finished}
+
     def _scored_returns(self) -> dict[str, float]:
         meter = self._meter
         return meter.returns_by_agent(self._returns, self._ids) if meter else dict(self._returns)

@@ -9,7 +9,7 @@ import contextlib
 import copy
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -28,6 +28,8 @@ from rl_entry.platform.user_code import USER_ERRORS
 from rl_entry.spaces.layout import BadObservation, Spaces, mask_rows
 
 SOLE_AGENT = "agent"  # the agent's id in an environment that has only one
+# For a policy that sees it: the column with the scored reward since the agent's last decision.
+LAST_REWARD = "last_reward"
 
 # The phase of a row: it starts an agent's episode, continues it, or ends it in one of two ways.
 FIRST, MIDDLE, TERMINATED, TRUNCATED = range(4)
@@ -58,6 +60,7 @@ class SlotGroup:
     size: int = 0
     rows: Rows = field(default_factory=Rows)
     actions: list[Any] = field(default_factory=list)  # one for each row that the policy last saw
+    tells_rewards: bool = False  # whether its rows get the column LAST_REWARD
 
 
 class Slot:
@@ -67,6 +70,8 @@ class Slot:
         self.group, self.index, self.agent = group, group.size, agent
         group.size += 1
         self.mask_reader: MaskReader | None = None  # for a mask outside the observation
+        self.scored_return: Callable[[], float] = float  # the agent's, in this episode so far
+        self._return_at_last_row = 0.0
 
     def observe(
         self, observation: Any, reward: float, phase: int, extras: Mapping[str, Any] | None = None
@@ -81,6 +86,11 @@ class Slot:
         if extras:
             for name, value in extras.items():
                 rows.extras.setdefault(name, []).append(value)
+        if self.group.tells_rewards:
+            # Not `reward`, which may be shaped by wrappers that production does not have.
+            before, self._return_at_last_row = self._return_at_last_row, self.scored_return()
+            earned = 0.0 if phase == FIRST else self._return_at_last_row - before
+            rows.extras.setdefault(LAST_REWARD, []).append(np.float32(earned))
 
     @property
     def action(self) -> Any:
@@ -125,8 +135,8 @@ class Simulation:
     def use_slots(self, slots: Sequence[Slot]) -> None:
         """Take one slot for each of `agents()`, in that order."""
         self.slots = list(slots)
-        for slot in slots:
-            spaces = slot.group.spaces
+        for index, slot in enumerate(slots):
+            spaces, slot.scored_return = slot.group.spaces, partial(self._scored_return_of, index)
             if spaces.mask and spaces.has_mask_input:
                 slot.mask_reader = MaskReader(spaces.mask, self.env, self.id_of(slot.agent))
 
@@ -146,6 +156,10 @@ class Simulation:
         """The info that came with the agent's latest observation."""
         return self.last_info
 
+    def observations_in_play(self) -> Mapping[str, Any]:
+        """By agent: its latest observation, where agents may be in play without being due."""
+        return {}
+
     def episode(self) -> Episode:
         """The current episode so far."""
         return Episode(self._scored_returns(), self.steps, self._info_metrics.result())
@@ -153,6 +167,10 @@ class Simulation:
     def _scored_returns(self) -> dict[str, float]:
         """By agent: its return so far, in the rewards that are scored."""
         raise NotImplementedError
+
+    def _scored_return_of(self, index: int) -> float:
+        """The same for the agent of one slot."""
+        return self._scored_returns().get(self.slots[index].agent, 0.0)
 
     def render(self) -> Any:
         return self.env.render() if hasattr(self.env, "render") else None

@@ -51,6 +51,11 @@ class Task:
     def is_multi_agent(self) -> bool:
         return list(self.policy_of) != [SOLE_AGENT]
 
+    @property
+    def acting_spaces(self) -> dict[str, Spaces]:
+        """By policy: its spaces without what only critics see, as it is scored and exported."""
+        return {policy: spaces.without_critic for policy, spaces in self.spaces.items()}
+
     def agents_of(self, policy: str) -> list[str]:
         return [agent for agent, its_policy in self.policy_of.items() if its_policy == policy]
 

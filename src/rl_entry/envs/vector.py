@@ -139,6 +139,9 @@ class Vectorized(Simulation):
     def render(self) -> Any:
         return (super().render() or [None])[0]
 
+    def _scored_return_of(self, index: int) -> float:
+        return self._totals[index]
+
     def _batched_actions(self) -> Any:
         space, actions = self.env.single_action_space, [slot.action for slot in self.slots]
         if isinstance(actions[0], int | np.ndarray):

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from rl_entry.envs.env_batch import TimeStep, random_actions
-from rl_entry.envs.simulation import FIRST, TERMINATED
+from rl_entry.envs.simulation import FIRST, LAST_REWARD, TERMINATED
 from rl_entry.evaluation.rules import InnerEnv, Rule, plays_above_wrappers
 from rl_entry.policy.actor import Actor
+from rl_entry.policy.feedback import REWARD
 from rl_entry.spaces.layout import Spaces
 
 RANDOM = "random"
@@ -76,7 +77,10 @@ class Controller:
         slots, state = list(step.slots), None
         if actor.state_size:
             state = self._states[slots] * (np.array(step.phases)[:, None] != FIRST)
-        decision = actor.run(step.observation, state, step.mask, self._random)
+        inputs = step.observation
+        if actor.takes_reward:
+            inputs = inputs | {REWARD: step.extras[LAST_REWARD]}
+        decision = actor.run(inputs, state, step.mask, self._random)
         if decision.state is not None:
             self._states[slots] = decision.state
         return self._spaces.action.one_by_one(decision.actions)

@@ -157,6 +157,7 @@ class Player(EnvironmentOwner):
             agents[name] = Controller(
                 chooser, task.spaces[policy], self._seats[name], [seed, index]
             )
+            envs.groups[name].tells_rewards = isinstance(chooser, Actor) and chooser.takes_reward
         for inner in self._inner_envs.values():
             inner.forget()
         seed_global_generators(seed)
@@ -197,10 +198,10 @@ class Player(EnvironmentOwner):
         if isinstance(simulation, Vectorized):
             simulation.plays_once = True
         self._has_limit = bool(made.step_limit or made.own_step_limit)
-        group_of, spaces = task.policy_of, task.spaces
+        group_of, spaces = task.policy_of, task.acting_spaces
         if setup.opponent:  # each agent by itself, as the seats change hands
             group_of = {agent: agent for agent in task.policy_of}
-            spaces = {agent: task.spaces[policy] for agent, policy in task.policy_of.items()}
+            spaces = {agent: spaces[policy] for agent, policy in task.policy_of.items()}
         self._envs = EnvBatch([simulation], group_of, spaces)
         self._seats: dict[str, list[Seat]] = {name: [] for name in spaces}
         for index, agent in enumerate(simulation.agents()):
@@ -238,7 +239,7 @@ def _check_fit(simulation: Simulation, task: Task) -> None:
         )
     for agent, (observation, action) in found.items():
         now, trained = describe(observation, action), task.spaces[task.policy_of[agent]]
-        if now.observation != trained.observation:
+        if now.hiding(trained.critic_only).observation != trained.observation:
             raise BadInput(f"its observation space {observation} is not the model's")
         if now.action != trained.action:
             raise BadInput(f"its action space {action} is not the model's")

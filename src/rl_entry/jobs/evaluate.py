@@ -148,6 +148,12 @@ def _inspect(
     plan = resolve(evaluating(request, model.settings))
     check_single_values(plan, model.settings)
     recipe, record = recipe_for(plan, root.path), model.manifest.environment
+    seen = model.manifest.evaluation.rewards
+    if recipe.rewards != seen and any(actor.takes_reward for actor in model.actors.values()):
+        raise BadInput(
+            f"{plan.described('evaluation.rewards')}: the model sees the rewards that it is scored "
+            f"on, and was trained with rl.evaluation.rewards={seen}"
+        )
     if recipe.id == record.id and record.entry_point:
         name, keywords = record.id.rpartition(":")[2], with_infinities(record.registered_config)
         recipe = replace(

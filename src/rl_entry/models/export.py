@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from rl_entry.core.tracebacks import is_users
 from rl_entry.models.policy_module import PolicyModule
 from rl_entry.models.precision import full_precision
+from rl_entry.policy.feedback import LAST_ACTION_SIZE, REWARD
 from rl_entry.policy.graph import DISTRIBUTION, MASK, NEXT_STATE, STATE
 from rl_entry.policy.weights import Arrays
 from rl_entry.spaces.actions import Array
@@ -29,6 +30,7 @@ class NamedPolicy(nn.Module):
         self.policy, spaces = policy, policy.spaces
         self.inputs = [leaf.name for leaf in spaces.observation.leaves]
         self.inputs += [STATE] * bool(policy.state_size) + [MASK] * spaces.has_mask_input
+        self.inputs += [REWARD] * bool(policy.feedback and policy.feedback.reward)
         self.outputs = [leaf.name for leaf in spaces.action.leaves]
         self.outputs += [DISTRIBUTION] + [NEXT_STATE] * bool(policy.state_size)
 
@@ -52,12 +54,14 @@ class NamedPolicy(nn.Module):
     def varied_inputs(self, observations: Mapping[str, Array]) -> Arrays:
         """Make inputs to check an export with, from sample observations.
 
-        Masks are random. Every other state is an episode's first, and the rest are later ones.
+        Masks and rewards are random. Every other state is an episode's first, and the rest are not.
         """
         inputs, rows = dict(observations), len(next(iter(observations.values())))
         if MASK in self.inputs:
             options = self.policy.spaces.action.options
             inputs[MASK] = np.random.default_rng(0).random((rows, options)) < 0.7
+        if REWARD in self.inputs:
+            inputs[REWARD] = np.random.default_rng(0).standard_normal(rows, np.float32)
         if STATE in self.inputs:
             inputs[STATE] = np.zeros((rows, self.policy.state_size), np.float32)
             inputs[STATE][1::2] = self.run(inputs)[NEXT_STATE][::-1][1::2]
@@ -89,6 +93,8 @@ def export_graph(policy: NamedPolicy, inputs: Mapping[str, Array]) -> tuple[byte
         )
     model = onnx.load_from_string(file.getvalue())
     model.producer_name = "rl-entry"
+    if size := policy.policy.last_action_size:
+        onnx.helper.set_model_props(model, {LAST_ACTION_SIZE: str(size)})
     names = {key: array_name(key.removeprefix("policy.")) for key in policy.state_dict()}
     for port in model.graph.input:
         port.name = names.get(port.name, port.name)

@@ -7,7 +7,9 @@ import torch
 import tree
 from torch import Tensor, nn
 
+from rl_entry.models.feedback import Feedback
 from rl_entry.models.preprocessing import Preprocessing
+from rl_entry.policy.feedback import REWARD
 from rl_entry.policy.graph import MASKED
 from rl_entry.policy.memory import StateLayout
 from rl_entry.spaces.actions import ActionLeaf
@@ -42,7 +44,14 @@ class PolicyModule(nn.Module):
         self._memory = StateLayout(spaces.features.leaves, preprocessing.layout.frames)
         self._lstm_state = network.get_initial_state()
         self._cells = [part.numel() for part in tree.flatten(self._lstm_state)]
-        self.state_size = self._memory.stack_size + sum(self._cells)
+        self._lstm_end = self._memory.stack_size + sum(self._cells)
+        self.last_action_size = self.feedback.action_size if self.feedback else 0
+        self.state_size = self._lstm_end + self.last_action_size
+
+    @property
+    def feedback(self) -> Feedback | None:
+        """What gives the LSTM the last action or reward, if it sees either."""
+        return getattr(self.network, "feedback", None)
 
     def forward(
         self, observation: Mapping[str, Tensor], state: Tensor | None, mask: Tensor | None
@@ -50,22 +59,27 @@ class PolicyModule(nn.Module):
         """Take one step for each row.
 
         A row of `state` holds the frame stack, if there is one, and then the LSTM's state. The
-        stack begins with a flag that is 0 at an episode's start.
+        stack begins with a flag that is 0 at an episode's start. If the LSTM sees the last action,
+        that comes last. If it sees the last reward, that is given beside the observation's leaves.
         """
         if self.spaces.mask_leaves:
             parts = [observation[leaf.name] for leaf in self.spaces.mask_leaves]
             mask = torch.cat([part.reshape(part.size(0), -1) != 0 for part in parts], 1)
             mask = mask[:, self.spaces.mask_columns]
         remembered: list[Tensor] = []
+        reward = observation.get(REWARD)
         if state is not None and self._memory.stack_size:
             observation = self._stacked(observation, state)
             remembered += [torch.ones_like(state[:, :1])]
             remembered += [stack.flatten(1) for stack in observation.values()]
         batch: dict[str, Any] = {"obs": self.preprocessing(observation)}
         if state is not None and self._lstm_state:
+            if self.feedback:
+                feedback = self.feedback(state[:, self._lstm_end :], reward)
+                batch["obs"] = torch.cat([batch["obs"], feedback], 1)
             batch = {
                 "obs": batch["obs"].unsqueeze(1),  # a sequence of one step
-                "state_in": self.lstm_state(state[:, self._memory.stack_size :]),
+                "state_in": self.lstm_state(state[:, self._memory.stack_size : self._lstm_end]),
             }
         outputs = self._infer(batch)
         distribution = outputs["action_dist_inputs"]
@@ -73,8 +87,11 @@ class PolicyModule(nn.Module):
             distribution = distribution[:, 0]
             remembered += [part.flatten(1) for part in tree.flatten(outputs["state_out"])]
         distribution = masked(distribution, mask)
+        actions = self._most_likely(distribution)
+        if self.feedback and self.last_action_size:
+            remembered.append(self.feedback.remembered(actions))
         next_state = torch.cat(remembered, 1) if remembered else None
-        return PolicyOutputs(self._most_likely(distribution), next_state, distribution)
+        return PolicyOutputs(actions, next_state, distribution)
 
     def lstm_state(self, flat: Tensor) -> Any:
         """Nest flat LSTM states as RLlib's module takes them, with each part [rows, 1, cells]."""

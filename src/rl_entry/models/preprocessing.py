@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rl_entry.spaces.actions import ActionLeaf
 from rl_entry.spaces.features import FeatureLayout, Picture
 from rl_entry.spaces.layout import Leaf
 
@@ -30,7 +31,7 @@ class Preprocessing(nn.Module):
         self.shape = (layout.frames * layout.width,)
         if as_picture:
             (self.shape,) = (picture.shape for picture in layout.pictures.values())  # type: ignore[assignment]
-        self._one_hots = nn.ModuleList(_OneHot(leaf) for leaf in layout.leaves)
+        self._one_hots = nn.ModuleList(OneHot(leaf) for leaf in layout.leaves)
         self.register_buffer("offset", torch.tensor(layout.offset), persistent=False)
         self.register_buffer("scale", torch.tensor(layout.scale), persistent=False)
         self._is_offset, self._is_scaled = layout.offset.any(), (layout.scale != 1).any()
@@ -65,6 +66,17 @@ class Preprocessing(nn.Module):
         self.gain.copy_(torch.from_numpy(np.where(self._is_pixel, 1, gain)))
 
 
+class RunningPreprocessing(Preprocessing):
+    """Preprocessing of a network's further inputs, whose statistics are stored with the weights."""
+
+    moments: Tensor  # rows: each feature's count, mean, and sum of squared distances from the mean
+
+    def __init__(self, layout: FeatureLayout) -> None:
+        super().__init__(layout, as_picture=False)
+        if layout.normalizes:
+            self.register_buffer("moments", torch.zeros(3, layout.width, dtype=torch.float64))
+
+
 def as_picture(features: Tensor, leaf: Leaf, picture: Picture, frames: int) -> Tensor:
     """Reshape a leaf's features to [rows, height, width, channels], for RLlib's convolutions.
 
@@ -76,13 +88,13 @@ def as_picture(features: Tensor, leaf: Leaf, picture: Picture, frames: int) -> T
     return features.permute(0, height, width, *channels).reshape(-1, *picture.shape)
 
 
-class _OneHot(nn.Module):
+class OneHot(nn.Module):
     """Flattens a leaf to floats. A discrete leaf gets a column for each choice of each value."""
 
     owners: Tensor  # by column: which of the leaf's values it is about
     choices: Tensor  # by column: the choice for which it is 1
 
-    def __init__(self, leaf: Leaf) -> None:
+    def __init__(self, leaf: Leaf | ActionLeaf) -> None:
         super().__init__()
         self._size, self._is_discrete = int(np.prod(leaf.shape)), leaf.kind == "discrete"
         if self._is_discrete:

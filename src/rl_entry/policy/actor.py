@@ -10,6 +10,7 @@ import numpy as np
 
 from rl_entry.core.errors import shortened
 from rl_entry.policy.distributions import Explorer
+from rl_entry.policy.feedback import last_action_size, remembered, takes_reward
 from rl_entry.policy.graph import (
     DISTRIBUTION,
     MASK,
@@ -21,6 +22,7 @@ from rl_entry.policy.graph import (
 )
 from rl_entry.policy.weights import Drawing
 from rl_entry.spaces.actions import Array
+from rl_entry.spaces.critic_inputs import is_hidden
 from rl_entry.spaces.layout import BadObservation, Leaf, Spaces, mask_rows
 
 _MASK_NAME = re.compile(r"masks?(?![a-z])|(legal|valid|avail(able)?)[\W_]?actions", re.IGNORECASE)
@@ -49,6 +51,8 @@ class Actor:
         self.draws = draws  # whether its own actions are drawn, and not the most likely ones
         self.graph, self._session, self._explorer = graph, open_session(graph), explorer
         self.spaces, self.state_size = spaces, state_size(self._session)
+        self.takes_reward = takes_reward(self._session)  # as an input, beside the observation's
+        self._last_action_size = last_action_size(self._session)
         self._next_state = [NEXT_STATE] if self.state_size else []
         self._outputs = [leaf.name for leaf in spaces.action.leaves] + self._next_state
         self._containers = _containers(spaces.observation.leaves)
@@ -76,10 +80,15 @@ class Actor:
                     raise BadObservation(
                         f"{container.name} has shape [{len(part)}], not [{len(keys)}]"
                     )
-                if masks := [key for key in part if key not in keys and is_mask_name(key)]:
+                surplus = (key for key in part if key not in keys and is_mask_name(key))
+                if masks := [key for key in surplus if not self.ignores(*container.path, key)]:
                     raise BadObservation(
                         f"{container.name} has the key {shortened(masks[0])}, but {self.mask_use}"
                     )
+
+    def ignores(self, *path: str | int) -> bool:
+        """Whether only critics saw this part of an observation. A caller may send it or not."""
+        return is_hidden(path, self.spaces.critic_only)
 
     @property
     def mask_use(self) -> str:
@@ -191,6 +200,8 @@ class Actor:
         outputs, *state = self._drawing_session.run([DISTRIBUTION, *self._next_state], feed)
         drawn = explorer.draw(outputs, explorer.noise(random, len(outputs)))
         arrays = self.spaces.action.decoded(drawn)
+        if self._last_action_size:
+            state[0][:, -self._last_action_size :] = remembered(self.spaces.action, arrays)
         pairs = zip(self.spaces.action.leaves, arrays, strict=True)
         actions = [array.astype(np.int64) if leaf.is_whole else array for leaf, array in pairs]
         likelihoods = explorer.log_probability(outputs, drawn) if with_probabilities else None

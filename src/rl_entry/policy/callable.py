@@ -9,6 +9,7 @@ import numpy as np
 
 from rl_entry.core.errors import BadInput
 from rl_entry.policy.actor import Actor
+from rl_entry.policy.feedback import reward_inputs
 from rl_entry.policy.loading import Model, load_model
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.layout import BadObservation, Leaf
@@ -36,24 +37,38 @@ class Policy:
         """A callable of the same form that keeps the memory of one episode, or of one batch."""
         return Policy(self._model, remembers=True)
 
-    def __call__(self, observation: Any, policy: str | None = None, *, mask: Any = None) -> Any:
+    def __call__(
+        self, observation: Any, policy: str | None = None, *, mask: Any = None, reward: Any = None
+    ) -> Any:
         """Choose the action for an observation, or for each of a batch.
 
         It is the most likely one, unless the model was exported with drawn actions.
         A batch is a list of observations, or one observation whose arrays all have a leading axis.
+        `reward` is what followed the last action, for a model that was trained to see it.
         Raises ValueError for an unknown policy, or an observation or mask that does not fit.
         """
-        return self._decide(observation, policy, mask, None)[0]
+        return self._decide(observation, policy, mask, reward, None)[0]
 
     def sample(
-        self, observation: Any, policy: str | None = None, *, mask: Any = None, seed: Any = None
+        self,
+        observation: Any,
+        policy: str | None = None,
+        *,
+        mask: Any = None,
+        reward: Any = None,
+        seed: Any = None,
     ) -> tuple[Any, Any]:
         """Draw an action as in training, and return it with the log of its probability."""
         random = self._random if seed is None else np.random.default_rng(seed)
-        return self._decide(observation, policy, mask, random)
+        return self._decide(observation, policy, mask, reward, random)
 
     def _decide(
-        self, observation: Any, policy: str | None, mask: Any, random: np.random.Generator | None
+        self,
+        observation: Any,
+        policy: str | None,
+        mask: Any,
+        reward: Any,
+        random: np.random.Generator | None,
     ) -> tuple[Any, Any]:
         """The actions, and their log-probabilities if they are drawn with `random`."""
         actor = self._model.actor(policy)
@@ -62,7 +77,8 @@ class Policy:
         masks = [mask] if is_single and mask is not None else mask
         if np.isscalar(masks) or isinstance(masks, Mapping):
             raise BadObservation("the mask of a batch must be a list, with a mask for each row")
-        state = self._state(actor, rows=len(next(iter(inputs.values()))))
+        state = self._state(actor, rows := len(next(iter(inputs.values()))))
+        inputs |= self._rewards(actor, reward, rows, is_single=is_single)
         decision, layout = actor.act(inputs, state, masks, random), actor.spaces.action
         if self._states is not None:
             self._states[actor] = decision.state
@@ -73,6 +89,19 @@ class Policy:
         pairs = zip(layout.leaves, decision.actions, strict=True)
         actions = layout.nested([array.astype(leaf.dtype, copy=False) for leaf, array in pairs])
         return actions, log_probabilities
+
+    def _rewards(
+        self, actor: Actor, reward: Any, rows: int, *, is_single: bool
+    ) -> dict[str, Array]:
+        """The graph's input for the caller's reward, or for a batch's rewards, if it has one."""
+        is_first = not self._states or actor not in self._states
+        rewards = [reward] * rows
+        if actor.takes_reward and not (is_single or is_first or reward is None):
+            rewards = np.array(reward, object).ravel().tolist()
+            if len(rewards) != rows:
+                raise BadObservation(f"there are {rows} observations, and {len(rewards)} rewards")
+        how = "call `act(observation, reward=reward)`"
+        return reward_inputs(actor.takes_reward, rewards, [is_first] * rows, how)
 
     def _state(self, actor: Actor, rows: int) -> Array | None:
         """The memory to feed the policy: zeros at first, and then what its last call returned."""

@@ -58,7 +58,7 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
         environment=_environment(scored),
         interface=InterfaceRecord(**vars(scored.interface)) if scored.interface else None,
         action_repeat=evaluation.action_repeat or settings.env.action_repeat,
-        spaces={policy: spaces.to_json() for policy, spaces in task.spaces.items()},
+        spaces={policy: spaces.to_json() for policy, spaces in task.acting_spaces.items()},
         policies=records,
         iteration=snapshot.iteration,
         env_steps=snapshot.env_steps,

@@ -23,6 +23,7 @@ from rl_entry.platform import code_snapshot, stopping
 from rl_entry.platform.machine import memory_here
 from rl_entry.platform.user_code import time_limit, use_code_folders
 from rl_entry.platform.worker import Worker
+from rl_entry.preflight.critic_inputs import critic_notices
 from rl_entry.preflight.probe import Findings, Probe
 from rl_entry.preflight.sharing import Doubt
 from rl_entry.spaces.features import FeatureLayout
@@ -78,7 +79,7 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
         label = f"{label} with rl.evaluation.{'env_config' if changes else 'wrappers'}"
         held_out = _findings(plan.settings, scored, label, worker_index)
         task = replace(task, recipe=replace(task.recipe, interface=held_out.wrappers.interface))
-        if (held_out.task.policy_of, held_out.task.spaces) != (task.policy_of, task.spaces):
+        if (held_out.task.policy_of, held_out.task.spaces) != (task.policy_of, task.acting_spaces):
             problems.append(f"{label}: its agents or spaces differ from those of training")
         plan = plan.with_notices(*_unread("evaluation.env_config", changes, held_out))
     plan = _with_options_tried(plan, findings, worker_index)
@@ -87,8 +88,10 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
             problems.extend(_misfits(plan, spaces))
             plan = plan.with_notices(*FeatureLayout.of(spaces, plan.settings).notices())
             plan = plan.with_notices(*spaces.action.notices())
+            FeatureLayout.of_critic(spaces, plan.settings)  # which may refuse a picture
     problems.extend(_task_misfits(plan, task))
     problems.raise_any()
+    plan = plan.with_notices(*critic_notices(plan, task))
     plan = _with_opponent(plan.with_notices(*_notices(plan, findings)), task, findings.episodes)
     return _with_short_iterations(
         _with_short_smoke_test(_with_varied_play(plan, task, findings.episodes), task), task
@@ -145,7 +148,7 @@ def _findings(
 ) -> Findings:
     _check_room(settings, recipe.agent_count, "rl.agents.count plays")  # before they are made
     with _probe(settings, recipe, label, worker_index) as ask:
-        pickled = ask("run")
+        pickled = ask("run", for_training)
         code_snapshot.current().with_sources(ask("imported_sources")).share()
         findings = _unpickled(pickled, settings, recipe)
         _check_room(settings, findings.task.vector_size, "the VectorEnv holds")

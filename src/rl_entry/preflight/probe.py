@@ -26,6 +26,7 @@ from rl_entry.envs.task import SOLE_POLICY, Task, draw_seed
 from rl_entry.envs.vector import Vectorized
 from rl_entry.platform import adapters, code_snapshot
 from rl_entry.platform.user_code import import_user_callable
+from rl_entry.preflight.critic_inputs import as_policies_see_it, with_critic_inputs
 from rl_entry.preflight.sharing import Doubt, SharingTrial
 from rl_entry.preflight.wrappers import WrapperFindings, WrapperProbe
 from rl_entry.spaces.actions import Array
@@ -86,16 +87,16 @@ class Probe(EnvironmentOwner):
         repeat = self._settings.env.action_repeat
         return SharingTrial(self._task, repeat, self._position, self._seed).doubt()
 
-    def run(self) -> bytes:
+    def run(self, for_training: bool) -> bytes:
         """The Findings, pickled: reading them may import a class of the user's, or hang."""
         try:
-            return bytes(cloudpickle.dumps(self._findings()))
+            return bytes(cloudpickle.dumps(self._findings(for_training)))
         except JobFailure:
             raise
         except Exception as error:  # a property of the user's class, say
             raise BadInput(f"reading its spaces raised {what_raised(error)}") from None
 
-    def _findings(self) -> Findings:
+    def _findings(self, for_training: bool) -> Findings:
         settings, evaluation = self._settings, self._settings.evaluation
         self.seed(self._recipe, self._seed)
         recipe = self._recipe.with_registration()
@@ -115,6 +116,10 @@ class Probe(EnvironmentOwner):
         wrappers = wrapper_probe.findings()
         task = replace(task, recipe=replace(task.recipe, interface=wrappers.interface))
         self._task = task
+        if for_training:
+            task = with_critic_inputs(task, settings, simulation)
+        else:
+            task = as_policies_see_it(task, settings.model.critic_only)
         return Findings(
             task,
             [

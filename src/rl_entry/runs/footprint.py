@@ -18,7 +18,7 @@ from rl_entry.config.cadence import Cadence
 from rl_entry.config.plan import Plan
 from rl_entry.envs.task import Task
 from rl_entry.spaces.features import FeatureLayout, convolved_shape
-from rl_entry.spaces.layout import Spaces
+from rl_entry.spaces.layout import ObservationLayout, Spaces
 
 COPIES = "algorithm.num_envs_per_env_runner"
 _NETWORK = "model.fcnet_hiddens"
@@ -41,17 +41,15 @@ class PolicySize:
     def of(cls, plan: Plan, spaces: Spaces, agents: int = 1) -> Self:
         layout, action = FeatureLayout.of(spaces, plan.settings), spaces.action
         inputs = sum(
-            math.prod(convolved_shape(layout.pictures[leaf.name]))
-            if leaf.name in layout.pictures
-            else leaf.width * layout.frames
-            for leaf in layout.leaves
+            math.prod(convolved_shape(each.pictures[leaf.name]))
+            if leaf.name in each.pictures
+            else leaf.width * each.frames
+            for each in filter(None, (layout, FeatureLayout.of_critic(spaces, plan.settings)))
+            for leaf in each.leaves
         )
-        observed = sum(
-            math.prod(leaf.shape)
-            * np.dtype(leaf.dtype or ("f4" if leaf.kind == "box" else "i8")).itemsize
-            for leaf in spaces.features.leaves
-        )
-        acted = _FLOAT_BYTES * (len(action.sizes) + action.values)
+        observed = _stored_bytes(spaces.features)
+        # What only critics see is stored once for each step, as the action is, and not stacked.
+        acted = _FLOAT_BYTES * (len(action.sizes) + action.values) + _stored_bytes(spaces.critic)
         acted += action.options if spaces.mask else 0
         return cls.given(plan, agents, inputs, action.options + 2 * action.values, observed, acted)
 
@@ -65,6 +63,14 @@ class PolicySize:
         weights = sum(fan_in * fan_out for fan_in, fan_out in itertools.pairwise(widths))
         weights += 8 * model.lstm_cell_size**2 * model.use_lstm
         return cls(agents, weights, observed * plan.settings.env.frame_stack + acted + 16)
+
+
+def _stored_bytes(layout: ObservationLayout) -> int:
+    return sum(
+        math.prod(leaf.shape)
+        * np.dtype(leaf.dtype or ("f4" if leaf.kind == "box" else "i8")).itemsize
+        for leaf in layout.leaves
+    )
 
 
 def policy_sizes(plan: Plan, task: Task) -> list[PolicySize]:
@@ -84,7 +90,7 @@ def memory_needs(plan: Plan, task: Task, copies: int) -> Counter[str]:
         # A rollout is held by the runner, in transit and by the learner.
         needs[ROLLOUT] += 3 * rollout_steps * size.agents * (size.step_bytes + 8 * outputs)
         activations = spaces.features.width * settings.env.frame_stack + outputs
-        activations += sum(settings.model.fcnet_hiddens)
+        activations += sum(settings.model.fcnet_hiddens) + spaces.critic.width
         needs[MINIBATCH] = max(needs[MINIBATCH], 24 * plan.values[MINIBATCH] * activations)
         # With gradients, Adam's two moments, and the copies that are evaluated and saved.
         needs[_NETWORK] += 12 * _FLOAT_BYTES * plan.algorithm.networks * size.weights

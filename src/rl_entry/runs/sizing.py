@@ -27,7 +27,7 @@ from rl_entry.runs.simulator_sizing import (
     trainings_within_limit,
     wanted_copies,
 )
-from rl_entry.spaces.features import FeatureLayout
+from rl_entry.spaces.features import has_pictures
 from rl_entry.training.checkpoints import SHARED
 
 MAX_AUTO_TRIALS = 4
@@ -179,7 +179,7 @@ def _trainings_in(machine: Machine, plan: Plan, task: Task) -> int:
 def _is_large(plan: Plan, task: Task) -> bool:
     """Whether the learner would gain from a GPU or from several threads."""
     return bool(plan.settings.model.encoder) or any(
-        FeatureLayout.of(spaces, plan.settings).pictures
+        has_pictures(spaces, plan.settings)
         or PolicySize.of(plan, spaces).weights >= LARGE_NETWORK_WEIGHTS
         for spaces in task.spaces.values()
     )

@@ -44,6 +44,7 @@ def match_columns(
     the header does not fit, with a message whose subject, the header, is left to the caller.
     """
     names = _value_names(actor)
+    header = _without_hidden(header, names, actor, id_column)
     id_position = _find_id(header, names, id_column)
     columns = {position: name for position, name in header.items() if position != id_position}
     groups = _split_off_mask(columns, names, actor)
@@ -91,6 +92,20 @@ def _value_names(actor: Actor) -> list[str]:
         width = math.prod(leaf.shape)
         names += [f"{name}.{index}" for index in range(width)] if width > 1 else [name]
     return names
+
+
+def _without_hidden(
+    header: Header, names: Sequence[str], actor: Actor, id_column: str | None
+) -> Header:
+    """The header without the columns of what only critics saw, unless no other would be left."""
+    hidden, stems = list(map(_key, actor.spaces.critic_only)), set(map(_stem, names))
+
+    def is_hidden(name: str) -> bool:
+        if name == id_column or (_stem(name) in stems and _key(name) not in hidden):
+            return False
+        return any(key and _key(name)[: len(key)] == key for key in hidden)
+
+    return {position: name for position, name in header.items() if not is_hidden(name)} or header
 
 
 def _needs_names(actor: Actor) -> bool:

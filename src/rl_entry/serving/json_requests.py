@@ -12,8 +12,10 @@ from rl_entry.policy.actor import Actor
 from rl_entry.policy.loading import Model
 from rl_entry.serving.queries import NEW_EPISODE, Answers, Query, decide, nested_inputs
 
-_REQUEST_KEYS = {"observations", "policy", "masks", "states", "explore"}
-_FORM = '{"observations": [observation, ...]}, and perhaps policy, masks, states and explore'
+_REQUEST_KEYS = {"observations", "policy", "masks", "states", "rewards", "explore"}
+_FORM = (
+    '{"observations": [observation, ...]}, and perhaps policy, masks, states, rewards and explore'
+)
 
 
 def parsed(text: str, what: str) -> Any:
@@ -91,9 +93,10 @@ def _queries(request: dict[str, Any]) -> Iterator[Query]:
 
     # A null state starts an episode. Without the key, a model with memory refuses the request.
     null_state = NEW_EPISODE if "states" in request else None
-    rows = zip(request["observations"], column("masks"), column("states"), strict=True)
-    for number, (observation, mask, state) in enumerate(rows, start=1):
-        yield Query(number, observation, mask=mask, state=null_state if state is None else state)
+    rows = zip(request["observations"], *map(column, ("masks", "states", "rewards")), strict=True)
+    for number, (observation, mask, given, reward) in enumerate(rows, start=1):
+        state = null_state if given is None else given
+        yield Query(number, observation, mask=mask, state=state, reward=reward)
 
 
 def answer_object(batches: Iterable[Answers], echoed: Mapping[str, Any] = {}) -> Iterator[str]:

@@ -104,6 +104,7 @@ def _unwrapped(lines: Iterable[Query], actor: Actor, id_key: str) -> Iterator[Qu
         else:
             raise ValueError(f'line {line.number} is an object, so it needs the key "observation"')
         others = [key for key in fields if key not in used and key != id_key]
+        others = [key for key in others if not actor.ignores(key)]
         masks = [key for key in others if is_mask_name(key)]
         if len(masks) > 1:
             raise ValueError(f"line {line.number} has several masks: {shortened(', '.join(masks))}")

@@ -10,6 +10,7 @@ import numpy as np
 import tree
 
 from rl_entry.policy.actor import Actor, Decision
+from rl_entry.policy.feedback import reward_inputs
 from rl_entry.policy.graph import MASK
 from rl_entry.spaces.actions import ActionLayout, Array
 from rl_entry.spaces.layout import BadObservation, Leaf
@@ -33,6 +34,7 @@ class Query(NamedTuple):
     id: Any = None
     mask: Any = None
     state: Any = None  # for a model with memory: NEW_EPISODE, or what the last answer gave
+    reward: Any = None  # what followed the last action, for a model that sees it
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,11 @@ def _decision(
     if any(query.mask is not None for query in queries):
         masks = [query.mask for query in queries]
         _refuse_text(masks, "the action mask")
-    return actor.act(inputs, _states(actor, queries), masks, random)
+    states, rewards = _states(actor, queries), [query.reward for query in queries]
+    are_first = [query.state is NEW_EPISODE for query in queries]
+    how = 'send "rewards", with a number for each observation'
+    inputs |= reward_inputs(actor.takes_reward, rewards, are_first, how)
+    return actor.act(inputs, states, masks, random)
 
 
 def _states(actor: Actor, queries: Sequence[Query]) -> Array | None:

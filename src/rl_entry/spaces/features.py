@@ -76,6 +76,27 @@ class FeatureLayout:
             env.normalize_observations and len(pixels) < len(leaves),
         )
 
+    @classmethod
+    def of_critic(cls, spaces: Spaces, settings: Settings) -> Self | None:
+        """The layout of what only critics see, or None if they see no more than the policy.
+
+        It has no frame stack and no encoder of the user's. An offset or scale with a number for
+        each value is about the policy's values, and so does not apply.
+        """
+        if not spaces.critic.width:
+            return None
+        env: dict[str, Any] = {"frame_stack": 1}
+        model: dict[str, Any] = {"encoder": None}
+        if len(settings.env.observation_offset) > 1 or len(settings.env.observation_scale) > 1:
+            env |= {"observation_offset": [0.0], "observation_scale": [1.0]}
+        if not any(_is_picture(leaf, settings.env) for leaf in spaces.critic.leaves):
+            env["pictures"], model["conv_filters"] = "raw", None
+        sections = {
+            "env": settings.env.model_copy(update=env),
+            "model": settings.model.model_copy(update=model),
+        }
+        return cls.of(Spaces(spaces.critic, spaces.action), settings.model_copy(update=sections))
+
     @property
     def width(self) -> int:
         return sum(leaf.width for leaf in self.leaves)
@@ -94,6 +115,12 @@ class FeatureLayout:
                 f"{leaf.name} is read as a picture of {height} by {width} with {depth}{scaled}. "
                 f"Its convolutions are {picture.filters}."
             )
+
+
+def has_pictures(spaces: Spaces, settings: Settings) -> bool:
+    """Whether a policy or its critics have convolutions."""
+    layouts = FeatureLayout.of(spaces, settings), FeatureLayout.of_critic(spaces, settings)
+    return any(layout and layout.pictures for layout in layouts)
 
 
 def convolved_shape(picture: Picture) -> tuple[int, int, int]:

@@ -5,8 +5,8 @@ stored with a model, so that it can be run without the environment or Gymnasium.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -21,6 +21,7 @@ from rl_entry.spaces.actions import (
     with_tuples,
 )
 from rl_entry.spaces.columns import Column
+from rl_entry.spaces.critic_inputs import is_hidden
 
 _STORED_FIELDS = ("path", "kind", "shape", "sizes", "starts")  # of a Leaf
 
@@ -125,6 +126,17 @@ class ObservationLayout:
             for leaf in self.leaves
         }
 
+    def to_json(self) -> list[dict[str, Any]]:
+        return [
+            {"name": leaf.name} | {key: getattr(leaf, key) for key in _STORED_FIELDS}
+            for leaf in self.leaves
+        ]
+
+    @classmethod
+    def from_json(cls, leaves: Sequence[Mapping[str, Any]]) -> Self:
+        fields = ({key: leaf[key] for key in _STORED_FIELDS} for leaf in leaves)
+        return cls(tuple(Leaf(**with_tuples(each)) for each in fields))
+
 
 @dataclass(frozen=True)
 class MaskSource:
@@ -155,6 +167,20 @@ class Spaces:
     observation: ObservationLayout
     action: ActionLayout
     mask: MaskSource | None = None
+    critic_only: tuple[str, ...] = ()  # keys that the environment gives, and `observation` lacks
+    # The leaves that only critics see: those under such keys, and any view of the whole team.
+    critic: ObservationLayout = ObservationLayout(())
+
+    def hiding(self, critic_only: Collection[str]) -> Self:
+        """These spaces with the keys left out of the observation, whether it has them or not."""
+        leaves = (leaf for leaf in self.observation.leaves if not is_hidden(leaf.path, critic_only))
+        observation = replace(self.observation, leaves=tuple(leaves))
+        return replace(self, observation=observation, critic_only=tuple(critic_only))
+
+    @property
+    def without_critic(self) -> Self:
+        """The spaces of an exported policy. Playing by them asks for nothing that critics see."""
+        return replace(self, critic=ObservationLayout(()))
 
     @property
     def mask_key(self) -> str | None:
@@ -194,11 +220,14 @@ class Spaces:
         return np.concatenate(rows, axis=1)[:, self.mask_columns]
 
     def to_json(self) -> dict[str, Any]:
-        leaves = [
-            {"name": leaf.name} | {key: getattr(leaf, key) for key in _STORED_FIELDS}
-            for leaf in self.observation.leaves
-        ]
-        data = {"observation": leaves, "action": self.action.to_json()}
+        data: dict[str, Any] = {
+            "observation": self.observation.to_json(),
+            "action": self.action.to_json(),
+        }
+        if self.critic_only:
+            data["critic_only"] = list(self.critic_only)
+        if self.critic.leaves:
+            data["critic"] = self.critic.to_json()
         if self.mask:
             rare = ["is_feature", "start", "lists_labels"]
             data["mask"] = stored_fields(self.mask, unless_default=rare)
@@ -206,13 +235,14 @@ class Spaces:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        leaves = (
-            Leaf(**with_tuples({key: leaf[key] for key in _STORED_FIELDS}))
-            for leaf in data["observation"]
+        observation = ObservationLayout.from_json(data["observation"])
+        return cls(
+            replace(observation, columns=columns_from_json(data)),
+            ActionLayout.from_json(data["action"]),
+            MaskSource(**data["mask"]) if "mask" in data else None,
+            critic_only=tuple(data.get("critic_only", ())),
+            critic=ObservationLayout.from_json(data.get("critic", ())),
         )
-        mask = MaskSource(**data["mask"]) if "mask" in data else None
-        observation = ObservationLayout(tuple(leaves), columns_from_json(data))
-        return cls(observation, ActionLayout.from_json(data["action"]), mask)
 
 
 def mask_rows(masks: Sequence[Any], action: ActionLayout) -> Array:

@@ -21,7 +21,7 @@ from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import STATE_FILE, read_state
 
 _NOT_ASKED_FOR = {SetBy.ENVIRONMENT, SetBy.UNKNOWN}
-_MASK = "env.action_mask"
+_MASK, _REWARDS = "env.action_mask", "evaluation.rewards"
 _WAYS_OUT = (
     "Undo that to continue, or use --fresh or another checkpoint location to start over. "
     "The checkpoint is untouched"
@@ -34,6 +34,8 @@ def continued(plan: Plan, stored: Plan, where: Path) -> Plan:
     if (stored.values[_MASK], plan.values[_MASK]) == ("auto", "none"):
         changes.pop(_MASK, None)  # `as_trained` refuses that if the checkpoint did use a mask
     refused = [text for path, text in changes.items() if not plan.facts(path).may_change_on_restart]
+    if plan.settings.sees_rewards and _REWARDS in changes:
+        refused.append(f"{changes[_REWARDS]}, and the LSTM sees those rewards")
     if refused:
         raise BadInput(f"the job differs from {where}: {'; '.join(refused)}. {_WAYS_OUT}")
     if changes:
@@ -147,6 +149,10 @@ def warm_start(model: TrainingState, channel: Path, plan: Plan, task: Task) -> W
         f"Training starts from the model in {channel}, which had {selected.env_steps} env steps. "
         "Its environment and settings hold wherever this job sets nothing else."
     )
+    if any(
+        model.spaces[sources[policy]].critic != task.spaces[policy].critic for policy in sources
+    ):
+        notice += " Critics start anew, since they see other things than that model's did."
     return WarmStart(policies, notice)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput
 from rl_entry.envs.task import Task
-from rl_entry.spaces.features import FeatureLayout
+from rl_entry.spaces.features import has_pictures
 
 
 def takes_fast_path(plan: Plan, task: Task, *, on_gpu: bool) -> bool:
@@ -27,5 +27,5 @@ def _obstacles(plan: Plan, task: Task, on_gpu: bool) -> Iterator[str]:
     if on_gpu:
         yield "a GPU (rl.resources.gpus)"
     # ONNX has no operator for a convolution's gradient.
-    if any(FeatureLayout.of(spaces, plan.settings).pictures for spaces in task.spaces.values()):
+    if any(has_pictures(spaces, plan.settings) for spaces in task.spaces.values()):
         yield "pictures"

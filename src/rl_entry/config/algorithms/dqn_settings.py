@@ -1,15 +1,18 @@
 """DQN's settings."""
 
-from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field
 
 from rl_entry.config.algorithms.replay_settings import OffPolicySection, OffPolicySpec
-from rl_entry.config.algorithms.spec import ROLLOUT, between
+from rl_entry.config.algorithms.spec import CRITIC_INPUTS, ROLLOUT, Conflict, between
 from rl_entry.config.facts import section, setting
 from rl_entry.config.schema import Settings
 from rl_entry.config.value_types import Fraction, one_of
+
+if TYPE_CHECKING:
+    from rl_entry.config.plan import Plan
 
 
 class DQNSection(OffPolicySection):
@@ -37,6 +40,14 @@ class DQNSpec(OffPolicySpec):
 
     def accepts(self, choices: Sequence[int], values: int, *, is_bounded: bool) -> bool:
         return len(choices) == 1 and not values
+
+    def conflicts(self, plan: "Plan") -> Iterator[Conflict]:
+        yield from super().conflicts(plan)
+        for path in CRITIC_INPUTS:
+            if plan.values[path] and not plan.values["algorithm.dueling"]:
+                cause = "DQN's only critic is the value stream, as the rest chooses the actions"
+                problem = f"{plan.described(path)} needs rl.algorithm.dueling=true: {cause}"
+                yield (path, "algorithm.dueling"), problem
 
     def schedules(self, settings: DQNSettings, share: float, iterations: int) -> dict[str, float]:
         algorithm = settings.algorithm

@@ -130,6 +130,8 @@ class PPOSpec(AlgorithmSpec):
             idle["model.log_std_min_rollouts"] = "rl.model.log_std_final is not set"
         if values["algorithm.grad_clip"] is None:
             idle["algorithm.separate_grad_clip"] = "rl.algorithm.grad_clip is not set"
+        if not plan.settings.rllib_settings.use_critic:
+            idle["agents.central_critic"] = "rl.rllib.use_critic is false"
         return idle
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from rl_entry.config.algorithms.replay_settings import OffPolicySection, OffPolicySpec
-from rl_entry.config.algorithms.spec import ROLLOUT, Conflict
+from rl_entry.config.algorithms.spec import CRITIC_INPUTS, ROLLOUT, Conflict
 from rl_entry.config.facts import section, setting
 from rl_entry.config.schema import Settings
 from rl_entry.config.value_types import Auto, Number, Positive
@@ -54,6 +54,12 @@ class SACSpec(OffPolicySpec):
         paths = "algorithm.critic_layer_norm", "algorithm.joint_critic"
         if plan.values[paths[0]] and not plan.values[paths[1]]:
             yield paths, f"{plan.described(paths[0])} needs rl.{paths[1]}=true"
+
+    def idle_settings(self, plan: "Plan") -> dict[str, str]:
+        idle, joint = super().idle_settings(plan), "algorithm.joint_critic"
+        if any(plan.values[path] for path in CRITIC_INPUTS) and not plan.values[joint]:
+            idle[joint] = "a critic that sees more than its policy is always a joint one"
+        return idle
 
     def accepts(self, choices: Sequence[int], values: int, *, is_bounded: bool) -> bool:
         return is_bounded and not choices

@@ -12,6 +12,7 @@ Exploration = Literal["stochastic", "squashed", "epsilon_greedy"]
 Conflict = tuple[tuple[str, ...], str]  # the settings involved, and the problem
 
 ROLLOUT, MINIBATCH = "schedule.train_every_env_steps", "algorithm.minibatch_size"
+CRITIC_INPUTS = ("model.critic_only", "agents.central_critic")  # these let critics see more
 
 
 class AlgorithmSpec:

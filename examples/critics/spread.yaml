@@ -1,0 +1,9 @@
+# Three agents cover three landmarks without colliding. It needs `pip install --no-deps mpe2`.
+#   rl-entry train preset=examples/critics/spread.yaml
+extends: ppo-team
+env:
+  id: mpe2.simple_spread_v4:parallel_env
+evaluation:
+  final_episodes: 100
+  baselines:
+    greedy: spread_rule:greedy
