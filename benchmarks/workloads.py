@@ -71,6 +71,7 @@ class Warehouse(gym.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.days_left, self.units = self.DAYS, [float(self.MEAN_DEMAND)] * self.LEAD_DAYS
+        self.sold = self.demanded = 0.0
         return np.float32([self.days_left, *self.units]), {}
 
     def step(self, action):
@@ -79,7 +80,9 @@ class Warehouse(gym.Env):
         sold = min(stock, demand)
         self.days_left, self.units = self.days_left - 1, [stock - sold + arriving, *later, order]
         profit = self.PRICE * sold - self.COST * order - self.HOLDING * (stock - sold)
-        return np.float32([self.days_left, *self.units]), profit, self.days_left == 0, False, {}
+        self.sold, self.demanded = self.sold + sold, self.demanded + demand
+        info = {"fill_rate": self.sold / self.demanded, "lost": demand - sold}
+        return np.float32([self.days_left, *self.units]), profit, self.days_left == 0, False, info
 
 
 def base_stock(observation, level=490):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rl_entry.algorithms.optimizer import FlatAdam, copied, load_into
+from rl_entry.algorithms.penalty import Penalty
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.cadence import Cadence
 from rl_entry.config.schema import Settings
@@ -33,6 +34,7 @@ from rl_entry.policy.weights import (
     NETWORK,
     NORMALIZER,
     OPTIMIZER,
+    PENALTY,
     RETURNS,
     Arrays,
     prefixed,
@@ -102,6 +104,8 @@ class Algorithm:
         self.moments = Moments.empty(self.preprocessing.layout.width)  # of the observations
         gamma = algorithm.gamma if env.normalize_rewards else None
         self.rewards = RewardScaler(env.reward_scale, rllib.clip_rewards, gamma)
+        constraints = task.recipe.constraints
+        self.penalty = Penalty(constraints, self.rewards, algorithm.gamma) if constraints else None
         self.random = np.random.default_rng(int(torch.randint(2**62, ())))
         self.replay: ReplayBuffer | None = None
 
@@ -193,6 +197,8 @@ class Algorithm:
         """Update the statistics of observations and rewards. They hold until the next rollout."""
         self.rewards.observe(batch)
         self._observe_further_inputs(batch)
+        if self.penalty:
+            self.penalty.observe(batch)
         layout = self.preprocessing.layout
         if not layout.normalizes:
             return
@@ -241,6 +247,8 @@ class Algorithm:
             arrays |= prefixed(NORMALIZER, self.moments.arrays())
         if self.settings.env.normalize_rewards:
             arrays |= prefixed(RETURNS, self.rewards.moments.arrays())
+        if self.penalty:
+            arrays |= prefixed(PENALTY, self.penalty.arrays())
         return arrays | prefixed(OPTIMIZER, self.optimizer.arrays())
 
     def load(self, arrays: Mapping[str, Array]) -> None:
@@ -265,6 +273,8 @@ class Algorithm:
             self.preprocessing.standardize_by(*self.moments.mean_and_gain())
         if (stored := under(RETURNS, arrays)) and self.settings.env.normalize_rewards:
             self.rewards.moments = Moments.from_arrays(stored)
+        if self.penalty:
+            self.penalty.load(under(PENALTY, arrays))
 
     def _with_fitting_critics(self, arrays: Mapping[str, Array]) -> Mapping[str, Array]:
         """Put this network's new critics in place of a starting model's that saw other things."""

@@ -79,8 +79,9 @@ class OffPolicy(Algorithm):
         """Sample that many minibatches. Return None while the buffer holds no whole step."""
         algorithm = self.settings.algorithm
         rows = count * algorithm.minibatch_size
+        add_slack = self.penalty.applied if self.penalty else None
         sampled = self.replay.sample(
-            rows, algorithm.n_step, algorithm.gamma, self.rewards, self.random
+            rows, algorithm.n_step, algorithm.gamma, self.rewards, self.random, add_slack
         )
         if sampled is None:
             return None

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from rl_entry.algorithms.base import Algorithm, Minibatch, Minibatches
 from rl_entry.data.batch import Batch, advantages, sequences
+from rl_entry.envs.episode import SLACK_COLUMN
 from rl_entry.models.informed_critics import Informed, InformedValueHead, PassingEncoder
 from rl_entry.models.networks import in_action_space, initialize_orthogonally
 from rl_entry.models.policy_module import masked
@@ -148,6 +149,8 @@ class PPO(Algorithm):
             for part in self.in_parts(np.arange(is_step.size)):
                 values.ravel()[part] = self._values(rows, part)
         rewards = self.rewards(batch["reward"])
+        if self.penalty:
+            rewards = self.penalty.applied(rewards, batch[SLACK_COLUMN])
         raw = advantages(
             rewards, values, batch["terminated"], is_step, algorithm.gamma, algorithm.lambda_
         )

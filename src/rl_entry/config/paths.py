@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from rl_entry.config import wrapper_list
+from rl_entry.config import constraints, wrapper_list
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.decoding import MAX_DEPTH, decode, mark_integer_keys, too_deep, unquote
 from rl_entry.config.facts import Facts, Section, declared_facts
@@ -20,7 +20,7 @@ from rl_entry.core.errors import BadInput, shortened
 # Sections whose keys are the user's, and not the schema's.
 OPEN_SECTIONS = (
     *("env.config", "evaluation.env_config", "model.encoder_config"),
-    *("env.options", "evaluation.options", "rllib", "search.space"),
+    *("env.options", "evaluation.options", "rllib", "search.space", constraints.SECTION),
 )
 # Settings that map keys of the user's to values of one type.
 MAPS = ("agents.policies", "env.info_metrics", "evaluation.baselines")
@@ -102,7 +102,7 @@ def algorithms_with(path: str) -> list[str]:
 
 def leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Open a mapping that was given for a whole section into its single settings."""
-    if isinstance(value, dict) and is_section(path):
+    if isinstance(value, dict) and (is_section(path) or is_under(path, constraints.SECTION)):
         for key, item in value.items():
             yield from leaves(f"{path}.{key}", item)
     else:
@@ -123,6 +123,8 @@ def coerce(algorithm: str, path: str, value: Any) -> Any:
     if owner := next((name for name in MAPS if is_under(path, name)), None):
         key = path.removeprefix(f"{owner}.")
         return coerce(algorithm, owner, {key: value})[key]
+    if is_under(path, constraints.SECTION):
+        return constraints.checked_limit(path, value)
     if is_under(path, "env.config", "evaluation.env_config", "env.options", "evaluation.options"):
         return plain_data(mark_integer_keys(value))
     if is_open(path) and path not in _rllib_fields():
@@ -175,6 +177,7 @@ def nest(values: Mapping[str, Any]) -> dict[str, Any]:
     for path in sorted(values, key=lambda path: path.count(".")):
         # A searched key is itself a path, and an agent's id may hold dots.
         splits = 2 if is_under(path, "search.space", *MAPS) else -1
+        splits = 1 if is_under(path, constraints.SECTION) else splits  # as may a figure's key
         *sections, name = path.split(".", splits)
         branch = tree
         for section in sections:

@@ -13,6 +13,7 @@ from typing import Any
 from rl_entry.config import callback_list, options, paths, presets, wrapper_list
 from rl_entry.config.algorithms import DEFAULT_ALGORITHM
 from rl_entry.config.consistency import check_consistency
+from rl_entry.config.constraints import constraint_problems
 from rl_entry.config.decoding import unquote
 from rl_entry.config.links import follow_links, read_links
 from rl_entry.config.names import ALIASES, PRESET_KEYS, Meaning, Place, Vocabulary
@@ -108,6 +109,8 @@ class _Resolution:
         if request.trains:
             plan = shrink(plan) if plan.settings.smoke_test else plan
             plan = check_consistency(plan, self.faulty, self.problems)
+        if not any(path.startswith("env.info_metrics") for path in self.faulty):
+            self.problems += constraint_problems(plan)
         plan.without_secrets()  # from here on this process knows them, and shows none
         self.problems += missing_secrets(plan.values)
         if faults := options.rule_problems(plan):

@@ -481,6 +481,13 @@ class Settings(Section):
     agents: Agents = section(Agents, of_the_environment=True)
     checkpoint: Checkpoint = section(Checkpoint, may_change_on_restart=True, of_the_run=True)
     export: Export = section(Export, may_change_on_restart=True)
+    constraints: dict[str, float | None] = setting(
+        {},
+        "`<key>.at_least` or `<key>.at_most`: a [bound](constraints.md) on the mean of one of "
+        "`env.info_metrics`",
+        of_the_environment=True,
+        evaluates=True,
+    )
     search: Search = section(Search, of_the_run=True)
     tracking: Tracking = section(
         Tracking, may_change_on_restart=True, of_the_run=True, evaluates=True

@@ -17,6 +17,8 @@ def hide_setting(path: str, value: Any, given_as: str | None = None) -> Any:
 
     Only the user's own keys can name a secret. Any other setting may still be an address.
     """
+    if paths.is_under(path, "constraints"):  # a figure such as `tokens` is no secret
+        return value
     key = given_as if names_a_secret(given_as) else path
     if paths.is_under(path, *paths.OPEN_SECTIONS, _WRAPPERS) or path == "evaluation.env_arguments":
         return hide(value, key)
@@ -27,7 +29,7 @@ def hide_setting(path: str, value: Any, given_as: str | None = None) -> Any:
 
 def hide_hyperparameter(key: str, value: Any) -> Any:
     """A hyperparameter's value without its secrets. Text that holds none stays as it was typed."""
-    if paths.is_under(key.removeprefix("rl."), *paths.MAPS):
+    if paths.is_under(key.removeprefix("rl."), *paths.MAPS, "constraints"):
         return value
     decoded = value
     with contextlib.suppress(BadInput):

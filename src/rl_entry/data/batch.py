@@ -21,6 +21,7 @@ class Batch(dict[str, Array]):
     | `is_step`, `is_first` | An action was taken here; the agent's episode starts here |
     | `mask`, `state` | If there are any: the legal options, and the LSTM's state before the row |
     | `last_action`, `last_reward` | If the LSTM sees them: what came before the row |
+    | `slack` | With constraints: what the action earned towards each, [time, slot, constraint] |
     """
 
     @classmethod

@@ -7,6 +7,7 @@ import numpy as np
 from rl_entry.core.errors import EnvironmentFault
 from rl_entry.data.batch import Batch
 from rl_entry.envs.env_batch import TimeStep
+from rl_entry.envs.episode import SLACK_COLUMN
 from rl_entry.envs.simulation import FIRST, TERMINATED
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.layout import Spaces
@@ -73,6 +74,9 @@ class BatchBuilder:
             batch[name] = np.zeros(shape, values.dtype)
             batch[name][times - 1, slots] = values
             batch[name] *= batch["is_step"]
+        if (so_far := batch.get(SLACK_COLUMN)) is not None:  # a row holds its episode's total
+            earned = np.diff(so_far, axis=0, append=0) * batch["is_step"][..., None]
+            batch[SLACK_COLUMN] = earned.astype(np.float32)
         return batch
 
     def _take_rows(self) -> dict[str, Array]:

@@ -58,7 +58,7 @@ class RewardScaler:
 
         With a `gamma`, they are also divided by the standard deviation of the discounted return.
         """
-        self._scale, self._clip, self._gamma = scale, clip, gamma
+        self._scale, self.clip, self._gamma = scale, clip, gamma
         self.moments = Moments.empty(1)
         self._returns: Array | float = 0.0  # of each slot's episode so far
 
@@ -73,13 +73,22 @@ class RewardScaler:
             self._returns = returns_now
         self.moments += Moments.of(returns[batch["is_step"]][:, None])
 
-    def __call__(self, rewards: Array) -> Array:
+    @property
+    def divisor(self) -> float:
+        """The spread of the discounted return, or 1 if that is not followed."""
         # No constant is added to the divisor: the result must not depend on the rewards' unit.
         std = np.sqrt(self.moments.squares.item() / max(self.moments.count, 1))
-        divisor = max(std, 0.01 * abs(self.moments.mean.item())) or 1.0
-        return (self._clipped(rewards) * (self._scale / divisor)).astype(np.float32)
+        return max(std, 0.01 * abs(self.moments.mean.item())) or 1.0
+
+    @property
+    def factor(self) -> float:
+        """What a clipped reward is multiplied by."""
+        return self._scale / self.divisor
+
+    def __call__(self, rewards: Array) -> Array:
+        return (self._clipped(rewards) * self.factor).astype(np.float32)
 
     def _clipped(self, rewards: Array) -> Array:
-        if self._clip is True:
+        if self.clip is True:
             return np.sign(rewards)
-        return np.clip(rewards, -self._clip, self._clip) if self._clip else rewards
+        return np.clip(rewards, -self.clip, self.clip) if self.clip else rewards

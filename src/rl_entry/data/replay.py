@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from rl_entry.data.batch import Batch, n_step_returns
+from rl_entry.envs.episode import SLACK_COLUMN
 from rl_entry.policy.weights import Arrays
 from rl_entry.spaces.actions import Array
 
@@ -19,7 +20,7 @@ CHUNKS = 64  # how many files a full buffer is stored in
 SMALLEST_CHUNK_BYTES = 2**16
 _LARGEST_COLUMN_BYTES = 2**40  # of address space; a larger capacity is lowered to fit
 _NOT_RESERVED = 0x4000 if sys.platform == "linux" else 0  # MAP_NORESERVE
-_STEP_COLUMNS = ("action", "reward", "terminated")
+_STEP_COLUMNS = ("action", "reward", "terminated", SLACK_COLUMN)
 
 
 class Chunk(NamedTuple):
@@ -63,7 +64,7 @@ class ReplayBuffer:
         )
         self._newest = numbers.max(axis=0)
         rows = {name: column[times, slots] for name, column in batch.items() if _is_observed(name)}
-        rows |= {name: batch[name][times - 1, slots] for name in _STEP_COLUMNS}
+        rows |= {name: batch[name][times - 1, slots] for name in _STEP_COLUMNS if name in batch}
         distances = numbers[times, slots] - numbers[times - 1, slots]
         rows["previous"] = (distances * follows_step[times, slots]).astype(np.int32)
         self.write(self.end, rows)
@@ -102,12 +103,14 @@ class ReplayBuffer:
         gamma: float,
         scale_rewards: Callable[[Array], Array],
         random: np.random.Generator,
+        add_slack: Callable[[Array, Array], Array] | None = None,
     ) -> tuple[Arrays, Arrays] | None:
         """Draw steps uniformly, with replacement. Return None if there is no whole step yet.
 
         Returns the steps, under the names that RLlib's losses read, and what was observed `n_step`
         steps after each. A step sums fewer rewards at its episode's end, or while the later ones
-        are still to come.
+        are still to come. In a job with constraints, `add_slack` takes the scaled rewards and the
+        stored slack, so that an old step is weighed as a new one is.
         """
         # A row from which no step begins is passed over, so more are drawn than are needed.
         places = random.integers(self.first, max(self.end, 1), 2 * count + 64) % self.capacity
@@ -121,7 +124,10 @@ class ReplayBuffer:
             ends = later[:, step] = (ends + distances) % self.capacity
             is_real[:, step] = distances > 0
         columns = self._columns  # `take` is several times faster than indexing
-        returns = n_step_returns(scale_rewards(columns["reward"].take(later)), is_real, gamma)
+        rewards = scale_rewards(columns["reward"].take(later))
+        if add_slack:
+            rewards = add_slack(rewards, columns[SLACK_COLUMN].take(later, 0))
+        returns = n_step_returns(rewards, is_real, gamma)
         steps = {
             name: column.take(starts, 0)
             for name, column in columns.items()

@@ -180,7 +180,9 @@ class EnvironmentOwner:
         made = make(0)
         env = made.env
         step_limit = None if made.applies_step_limit else made.step_limit
-        stepping = Stepping(action_repeat, step_limit or math.inf, recipe.info_metrics)
+        stepping = Stepping(
+            action_repeat, step_limit or math.inf, recipe.info_metrics, recipe.constraints
+        )
         if not (hasattr(env, "step") and hasattr(env, "reset")):
             raise BadInput(f"it returned a {type(env).__name__}, which has no step() and reset()")
         simulation: Simulation

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from rl_entry.config.constraints import Constraint
 from rl_entry.core.errors import EnvironmentFault, shortened
 
+SLACK_COLUMN = "slack"  # of a job with constraints; see `InfoMetrics.slack`
 _EXTREMES: dict[str, Callable[[list[float]], float]] = {"min": min, "max": max}
 
 
@@ -59,6 +61,24 @@ class InfoMetrics:
             key: total / count if self._wanted[key] in ("last", "mean") else total
             for key, (total, count) in self._totals.items()
         }
+
+    def slack(self, constraints: Sequence[Constraint]) -> list[float]:
+        """For each constraint, what the episode has earned towards it so far. More is better.
+
+        A step is credited with the change that it makes to this. For a `sum` that is the step's
+        value, and for a `mean` its value's distance from the limit. For the others it is how far
+        the step moved the episode's figure, which counts as at the limit until it first shows.
+        """
+        earned = []
+        for constraint in constraints:
+            total, count = self._totals.get(constraint.key, (0.0, 0))
+            how = self._wanted[constraint.key]
+            if how == "mean":
+                total -= count * constraint.limit
+            elif count and how != "sum":
+                total = (total / count if how == "last" else total) - constraint.limit
+            earned.append(constraint.sign * total)
+        return earned
 
 
 def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:

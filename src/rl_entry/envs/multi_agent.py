@@ -48,7 +48,8 @@ class MultiAgent(Simulation):
         if not self._ids:
             raise BadInput("it does not name its agents; set possible_agents in its constructor")
         self._is_pettingzoo = callable(getattr(self._declarer, "observation_space", None))
-        self._pays_late = False  # whether it has ever rewarded an agent that had finished
+        # Whether it has ever rewarded an agent that had finished. A constraint's figure may, too.
+        self._pays_late = bool(stepping.constraints)
 
     def spaces(self) -> dict[str, tuple[Any, Any]]:
         env = self._declarer

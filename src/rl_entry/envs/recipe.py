@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rl_entry.config.constraints import Constraint
 from rl_entry.config.decoding import with_integer_keys
 from rl_entry.config.options import final_rules
 from rl_entry.config.wrapper_list import name_and_arguments
@@ -86,6 +87,7 @@ class Recipe:
     spec: EnvSpec | None = None
     wrappers: Sequence[str | Mapping[str, Any]] = ()
     info_metrics: Mapping[str, str] = field(default_factory=dict)
+    constraints: Sequence[Constraint] = ()  # on some of those
     rewards: str | int = "own"  # `evaluation.rewards`: those that an Episode's returns are of
     adapts_normalizers: bool = True  # `env.adapt_normalizers`
     interface: Interface | None = None  # what the preflight found, if it has run

@@ -17,9 +17,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rl_entry.config.constraints import Constraint
 from rl_entry.core.errors import EnvironmentCrash, EnvironmentFault, shortened
 from rl_entry.core.tracebacks import what_raised
-from rl_entry.envs.episode import Episode, InfoMetrics, Tally, finite_number
+from rl_entry.envs.episode import SLACK_COLUMN, Episode, InfoMetrics, Tally, finite_number
 from rl_entry.envs.faults import where_defined
 from rl_entry.envs.masks import MASK_COLUMN, MaskReader
 from rl_entry.envs.rewards import Meter
@@ -72,6 +73,7 @@ class Slot:
         self.mask_reader: MaskReader | None = None  # for a mask outside the observation
         self.scored_return: Callable[[], float] = float  # the agent's, in this episode so far
         self._return_at_last_row = 0.0
+        self.read_slack: Callable[[], list[float]] | None = None  # in a job with constraints
 
     def observe(
         self, observation: Any, reward: float, phase: int, extras: Mapping[str, Any] | None = None
@@ -83,6 +85,8 @@ class Slot:
         rows.observations.append(observation)
         rows.rewards.append(reward)
         rows.phases.append(phase)
+        if self.read_slack:
+            rows.extras.setdefault(SLACK_COLUMN, []).append(self.read_slack())
         if extras:
             for name, value in extras.items():
                 rows.extras.setdefault(name, []).append(value)
@@ -105,6 +109,7 @@ class Stepping:
     action_repeat: int = 1  # simulator steps for each decision
     step_limit: float = math.inf  # simulator steps in an episode
     info_metrics: Mapping[str, str] = field(default_factory=dict)
+    constraints: Sequence[Constraint] = ()
 
 
 class Simulation:
@@ -137,6 +142,8 @@ class Simulation:
         self.slots = list(slots)
         for index, slot in enumerate(slots):
             spaces, slot.scored_return = slot.group.spaces, partial(self._scored_return_of, index)
+            if self.stepping.constraints:
+                slot.read_slack = partial(self._slack_of, index)
             if spaces.mask and spaces.has_mask_input:
                 slot.mask_reader = MaskReader(spaces.mask, self.env, self.id_of(slot.agent))
 
@@ -171,6 +178,10 @@ class Simulation:
     def _scored_return_of(self, index: int) -> float:
         """The same for the agent of one slot."""
         return self._scored_returns().get(self.slots[index].agent, 0.0)
+
+    def _slack_of(self, index: int) -> list[float]:
+        """`InfoMetrics.slack` for the slot with that index. A team's agents all share theirs."""
+        return self._info_metrics.slack(self.stepping.constraints)
 
     def render(self) -> Any:
         return self.env.render() if hasattr(self.env, "render") else None

@@ -142,6 +142,9 @@ class Vectorized(Simulation):
     def _scored_return_of(self, index: int) -> float:
         return self._totals[index]
 
+    def _slack_of(self, index: int) -> list[float]:
+        return self._metrics[index].slack(self.stepping.constraints)
+
     def _batched_actions(self) -> Any:
         space, actions = self.env.single_action_space, [slot.action for slot in self.slots]
         if isinstance(actions[0], int | np.ndarray):

@@ -18,6 +18,7 @@ from rl_entry.core.errors import JobFailure, one_line
 from rl_entry.core.secrets import hide
 from rl_entry.envs.episode import Episode
 from rl_entry.evaluation.animation import Scene
+from rl_entry.evaluation.compliance import finding_of, outcome_under_constraints
 from rl_entry.evaluation.contenders import RANDOM, Contender
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.pool import Pool
@@ -62,6 +63,7 @@ class FinalScore:
             "evaluation": self.model.overall() | ({"options": options} if options else {}),
             "policies": self.model.by_policy(),
             "baselines": self.baselines,
+            **self.model.compliance(),
         }
 
 
@@ -241,7 +243,8 @@ def _compared(model: Finalist, baseline: Finalist, cut_at: int | None) -> dict[s
     """
     score, is_complete = baseline.score, len(baseline.results) >= len(model.results)
     lead = lead_on_shared(model.score.returns_by_number, score.returns_by_number)
-    outcome = lead and lead.outcome()
+    findings = finding_of(model.score.compliance()), finding_of(score.compliance())
+    outcome = lead and outcome_under_constraints(lead.outcome(), *findings)
     is_alike = model.is_cut_at(cut_at) and baseline.is_cut_at(cut_at)
     error = None if is_complete else baseline.shortfall
     if not error and not lead:  # they crashed wherever the model's did not

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from statistics import fmean
 
+from rl_entry.config.constraints import Constraint
 from rl_entry.envs.episode import Episode
+from rl_entry.evaluation.compliance import Info, Violation, is_in_doubt, may_comply
 from rl_entry.evaluation.score import Result, lead_on_shared
 from rl_entry.evaluation.scorer import Scorer
 
@@ -24,6 +26,23 @@ class Racer:
     known: Sequence[float | None] = ()  # its values on the first episodes, from an earlier race
     value_of: Callable[[Episode], float | None] = attrgetter("total")
     results: list[Result] = field(default_factory=list)  # of the episodes played in this race
+    constraints: Sequence[Constraint] = ()
+    known_infos: Sequence[Info] = ()  # with constraints: the figures of the `known` episodes
+
+    @property
+    def infos(self) -> list[Info]:
+        """The figures of its episodes, if it has constraints."""
+        played = (each.info for each in self.results if isinstance(each, Episode))
+        return [*self.known_infos, *played] if self.constraints else []
+
+    @property
+    def violation(self) -> Violation:
+        return Violation.of(self.constraints, self.infos)
+
+    def most_rounds(self, round_episodes: int) -> int:
+        """A good policy lies close to a bound, so with constraints a race may take longer."""
+        episodes = max((constraint.episodes for constraint in self.constraints), default=0)
+        return max(MOST_ROUNDS, math.ceil(episodes / max(round_episodes, 1)))
 
     @property
     def values(self) -> list[float | None]:
@@ -60,7 +79,8 @@ class Race:
 
     def turns(self) -> Iterator[None]:
         """Yields whenever it has given the scorer something to play. Go on once that is done."""
-        for round_number in range(1, MOST_ROUNDS + 1):
+        rounds = max((racer.most_rounds(self.round_episodes) for racer in self.racers), default=0)
+        for round_number in range(1, rounds + 1):
             for racer in self.racers:
                 numbers = range(len(racer.values), round_number * self.round_episodes)
                 self.scorer.begin(racer.graphs, numbers, racer.results, self.seconds())
@@ -71,8 +91,13 @@ class Race:
 
 
 def leader(racers: Sequence[Racer]) -> Racer | None:
-    """The one with the highest mean on the episodes that all have ended. The first wins a tie."""
-    scored = [racer for racer in racers if racer.samples]
+    """The one with the highest mean on the episodes that all have ended. The first wins a tie.
+
+    With constraints, only those with the least violation are compared.
+    """
+    violations = {racer: racer.violation for racer in racers if racer.samples}
+    least = min(violations.values(), default=None)
+    scored = [racer for racer, violation in violations.items() if violation == least]
     by_episode = zip(*(racer.values for racer in scored), strict=False)
     shared = [values for values in by_episode if None not in values]
     if not shared:
@@ -85,12 +110,19 @@ def undecided(racers: Sequence[Racer]) -> list[Racer]:
     """The leader and those that more episodes might put ahead of it; nobody if none might."""
     if (first := leader(racers)) is None:
         return []
-    close = [
-        racer
-        for racer in racers
-        if racer is first or ((lead := lead_on_shared(first.values, racer.values)) and lead.is_open)
-    ]
+    close = [racer for racer in racers if racer is first or _may_overtake(racer, first)]
     return close if len(close) > 1 else []
+
+
+def _may_overtake(racer: Racer, first: Racer) -> bool:
+    if (lead := lead_on_shared(first.values, racer.values)) is None:
+        return False
+    if not racer.constraints:
+        return lead.is_open
+    if not may_comply(racer.constraints, racer.infos):
+        return lead.is_open and racer.violation == first.violation
+    is_first_sure = not (first.violation or is_in_doubt(first.constraints, first.infos))
+    return lead.is_open or lead.mean < 0 or not is_first_sure
 
 
 def seconds_to_spare(training_seconds: float) -> float:

@@ -8,6 +8,7 @@ from typing import Any, Self
 from rl_entry.core.events import PolicyScored
 from rl_entry.envs.episode import Episode, mean_info
 from rl_entry.envs.task import Task
+from rl_entry.evaluation.compliance import judged
 from rl_entry.evaluation.intervals import Estimate, mean_of, paired_lead, standard_error
 from rl_entry.evaluation.recording import count_paths
 
@@ -112,7 +113,13 @@ class Score:
             "episodes_crashed": len(self.crashes),
             "returns": self.returns,
             **info_figures([episode.info for episode in self.episodes]),
+            **self.compliance(),
         }
+
+    def compliance(self) -> dict[str, Any]:
+        """The `constraints` of summary.json, or nothing for a job that has none."""
+        constraints, infos = self.task.recipe.constraints, [each.info for each in self.episodes]
+        return {"constraints": judged(constraints, infos)} if constraints else {}
 
     def by_policy(self) -> dict[str, dict[str, Any]]:
         rows = [self.task.returns_by_policy(episode) for episode in self.episodes]

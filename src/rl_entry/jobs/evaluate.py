@@ -34,6 +34,7 @@ from rl_entry.policy.writing import write_model
 from rl_entry.preflight.environment import inspect_for_scoring, inspect_name, recipe_for
 from rl_entry.preflight.hooks import inspect_hooks
 from rl_entry.preflight.named_code import refused_code
+from rl_entry.reporting.constraint_verdict import leading_with_constraints
 from rl_entry.reporting.score_table import score_table
 from rl_entry.reporting.summary import conclude, summary_of
 from rl_entry.reporting.verdict import Verdict, verdict_of
@@ -51,7 +52,8 @@ class Evaluation:
 
     @property
     def verdict(self) -> Verdict:
-        return verdict_of(self.final.to_json(), self.final.setup.task.recipe)
+        summary = self.final.to_json()
+        return leading_with_constraints(verdict_of(summary, self.final.setup.task.recipe), summary)
 
     def to_json(self) -> dict[str, Any]:
         parts, setup = self.final.to_json(), self.final.setup

@@ -53,6 +53,7 @@ class Model:
             "evaluation.action_repeat": manifest.action_repeat,
             **{f"evaluation.env_config.{key}": value for key, value in held_out.items()},
             "evaluation.baselines": manifest.evaluation.baselines,
+            **{f"constraints.{name}": x for name, x in manifest.evaluation.constraints.items()},
             "evaluation.rewards": manifest.evaluation.rewards,
             "resources.simulators": manifest.evaluation.simulators,
             "evaluation.opponent": manifest.evaluation.opponent,

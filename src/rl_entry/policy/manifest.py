@@ -33,6 +33,7 @@ class EvaluationRecord(BaseModel):
 
     env_config: dict[str, Any] = {}
     baselines: dict[str, str] = {}
+    constraints: dict[str, float] = {}  # by `<key>.at_least` or `<key>.at_most`
     opponent: str | None = None
     rewards: str | int = "wrapped"  # as for the models that do not record it
     simulators: int | Literal["auto"] = 1  # the copies of the environment that may be alive at once

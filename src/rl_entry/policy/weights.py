@@ -14,6 +14,7 @@ PREPROCESSING = "preprocessing/"  # what the graph standardises observations by
 OPTIMIZER = "optimizer/"
 NORMALIZER = "normalizer/"  # the moments of the observations
 RETURNS = "returns/"  # the moments of the discounted returns
+PENALTY = "penalty/"  # the multipliers of the constraints, and the moments behind them
 CHECK = "check/"  # inputs, and the outputs that torch gave for them
 CHECK_IS_EXACT = "check_is_exact"  # present if those outputs were not rounded by a GPU's TF32
 GRAPH = "graph"  # the bytes of an ONNX graph that takes the weights as inputs

@@ -10,6 +10,7 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
+from rl_entry.config.constraints import constraints_of
 from rl_entry.config.decoding import jsonable
 from rl_entry.config.paths import plain_data
 from rl_entry.config.plan import Plan
@@ -66,6 +67,7 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
         evaluation=EvaluationRecord(
             env_config=jsonable(evaluation.env_config),
             baselines=evaluation.baselines,
+            constraints={bound.name: bound.limit for bound in constraints_of(settings)},
             opponent=evaluation.opponent,
             simulators=settings.most_simulators,
             rewards=evaluation.rewards,

@@ -12,6 +12,7 @@ from typing import Any
 from rl_entry.config import options, smoke_test
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.algorithms.spec import MINIBATCH, ROLLOUT
+from rl_entry.config.constraints import constraints_of
 from rl_entry.config.plan import Entry, Plan, SetBy
 from rl_entry.config.resolve import resolve_again
 from rl_entry.config.schema import Settings
@@ -23,6 +24,7 @@ from rl_entry.platform import code_snapshot, stopping
 from rl_entry.platform.machine import memory_here
 from rl_entry.platform.user_code import time_limit, use_code_folders
 from rl_entry.platform.worker import Worker
+from rl_entry.preflight.constraints import missing_figures, with_enough_episodes
 from rl_entry.preflight.critic_inputs import critic_notices
 from rl_entry.preflight.probe import Findings, Probe
 from rl_entry.preflight.sharing import Doubt
@@ -50,6 +52,7 @@ def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Rec
         spec=like.spec if like and like.id == env.id else None,
         wrappers=env.wrappers,
         info_metrics=env.info_metrics,
+        constraints=constraints_of(plan.settings),
         rewards=plan.settings.evaluation.rewards,
         adapts_normalizers=env.adapt_normalizers,
         options=options.training_rules(plan.settings),
@@ -90,8 +93,10 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
             plan = plan.with_notices(*spaces.action.notices())
             FeatureLayout.of_critic(spaces, plan.settings)  # which may refuse a picture
     problems.extend(_task_misfits(plan, task))
+    problems.extend(missing_figures(plan, findings.info_keys, findings.episodes))
     problems.raise_any()
     plan = plan.with_notices(*critic_notices(plan, task))
+    plan, task = with_enough_episodes(plan, task)
     plan = _with_opponent(plan.with_notices(*_notices(plan, findings)), task, findings.episodes)
     return _with_short_iterations(
         _with_short_smoke_test(_with_varied_play(plan, task, findings.episodes), task), task
@@ -126,6 +131,7 @@ def inspect_for_scoring(plan: Plan, recipe: Recipe) -> tuple[Plan, Task]:
     evaluation = evaluation.model_copy(update={"baselines": required})
     settings = settings.model_copy(update={"evaluation": evaluation})
     findings = _findings(settings, recipe.for_evaluation(evaluation), plan.described("env.id"))
+    Problems(missing_figures(plan, findings.info_keys, findings.episodes)).raise_any()
     plan = plan.with_notices(*_notices(plan, findings), *mask_notices(findings.task))
     plan = plan.with_notices(*_unread_options(plan, findings.unread_options))
     plan = _with_opponent(plan, findings.task, findings.episodes)

@@ -26,6 +26,7 @@ from rl_entry.envs.task import SOLE_POLICY, Task, draw_seed
 from rl_entry.envs.vector import Vectorized
 from rl_entry.platform import adapters, code_snapshot
 from rl_entry.platform.user_code import import_user_callable
+from rl_entry.preflight.constraints import awaits_a_figure
 from rl_entry.preflight.critic_inputs import as_policies_see_it, with_critic_inputs
 from rl_entry.preflight.sharing import Doubt, SharingTrial
 from rl_entry.preflight.wrappers import WrapperFindings, WrapperProbe
@@ -196,7 +197,8 @@ class Probe(EnvironmentOwner):
             early = {policy: steps[policy] for policy in steps if len(seen[policy]) < PROBE_STEPS}
             if (masked := self._with_masks(task, simulation, early)) is not task:
                 return self._play(masked, simulation)
-            if not _wants_more(task, stepping.seconds, envs.tally.finished, self._step_limit):
+            wants_more = _wants_more(task, stepping.seconds, envs.tally.finished, self._step_limit)
+            if not (wants_more or awaits_a_figure(task, simulation, stepping.seconds)):
                 break
             actions = {}
             for policy, step in steps.items():

@@ -11,6 +11,7 @@ from rl_entry.config.paths import is_under
 from rl_entry.core.errors import one_line, shortened
 from rl_entry.core.events import Row
 from rl_entry.core.tables import aligned
+from rl_entry.evaluation.compliance import outcome_under_constraints
 from rl_entry.evaluation.intervals import (
     FEWEST_EPISODES,
     FEWEST_SEEDS,
@@ -20,6 +21,7 @@ from rl_entry.evaluation.intervals import (
     standard_error,
 )
 from rl_entry.evaluation.score import info_figures
+from rl_entry.reporting.compared_constraints import ComparedConstraints
 from rl_entry.reporting.over_seeds import figures_over_seeds
 from rl_entry.reporting.pages import setting_text, write_page
 from rl_entry.reporting.report_charts import (
@@ -150,13 +152,21 @@ class Comparison:
         self.scenario_differences = list(_differences([job.scenario for job in jobs]))
         self._fewest_episodes = min(len(each) for job in jobs for each in job.returns_by_seed)
         self.is_over_seeds = all(job.is_over_seeds for job in jobs)
+        self._constraints = ComparedConstraints(jobs)
+        least = min(map(self._constraints.violation, jobs))
+        closest = [job for job in jobs if self._constraints.violation(job) == least]
+        highest = max(closest, key=lambda job: fmean(map(fmean, self._first_returns(job))))
         # Scores on different environments have no order.
-        highest = max(jobs, key=lambda job: fmean(map(fmean, self._first_returns(job))))
         self.best = None if "env.id" in self.scenario_differences else highest
 
     @property
     def headline(self) -> str:
         """Which job is the best, and whether that is clear."""
+        if self.best and self._constraints:
+            return self._constraints.headline(self.best, self._headline_by_return())
+        return self._headline_by_return()
+
+    def _headline_by_return(self) -> str:
         if self.best is None:
             return "These were scored on different environments"
         if self.scenario_differences:
@@ -190,6 +200,7 @@ class Comparison:
     @property
     def caveats(self) -> list[str]:
         sentences = [sentence for job in self.jobs for sentence in job.caveats()]
+        sentences += self._constraints.caveats()
         if any(len(job.returns) > self._fewest_episodes for job in self.jobs):
             sentences.append(
                 f"They are ranked on the first {self._fewest_episodes} episodes of each."
@@ -294,13 +305,19 @@ class Comparison:
         if self.best is None or (lead := self._lead(job)) is None:
             return None
         has_seeds = job.is_over_seeds or self.best.is_over_seeds
-        return lead.outcome(FEWEST_SEEDS if has_seeds else FEWEST_EPISODES)
+        by_return = lead.outcome(FEWEST_SEEDS if has_seeds else FEWEST_EPISODES)
+        findings = map(self._constraints.finding, (job, self.best))
+        outcome = outcome_under_constraints(by_return, *findings)
+        is_outside = self._constraints.violation(job) > self._constraints.violation(self.best)
+        return "unclear" if outcome == "better" and is_outside else outcome
 
     def _note(self, job: ComparedJob) -> str:
         """How the job stands against the best, in words and figures."""
         if (lead := self._lead(job)) is None:
             return "the best" if job is self.best else ""
         outcome = _OUTCOME_WORDS[self._outcome(job) or ""]
+        if self._constraints.finding(job) == "missed":
+            outcome = "misses a constraint"
         return f"{outcome}: {with_interval(lead.mean, lead.interval)}"
 
     def _described(self, job: ComparedJob) -> dict[str, Any]:
@@ -315,6 +332,7 @@ class Comparison:
             "env_steps": job.env_steps,
             "info": job.figures["info"],
             "info_interval": job.figures["info_interval"],
+            **self._constraints.to_json(job),
             **(job.seed_counts() if job.seeds else {}),
             "lead": lead and lead.mean,
             "lead_interval": lead and lead.interval,

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rl_entry.evaluation.intervals import FEWEST_SEEDS, lead_over_seeds, paired_lead
+from rl_entry.evaluation.compliance import Finding, finding_of, outcome_under_constraints
+from rl_entry.evaluation.intervals import FEWEST_SEEDS, Outcome, lead_over_seeds, paired_lead
 from rl_entry.evaluation.score import info_figures
 
 
@@ -14,7 +15,7 @@ def figures_over_seeds(summary: Mapping[str, Any]) -> dict[str, Any]:
         "seeds_failed": sum(bool(seed["error"]) for seed in summary.get("repeats", ())),
         **info_figures([seed.get("info", {}) for seed in seeds]),
         "baselines": {
-            name: _against(baseline["returns"], seeds)
+            name: _against(baseline, seeds)
             for name, baseline in summary.get("baselines", {}).items()
             if seeds and baseline["episodes"]
         },
@@ -25,14 +26,21 @@ def scored_seeds(summary: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return [seed for seed in summary.get("repeats", ()) if seed.get("returns")]
 
 
-def _against(baseline: Sequence[float], seeds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _against(baseline: Mapping[str, Any], seeds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """How the seeds stand against one baseline: together, and each by itself."""
-    lead = lead_over_seeds([seed["returns"] for seed in seeds], [baseline])
+    lead = lead_over_seeds([seed["returns"] for seed in seeds], [baseline["returns"]])
+    by_return = lead.outcome(FEWEST_SEEDS) if len(seeds) >= FEWEST_SEEDS else "unclear"
+    findings = set(map(finding_of, seeds))
+    finding: Finding = findings.pop() if len(findings) == 1 else "unclear"
     return {
         "lead": lead.mean,
         "lead_interval": lead.interval,
-        "seeds_are": lead.outcome(FEWEST_SEEDS) if len(seeds) >= FEWEST_SEEDS else "unclear",
-        "seeds_below": [
-            seed["seed"] for seed in seeds if paired_lead(seed["returns"], baseline).mean < 0
-        ],
+        "seeds_are": outcome_under_constraints(by_return, finding, finding_of(baseline)),
+        "seeds_below": [seed["seed"] for seed in seeds if _is_below(seed, baseline)],
     }
+
+
+def _is_below(seed: Mapping[str, Any], baseline: Mapping[str, Any]) -> bool:
+    lead = paired_lead(seed["returns"], baseline["returns"])
+    by_return: Outcome = "worse" if lead.mean < 0 else "better"
+    return outcome_under_constraints(by_return, finding_of(seed), finding_of(baseline)) == "worse"

@@ -9,10 +9,12 @@ from typing import Any
 
 from rl_entry.core.events import Row
 from rl_entry.evaluation.animation import BRIEF, STOPPED, Animation, NoAnimation, Scene, record
+from rl_entry.evaluation.compliance import bounds_in
 from rl_entry.evaluation.final_score import FinalScore
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.reporting.behaviour import behaviour_of
+from rl_entry.reporting.constraint_verdict import bound_text, measured, standing
 from rl_entry.reporting.metrics_file import read_rows
 from rl_entry.reporting.pages import filled, write_page
 from rl_entry.reporting.report_charts import (
@@ -83,6 +85,7 @@ def write_report(
         summary=summary,
         verdict=verdict,
         curve=_curve(summary, rows, None),
+        constraints=_constraints(summary, rows),
         contenders=_contenders(summary),
         behaviour=behaviour_of(final) if final else None,
         repeats=_repeats(root, summary) if "repeats" in summary else None,
@@ -148,12 +151,37 @@ def _curve(summary: Mapping[str, Any], rows: Sequence[Row], policy: str | None) 
     return chart(title, "env steps", series, summary["restarts_at_env_steps"])
 
 
-def _info_chart(rows: Sequence[Row], key: str) -> Chart | None:
+def _info_chart(rows: Sequence[Row], key: str, limits: Sequence[Series] = ()) -> Chart | None:
     series = [
         Series("training", "training", by_env_step(rows, key, "info")),
         Series("evaluation", "evaluation", by_env_step(rows, key, "evaluation_info")),
     ]
-    return chart(f"info.{key}", "env steps", series)
+    return chart(f"info.{key}", "env steps", [*series, *limits])
+
+
+def _constraints(summary: Mapping[str, Any], rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """For each key with a bound: how each player stands, its curve, and its multipliers' curves."""
+    players = [("exported model", summary["evaluation"])]
+    players += [(display_name(name), score) for name, score in summary["baselines"].items()]
+    players += [(f"seed {seed['seed']}", seed) for seed in summary.get("repeats", ())]
+    sections = []
+    for key, result in summary.get("constraints", {}).items():
+        bounds, ends = bounds_in(key, result), [row["env_steps"] for row in (*rows[:1], *rows[-1:])]
+        limits = [Series(str(x), "run7", [(steps, x.limit) for steps in ends]) for x in bounds]
+        multipliers = [
+            Series(str(bound), run_style(index), by_env_step(rows, bound.name, "multipliers"))
+            for index, bound in enumerate(bounds)
+        ]
+        charts = _info_chart(rows, key, limits), chart("Multiplier", "env steps", multipliers)
+        results = [(name, x["constraints"][key]) for name, x in players if x["episodes"]]
+        sections.append(
+            {
+                "title": bound_text(key, result),
+                "players": [(name, x["finding"], measured(key, x)) for name, x in results],
+                "charts": list(filter(None, charts)),
+            }
+        )
+    return sections
 
 
 def _learner_charts(rows: Sequence[Row]) -> list[tuple[Chart, str]]:
@@ -181,7 +209,8 @@ def _contenders(summary: Mapping[str, Any]) -> list[ScoreRow]:
         if baseline["model_is"]:
             lead = with_interval(baseline["model_lead"], baseline["model_lead_interval"])
             notes.insert(0, f"The model {_MODEL_IS[baseline['model_is']]}: {lead}.")
-        rows.append(ScoreRow.of(display_name(name), "run7", baseline["returns"], " ".join(notes)))
+        note = " ".join([standing(baseline), *notes]).strip()
+        rows.append(ScoreRow.of(display_name(name), "run7", baseline["returns"], note))
     return on_one_scale(rows)
 
 
@@ -192,6 +221,7 @@ def _repeats(root: Root, summary: Mapping[str, Any]) -> dict[str, Any]:
         name, style = f"seed {repeat['seed']}", run_style(index)
         is_best = bool(overall) and repeat["seed"] == overall["best_seed"]
         note = f"Failed: {repeat['error']}" if repeat["error"] else "Exported." if is_best else ""
+        note = f"{note} {standing(repeat)}".strip()
         rows.append(ScoreRow.of(name, style, repeat.get("returns", []), note, is_marked=is_best))
         history = read_rows(root.data / "repeats" / f"seed-{repeat['seed']}" / "metrics.jsonl")
         series.append(Series(name, style, by_env_step(history, "return_mean")))
@@ -211,13 +241,16 @@ def _search(search: Mapping[str, Any]) -> dict[str, Any]:
     trials, sign = search["trials"], 1 if search["mode"] == "max" else -1
     valued = [trial for trial in trials if isinstance(trial["value"], int | float)]
     ends = sorted((trial["ended_at_seconds"], trial["value"]) for trial in valued)
-    best_so_far: list[Point] = ends[:1]
-    for seconds, value in ends:
+    inside = sorted((x["ended_at_seconds"], x["value"]) for x in valued if not x.get("shortfall"))
+    best_so_far: list[Point] = inside[:1]
+    for seconds, value in inside:
         if sign * value > sign * (best := best_so_far[-1][1]):
             best_so_far += [(seconds, best), (seconds, value)]
-    best_so_far += [(ends[-1][0], best_so_far[-1][1])] if ends else []
+    best_so_far += [(ends[-1][0], best_so_far[-1][1])] if inside else []
     series = [Series("best so far", "best", best_so_far), Series("trial", "trials", ends)]
-    ranked = sorted(valued, key=lambda trial: -sign * trial["value"])
+    ranked = sorted(
+        valued, key=lambda x: (x.get("shortfall", 0), x.get("is_tight", False), -sign * x["value"])
+    )
     ranked += [trial for trial in trials if not isinstance(trial["value"], int | float)]
     seconds_spent: Counter[str] = Counter()
     for trial in trials:

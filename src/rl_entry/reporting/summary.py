@@ -8,6 +8,7 @@ from rl_entry.core.files import write_json
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
+from rl_entry.reporting.constraint_verdict import leading_with_constraints
 from rl_entry.reporting.diagnoses import diagnoses
 from rl_entry.reporting.over_seeds import figures_over_seeds
 from rl_entry.reporting.trend import TrainingCurve
@@ -78,6 +79,7 @@ def conclude(
     if ended_by or failures:
         summary["callbacks"] = {"ended_training": ended_by, "failures": failures}
     verdict = verdict_of(summary, final.setup.task.recipe if final else None, curve)
+    verdict = leading_with_constraints(verdict, summary, curve.rows)
     summary |= verdict.to_json()
     is_good = verdict.is_model_good
     summary["diagnoses"] = diagnoses(state, final, is_good=is_good) if state else []

@@ -117,7 +117,7 @@ class TensorBoard(Callback):
         scalars |= {
             f"learner/{name}": value for name, value in row.items() if name.endswith("loss")
         }
-        for section in ("options", "info", "evaluation_info"):
+        for section in ("options", "info", "evaluation_info", "multipliers"):
             scalars |= {f"{section}/{key}": value for key, value in row.get(section, {}).items()}
         if (seconds := row["seconds"] - self._previous_row["seconds"]) > 0:
             steps = row["env_steps"] - self._previous_row["env_steps"]
@@ -128,7 +128,7 @@ class TensorBoard(Callback):
         self._previous_row = row
 
     def _add_trial(self, trial: Mapping[str, Any], seconds_ago: float = 0.0) -> None:
-        self._trial_values.append(trial["value"])
+        self._trial_values.append(None if trial.get("shortfall") else trial["value"])
         best = self._better(
             (value for value in self._trial_values if value is not None), default=None
         )

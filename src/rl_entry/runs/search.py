@@ -34,7 +34,7 @@ from rl_entry.search.importance import importance_of
 from rl_entry.search.ranking import SPARE_WORKER_INDEX, measure, measure_again, within_noise
 from rl_entry.search.records import JOURNAL_FILE, Journal, Record, is_better, read_records
 from rl_entry.search.replay import with_secrets
-from rl_entry.search.reports import FAILURE, STATE
+from rl_entry.search.reports import FAILURE, SHORTFALL, STATE
 from rl_entry.search.results import write_best_preset, write_results
 from rl_entry.search.space import SearchSpace
 from rl_entry.training import resume
@@ -221,6 +221,8 @@ class Search(Run):
             record.value = as_number(result[value_key])
             if record.value is not None:
                 record.curve[result[progress_key]] = record.value
+        if SHORTFALL in result:
+            record.shortfall = record.shortfall_curve[str(result[progress_key])] = result[SHORTFALL]
         if result and FAILURE not in result:
             record.iterations = result["iteration" if job.task else "training_iteration"]
             record.env_steps = result["env_steps"] if job.task else 0
@@ -328,8 +330,10 @@ class Search(Run):
 
 
 def _best_of(records: Iterable[Record], plan: Plan) -> Record | None:
-    best = None
-    for record in records:
+    """The one with the best value, among those with the least violation of any constraints."""
+    valued = [record for record in records if record.value is not None]
+    best, least = None, min((record.violation for record in valued), default=None)
+    for record in (record for record in valued if record.violation == least):
         if is_better(record.value, best.value if best else None, plan.settings.search.mode):
             best = record
     return best

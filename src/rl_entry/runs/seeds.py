@@ -18,6 +18,7 @@ from rl_entry.config.resolve import resolve_again
 from rl_entry.core.errors import JobFailure
 from rl_entry.core.events import Callbacks, JobStarted, RepeatEnded
 from rl_entry.envs.task import Task
+from rl_entry.evaluation.compliance import Violation
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.final_score import Finalist, common_cut, cut_alike, play_final_episodes
 from rl_entry.evaluation.intervals import mean_of, standard_error
@@ -264,7 +265,7 @@ class SeveralSeeds(Run):
         """Race the seeds, on other episodes than the final ones, whose score it would flatter."""
         settings, states = job.plan.settings, [seed.state for seed in seeds if seed.state]
         seed_of = {
-            Racer(graphs_of(state.selected())): seed
+            Racer(graphs_of(state.selected()), constraints=state.constraints): seed
             for seed, state in zip(seeds, states, strict=True)
         }
         setup = _setup(job, states, "selection")
@@ -307,5 +308,10 @@ class SeveralSeeds(Run):
             returns = seed.state.best_return, seed.state.return_mean
             return [-math.inf if value is None else value for value in returns]
 
+        def violation(seed: _Seed) -> Violation:
+            assert seed.state is not None
+            return Violation.of(seed.state.constraints, seed.state.selected_infos)
+
         trained = (seed for seed in self._seeds if seed.state)
-        return self._race_winner or max(trained, key=known_returns, default=None)
+        by_return = sorted(trained, key=known_returns, reverse=True)
+        return self._race_winner or min(by_return, key=violation, default=None)

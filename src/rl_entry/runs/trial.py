@@ -15,6 +15,7 @@ from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.core.events import Callbacks, JobEnded, JobStarted
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.task import Task
+from rl_entry.evaluation.compliance import Violation
 from rl_entry.platform import fork_server
 from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.folders import Root
@@ -31,7 +32,7 @@ from rl_entry.runs.run import Job
 from rl_entry.runs.sizing import place_trial
 from rl_entry.search.common_environment import on_the_jobs_environment
 from rl_entry.search.ranking import SPARE_WORKER_INDEX
-from rl_entry.search.reports import FAILURE, STATE, VALUE, StateInTransit
+from rl_entry.search.reports import FAILURE, SHORTFALL, STATE, VALUE, StateInTransit
 from rl_entry.search.space import SearchSpace
 from rl_entry.training.budget import with_evaluation_share
 from rl_entry.training.resume import network_differences
@@ -125,8 +126,11 @@ class TrainingTrial(tune.Trainable):
         if trainer.stop_reason:  # Tune may end the search's last actors without a word
             trainer.callbacks.emit(JobEnded(None))
         value = _value(state, self._shared.space.search.metric)
+        constraints = trainer.task.recipe.constraints
+        violation = Violation.of(constraints, state.selected_infos)
         return {
             **state.history[-1],
+            **({SHORTFALL: violation.shortfall} if constraints else {}),
             **({} if value is None else {VALUE: value}),
             "evaluation_return_mean": _value(state, "evaluation_return_mean"),
             "done": trainer.stop_reason is not None,

@@ -9,11 +9,12 @@ from statistics import fmean
 from rl_entry.config.schema import Search, Settings
 from rl_entry.envs.episode import Episode
 from rl_entry.envs.task import Task
+from rl_entry.evaluation.compliance import is_in_doubt, may_comply
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.final_score import Finalist, cut_alike
 from rl_entry.evaluation.intervals import Estimate, paired_lead, unpaired_lead
 from rl_entry.evaluation.pool import Pool
-from rl_entry.evaluation.race import MOST_ROUNDS, Race, Racer, seconds_to_spare
+from rl_entry.evaluation.race import Race, Racer, seconds_to_spare
 from rl_entry.evaluation.scorer import EpisodeScorer
 from rl_entry.search.records import Record, is_better
 from rl_entry.training.selection import graphs_of
@@ -32,28 +33,34 @@ def measure(
     it will, so its value never falls below that of a trial whose model was dropped.
     """
     metric, episodes = settings.search.metric, settings.evaluation.episodes
+    constraints = task.recipe.constraints
+    record.note_violation(constraints, state.selected_infos)
     if not metric.startswith("evaluation_"):
         record.samples = _samples(_value(episode, metric) for episode in state.recent_episodes)
         return
     is_known = metric == _RETURN and state.selected() is state.best
     known = list(state.best_returns) if is_known else []
     record.samples = _samples(known)
-    if episodes < 2 or settings.smoke_test or (known and not _needs_more(record, leader, settings)):
-        return
     racer = Racer(graphs_of(state.selected()), known, partial(_value, metric=metric))
+    racer.constraints, racer.known_infos = constraints, state.best_infos if known else ()
+    needs_more = partial(_needs_more, record, leader, settings, racer)
+    if episodes < 2 or settings.smoke_test or (known and not needs_more()):
+        return
     deadline = time.monotonic() + seconds_to_spare(record.seconds)
 
     def next_round(racers: Sequence[Racer]) -> Sequence[Racer]:
         if len(racer.values) < episodes or not racer.samples:
             return []
         record.samples, record.value = racer.samples, fmean(racer.samples)
+        record.note_violation(constraints, racer.infos)
         has_time = time.monotonic() < deadline
-        return racers if has_time and _needs_more(record, leader, settings) else []
+        return racers if has_time and needs_more() else []
 
     with EpisodeScorer(_setup(state, task, settings)) as scorer:
         Race(scorer, [racer], episodes, next_round, lambda: deadline - time.monotonic()).run()
     if is_known:
         state.best_return, state.best_returns = record.value, racer.values
+        state.best_infos = racer.infos
 
 
 def measure_again(trials: Sequence[tuple[Record, TrainingState, Task, Settings]]) -> None:
@@ -76,11 +83,12 @@ def measure_again(trials: Sequence[tuple[Record, TrainingState, Task, Settings]]
             finalist.begin(episodes)
             finalist.finish()
         cut_alike(finalists)
-    for (record, state, _, _), finalist in zip(trials, finalists, strict=True):
+    for (record, state, task, _), finalist in zip(trials, finalists, strict=True):
         played = finalist.score.episodes
         state.was_cut = any(episode.is_cut for episode in played)
         if samples := _samples(_value(episode, metric) for episode in played):
             record.samples, record.value = samples, fmean(samples)
+            record.note_violation(task.recipe.constraints, [episode.info for episode in played])
 
 
 def within_noise(best: Record, records: Sequence[Record], search: Search) -> list[int] | None:
@@ -88,16 +96,25 @@ def within_noise(best: Record, records: Sequence[Record], search: Search) -> lis
     if not best.samples:
         return None
     others = (record for record in records if record is not best and record.samples)
-    return [other.number for other in others if _lead(best, other, search).outcome() == "unclear"]
+    others = (other for other in others if bool(other.shortfall) == bool(best.shortfall))
+    return [
+        other.number
+        for other in others
+        if _lead(best, other, search).outcome() == "unclear"
+        # A better value lost to the constraints, by a difference in them that may be luck.
+        or (other.violation != best.violation and is_better(other.value, best.value, search.mode))
+    ]
 
 
-def _needs_more(record: Record, leader: Record | None, settings: Settings) -> bool:
+def _needs_more(record: Record, leader: Record | None, settings: Settings, racer: Racer) -> bool:
     """Whether the trial could lead, and more episodes would make its value surer."""
-    if len(set(record.samples)) < 2 or len(record.samples) >= (
-        MOST_ROUNDS * settings.evaluation.episodes
-    ):
+    varies = len(set(record.samples)) > 1 or is_in_doubt(racer.constraints, racer.infos)
+    episodes = settings.evaluation.episodes
+    if not varies or len(record.samples) >= racer.most_rounds(episodes) * episodes:
         return False  # its episodes all end alike, or it has played them all
-    if leader is None or not leader.samples:
+    if not may_comply(racer.constraints, racer.infos):
+        return leader is None or record.violation <= leader.violation
+    if leader is None or not leader.samples or leader.violation:
         return True
     # The leader's value is of more episodes, so a trial may lead only on those that both played.
     lead, mode = _lead(record, leader, settings.search), settings.search.mode

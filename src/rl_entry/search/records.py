@@ -4,7 +4,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -13,7 +13,9 @@ from optuna.distributions import CategoricalDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from rl_entry.config.constraints import Constraint
 from rl_entry.core.secrets import HIDDEN, hide, scrub
+from rl_entry.evaluation.compliance import Info, Violation
 from rl_entry.evaluation.intervals import standard_error
 from rl_entry.platform.folders import scratch_folder
 from rl_entry.training.migrations import upgraded_trial
@@ -42,10 +44,23 @@ class Record:
     error: str | None = None
     samples: list[float] = field(default_factory=list)  # the episodes that its value is the mean of
     figures: dict[str, float] = field(default_factory=dict)  # the user's own, by a metric's name
+    # With constraints, the parts of its policy's Violation:
+    shortfall: float | None = None
+    is_tight: bool = False
     # For Optuna and ASHA:
     suggested: dict[str, Any] = field(default_factory=dict)
     distributions: dict[str, Any] = field(default_factory=dict)
     curve: dict[int, float] = field(default_factory=dict)
+    shortfall_curve: dict[str, float] = field(default_factory=dict)  # by the curve's keys, as text
+
+    @property
+    def violation(self) -> Violation:
+        return Violation(self.shortfall or 0.0, self.is_tight)
+
+    def note_violation(self, constraints: Sequence[Constraint], infos: Sequence[Info]) -> None:
+        """Enter how the trial's policy stands against the job's constraints, if it has any."""
+        if constraints:
+            self.shortfall, self.is_tight = astuple(Violation.of(constraints, infos))
 
     def note_figures(self, state: "TrainingState") -> None:
         """Enter the trial's `env.info_metrics`: of its last episodes, and of its best policy."""
@@ -59,7 +74,7 @@ class Record:
         }
 
     def to_json(self) -> dict[str, Any]:
-        shown = self.without_secrets()._without("samples")
+        shown = self.without_secrets()._without("samples", "shortfall_curve")
         return shown | {"value_stderr": standard_error(self.samples)}
 
     def without_secrets(self) -> Self:
@@ -87,10 +102,12 @@ class Record:
             distributions=self.distributions,
             intermediate_values=self.curve,
             user_attrs=self._without(),
+            constraints=None if self.shortfall is None else {"shortfall": self.shortfall},
         )
 
     def _without(self, *names: str) -> dict[str, Any]:
         left_out = ("suggested", "distributions", "curve", *names)
+        left_out += ("shortfall", "is_tight", "shortfall_curve") if self.shortfall is None else ()
         return {name: value for name, value in asdict(self).items() if name not in left_out}
 
 

@@ -6,6 +6,7 @@ from rl_entry.training.state import TrainingState
 
 FAILURE = "_failure"  # in a config, sampling it failed; in a result, the trial did
 VALUE = "_value"
+SHORTFALL = "_shortfall"  # with constraints: how far outside them the trial's policy is
 STATE = "_state"
 
 

@@ -21,13 +21,14 @@ def write_results(root: Root, plan: Plan, records: Sequence[Record]) -> None:
     names = list(dict.fromkeys(name for record in records for name in record.params))
     metric = plan.settings.search.metric
     figures = sorted({name for record in records for name in record.figures} - {metric})
+    figures += ["shortfall"] if any(record.shortfall is not None for record in records) else []
     fields = ("number", "status", "value", "iterations", "env_steps", "seconds")
     rows: list[list[Any]] = [
         [
             *(getattr(record, field) for field in fields),
             *map(record.params.get, names),
             record.error,
-            *map(record.figures.get, figures),
+            *map((record.figures | {"shortfall": record.shortfall}).get, figures),
         ]
         for record in records
     ]
@@ -57,6 +58,7 @@ def write_best_preset(root: Root, plan: Plan, best: Record, trial_plan: Plan | N
         values["search.trials"] = 1
         values |= {f"search.space.{name}": {"choices": [x]} for name, x in best.params.items()}
     winner = f"trial {best.number}, with {search.metric} {best.value:.6g}"
+    winner += ", which is outside the constraints and comes closest" if best.shortfall else ""
     comments = f"The best of a search: {winner}.", f"  rl-entry train preset={file.name}"
     write_atomically(file, preset_text(values, *comments).encode())
     print(one_line(f"The best is {winner}. {file} holds its settings."))

@@ -185,7 +185,7 @@ class SearchSpace:
         if self.search.objective:
             return
         path = self._path(name)
-        if holds_for_whole_search(path):
+        if holds_for_whole_search(path) or paths.is_under(path, "constraints"):
             raise BadInput(f"{path} is the same for all trials, so it cannot be searched")
         if paths.is_under(path, "evaluation.options"):
             raise BadInput("the easiest episodes would win. Search training's, in rl.env.options")

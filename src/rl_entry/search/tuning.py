@@ -9,7 +9,7 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -31,11 +31,12 @@ from rl_entry.platform.placement import Placement
 from rl_entry.rllib.cluster import CLIENT_SCHEME
 from rl_entry.search.objective import run_objective
 from rl_entry.search.records import STUDY_NAME, Record, new_study
-from rl_entry.search.reports import FAILURE, STATE, VALUE, StateInTransit
+from rl_entry.search.reports import FAILURE, SHORTFALL, STATE, VALUE, StateInTransit
 from rl_entry.search.space import SearchSpace
 
 NO_LIMIT = 10**16  # ASHA's own default would end every trial at 100
 TABLE_SECONDS = 15
+BEYOND_ANY_VALUE = 1e100
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class Searcher(OptunaSearch):
         )
         self.space, self.outbox = space, outbox
         self.numbers: dict[str, int] = {}
+        self._set_constraint: dict[int, Callable[[str, float], None]] = {}  # by running trial
         self.taken = {record.number for record in finished}
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
@@ -119,6 +121,9 @@ class Searcher(OptunaSearch):
     ) -> None:
         result = result or {}
         is_valid = FAILURE not in result and as_number(result.get(self.metric)) is not None
+        set_constraint = self._set_constraint.pop(self.numbers[trial_id])
+        if SHORTFALL in result:
+            set_constraint("shortfall", result[SHORTFALL])
         super().on_trial_complete(trial_id, result if is_valid else None, error=not is_valid)
         self._report(trial_id, result, is_last=True)
 
@@ -128,6 +133,7 @@ class Searcher(OptunaSearch):
     def _define(self, trial: Any) -> None:
         number = next(n for n in itertools.count() if n not in self.taken)
         self.taken.add(number)
+        self._set_constraint[number] = trial.set_constraint
         _defining_since.append(time.monotonic())
         try:
             sampled = self.space.sample(trial)
@@ -161,18 +167,21 @@ class Scheduler(AsyncHyperBandScheduler):
             grace_period=rungs(settings, copies)[0],  # type: ignore[arg-type]
             reduction_factor=settings.search.reduction_factor,
         )
+        self._worst = -BEYOND_ANY_VALUE if settings.search.mode == "max" else BEYOND_ANY_VALUE
         nobody: Any = None
         for record in finished:
             trial: Any = SimpleNamespace(trial_id=f"finished-{record.number}")
             self.on_trial_add(nobody, trial)
             for progress, value in sorted(record.curve.items()):
-                self.on_trial_result(
-                    nobody, trial, {self._progress_key: progress, self._value_key: value}
-                )
+                result = {self._progress_key: progress, self._value_key: value}
+                result[SHORTFALL] = record.shortfall_curve.get(str(progress), 0.0)
+                self.on_trial_result(nobody, trial, result)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         if as_number(result.get(self._value_key)) is None:  # NaN would poison the rung
             return self.CONTINUE
+        if shortfall := result.get(SHORTFALL):  # it ranks after every trial inside the constraints
+            result = result | {self._value_key: self._worst * shortfall}
         return super().on_trial_result(tune_controller, trial, result)
 
     def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:

@@ -101,6 +101,14 @@ def share_done(settings: Settings, counters: Counters) -> float:
     return min(max(_shares(settings, counters).values()), 1.0)
 
 
+def multiplier_progress(settings: Settings, counters: Counters) -> float:
+    """The clock that the constraints' multipliers move by. It is the share of the budget.
+
+    A budget may be far longer than learning needs, so 500 iterations count as at least a whole one.
+    """
+    return max(share_done(settings, counters), counters.iterations / 500)
+
+
 def schedule_share(settings: Settings, counters: Counters) -> float:
     """How far schedules have moved, from 0 to 1. A restart loses nothing, as counters tell it."""
     return min(_shares(settings, counters).get("env_steps", share_done(settings, counters)), 1.0)

@@ -22,6 +22,7 @@ class Iteration:
     schedules: dict[str, float] = field(default_factory=dict)  # of its last rollout
     options: dict[str, float] = field(default_factory=dict)  # likewise: those that are scheduled
     figures: dict[str, dict[str, float]] = field(default_factory=dict)  # by policy: its losses
+    multipliers: dict[str, float] = field(default_factory=dict)  # by constraint, at its end
     seconds_spent: Counter[str] = field(default_factory=Counter)
     busy_seconds: float = 0.0  # of an average worker that steps environments
 
@@ -58,6 +59,7 @@ class Iteration:
             **({"options": self.options} if self.options else {}),
             **{name: fmean(losses[name] for losses in figures) for name in (figures or [{}])[0]},
             **({"info": mean_info(recent)} if task.recipe.info_metrics else {}),
+            **({"multipliers": self.multipliers} if self.multipliers else {}),
             "policies": {
                 policy: {
                     "return_mean": _mean([each[policy] for each in by_policy if policy in each])

@@ -55,7 +55,7 @@ def upgraded_description(stored: Mapping[str, Any]) -> dict[str, Any]:
     upgraded = {"job_id": new_job_id(), **stored, "plan": _upgraded_plan(stored["plan"])}
     if "counters" not in stored:
         return upgraded
-    best = stored["best"] and {"returns": [], "drawing": None, **stored["best"]}
+    best = stored["best"] and {"returns": [], "infos": [], "drawing": None, **stored["best"]}
     evaluation = {"awaits_evaluation": False, "evaluation_steps": 0, "evaluation_crashes": 0}
     return {"candidate": None, **evaluation, **upgraded, "best": best}
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rl_entry.config.constraints import limits_by_key
 from rl_entry.config.decoding import with_integer_keys
 from rl_entry.config.plan import Entry, Plan, SetBy
 from rl_entry.core.errors import BadInput, shortened
@@ -13,7 +14,7 @@ from rl_entry.core.secrets import HIDDEN
 from rl_entry.envs.task import Task
 from rl_entry.platform.imports import heavy_imports
 from rl_entry.platform.placement import Placement
-from rl_entry.policy.weights import NETWORK, NORMALIZER, RETURNS, Arrays
+from rl_entry.policy.weights import NETWORK, NORMALIZER, PENALTY, RETURNS, Arrays
 from rl_entry.policy.writing import drawing_of
 from rl_entry.spaces.layout import Spaces
 from rl_entry.training.checkpoints import Checkpoints, damage, intact_files
@@ -36,11 +37,20 @@ def continued(plan: Plan, stored: Plan, where: Path) -> Plan:
     refused = [text for path, text in changes.items() if not plan.facts(path).may_change_on_restart]
     if plan.settings.sees_rewards and _REWARDS in changes:
         refused.append(f"{changes[_REWARDS]}, and the LSTM sees those rewards")
+    refused += _redefined_figures(plan, stored)
     if refused:
         raise BadInput(f"the job differs from {where}: {'; '.join(refused)}. {_WAYS_OUT}")
     if changes:
         return plan.with_notices(f"Changed since the checkpoint: {'; '.join(changes.values())}.")
     return plan
+
+
+def _redefined_figures(plan: Plan, stored: Plan) -> Iterator[str]:
+    """The figures that a constraint bounds, and that an episode now sums up in another way."""
+    now, before = plan.settings.env.info_metrics, stored.settings.env.info_metrics
+    for key in limits_by_key(stored.settings.constraints):
+        if now.get(key, before[key]) != before[key]:
+            yield f"rl.env.info_metrics.{key}={now[key]}, which has a constraint, was {before[key]}"
 
 
 def as_trained(plan: Plan, task: Task, state: TrainingState) -> tuple[Plan, Task]:
@@ -168,7 +178,7 @@ def network_differences(plan: Plan, other: Plan) -> list[str]:
 def _is_kept(name: str, plan: Plan) -> bool:
     if name == f"{NETWORK}pi.log_std" and plan.set_by_job("model.log_std_init"):
         return False
-    return name.startswith((NETWORK, NORMALIZER, RETURNS))
+    return name.startswith((NETWORK, NORMALIZER, RETURNS, PENALTY))
 
 
 def _shapes(spaces: Spaces) -> Any:

@@ -10,6 +10,7 @@ from rl_entry.config.schema import Settings
 from rl_entry.core.notices import notice
 from rl_entry.envs.episode import mean_info
 from rl_entry.envs.task import Task
+from rl_entry.evaluation.compliance import Violation
 from rl_entry.evaluation.intervals import FEWEST_EPISODES, unpaired_lead
 from rl_entry.evaluation.race import NextRound, Race, Racer, leader, undecided
 from rl_entry.evaluation.score import Score, lead_on_shared
@@ -87,6 +88,7 @@ class Selection:
                 self._record(candidate, Score.of(self._task, challenger.results))
                 state.best = entrants[winner]
                 state.best_return, state.best_returns = fmean(winner.samples), winner.values
+                state.best_infos = winner.infos
 
     def _with_better_actions(
         self, snapshot: Snapshot
@@ -101,6 +103,8 @@ class Selection:
         drawn = self._racer(drawing)
 
         def next_round(racing: Sequence[Racer]) -> Sequence[Racer]:
+            if drawn.violation or fixed.violation:
+                return undecided(racing) if self._can_afford(2) else []
             lead = lead_on_shared(drawn.values, fixed.values)
             if not lead or lead.mean <= 0:
                 return []
@@ -125,12 +129,17 @@ class Selection:
         )
         if not (is_like_training and recent and fixed.samples):
             return self._is_last and self._can_afford(1)
+        infos = [episode.info for episode in state.recent_episodes]
+        if Violation.of(fixed.constraints, infos) < fixed.violation:  # it may take a mix of actions
+            return self._is_last or self._can_afford(3)
         lead = unpaired_lead(recent, fixed.samples)
         is_ahead = lead.mean > (lead.margin or 0) / 2
         return (is_ahead and self._can_afford(3)) or (self._is_last and lead.outcome() == "better")
 
     def _racer(self, snapshot: Snapshot, known: Sequence[float | None] = ()) -> Racer:
-        self._racers.append(racer := Racer(graphs_of(snapshot), known))
+        constraints, infos = self._task.recipe.constraints, self._state.best_infos if known else ()
+        racer = Racer(graphs_of(snapshot), known, constraints=constraints, known_infos=infos)
+        self._racers.append(racer)
         return racer
 
     def _race(self, racers: Sequence[Racer], next_round: NextRound) -> Iterator[None]:
@@ -190,6 +199,8 @@ class Selection:
 
 
 def _is_clearly_ahead(racer: Racer, other: Racer) -> bool:
+    if racer.violation != other.violation:
+        return racer.violation < other.violation
     lead = lead_on_shared(racer.values, other.values)
     return lead is not None and lead.outcome(FEWEST_EPISODES) == "better"
 

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from rl_entry.config.callback_list import identity_of
+from rl_entry.config.constraints import Constraint, constraints_of
 from rl_entry.config.plan import Plan, SetBy
 from rl_entry.config.schema import Settings
 from rl_entry.core.events import Row
 from rl_entry.data.replay import ReplayBuffer
 from rl_entry.envs.episode import Episode
 from rl_entry.envs.task import Task
+from rl_entry.evaluation.compliance import Info, Violation
 from rl_entry.platform import stopping
 from rl_entry.policy.weights import Arrays, Drawing, Snapshot
 from rl_entry.policy.writing import drawing_of
@@ -58,6 +60,7 @@ class TrainingState:
     best_return: float | None = None  # None until `best` has been scored
     # By episode, as far as they are known. One that crashed has None.
     best_returns: list[float | None] = field(default_factory=list)
+    best_infos: list[Info] = field(default_factory=list)  # of those episodes, with constraints
     evaluation_steps: int = 0  # simulator steps that periodic evaluation has played
     evaluation_crashes: int = 0  # episodes that its candidates have lost
     was_cut: bool = False  # whether an episode of theirs had no end, since the job last started
@@ -73,6 +76,26 @@ class TrainingState:
     @property
     def return_mean(self) -> float | None:
         return self.history[-1]["return_mean"] if self.history else None
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]:
+        has_any = any(path.startswith("constraints.") for path in self.plan.get("settings", ()))
+        return constraints_of(self.stored_plan().settings) if has_any else ()
+
+    @property
+    def return_within_bounds(self) -> float | None:
+        """What `stop.return_mean` is compared with: None while training violates a constraint."""
+        if not (self.history and self.stored("stop.return_mean") is not None):
+            return self.return_mean
+        infos = [episode.info for episode in self.recent_episodes]
+        return None if Violation.of(self.constraints, infos) else self.return_mean
+
+    @property
+    def selected_infos(self) -> list[Info]:
+        """The figures of the policy that is exported: in evaluation, or else in training."""
+        if self.best_infos and self.selected() is self.best:
+            return self.best_infos
+        return [episode.info for episode in self.recent_episodes]
 
     @property
     def is_scored(self) -> bool:
@@ -101,7 +124,7 @@ class TrainingState:
     def stop_reason(self, settings: Settings) -> str | None:
         """Why it trains no further, if so. A callback's word holds while the job still has it."""
         is_ended = self.ended_by_callback in [identity_of(entry) for entry in settings.callbacks]
-        by_rule = stop_reason(settings, self.counters, self.return_mean)
+        by_rule = stop_reason(settings, self.counters, self.return_within_bounds)
         return by_rule or ("callback" if is_ended else None)
 
     def stored(self, path: str) -> Any:

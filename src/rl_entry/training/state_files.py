@@ -55,6 +55,7 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
     }
     if state.best:
         described["best"] |= {"return_mean": state.best_return, "returns": state.best_returns}
+        described["best"]["infos"] = state.best_infos
         described["best"]["drawing"] = state.best.drawing and asdict(state.best.drawing)
     yield StoredFile(STATE_FILE, json.dumps(described).encode)
     yield from _history_files(state)
@@ -100,6 +101,7 @@ def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
             setattr(state, name, Snapshot(policies, counters["iteration"], counters["env_steps"]))
     if best := stored["best"]:
         state.best_return, state.best_returns = best["return_mean"], best["returns"]
+        state.best_infos = best["infos"]
         if state.best and best["drawing"]:
             state.best = replace(state.best, drawing=Drawing(**best["drawing"]))
     if with_replay:

@@ -24,6 +24,7 @@ from rl_entry.training.budget import (
     Counters,
     ends_a_period,
     may_choose_drawn,
+    multiplier_progress,
     schedule_share,
     share_done,
     stop_reason,
@@ -179,6 +180,10 @@ class Trainer:
 
     def _update(self, rollout: Rollout, iteration: Iteration) -> None:
         for policy in self._trained:
+            if penalty := self.policies.algorithms[policy].penalty:
+                progress = multiplier_progress(self.settings, iteration.counters)
+                penalty.adapt(rollout.tally.finished, progress)
+                iteration.multipliers = penalty.multipliers
             if (batch := rollout.batches[policy])["is_step"].any():
                 algorithm = self.policies.algorithms[policy]
                 iteration.figures[policy] = algorithm.learn(batch, iteration.counters.env_steps)

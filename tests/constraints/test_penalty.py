@@ -1,0 +1,118 @@
+"""What a constraint does to learning."""
+
+import numpy as np
+import pytest
+
+from rl_entry.algorithms.penalty import LARGEST_MULTIPLIER, Multiplier, Penalty
+from rl_entry.config.constraints import Constraint
+from rl_entry.core.errors import JobFailure
+from rl_entry.data.moments import RewardScaler
+from rl_entry.envs.episode import Episode
+from rl_entry.training.checkpoints import write_checkpoint
+from rl_entry.training.state_files import read_state, state_files
+from support.plans import DQN, SAC, TQC, collected, network_of, running, trained
+from support.rollouts import env
+
+WEAR = {"rl.env.info_metrics.wear": "sum", "rl.evaluation.episodes": 0}
+AT_MOST = Constraint("wear", "at_most", 2.0)
+
+
+def throttle(limit, **config):
+    return env("limits:Throttle", **config) | WEAR | {"rl.constraints.wear.at_most": limit}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "keys",
+    [env("limits:Gauge"), env("limits:gauges"), env("limits:Gauge") | {"rl.agents.count": 2}],
+)
+def test_each_step_is_credited_with_what_it_did_to_the_figure(keys):
+    names = ("last", "max", "mean", "min", "sum")
+    keys = keys | {f"rl.env.info_metrics.{name}": name for name in names}
+    keys |= {f"rl.constraints.{name}.at_least": 2 for name in names}
+    with running(keys) as run:
+        batch = next(iter(collected(run).values()))
+    assert batch["slack"][:4, 0].T.tolist() == [  # of the readings 3, 1, 5 and 2
+        [1, -2, 4, -3],
+        [1, 0, 2, 0],
+        [1, -1, 3, 0],
+        [1, -2, 0, 0],
+        [3, 1, 5, 2],
+    ]
+    assert batch["slack"][5:9, 0].tolist() == batch["slack"][:4, 0].tolist()  # the next episode
+    assert not batch["slack"][~batch["is_step"]].any()
+    assert set(batch["reward"][batch["is_step"]]) == {1}
+
+
+@pytest.mark.slow
+def test_an_agent_that_finishes_early_still_shares_the_teams_figure():
+    keys = {"rl.env.info_metrics.cost": "sum", "rl.constraints.cost.at_most": 1}
+    with running(env("limits:Relay") | keys) as run:
+        batches = collected(run)
+    assert batches["early"]["slack"][0, 0].tolist() == [-3]
+    assert batches["late"]["slack"][:3, 0, 0].tolist() == [-1, -1, -1]
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+def test_the_multiplier_settles_where_the_figure_is_just_inside_the_bound(unit):
+    constraint, multiplier = Constraint("wear", "at_most", 2 * unit), Multiplier()
+    random, mean, values = np.random.default_rng(0), 6.0, []
+    for progress in np.linspace(0, 1, 200):
+        mean += (6 / (1 + multiplier.value) - mean) / 5  # a policy learns its answer by degrees
+        multiplier.update(constraint, (unit * random.normal(mean, 0.5, 30)).tolist(), progress)
+        values.append(mean)
+    assert 1.7 < np.mean(values[100:]) < 1.9
+
+
+@pytest.mark.parametrize(("figure", "value"), [(3.0, LARGEST_MULTIPLIER), (1.0, 0)])
+def test_a_bound_that_is_never_met_takes_over_and_one_that_never_binds_drops_out(figure, value):
+    multiplier = Multiplier()
+    for progress in np.linspace(0, 0.3, 30):
+        multiplier.update(AT_MOST, [figure], progress)
+    assert multiplier.value == value
+
+
+def test_training_ends_with_the_cause_if_the_figure_never_shows():
+    penalty = Penalty([AT_MOST], RewardScaler(1, None, None), 0.99)
+    with pytest.raises(JobFailure, match=r"no step gave info\['wear'\]"):
+        penalty.adapt([Episode({}, 1)] * 100, 0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("base", [{}, DQN, SAC, TQC], ids=["PPO", "DQN", "SAC", "TQC"])
+def test_units_change_nothing_and_the_bound_does(base):
+    gears = {"gears": 3} if base is DQN else {}
+
+    def weights(limit, **config):
+        return network_of(trained(base | throttle(limit, **gears, **config)).state.latest["policy"])
+
+    usual = weights(1)
+    assert np.allclose(weights(2**20, unit=2**20, pay=2**-20), usual, atol=1e-5)
+    assert not np.allclose(weights(9), usual, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_restart_keeps_the_multiplier_and_stored_steps_take_the_present_one(tmp_path):
+    keys = SAC | throttle(1)
+    first = trained(keys)
+    before = first.policies.algorithms["policy"].penalty.multipliers
+    assert before == first.state.history[-1]["multipliers"] != {"wear.at_most": Multiplier().value}
+    write_checkpoint(tmp_path / "saved", state_files(first.state))
+    with running(keys, read_state(tmp_path / "saved")) as run:
+        algorithm = run.policies.algorithms["policy"]
+        assert algorithm.penalty.multipliers == before
+
+        def rewards_after(figure):
+            for progress in range(2, 50):
+                algorithm.penalty.adapt([Episode({}, 1, {"wear": figure})] * 50, progress + figure)
+            return algorithm._minibatches(1)["rewards"]
+
+        assert (rewards_after(0.0) >= 0).all()  # the speed alone
+        assert rewards_after(100.0).mean() < 0  # the wear, of the very same steps
+
+
+@pytest.mark.slow
+def test_a_return_that_is_earned_outside_the_bound_does_not_stop_training():
+    keys = {"rl.stop.return_mean": 1}
+    assert trained(throttle(9) | keys).stop_reason == "return_mean"
+    assert trained(throttle(0.1) | keys).stop_reason == "env_steps"
