@@ -105,13 +105,22 @@ def plan(inputs: "Inputs", running: "Launcher | None" = None) -> "Planned":
 
 
 def evaluate(
-    model: Path, hyperparameters: Mapping[str, Any], words: Sequence[str] = ()
+    model: Path,
+    hyperparameters: Mapping[str, Any],
+    words: Sequence[str] = (),
+    *,
+    record: Path | None = None,
+    explore: bool = False,
 ) -> "Evaluation | Sweep":
     _start_without_traces()
     from rl_entry.jobs.evaluate import evaluate
     from rl_entry.jobs.sweep import at_each_value
 
-    return at_each_value(lambda read: evaluate(model, read, hyperparameters, words), _plain_request)
+    return at_each_value(
+        lambda read: evaluate(model, read, hyperparameters, words, record=record, explore=explore),
+        _plain_request,
+        is_recorded=record is not None,
+    )
 
 
 def compare(

@@ -114,12 +114,18 @@ def plan(
 
 
 def evaluate(
-    model: Location, hyperparameters: Mapping[str, Any] | None = None, episodes: int = 20
+    model: Location,
+    hyperparameters: Mapping[str, Any] | None = None,
+    episodes: int = 20,
+    *,
+    record: Location | None = None,
+    explore: bool = False,
 ) -> dict[str, Any]:
     """Score a model, and return what `rl-entry evaluate --json` prints.
 
     `model` is a model folder, a model.tar.gz or a Result. The hyperparameters may name another
     scenario, a baseline or the `seed`. Raises ValueError, or RuntimeError if the environment fails.
+    With `record`, the episodes are written to that file as a log. `explore` draws the actions.
     """
     with _as_pythons_errors():
         location = model.model if isinstance(model, Result) else _path(model, "the model")
@@ -129,7 +135,8 @@ def evaluate(
             "rl.evaluation.final_episodes": plain_data(episodes),
             **given.from_file,
         }
-        work = partial(_evaluate, location, values)
+        file = None if record is None else _path(record, "the record")
+        work = partial(_evaluate, location, values, record=file, explore=bool(explore))
         return call_from_python(partial(_as, capture_caller(given, location), work))
 
 
@@ -223,8 +230,8 @@ def _plan(given: Inputs) -> dict[str, Any]:
     return starting.plan(given).published
 
 
-def _evaluate(model: Path, hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
-    return starting.evaluate(model, hyperparameters).to_json()
+def _evaluate(model: Path, hyperparameters: Mapping[str, Any], **options: Any) -> dict[str, Any]:
+    return starting.evaluate(model, hyperparameters, **options).to_json()
 
 
 def _compare(

@@ -166,7 +166,7 @@ def _sample_request(model: Model) -> tuple[str, Any]:
 
     def request_and_answer(observation: Any, info: Mapping[str, Any]) -> tuple[str, Any]:
         request: dict[str, Any] = {"observations": [observation]}
-        if actor.spaces.has_mask_input:
+        if actor.spaces.has_mask_input and not actor.named:
             request["masks"] = [info.get(KEY, [1] * actor.spaces.action.options)]
         if actor.state_size:
             request["states"] = [None]
@@ -175,6 +175,8 @@ def _sample_request(model: Model) -> tuple[str, Any]:
         body = json.dumps(request, default=lambda array: array.tolist())
         return body, json.loads(answer(model, body.encode(), JSON, JSON, None))
 
+    if actor.named:
+        return request_and_answer(actor.named.example(), {})
     record = model.manifest.environment
     # Only Gymnasium's own: any other would run code that the model names.
     maker = getattr(gym.registry.get(record.id), "entry_point", None)
@@ -229,4 +231,6 @@ def _agree(got: Any, expected: Any) -> bool:
     """Whether two actions are the same, apart from how another processor rounds floats."""
     tree.assert_same_structure(got, expected)
     pairs = zip(tree.flatten(got), tree.flatten(expected), strict=True)
-    return all(math.isclose(*pair, rel_tol=1e-3, abs_tol=1e-4) for pair in pairs)
+    return all(
+        one == other or math.isclose(one, other, rel_tol=1e-3, abs_tol=1e-4) for one, other in pairs
+    )

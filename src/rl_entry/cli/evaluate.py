@@ -25,6 +25,13 @@ if TYPE_CHECKING:
     metavar="FILE",
     help="Save the first episode as an animation.",
 )
+@click.option(
+    "--record",
+    type=click.Path(path_type=Path, dir_okay=False, readable=False),
+    metavar="FILE",
+    help="Write the episodes as a log: .csv, .parquet or .jsonl.",
+)
+@click.option("--explore", is_flag=True, help="Draw actions as in training.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 def evaluate(
     model_dir: Path,
@@ -32,6 +39,8 @@ def evaluate(
     episodes: int,
     seed: int,
     gif: Path | None,
+    record: Path | None,
+    explore: bool,
     as_json: bool,
 ) -> None:
     """Score a job's model folder or model.tar.gz. KEY=VALUE changes its environment.
@@ -46,7 +55,7 @@ def evaluate(
     given = {"seed": seed, "rl.evaluation.final_episodes": episodes}
     # What the user's code prints must not end up inside the JSON.
     with contextlib.redirect_stdout(sys.stderr):
-        evaluation = starting.evaluate(model_dir, given, words)
+        evaluation = starting.evaluate(model_dir, given, words, record=record, explore=explore)
     result = evaluation.to_json()
     final = (evaluation.evaluations[-1] if isinstance(evaluation, Sweep) else evaluation).final
     heading = one_line("{environment}: {episodes} episodes, seed {seed}".format_map(result))

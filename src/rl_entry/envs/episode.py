@@ -23,6 +23,8 @@ class Episode:
     simulator_steps: int
     info: Mapping[str, float] = field(default_factory=dict)  # by key of `env.info_metrics`
     is_cut: bool = False  # whether evaluation stopped it, because it seemed to have no end
+    # The columns of a log, with a row for each decision, if evaluation was asked to keep them.
+    decisions: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def total(self) -> float:

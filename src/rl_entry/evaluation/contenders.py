@@ -9,7 +9,7 @@ import numpy as np
 from rl_entry.envs.env_batch import TimeStep, random_actions
 from rl_entry.envs.simulation import FIRST, LAST_REWARD, TERMINATED
 from rl_entry.evaluation.rules import InnerEnv, Rule, plays_above_wrappers
-from rl_entry.policy.actor import Actor
+from rl_entry.policy.actor import Actor, Decision
 from rl_entry.policy.feedback import REWARD
 from rl_entry.spaces.layout import Spaces
 
@@ -55,6 +55,8 @@ class Controller:
         self.rules: dict[int, Rule] = {}  # by slot
         # Whether the environment got other actions than `actions` gave, which are of another space.
         self.acts_unseen = False
+        self.wants_probabilities = False  # of the actions that a policy draws
+        self.decision = Decision([])  # a policy's latest
 
     def actions(self, step: TimeStep) -> list[Any]:
         if isinstance(self._chooser, Actor):
@@ -80,7 +82,9 @@ class Controller:
         inputs = step.observation
         if actor.takes_reward:
             inputs = inputs | {REWARD: step.extras[LAST_REWARD]}
-        decision = actor.run(inputs, state, step.mask, self._random)
+        decision = self.decision = actor.run(
+            inputs, state, step.mask, self._random, with_probabilities=self.wants_probabilities
+        )
         if decision.state is not None:
             self._states[slots] = decision.state
         return self._spaces.action.one_by_one(decision.actions)

@@ -16,15 +16,18 @@ from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, seed_global_gene
 from rl_entry.envs.episode import Episode
 from rl_entry.envs.multi_agent import MultiAgent
 from rl_entry.envs.simulation import Simulation
-from rl_entry.envs.task import Task, draw_seed
+from rl_entry.envs.task import SOLE_POLICY, Task, draw_seed
 from rl_entry.envs.vector import Vectorized
 from rl_entry.evaluation.contenders import RANDOM, Contender, Controller, Seat
+from rl_entry.evaluation.decisions import DecisionLog
 from rl_entry.evaluation.order import TRIAL_SECONDS, TRIAL_STEPS, Examination, Order, examine
 from rl_entry.evaluation.recording import Recorder
 from rl_entry.evaluation.rules import InnerEnv
 from rl_entry.platform.worker import Progress
 from rl_entry.policy.actor import Actor, actors_of
+from rl_entry.policy.on_simulator import SimulatorActor
 from rl_entry.spaces.from_gymnasium import describe
+from rl_entry.spaces.layout import Spaces
 
 # In an environment with no limit of its own, an episode that reaches the first of these has no end.
 # Episodes are then cut, at no fewer steps than the second.
@@ -46,6 +49,9 @@ class EvaluationSetup:
     # The first scenarios of a table are the final score's, so selection leaves out this many.
     reserved_episodes: int = 0
     cut_at: int | None = None  # simulator steps, once an episode has turned out to have no end
+    keeps_decisions: bool = False  # whether a model's episodes come with all that it saw and chose
+    # By policy: the spaces of a model from a log, which are then not the task's.
+    model_spaces: Mapping[str, Spaces] | None = None
 
     @classmethod
     def of(
@@ -112,6 +118,9 @@ class Player(EnvironmentOwner):
         spaces = self._setup.task.spaces
         if isinstance(contender, str):
             return dict.fromkeys(spaces, contender)
+        if model_spaces := self._setup.model_spaces:
+            actors = actors_of(contender, model_spaces)
+            return {policy: SimulatorActor(actors[policy], spaces[policy]) for policy in spaces}
         return actors_of(contender, spaces)
 
     def play(
@@ -166,6 +175,10 @@ class Player(EnvironmentOwner):
         steps, sign_of_life_at = envs.reset([seed]), SHORTEST_CUT
         cut_at = math.inf if self._has_limit else setup.cut_at or LONGEST_EPISODE
         recorder = Recorder(simulation, number) if setup.purpose == "final" else None
+        log = None
+        if setup.keeps_decisions and isinstance(choosers[SOLE_POLICY], Actor):
+            log = DecisionLog(simulation, task.spaces[SOLE_POLICY])
+            agents[SOLE_POLICY].wants_probabilities = True
         while simulation.is_running and simulation.steps < cut_at:
             actions = {name: agents[name].actions(step) for name, step in steps.items()}
             for name, step in steps.items():
@@ -173,7 +186,9 @@ class Player(EnvironmentOwner):
                     policy = task.policy_of[name] if seat else name
                     taken = [()] * len(step.slots) if agents[name].acts_unseen else actions[name]
                     recorder.add(policy, envs.groups[name].spaces.action, step, taken)
-            steps = envs.step(actions, restart=False)
+            before, steps = steps, envs.step(actions, restart=False)
+            if log:
+                log.add(before[SOLE_POLICY], agents[SOLE_POLICY].decision, steps[SOLE_POLICY])
             after_step(simulation)
             if simulation.steps >= sign_of_life_at and not self._has_limit:
                 sign_of_life_at += SHORTEST_CUT
@@ -182,7 +197,9 @@ class Player(EnvironmentOwner):
             episode = simulation.mean_episode()
         else:
             episode = simulation.episode()
-        episode = replace(episode, is_cut=simulation.is_running)
+        episode = replace(
+            episode, is_cut=simulation.is_running, decisions=log.columns() if log else {}
+        )
         if seat:
             episode = replace(episode, returns={seat: episode.returns.get(seat, 0.0)})
         return recorder.recorded(episode) if recorder else episode

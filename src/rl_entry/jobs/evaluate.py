@@ -19,17 +19,20 @@ from rl_entry.core.errors import BadInput, Problems
 from rl_entry.core.events import JobStarted
 from rl_entry.core.notices import notice, notices_sent_to
 from rl_entry.core.secrets import hidden_places, hide
-from rl_entry.envs.task import Task
+from rl_entry.envs.faults import naming
+from rl_entry.envs.task import SOLE_POLICY, Task
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.final_score import FinalScore, score_model
 from rl_entry.evaluation.pool import Pool
 from rl_entry.jobs import outputs
+from rl_entry.jobs.record import Recording
 from rl_entry.platform import code_snapshot, stopping
 from rl_entry.platform.folders import Root
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.machine import this_machine
 from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import Model, load_model
+from rl_entry.policy.on_simulator import SimulatorActor
 from rl_entry.policy.writing import write_model
 from rl_entry.preflight.environment import inspect_for_scoring, inspect_name, recipe_for
 from rl_entry.preflight.hooks import inspect_hooks
@@ -73,6 +76,8 @@ def evaluate(
     words: Sequence[str] = (),
     *,
     with_baselines: bool = True,
+    record: Path | None = None,
+    explore: bool = False,
 ) -> Evaluation:
     """Score a model folder or archive. The `words`, each KEY=VALUE, win over the rest."""
     model, holder = load_model(location), location.resolve().parent
@@ -86,11 +91,14 @@ def evaluate(
     for text in plan.notices:
         notice(text)
     pool = _pool_for(plan, setup.task)
-    final = score_model(model.graphs, setup, plan.settings, pool, with_baselines=with_baselines)
+    recording = Recording(record, explore)
+    graphs, setup = recording.graphs_of(model), recording.applied_to(setup)
+    final = score_model(graphs, setup, plan.settings, pool, with_baselines=with_baselines)
     if final.was_interrupted:
         raise KeyboardInterrupt
     for text in final.notices:
         notice(text)
+    recording.write(final)
     return Evaluation(plan, final)
 
 
@@ -169,6 +177,12 @@ def _inspect(
             _explain_if_unregistered(plan)
         raise
     spaces = {policy: actor.spaces for policy, actor in model.actors.items()}
+    if not record.id:  # the model of a log
+        with naming(recipe.id):
+            if found.is_multi_agent:
+                raise BadInput("it has several agents, and the model of a log plays one")
+            SimulatorActor(model.actors[SOLE_POLICY], found.spaces[SOLE_POLICY])
+        return plan, replace(EvaluationSetup.of(found, plan.settings, "final"), model_spaces=spaces)
     task = replace(found, policy_of=model.policy_of, spaces=spaces)
     return plan, EvaluationSetup.of(task, plan.settings, "final")
 

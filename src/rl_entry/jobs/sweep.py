@@ -9,7 +9,7 @@ from rl_entry.config.decoding import jsonable
 from rl_entry.config.plan import Entry
 from rl_entry.config.request import Request
 from rl_entry.config.swept_option import SeveralValues
-from rl_entry.core.errors import JobFailure, shortened
+from rl_entry.core.errors import BadInput, JobFailure, shortened
 from rl_entry.core.notices import notice, notices_sent_to
 from rl_entry.core.secrets import hide
 from rl_entry.core.tables import aligned
@@ -59,13 +59,18 @@ class Sweep:
 
 
 def at_each_value(
-    evaluate: Callable[[ReadRequest], Evaluation], read_request: ReadRequest
+    evaluate: Callable[[ReadRequest], Evaluation],
+    read_request: ReadRequest,
+    *,
+    is_recorded: bool = False,
 ) -> Evaluation | Sweep:
     """Evaluate once, or once for each value where the request has a list for an option."""
     try:
         return evaluate(read_request)
     except SeveralValues as raised:
         several = raised
+    if is_recorded:
+        raise BadInput(f"--record: a log is of one scenario. Give {several.name} one value")
 
     def request_with(entry: Entry, inputs: Inputs) -> Request:
         request = read_request(inputs)

@@ -16,13 +16,12 @@ from rl_entry.logs.table.formats import first_true
 from rl_entry.logs.table.masks import MaskReader, check_legal
 from rl_entry.logs.table.observations import (
     ObservationReader,
-    leaves_of_mask_column,
     observation_notices,
 )
-from rl_entry.logs.table.placing import leaf_places
 from rl_entry.logs.table.roles import MASK, Roles, expected_names
 from rl_entry.logs.table.values import LARGEST, GrowingArray, HoldsText, NotANumber, single_numbers
 from rl_entry.spaces.actions import Array
+from rl_entry.spaces.columns import leaf_places
 from rl_entry.spaces.layout import MaskSource, Spaces
 
 _REORDERED_BYTES = 2**26  # of an array, at a time
@@ -97,9 +96,9 @@ class _Reading:
         ):
             place, content = table.cell(int((probability > 1).argmax()), roles.probability)
             raise BadInput(f"{place}: {_no_probability(content)}")
-        spaces, mask = self._masked(
-            Spaces(layout, action_layout, like.mask if like else None), observation
-        )
+        spaces = Spaces(layout, action_layout)
+        spaces = replace(like, observation=layout, action=action_layout) if like else spaces
+        spaces, mask = self._masked(spaces, observation)
         if mask is not None:
             check_legal(mask, action, action_layout, table)
         episodes = self._episodes.finish()
@@ -151,7 +150,7 @@ class _Reading:
             )
         masks, lists_labels = self._masks.finish(spaces.action, self._table)
         source = spaces.mask or MaskSource("info", None if name == MASK else name)
-        leaves = leaves_of_mask_column(spaces)
+        leaves = spaces.leaves_of_only_the_mask
         for leaf, places in zip(leaves, leaf_places(leaves), strict=True):
             part = masks[:, places.start : places.stop].astype(np.int8)
             observation[leaf.name] = part.reshape(-1, *leaf.shape)

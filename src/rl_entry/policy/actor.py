@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ from rl_entry.policy.graph import (
     state_size,
     with_distribution,
 )
+from rl_entry.policy.named_columns import NamedColumns, in_labels
 from rl_entry.policy.weights import Drawing
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.critic_inputs import is_hidden
@@ -56,12 +57,21 @@ class Actor:
         self._next_state = [NEXT_STATE] if self.state_size else []
         self._outputs = [leaf.name for leaf in spaces.action.leaves] + self._next_state
         self._containers = _containers(spaces.observation.leaves)
+        self.named = NamedColumns(spaces) if spaces.observation.columns else None  # of its log
 
     def inputs(self, observations: Sequence[Any]) -> dict[str, Array]:
         """Turn observations, as the environment returns them, into the graph's inputs.
 
-        Raises BadObservation if one does not fit the space.
+        The model of a log also takes dicts of its columns. Raises BadObservation for a misfit.
         """
+        if (named := self.named) and any(map(named.applies_to, observations)):
+            inputs = named.inputs(observations)
+            surplus = {key for row in observations for key in row} - {*named.names, named.mask_name}
+            if masks := list(filter(is_mask_name, surplus)):
+                raise BadObservation(
+                    f"there is a column {shortened(masks[0])}, but {self.mask_use}"
+                )
+            return inputs
         inputs = self.spaces.observation.inputs(observations)
         self.check_surplus(observations)
         return inputs
@@ -93,6 +103,8 @@ class Actor:
     @property
     def mask_use(self) -> str:
         """Where the model takes its action mask, for a message about one that is elsewhere."""
+        if self.named and self.named.mask_name:
+            return f"the model takes its action mask in the column {self.named.mask_name}"
         if self.spaces.has_mask_input:
             return "the model takes its action mask beside the observation, as `mask` or `masks`"
         held = (
@@ -106,6 +118,8 @@ class Actor:
         state: Array | None,
         mask: Array | None,
         random: np.random.Generator | None = None,
+        *,
+        with_probabilities: bool = False,
     ) -> Decision:
         """Choose the policy's own actions, for inputs that are known to fit. Nothing is checked.
 
@@ -113,7 +127,8 @@ class Actor:
         """
         if self.draws:
             feed = self._feed(observation, state, mask)
-            return self._drawn(feed, random or np.random.default_rng(), with_probabilities=False)
+            random = random or np.random.default_rng()
+            return self._drawn(feed, random, with_probabilities=with_probabilities)
         outputs = self._session.run(self._outputs, self._feed(observation, state, mask))
         return Decision(outputs[:-1], outputs[-1]) if self.state_size else Decision(outputs)
 
@@ -127,8 +142,13 @@ class Actor:
         """Choose actions for inputs that come from a user, checking the masks and the result.
 
         With `random`, the actions are drawn as in training, and come with their probabilities.
-        Raises BadObservation.
+        Masks may also be among the inputs. The model of a log answers in its labels. Raises
+        BadObservation.
         """
+        if MASK in observation:
+            if masks is not None:
+                raise BadObservation("the action mask is given both in the row and beside it")
+            masks = list(observation[MASK].astype(bool))
         mask = self._checked_mask(observation, masks)
         if random is None:
             decision = self.run(observation, state, mask)
@@ -141,7 +161,7 @@ class Actor:
             raise BadObservation("the observation is so large that its action is NaN or infinite")
         if mask is not None and not self._is_legal(decision, mask):
             raise BadObservation("the observation is so large that it overrides the action mask")
-        return decision
+        return replace(decision, actions=in_labels(self.spaces.action, decision.actions))
 
     def _is_legal(self, decision: Decision, mask: Array) -> bool:
         """Whether every choice that has a legal option took one.
@@ -177,6 +197,10 @@ class Actor:
             raise BadObservation(self.mask_use)
         if spaces.mask is None:
             return None
+        if self.named and spaces.has_mask_input:
+            if masks is None:
+                raise BadObservation(f"the action mask is missing: {self.mask_use}")
+            masks = list(map(self.named.flags, masks))
         if masks is None and spaces.has_mask_input:
             raise BadObservation(
                 f"the model needs the action mask that the environment gives in {spaces.mask}"

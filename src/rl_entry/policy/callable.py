@@ -11,7 +11,8 @@ from rl_entry.core.errors import BadInput
 from rl_entry.policy.actor import Actor
 from rl_entry.policy.feedback import reward_inputs
 from rl_entry.policy.loading import Model, load_model
-from rl_entry.spaces.actions import Array
+from rl_entry.policy.named_columns import plain_array
+from rl_entry.spaces.actions import ActionLayout, Array
 from rl_entry.spaces.layout import BadObservation, Leaf
 
 
@@ -72,7 +73,13 @@ class Policy:
     ) -> tuple[Any, Any]:
         """The actions, and their log-probabilities if they are drawn with `random`."""
         actor = self._model.actor(policy)
-        is_single = _is_single(actor.spaces.observation.leaves[0], observation)
+        if actor.named and hasattr(observation, "to_dict"):  # a frame of pandas, or one of its rows
+            observation = observation.to_dict(**{"orient": "list"} if observation.ndim > 1 else {})
+        if actor.named and isinstance(observation, Mapping) and actor.named.applies_to(observation):
+            batch = actor.named.rows_in(observation)
+            is_single, observation = batch is None, observation if batch is None else batch
+        else:
+            is_single = _is_single(actor.spaces.observation.leaves[0], observation)
         inputs = actor.inputs([observation]) if is_single else _batch(actor, observation)
         masks = [mask] if is_single and mask is not None else mask
         if np.isscalar(masks) or isinstance(masks, Mapping):
@@ -84,10 +91,15 @@ class Policy:
             self._states[actor] = decision.state
         log_probabilities = decision.log_probabilities
         if is_single:
-            action = layout.one_by_one(decision.actions)[0]
+            action = _sole_action(layout, decision.actions)
             return action, None if log_probabilities is None else float(log_probabilities[0])
         pairs = zip(layout.leaves, decision.actions, strict=True)
-        actions = layout.nested([array.astype(leaf.dtype, copy=False) for leaf, array in pairs])
+        actions = layout.nested(
+            [
+                plain_array(array) if leaf.labels else array.astype(leaf.dtype, copy=False)
+                for leaf, array in pairs
+            ]
+        )
         return actions, log_probabilities
 
     def _rewards(
@@ -121,6 +133,15 @@ class Policy:
         return state
 
 
+def _sole_action(layout: ActionLayout, arrays: list[Array]) -> Any:
+    """The action of a batch of one. A log's single number or label is one of Python's."""
+    if not layout.log_columns:
+        return layout.one_by_one(arrays)[0]
+    return layout.nested(
+        [plain_array(array)[0] if array.ndim > 1 else array.tolist()[0] for array in arrays]
+    )
+
+
 def _batch(actor: Actor, observations: Any) -> dict[str, Array]:
     """The graph's inputs, from a list of observations or from a Dict or Tuple of batches."""
     if isinstance(observations, list | np.ndarray):
@@ -140,6 +161,13 @@ def _is_single(leaf: Leaf, observation: Any) -> bool:
 
     Only the number of axes counts, so that a batch of the wrong shape is reported as a batch.
     """
+    if (
+        isinstance(observation, list)
+        and observation
+        and isinstance(observation[0], Mapping)
+        and not leaf.path
+    ):
+        return False
     try:
         return np.ndim(leaf.pick(observation)) <= len(leaf.shape)
     except ValueError:

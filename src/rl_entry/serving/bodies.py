@@ -15,8 +15,9 @@ from rl_entry.core.errors import shortened
 from rl_entry.core.tables import csv_text
 from rl_entry.policy.actor import Actor
 from rl_entry.policy.loading import Model
+from rl_entry.policy.named_columns import plain_array
 from rl_entry.serving import json_requests
-from rl_entry.serving.csv_table import CsvTable
+from rl_entry.serving.named_csv import open_csv
 from rl_entry.serving.queries import (
     Answers,
     Query,
@@ -107,7 +108,7 @@ def _answer_json_lines(model: Model, text: str, policy: str | None) -> Iterator[
 
 def _answer_csv(actor: Actor, text: str, has_header: bool | None, is_batch_job: bool) -> _Reply:
     """An answer has no room for a notice, so a body that would need one is refused."""
-    table = CsvTable(io.StringIO(text, newline=""), actor, has_header=has_header)
+    table = open_csv(io.StringIO(text, newline=""), actor, has_header=has_header)
     if table.assumptions:
         assumption = table.assumptions[0]
         raise ValueError(
@@ -118,7 +119,7 @@ def _answer_csv(actor: Actor, text: str, has_header: bool | None, is_batch_job: 
             "a batch job splits its file, and only the first part has the header. Put the columns "
             "in the observation's order, with no others"
         )
-    return _Reply(decide(actor, table.queries(), flat_inputs))
+    return _Reply(decide(actor, table.queries(), table.to_inputs))
 
 
 def _answer_npy(actor: Actor, body: bytes) -> _Reply:
@@ -205,7 +206,7 @@ def _as_csv(replies: Iterable[_Reply]) -> Iterator[str]:
 def _as_npy(replies: Iterable[_Reply]) -> bytes:
     """Write the actions as one array: float32 if any value is continuous, and otherwise int64.
 
-    A Dict or Tuple action becomes a flat row.
+    A Dict or Tuple action becomes a flat row, and a log's labels keep their type.
     """
     arrays, is_single = [], False
     for reply in replies:
@@ -213,7 +214,10 @@ def _as_npy(replies: Iterable[_Reply]) -> bytes:
         for answers in _only_actions(reply):
             is_nested = bool(answers.layout.leaves[0].path)
             array = np.array(answers.flat_actions()) if is_nested else answers.decision.actions[0]
-            arrays.append(array.astype(np.float32 if array.dtype.kind == "f" else np.int64))
+            if any(leaf.labels for leaf in answers.layout.leaves):
+                arrays.append(plain_array(array))
+            else:
+                arrays.append(array.astype(np.float32 if array.dtype.kind == "f" else np.int64))
     actions, output = np.concatenate(arrays), io.BytesIO()
     np.save(output, actions[0] if is_single else actions, allow_pickle=False)
     return output.getvalue()

@@ -45,7 +45,7 @@ def match_columns(
     """
     names = _value_names(actor)
     header = _without_hidden(header, names, actor, id_column)
-    id_position = _find_id(header, names, id_column)
+    id_position = find_id(header, names, id_column)
     columns = {position: name for position, name in header.items() if position != id_position}
     groups = _split_off_mask(columns, names, actor)
     numbers = list(map(str, range(len(names))))
@@ -114,7 +114,7 @@ def _needs_names(actor: Actor) -> bool:
     return len(leaves) > 1 and any(isinstance(key, str) for leaf in leaves for key in leaf.path)
 
 
-def _find_id(header: Header, names: Sequence[str], id_column: str | None) -> int | None:
+def find_id(header: Header, names: Sequence[str], id_column: str | None) -> int | None:
     """The position of the column that was asked for, or of the only one that looks like an id."""
     if id_column is not None:
         if id_column not in header.values():

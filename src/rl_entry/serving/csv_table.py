@@ -59,6 +59,8 @@ class CsvTable:
     ValueError, with the row and the cause, for a file that does not fit.
     """
 
+    to_inputs = staticmethod(flat_inputs)
+
     def __init__(
         self,
         lines: Iterable[str],
@@ -104,7 +106,7 @@ class CsvTable:
         for record in self._records:
             if len(record.cells) != length or (self._header and gaps):
                 self._check_cells(record, length, gaps if self._header else ())
-            row_id = None if id_position is None else _id(record, id_position)
+            row_id = None if id_position is None else id_in(record, id_position)
             yield Query(record.number, self._values(record), row_id)
         if record is None:
             raise ValueError("the CSV has a header, but no row of numbers")
@@ -242,7 +244,7 @@ def _is_narrower(title: _Record, header: _Record) -> bool:
     return max(title.filled) < max(header.filled) or len(title.filled) < len(header.filled) - 1
 
 
-def _id(record: _Record, position: int) -> str:
+def id_in(record: _Record, position: int) -> str:
     """A row's id as it was typed. Raises ValueError for one that marks a sum or a broken row."""
     text = record.cells[position].strip()
     if "\n" in text or "\r" in text:
@@ -263,9 +265,11 @@ def _records(lines: Iterable[str], width: int) -> tuple[str, Iterator[_Record]]:
             break
         skipped += 1
     if top and (declared := re.fullmatch(r'"?sep=([,;\t|])"?\s*', top[0])):  # Excel's own hint
-        return declared[1], _split(chain(top[1:], remaining), declared[1], skipped + 1, width)
+        return declared[1], split_records(
+            chain(top[1:], remaining), declared[1], skipped + 1, width
+        )
     delimiter = _delimiter(top, width, skipped)
-    return delimiter, _split(chain(top, remaining), delimiter, skipped, width)
+    return delimiter, split_records(chain(top, remaining), delimiter, skipped, width)
 
 
 def _delimiter(lines: Sequence[str], width: int, skipped: int) -> str:
@@ -275,7 +279,7 @@ def _delimiter(lines: Sequence[str], width: int, skipped: int) -> str:
     """
 
     def full_rows(delimiter: str) -> int:
-        records = _split(lines, delimiter, skipped, width, checks_quotes=False)
+        records = split_records(lines, delimiter, skipped, width, checks_quotes=False)
         return sum(len(record.cells) > 1 and len(record.numbers) >= width for record in records)
 
     unquoted = re.sub(r'"[^"]*"', "", "\n".join(line.rstrip() for line in lines))
@@ -285,14 +289,16 @@ def _delimiter(lines: Sequence[str], width: int, skipped: int) -> str:
     delimiter = max(candidates, key=full_rows) if len(candidates) > 1 else candidates[0]
     if width == 1:
         top = list(
-            takewhile(lambda record: not record.numbers, _split(lines, delimiter, skipped, width))
+            takewhile(
+                lambda record: not record.numbers, split_records(lines, delimiter, skipped, width)
+            )
         )
         if top and len(top[-1].cells) == 1 and (delimiter == "," or not full_rows(delimiter)):
             return "\t"  # under a header of one column, a comma can only be a decimal mark
     return delimiter
 
 
-def _split(
+def split_records(
     lines: Iterable[str], delimiter: str, skipped: int, width: int, *, checks_quotes: bool = True
 ) -> Iterator[_Record]:
     """The rows that are not empty, numbered from `skipped` + 1."""

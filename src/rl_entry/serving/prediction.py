@@ -10,9 +10,11 @@ from rl_entry.core.notices import notice
 from rl_entry.core.tables import csv_text
 from rl_entry.policy.actor import Actor, is_mask_name
 from rl_entry.policy.loading import Model
+from rl_entry.policy.named_columns import NamedColumns
 from rl_entry.serving import json_requests
-from rl_entry.serving.csv_table import CsvTable
-from rl_entry.serving.queries import Query, decide, flat_inputs, nested_inputs
+from rl_entry.serving.named_csv import open_csv
+from rl_entry.serving.queries import Query, decide, nested_inputs
+from rl_entry.spaces.actions import ActionLayout
 
 _MOST_KEY_NOTICES = 10
 _REQUEST_SETTINGS = ("policy", "explore", "states")
@@ -31,17 +33,29 @@ def predict_csv(
     Whatever had to be assumed draws a notice. Raises ValueError for a file that does not fit.
     """
     actor = model.actor(policy)
-    table = CsvTable(lines, actor, id_column, has_header=has_header, doubts_lone_zero=True)
+    table = open_csv(lines, actor, id_column, has_header=has_header, doubts_lone_zero=True)
     for assumption in table.assumptions:
         notice(f"it is assumed that {assumption.what}.")
-    width = sum(leaf.width for leaf in actor.spaces.action.leaves)
-    names = [f"action.{index}" for index in range(width)] if width > 1 else ["action"]
+    names = _action_names(actor.spaces.action)
     output.write(csv_text([names if table.id_name is None else [table.id_name, *names]]))
-    for answers in decide(actor, table.queries(), flat_inputs):
+    for answers in decide(actor, table.queries(), table.to_inputs):
         rows = answers.flat_actions()
         if table.id_name is not None:
             rows = [[query.id, *row] for query, row in zip(answers.queries, rows, strict=True)]
         output.write(csv_text(rows))
+
+
+def _action_names(layout: ActionLayout) -> list[str]:
+    """The heading of each value of an action. Several columns of a log keep their names."""
+    widths = {"action": sum(leaf.width for leaf in layout.leaves)}
+    if len(layout.log_columns) > 1:
+        columns = sorted(layout.log_columns, key=lambda column: column.start)
+        widths = {column.name: column.width for column in columns}
+    return [
+        f"{name}.{index}" if width > 1 else name
+        for name, width in widths.items()
+        for index in range(width)
+    ]
 
 
 def predict_json_lines(
@@ -84,6 +98,25 @@ def _with_ids(lines: Iterable[Query], key: str, *, is_required: bool) -> Iterato
             yield line
 
 
+def _row_of_a_log(line: Query, named: NamedColumns) -> Query:
+    """Take a mask under another name out of a row. Any other surplus key is simply not read."""
+    fields = line.observation
+    others = [key for key in fields if key not in (*named.names, named.mask_name)]
+    _refuse_settings(line, (key for key in others if key != "policy"))  # a log may well have that
+    if (mask := next(filter(is_mask_name, others), None)) is None:
+        return line
+    return line._replace(mask=fields.pop(mask))
+
+
+def _refuse_settings(line: Query, keys: Iterable[str]) -> None:
+    for key in keys:
+        if key in _REQUEST_SETTINGS:
+            raise ValueError(
+                f'line {line.number} has "{key}", which only a request takes: '
+                f'{{"observations": [observation], "{key}": ...}}'
+            )
+
+
 def _unwrapped(lines: Iterable[Query], actor: Actor, id_key: str) -> Iterator[Query]:
     """Take the observation and the mask out of each line that is an object.
 
@@ -96,6 +129,13 @@ def _unwrapped(lines: Iterable[Query], actor: Actor, id_key: str) -> Iterator[Qu
         if not isinstance(fields := line.observation, dict):
             yield line
             continue
+        if named := actor.named:
+            if not isinstance(fields.get("observation"), dict) and set(named.names) & fields.keys():
+                yield _row_of_a_log(line, named)
+                continue
+            if "observation" not in fields:
+                yield line
+                continue
         if "observation" in fields and "observation" not in dict_keys:
             observation, used = fields["observation"], {"observation"}
         elif dict_keys:
@@ -108,12 +148,8 @@ def _unwrapped(lines: Iterable[Query], actor: Actor, id_key: str) -> Iterator[Qu
         masks = [key for key in others if is_mask_name(key)]
         if len(masks) > 1:
             raise ValueError(f"line {line.number} has several masks: {shortened(', '.join(masks))}")
+        _refuse_settings(line, others)
         for key in others:
-            if key in _REQUEST_SETTINGS:
-                raise ValueError(
-                    f'line {line.number} has "{key}", which only a request takes: '
-                    f'{{"observations": [observation], "{key}": ...}}'
-                )
             if key not in masks and key not in announced and len(announced) < _MOST_KEY_NOTICES:
                 announced.add(key)
                 notice(f"the key {shortened(key)}, first on line {line.number}, is left out.")

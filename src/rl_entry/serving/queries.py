@@ -99,10 +99,11 @@ def _decision(
     actor: Actor, queries: Sequence[Query], to_inputs: ToInputs, random: np.random.Generator | None
 ) -> Decision:
     inputs = to_inputs(actor, [query.observation for query in queries])
-    masks: Any = inputs.pop(MASK, None)  # from the last columns of flat rows
+    masks = None
     if any(query.mask is not None for query in queries):
         masks = [query.mask for query in queries]
-        _refuse_text(masks, "the action mask")
+        if not actor.named:
+            _refuse_text(masks, "the action mask")
     states, rewards = _states(actor, queries), [query.reward for query in queries]
     are_first = [query.state is NEW_EPISODE for query in queries]
     how = 'send "rewards", with a number for each observation'
@@ -135,6 +136,8 @@ def _states(actor: Actor, queries: Sequence[Query]) -> Array | None:
 
 def nested_inputs(actor: Actor, observations: Sequence[Any]) -> dict[str, Array]:
     """The graph's inputs, from observations as JSON holds them."""
+    if actor.named and any(map(actor.named.applies_to, observations)):
+        return actor.inputs(observations)
     for leaf in actor.spaces.observation.leaves:
         _refuse_text(list(map(leaf.pick, observations)), leaf.name)
     return actor.inputs(observations)
@@ -148,6 +151,8 @@ def _refuse_text(nested: Sequence[Any], name: str) -> None:
 
 def flat_inputs(actor: Actor, observations: Sequence[Any]) -> dict[str, Array]:
     """The graph's inputs, from flat rows of numbers."""
+    if actor.named and actor.named.has_text:
+        raise BadObservation("the model takes text, so it needs JSON, JSON Lines or CSV")
     table, start, inputs = np.asarray(observations), 0, {}
     for name, leaf in flat_leaves(actor).items():
         end = start + math.prod(leaf.shape)

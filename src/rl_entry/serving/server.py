@@ -117,7 +117,7 @@ async def _serve(model: Model, host: str, port: int, payload_mib: int, is_batch_
         raise BadInput(f"cannot listen on {host}:{port}: {cause}") from None
     for text in model.wrapper_notices:
         notice(text)
-    what = f"{', '.join(model.actors)} for {model.manifest.environment.id}"
+    what = f"{', '.join(model.actors)} for {model.manifest.environment.id or 'its log'}"
     print(one_line(f"Serving {what} at http://{host}:{port}"), flush=True)
     await stop.wait()
     await listener.stop(SHUTDOWN_SECONDS)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from rl_entry.core.cells import category_in, number_in
 from rl_entry.core.errors import did_you_mean, shortened
@@ -29,6 +30,19 @@ class Column:
     @property
     def places(self) -> slice:
         return slice(self.start, self.start + self.width)
+
+
+class _Shaped(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+def leaf_places(leaves: Sequence[_Shaped]) -> list[range]:
+    """Where each leaf's values lie, once all are flattened and joined."""
+    places, start = [], 0
+    for leaf in leaves:
+        places.append(range(start, start := start + math.prod(leaf.shape)))
+    return places
 
 
 def never_seen(text: str, known: Sequence[str]) -> str:

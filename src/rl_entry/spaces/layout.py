@@ -197,6 +197,11 @@ class Spaces:
         return [leaf for leaf in leaves if mask.start is not None or leaf.path[:1] == (mask.key,)]
 
     @property
+    def leaves_of_only_the_mask(self) -> list[Leaf]:
+        """The leaves that hold nothing but the action mask, which a log has a column for."""
+        return self.mask_leaves if self.mask and self.mask.start is None else []
+
+    @property
     def mask_columns(self) -> slice:
         """Where the mask lies in `mask_leaves`, once those are flattened and joined."""
         start = self.mask.start if self.mask else None

@@ -11,7 +11,7 @@ from rl_entry.core.errors import BadInput, shortened
 from rl_entry.logs.table.files import Cells, Table
 from rl_entry.logs.table.formats import first_true
 from rl_entry.logs.table.observations import column_at
-from rl_entry.logs.table.placing import leaf_places, paired, parts_of, placed
+from rl_entry.logs.table.placing import paired, parts_of, placed
 from rl_entry.logs.table.values import (
     FEW_VALUES,
     MOST_CATEGORIES,
@@ -20,7 +20,7 @@ from rl_entry.logs.table.values import (
     NotANumber,
 )
 from rl_entry.spaces.actions import ActionLayout, ActionLeaf, Array
-from rl_entry.spaces.columns import Column, Label
+from rl_entry.spaces.columns import Column, Label, leaf_places
 
 ActionKind = Literal["auto", "labels", "quantities"]
 

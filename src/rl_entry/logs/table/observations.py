@@ -8,10 +8,10 @@ import numpy as np
 from rl_entry.core.errors import BadInput, shortened
 from rl_entry.logs.table.files import Cells
 from rl_entry.logs.table.formats import first_true
-from rl_entry.logs.table.placing import leaf_places, paired, parts_of, placed
+from rl_entry.logs.table.placing import paired, parts_of, placed
 from rl_entry.logs.table.values import ColumnReader, GrowingArray, NotANumber
 from rl_entry.spaces.actions import Array
-from rl_entry.spaces.columns import Column
+from rl_entry.spaces.columns import Column, leaf_places
 from rl_entry.spaces.layout import Leaf, ObservationLayout, Spaces
 
 
@@ -28,7 +28,7 @@ class ObservationReader:
         self._known: dict[str, tuple[str, ...]] = {}
         if like:
             columns = like.observation.columns
-            self._parts = parts_of(like.observation.leaves, columns, leaves_of_mask_column(like))
+            self._parts = parts_of(like.observation.leaves, columns, like.leaves_of_only_the_mask)
             categories = {column.name: column.categories for column in columns}
             for name, part in paired(names, self._parts).items():
                 self._known[name] = categories.get(part.names[0], ())
@@ -47,7 +47,7 @@ class ObservationReader:
         values = [reader.read(batch[reader.name]) for reader in self._readers]
         if not self._arrays:
             self._layout = self._fitted(self._like) if self._like else self._described()
-            unfilled = leaves_of_mask_column(self._like) if self._like else []
+            unfilled = self._like.leaves_of_only_the_mask if self._like else []
             for leaf in (leaf for leaf in self._layout.leaves if leaf not in unfilled):
                 self._arrays[leaf] = GrowingArray(_stored_type(leaf), leaf.shape)
         places = leaf_places(self._layout.leaves)
@@ -135,11 +135,6 @@ def observation_notices(layout: ObservationLayout) -> Iterator[str]:
 
 def column_at(columns: Sequence[Column], place: int) -> Column:
     return next(each for each in columns if each.start <= place < each.start + each.width)
-
-
-def leaves_of_mask_column(spaces: Spaces) -> list[Leaf]:
-    """The leaves that hold nothing but the action mask, and so are filled from its column."""
-    return spaces.mask_leaves if spaces.mask and spaces.mask.start is None else []
 
 
 def _stored_type(leaf: Leaf) -> type:

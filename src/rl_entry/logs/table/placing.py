@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rl_entry.core.errors import BadInput, shortened
 from rl_entry.spaces.actions import ActionLeaf
-from rl_entry.spaces.columns import Column
+from rl_entry.spaces.columns import Column, leaf_places
 from rl_entry.spaces.layout import Leaf
 
 
@@ -15,14 +15,6 @@ class Part(NamedTuple):
 
     names: tuple[str, ...]  # that a column may have to claim it
     places: range
-
-
-def leaf_places(leaves: Sequence[Leaf | ActionLeaf]) -> list[range]:
-    """Where each leaf's values lie, once all are flattened and joined."""
-    places, start = [], 0
-    for leaf in leaves:
-        places.append(range(start, start := start + math.prod(leaf.shape)))
-    return places
 
 
 def parts_of(

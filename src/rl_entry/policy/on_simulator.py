@@ -1,0 +1,150 @@
+"""Let the model of a log play a simulator, whose spaces it has never seen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rl_entry.core.errors import BadInput, JobFailure, shortened
+from rl_entry.policy.actor import Actor, Decision
+from rl_entry.policy.named_columns import in_labels
+from rl_entry.spaces.actions import ActionLayout, ActionLeaf, Array
+from rl_entry.spaces.columns import Column, Label, leaf_places
+from rl_entry.spaces.layout import Leaf, Spaces
+
+
+class SimulatorActor(Actor):
+    """An actor whose `run` takes a simulator's observations and masks, and gives its actions.
+
+    The observation holds the log's columns in order, or is a Dict with their names as keys. Labels
+    are the simulator's actions, and quantities are clipped to its bounds. Making one raises
+    BadInput if the two do not fit.
+    """
+
+    def __init__(self, actor: Actor, simulator: Spaces) -> None:
+        vars(self).update(vars(actor))
+        self._actor, self.spaces = actor, simulator
+        own = actor.spaces
+        for column in own.observation.columns:
+            if column.categories:
+                raise BadInput(
+                    f"the model takes text in its column {shortened(column.name)}, which no "
+                    "simulator's observation holds"
+                )
+        if own.mask and not simulator.mask:
+            raise BadInput("the model needs an action mask, and the environment gives none")
+        self._seen = simulator.features.leaves
+        self._sources = _places(own.observation.columns, self._seen, "observation")
+        self._targets = _places(own.action.log_columns, simulator.action.leaves, "action")
+        self._options = _options(own.action, simulator.action, self._targets)
+        if own.mask and -1 in self._options:
+            raise BadInput(
+                "the model has a mask for a choice that is a quantity in the environment"
+            )
+
+    def run(
+        self,
+        observation: Mapping[str, Array],
+        state: Array | None,
+        mask: Array | None,
+        random: np.random.Generator | None = None,
+        *,
+        with_probabilities: bool = False,
+    ) -> Decision:
+        own = self._actor.spaces
+        flat = _joined([observation[leaf.name] for leaf in self._seen])[:, self._sources]
+        inputs = {
+            leaf.name: leaf.batch(flat[:, places].reshape(-1, *leaf.shape))
+            for leaf, places in zip(
+                own.observation.leaves, leaf_places(own.observation.leaves), strict=True
+            )
+        }
+        own_mask = None if mask is None or not own.mask else mask[:, self._options]
+        if own_mask is not None and not own.action.has_a_choice(own_mask).all():
+            raise JobFailure("the action mask allows none of the actions that the model's log had")
+        decision = self._actor.run(
+            inputs, state, own_mask, random, with_probabilities=with_probabilities
+        )
+        values = np.empty((len(flat), len(self._targets)))
+        values[:, self._targets] = _joined(in_labels(own.action, decision.actions))
+        leaves = self.spaces.action.leaves
+        pairs = zip(leaves, leaf_places(leaves), strict=True)
+        return replace(decision, actions=[_held(leaf, values[:, places]) for leaf, places in pairs])
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    return np.hstack([array.reshape(len(array), -1) for array in arrays])
+
+
+def _held(leaf: ActionLeaf, values: Array) -> Array:
+    values = values.clip(*leaf.bounds) if leaf.kind == "box" else values
+    values = np.rint(values).astype(np.int64) if leaf.is_whole else values.astype(np.float32)
+    return values.reshape(-1, *leaf.shape)
+
+
+def _places(columns: Sequence[Column], leaves: Sequence[Leaf | ActionLeaf], what: str) -> list[int]:
+    """For each of the model's values: its place among those of the simulator's leaves."""
+    columns = sorted(columns, key=lambda column: column.start)
+    spans = leaf_places(leaves)
+    by_name = {
+        name: places
+        for leaf, places in zip(leaves, spans, strict=True)
+        for name in (leaf.name, leaf.name.partition(".")[2])
+    }
+    width = sum(column.width for column in columns)
+    is_named = all(len(by_name.get(column.name, ())) == column.width for column in columns)
+    if is_named and (what == "observation" or width == spans[-1].stop):
+        return [place for column in columns for place in by_name[column.name]]
+    # A Dict's order is Gymnasium's, and seldom the user's.
+    has_keys = any(isinstance(key, str) for leaf in leaves for key in leaf.path)
+    needs_names = has_keys and len(leaves) > 1 and len(columns) > 1
+    if width == spans[-1].stop and not needs_names:
+        return list(range(width))
+    raise BadInput(
+        f"the model's {what} has {width} values, in the columns "
+        f"{shortened(', '.join(column.name for column in columns))}, but the environment's has "
+        f"{spans[-1].stop}, in {shortened(', '.join(leaf.name for leaf in leaves))}. It must hold "
+        "them in that order, or be a Dict with the columns as its keys"
+    )
+
+
+def _options(own: ActionLayout, simulator: ActionLayout, targets: Sequence[int]) -> list[int]:
+    """For each of the model's options: its place in the simulator's mask, or -1 if it has none.
+
+    Raises BadInput if the model could choose what the simulator does not take.
+    """
+    theirs = [(leaf, value) for leaf in simulator.leaves for value in range(leaf.width)]
+    discrete = [place for place, (leaf, _) in enumerate(theirs) if leaf.kind == "discrete"]
+    block_of = dict(zip(discrete, simulator.blocks, strict=True))
+    ours = [(leaf, value) for leaf in own.leaves for value in range(leaf.width)]
+    options = []
+    for (leaf, value), place in zip(ours, targets, strict=True):
+        target, position = theirs[place]
+        if leaf.kind == "discrete":
+            for label in leaf.option_labels[value]:
+                _check_takes(target, position, label)
+                is_option = place in block_of
+                index = target.option_labels[position].index(label) if is_option else 0
+                options.append(block_of[place].start + index if is_option else -1)
+        elif target.kind == "discrete":
+            if not leaf.is_whole:
+                raise BadInput(f"the model answers quantities, but {target.name} is a choice")
+            for bound in (leaf.low[value], leaf.high[value]):
+                _check_takes(target, position, int(bound or 0))
+    return options
+
+
+def _check_takes(leaf: ActionLeaf, value: int, label: Label) -> None:
+    if leaf.kind == "discrete":
+        low, high = leaf.starts[value], leaf.starts[value] + leaf.sizes[value] - 1
+    else:
+        low, high = (bounds[value] for bounds in leaf.bounds)
+    if (
+        isinstance(label, str)
+        or not low - 1e-6 <= label <= high + 1e-6
+        or (leaf.is_whole and label % 1)
+    ):
+        raise BadInput(
+            f"the model may answer {shortened(label)}, but the environment's {leaf.name} takes "
+            f"{'whole ' * leaf.is_whole}numbers from {low:g} to {high:g}"
+        )

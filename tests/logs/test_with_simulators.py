@@ -1,0 +1,138 @@
+"""`evaluate --record` writes a log, and the model of a log plays a simulator."""
+
+import json
+
+import numpy as np
+import pytest
+from gymnasium import spaces as gym
+
+from rl_entry import starting
+from rl_entry.config.schema import Data
+from rl_entry.core.errors import BadInput
+from rl_entry.logs.reading import read_log
+from rl_entry.policy.loading import load_model
+from rl_entry.policy.on_simulator import SimulatorActor
+from rl_entry.spaces.from_gymnasium import describe
+from rl_entry.spaces.layout import MaskSource, Spaces
+from support.jobs import ENVIRONMENTS
+from support.log_models import linear_model
+
+BALANCING = [[0, 0], [0, 0.1], [0, 2], [0, 1]]  # pushes the cart to where the pole falls
+
+
+@pytest.fixture(autouse=True)
+def _beside_the_environments(monkeypatch):
+    monkeypatch.chdir(ENVIRONMENTS)
+
+
+def spaces_of(observations, actions, mask=None):
+    spaces = describe(observations, actions)
+    return Spaces(spaces.observation, spaces.action, mask)
+
+
+def evaluated(model, *words, **options):
+    return starting.evaluate(
+        model, {"seed": 0, "rl.evaluation.final_episodes": 2}, words, **options
+    )
+
+
+def model_of_log(folder, text, weights, **names):
+    (path := folder / "log.csv").write_text(text)
+    log = read_log(path, Data(**{"action": "a", "reward": "r"} | names))
+    return linear_model(folder / "of-log", log.spaces, weights)
+
+
+def test_the_command_records_the_scored_episodes_and_their_model_plays_again(tmp_path, job):
+    spaces = spaces_of(gym.Box(-9, 9, (4,)), gym.Discrete(2))
+    model, file = (
+        linear_model(tmp_path / "model", spaces, BALANCING, "CartPole-v1"),
+        tmp_path / "l.csv",
+    )
+    words = ("--episodes", "3", "--explore", "--json", "--record", file)
+    output = job.command("evaluate", model, *words).wait().output
+    log = read_log(file, Data())
+    assert log.spaces == spaces and log.terminated.tolist() == [True] * 3
+    score = json.loads(output[output.index("{") :])["return_mean"]
+    assert log.returns_of(np.arange(3)).mean() == pytest.approx(score)
+    right = 1 / (1 + np.exp(-log.observation["observation"] @ np.array(BALANCING)[:, 1]))
+    assert log.probability == pytest.approx(np.where(log.action[:, 0], right, 1 - right), rel=1e-4)
+    again = linear_model(tmp_path / "again", log.spaces, BALANCING)
+    assert evaluated(again, "rl.env.id=CartPole-v1").final.model.returns == (
+        evaluated(model).final.model.returns
+    )
+    with pytest.raises(BadInput, match=r"Acrobot-v1: the model's observation has 4 values.* has 6"):
+        evaluated(again, "rl.env.id=Acrobot-v1")
+
+
+@pytest.mark.parametrize("suffix", [".csv.gz", ".parquet", ".jsonl"])
+def test_a_mask_is_recorded_and_a_fixed_action_is_certain(tmp_path, suffix):
+    observations = gym.Dict({"step": gym.Box(0, 5, (1,)), "action_mask": gym.Box(0, 1, (4,))})
+    spaces = spaces_of(observations, gym.Discrete(4), MaskSource("observation", "action_mask"))
+    model = linear_model(tmp_path / "model", spaces, [[0, 1, 2, 3]], "choices:Doors")
+    file, source = tmp_path / f"log{suffix}", "rl.env.config.source=observation"
+    returns = evaluated(model, source, record=file).final.model.returns
+    log, fitted = read_log(file, Data()), read_log(file, Data(), like=spaces)
+    assert log.probability.tolist() == [1] * 10 and log.edges.tolist() == [0, 5, 10]
+    assert log.observation["observation"].ravel().tolist() == [0, 1, 2, 3, 4] * 2
+    assert log.mask.shape == (10, 4) and not log.mask.all()
+    assert (fitted.observation["observation.action_mask"] == log.mask).all()
+    if suffix == ".parquet":
+        again = linear_model(tmp_path / "again", log.spaces, [[0, 1, 2, 3]])
+        assert evaluated(again, "rl.env.id=choices:Doors", source).final.model.returns == returns
+
+
+def test_a_row_is_a_decision_with_the_scored_reward(tmp_path):
+    spaces = spaces_of(gym.Box(0, 1, (1,)), gym.Box(0, 100, (1,)))
+    model, file = (
+        linear_model(tmp_path / "model", spaces, [[0.5]], "shop:Shop"),
+        tmp_path / "l.jsonl",
+    )
+    words = (
+        'rl.env.wrappers=["aids:Bonus"]',
+        "rl.evaluation.action_repeat=2",
+        "rl.env.config.noise=0",
+    )
+    evaluated(model, *words, "rl.env.max_episode_steps=4", record=file)
+    rows = list(map(json.loads, file.read_text().splitlines()))
+    assert [row["reward"] for row in rows] == [-20, 0] * 2
+    assert rows[1] == {
+        "episode": 0,
+        "step": 1,
+        "observation": [0.4],
+        "action": [60],
+        "reward": 0,
+        "terminated": False,
+    }
+    for options, message in [
+        ({"record": tmp_path / "log.xlsx"}, r"must end in \.csv"),
+        ({"record": file / "log.csv"}, "cannot write"),
+    ]:
+        with pytest.raises(BadInput, match=message):
+            evaluated(model, **options)
+    with pytest.raises(BadInput, match="a log is of one scenario"):
+        evaluated(model, "rl.env.options.wind=[1,2]", record=file)
+
+
+def test_a_dict_gives_the_columns_by_name_and_labels_are_the_actions(tmp_path):
+    model = model_of_log(tmp_path, "y,x,a,r\n0,0,2,0\n0,0,5,0\n", np.eye(2), observation="y,x")
+    actor, number = load_model(model).actor(None), gym.Box(0, 9, (1,))
+    observations = gym.Dict(unused=number, x=number, y=number)
+    seen = {f"observation.{key}": np.float32([[1], [0]]) for key in ("unused", "x")}
+    seen["observation.y"] = np.float32([[0], [1]])
+    for actions, expected in [(gym.Discrete(6), [5, 2]), (number, [[5], [2]])]:
+        player = SimulatorActor(actor, spaces_of(observations, actions))
+        assert player.run(seen, None, None).actions[0].tolist() == expected
+    with pytest.raises(BadInput, match=r"may answer 5, but .* whole numbers from 0 to 2"):
+        SimulatorActor(actor, spaces_of(observations, gym.Discrete(3)))
+    with pytest.raises(BadInput, match="a Dict with the columns as its keys"):
+        SimulatorActor(actor, spaces_of(gym.Dict(u=number, v=number), number))
+
+
+def test_quantities_are_shaped_and_clipped_to_the_box(tmp_path):
+    text = "x,a,r\n" + "".join(f"0,{number / 2},0\n" for number in range(21))
+    actor = load_model(model_of_log(tmp_path, text, [[1]], observation="x")).actor(None)
+    player = SimulatorActor(actor, spaces_of(gym.Box(0, 1, (1,)), gym.Box(0, 8, (1,))))
+    decision = player.run({"observation": np.float32([[0], [1]])}, None, None)
+    assert decision.actions[0].tolist() == [[5], [8]]
+    with pytest.raises(BadInput, match="answers quantities"):
+        SimulatorActor(actor, spaces_of(gym.Box(0, 1, (1,)), gym.Discrete(11)))
