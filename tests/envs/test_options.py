@@ -1,19 +1,23 @@
 """`env.options` and `evaluation.options`: their rules, their way to `reset`, and their level."""
 
+import copy
 import json
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import rl_entry
+from rl_entry import Launcher
 from rl_entry.config import options
 from rl_entry.config.cadence import Cadence
 from rl_entry.config.preset_writing import chosen_values
 from rl_entry.envs.context import Position
 from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, random_actions
 from rl_entry.envs.simulation import FIRST
+from rl_entry.jobs.pipeline import plan_job
 from rl_entry.runs.one import new_trainer
 from rl_entry.runs.trial import TrialSetup, trial_job
 from rl_entry.search.space import SearchSpace
@@ -21,7 +25,18 @@ from rl_entry.training.budget import Counters, stop_reason
 from rl_entry.training.curriculum import level_of
 from rl_entry.training.state import TrainingState
 from support.jobs import TINY
-from support.plans import DQN, SAC, TQC, notices, planned, refusal, resolved, trained
+from support.plans import (
+    DQN,
+    ONE_CPU,
+    SAC,
+    TQC,
+    inputs_of,
+    notices,
+    planned,
+    refusal,
+    resolved,
+    trained,
+)
 
 WIND = "rl.env.options.wind"
 DIAL = {"rl.env.id": "dials:Dial", "rl.env.max_episode_steps": None}
@@ -167,6 +182,15 @@ def test_another_option_leaves_the_draws_alone():
     assert first_winds(replace(task, recipe=more), 0) == first_winds(task, 0)
 
 
+def test_a_deep_copy_of_the_environment_draws_by_itself():
+    keys = DIAL | wrapped_in("TakesNone") | {WIND: {"low": 0.0, "high": 5.0}}
+    env = planned(keys).task.recipe.make(Position()).env
+    first = env.reset(seed=1)[0]
+    twin = copy.deepcopy(env)
+    assert twin.reset()[0] != first == np.float32(env.unwrapped.wind)
+    assert env.reset()[0] == np.float32(twin.unwrapped.wind)
+
+
 def test_the_level_follows_the_nearest_bound_and_the_last_rollout_has_the_final_one():
     def level(stop, **counters):
         settings = resolved(TINY | {f"rl.stop.{name}": x for name, x in stop.items()}).settings
@@ -233,9 +257,9 @@ def test_trials_train_with_their_own_options_and_are_scored_with_the_jobs():
     in_training, scored, preset = trial(RISING | ends, {"env.options.wind.to": 20.0})
     assert (in_training, scored) == ({"wind": {"from": 0.0, "to": 20.0}}, {"wind": 10.0})
     assert preset["evaluation.options.wind"] == RISING[WIND]
-    assert "cannot be compared" in refusal(
-        DIAL | space | {"rl.search.metric": "return_mean"}, step=planned
-    )
+    for metric in ("return_mean", "episode_len_mean"):
+        keys = DIAL | space | {"rl.search.metric": metric}
+        assert "cannot be compared" in refusal(keys, step=planned)
     easiest = {"rl.search.trials": 2, "rl.search.space.evaluation.options.wind": {"choices": [1]}}
     assert "the easiest episodes would win" in refusal(DIAL | easiest, step=planned)
 
@@ -279,3 +303,18 @@ def test_a_job_keeps_its_level_through_a_restart_and_is_scored_at_the_final_one(
     ] == [(3, 3, 3), (5, 5, 5)]
     with pytest.raises(ValueError, match="only `rl-entry evaluate`"):
         rl_entry.compare(job.root, job.root, hyperparameters={WIND: [1, 2]})
+
+
+@pytest.mark.parametrize(
+    ("preset", "scored"),
+    [
+        ("curriculum/ferry.yaml", {"distance": 10, "current": {"low": -0.6, "high": 0.6}}),
+        ("hooks/plateau.yaml", {}),
+    ],
+)
+def test_the_examples_have_a_plan_with_no_doubt_in_it(preset, scored):
+    file = Path(__file__).parents[2] / "examples" / preset
+    inputs = inputs_of({"preset": file.stem}, code=file.parent)
+    job = plan_job(Launcher()._request(inputs), inputs, ONE_CPU)
+    assert not job.plan.notices
+    assert job.task.recipe.for_evaluation(job.plan.settings.evaluation).options == scored

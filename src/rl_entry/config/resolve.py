@@ -115,7 +115,7 @@ class _Resolution:
         self.problems += missing_secrets(plan.values)
         if faults := options.rule_problems(plan):
             self.problems += faults
-        elif request.trains:
+        else:
             plan = plan.with_notices(*options.rule_notices(plan))
         return plan.finished(), self.problems
 

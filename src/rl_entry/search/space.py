@@ -202,12 +202,14 @@ class SearchSpace:
     def _check_one_scale(self, path: str) -> None:
         """Refuse to rank by training returns where the setting may change what a reward is."""
         metric = self.search.metric.rpartition("/")[2]
-        if not metric.startswith("return_"):
+        is_of_training = metric.startswith(("return_", "episode_len", "info."))
+        is_option = is_of_training and paths.is_under(path, "env.options")
+        if not (is_option or metric.startswith("return_")):
             return
         is_scored_wrapper = self.plan.values["evaluation.rewards"] != "own" and (
             wrapper_list.is_argument(path)
         )
-        if is_scored_wrapper or paths.is_under(path, "env.config", "env.options"):
+        if is_option or is_scored_wrapper or paths.is_under(path, "env.config"):
             raise BadInput(
                 f"each trial would train on another environment, so their {metric} cannot be "
                 "compared. Set rl.search.metric=evaluation_return_mean, which is of one environment"
