@@ -16,12 +16,13 @@ from rl_entry.config.cadence import Cadence
 from rl_entry.config.preset_writing import chosen_values
 from rl_entry.envs.context import Position
 from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, random_actions
+from rl_entry.envs.episode import Episode
 from rl_entry.envs.simulation import FIRST
 from rl_entry.jobs.pipeline import plan_job
 from rl_entry.runs.one import new_trainer
 from rl_entry.runs.trial import TrialSetup, trial_job
 from rl_entry.search.space import SearchSpace
-from rl_entry.training.budget import Counters, stop_reason
+from rl_entry.training.budget import Counters
 from rl_entry.training.curriculum import level_of
 from rl_entry.training.state import TrainingState
 from support.jobs import TINY
@@ -206,8 +207,13 @@ def test_the_level_follows_the_nearest_bound_and_the_last_rollout_has_the_final_
 def test_a_return_at_an_easier_level_does_not_end_training():
     rule = {"from": 9.0, "to": 1.0, "until": 0.5}
     plan = resolved(TINY | {WIND: rule, "rl.stop.return_mean": 5})
-    reasons = [stop_reason(plan.settings, Counters(env_steps=n), 9.0) for n in (127, 128)]
-    assert reasons == [None, "return_mean"]
+    state = TrainingState(plan.to_stored(), recent_episodes=[Episode({"agent": 9.0}, 4)] * 20)
+    reasons = []
+    for number, wind in enumerate([9.0, 5.0, 1.0, 1.0, 1.0], start=1):
+        row = {"episodes": 10 * number, "return_mean": 9.0, "options": {"wind": wind}}
+        state.history.append(row)
+        reasons.append(state.stop_reason(plan.settings))
+    assert reasons == [None] * 4 + ["return_mean"]
     assert "at 50% of the budget" in notices(plan)
 
 

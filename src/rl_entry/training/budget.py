@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rl_entry.config.cadence import Cadence
-from rl_entry.config.options import final_level
 from rl_entry.config.plan import Plan, SetBy
 from rl_entry.config.resolve import resolve
 from rl_entry.config.schema import Settings
@@ -41,9 +40,7 @@ def _shares(settings: Settings, counters: Counters) -> dict[str, float]:
 def stop_reason(settings: Settings, counters: Counters, return_mean: float | None) -> str | None:
     """The name of the first `stop.*` rule that is met, if any is."""
     goal = settings.stop.return_mean
-    is_reached = goal is not None and return_mean is not None and return_mean >= goal
-    # A curriculum's easier episodes do not show that the goal is met.
-    if is_reached and share_done(settings, counters) >= final_level(settings.env.options):
+    if goal is not None and return_mean is not None and return_mean >= goal:
         return "return_mean"
     return next((bound for bound, share in _shares(settings, counters).items() if share >= 1), None)
 

@@ -21,6 +21,7 @@ from rl_entry.policy.writing import drawing_of
 from rl_entry.preflight.environment import recipe_for
 from rl_entry.spaces.layout import Spaces
 from rl_entry.training.budget import Counters, stop_reason
+from rl_entry.training.curriculum import is_past_the_curriculum
 
 
 def new_job_id() -> str:
@@ -124,7 +125,10 @@ class TrainingState:
     def stop_reason(self, settings: Settings) -> str | None:
         """Why it trains no further, if so. A callback's word holds while the job still has it."""
         is_ended = self.ended_by_callback in [identity_of(entry) for entry in settings.callbacks]
-        by_rule = stop_reason(settings, self.counters, self.return_within_bounds)
+        # A curriculum's easier episodes do not show that a goal is met.
+        is_telling = is_past_the_curriculum(settings, self.history, len(self.recent_episodes))
+        return_mean = self.return_within_bounds if is_telling else None
+        by_rule = stop_reason(settings, self.counters, return_mean)
         return by_rule or ("callback" if is_ended else None)
 
     def stored(self, path: str) -> Any:
