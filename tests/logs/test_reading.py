@@ -163,10 +163,11 @@ def test_a_list_is_read_however_it_was_printed(read, cell):
         ('x,a,r\n"1,234.5",u,2\n"2,234.5",v,2\n', "without thousands separators"),
         ('x,a,r\n"1,234",u,2\n7,v,2\n', "a decimal mark or a thousands separator"),
         ("x;a;r\n1,5;u;2.5\n7;v;2\n", "Use one decimal mark"),
-        ("x,a,r\n1,u,2\n1,5,v,2\n", "row 3: it has 4 columns"),
+        ("x,a,r\n1,u,2\n1,5,v,2\n", "row 3: the headings have 3 columns, and this row has 4"),
         ('x,a,r,note\n1,u,2,\n1,v,2,"open\n1,u,2,\n', "row 3: a cell takes in other rows"),
         ('x,a,r\n"[1,2]",u,2\n[1],v,2\n', "row 3, column x: it holds a list of 1, but"),
         ("x,a,r\n[1 ... 2],u,2\n", "NumPy has left out"),
+        ("x,a,r\n1,mail,2\n2,Mail.,2\n", "row 3, column a: Mail. may be another spelling"),
         ("x,a,r\n1,u,2\n2,u,2\n", "the same action, u"),
         ("x,a,r\n" + "".join(f"c{n},{n % 2},1\n" for n in range(1001)), "over 1,000 different"),
     ],
@@ -218,6 +219,10 @@ def test_a_word_far_down_decides_between_a_fault_and_categories(read, monkeypatc
         read(simple([0, 1] * 600, x=[*range(1199), "oops"]))
     codes = read(simple([0, 1], x=["10001", "02134"])).spaces.observation.columns[0]
     assert codes.categories == ("02134", "10001")
+    assert (
+        "OSLO may be another spelling of Oslo"
+        in read(simple([0, 1], x=["Oslo", "OSLO"])).notices[1]
+    )
 
 
 @pytest.mark.parametrize(
@@ -227,12 +232,15 @@ def test_a_word_far_down_decides_between_a_fault_and_categories(read, monkeypatc
         ["2024-01-01T01:00:00Z", "2024-01-01T02:00:00+02:00", "2024-01-01T03:00:00Z"],
         [1700000050, 1700000000, 1700000051],
         [0.5, 0.25, 7],
+        ["01/02/2024", "02/01/2024", "13/02/2024"],
+        ["01.02.2024 09:00", "02.01.2024 10:00", "01.02.2024 10:00:01"],
+        ["1/30/2024 11:00 AM", "1/30/2024 12:15 AM", "1/30/2024 1:00 PM"],
     ],
 )
 def test_times_only_order(read, times):
     names = SIMPLE | {"episode": "r", "order": "t"}
     assert read(simple([0, 1, 2], t=times), names).action.ravel().tolist() == [1, 0, 2]
-    with pytest.raises(BadInput, match="01/02/2024 is no time"):
+    with pytest.raises(BadInput, match="01/02/2024 may start with the day or the month"):
         read(simple([0, 1], t=["01/02/2024"] * 2), names)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces as gym
 
+import rl_entry
 from rl_entry import starting
 from rl_entry.config.schema import Data
 from rl_entry.core.errors import BadInput
@@ -111,6 +112,25 @@ def test_a_row_is_a_decision_with_the_scored_reward(tmp_path):
             evaluated(model, **options)
     with pytest.raises(BadInput, match="a log is of one scenario"):
         evaluated(model, "rl.env.options.wind=[1,2]", record=file)
+
+
+def test_python_records_a_nested_observation_with_densities(tmp_path):
+    flags = gym.Tuple([gym.Discrete(3), gym.MultiBinary(2)])
+    spaces = spaces_of(gym.Dict(flags=flags, position=gym.Box(-1, 1, (2,))), gym.Box(-2, 2, (2,)))
+    model = linear_model(tmp_path / "model", spaces, np.zeros((5, 2)), "canvas:Nested")
+    file = tmp_path / "log.parquet"
+    rl_entry.evaluate(model, {"rl.env.max_episode_steps": 20}, 1, record=file, explore=True)
+    log, fitted = read_log(file, Data()), read_log(file, Data(), like=spaces)
+    assert log.observation["observation"].shape == (20, 5) and not log.terminated.any()
+    assert (
+        fitted.observation["observation.position"] == log.observation["observation"][:, 3:]
+    ).all()
+    assert fitted.reward == pytest.approx(-np.square(2 * fitted.action).sum(axis=1), rel=1e-5)
+    is_inside = (np.abs(fitted.action) < 1).all(axis=1)
+    density = np.exp(-np.square(fitted.action).sum(axis=1) / 2) / (8 * np.pi)
+    assert is_inside.any() and log.probability[is_inside] == pytest.approx(
+        density[is_inside], rel=1e-4
+    )
 
 
 def test_a_dict_gives_the_columns_by_name_and_labels_are_the_actions(tmp_path):

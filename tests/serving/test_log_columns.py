@@ -5,6 +5,7 @@ import json
 import math
 
 import numpy as np
+import pandas
 import pytest
 from click.testing import CliRunner
 
@@ -14,6 +15,7 @@ from rl_entry.cli import main
 from rl_entry.config.schema import Data
 from rl_entry.logs.reading import read_log
 from rl_entry.policy.loading import load_model
+from rl_entry.policy.named_columns import in_labels
 from rl_entry.serving.bodies import CSV, JSON, JSON_LINES, NPY, answer
 from support.log_models import linear_model
 
@@ -54,7 +56,10 @@ def test_python_takes_a_row_a_list_of_rows_and_a_dict_of_lists(model_of):
     assert [policy(row) for row in ROWS] == ANSWERS and type(policy(ROWS[0])) is str
     assert policy(ROWS).tolist() == ANSWERS
     columns = {name: [row[name] for row in ROWS] for name in ROWS[0]}
-    assert policy(columns).tolist() == ANSWERS
+    assert (
+        policy(columns).tolist() == policy(frame := pandas.DataFrame(columns)).tolist() == ANSWERS
+    )
+    assert policy(frame.iloc[0]) == ANSWERS[0]
     assert policy({name: np.array(values) for name, values in columns.items()}).tolist() == ANSWERS
     assert policy({"age": "0.5", "city": " Oslo", "past": "[0. 1.]"}) == "mail"
     label, log_probability = policy.sample(ROWS[0], seed=0)
@@ -117,6 +122,13 @@ def test_several_quantities_keep_their_names(model_of):
     folder = model_of("x,up,down,gain\n0,0.5,0,0\n0,1.5,4,0\n", [[1, -1]], "x", "up,down")
     assert load_policy(folder)({"x": 1}).tolist() == [1.5, 0]
     assert predicted(folder, "x\n1\n") == "up,down\n1.5,0.0\n"
+
+
+def test_each_of_several_choices_has_its_own_labels(tmp_path):
+    (path := tmp_path / "log.csv").write_text("x,size,count,gain\n0,10,1,0\n0,20,5,0\n0,40,5,0\n")
+    log = read_log(path, Data(observation="x", action="size,count", reward="gain"))
+    layout = log.spaces.action
+    assert in_labels(layout, layout.decoded(log.action))[0].tolist() == [[10, 1], [20, 5], [40, 5]]
 
 
 def test_one_quantity_is_a_number(model_of):

@@ -16,7 +16,6 @@ from rl_entry.logs.table.formats import first_true
 from rl_entry.logs.table.masks import MaskReader, check_legal
 from rl_entry.logs.table.observations import (
     ObservationReader,
-    observation_notices,
 )
 from rl_entry.logs.table.roles import MASK, Roles, expected_names
 from rl_entry.logs.table.values import LARGEST, GrowingArray, HoldsText, NotANumber, single_numbers
@@ -108,7 +107,7 @@ class _Reading:
                     _reorder(array, episodes.rows)
         notices = [*table.notices, *roles.notices(table), *self._episodes.notices]
         if not like:
-            notices += [*observation_notices(layout), *action_notices(action_layout)]
+            notices += [*self._observations.notices(), *action_notices(action_layout)]
         if roles.mask and mask is None:
             notices.append(f"The log's column {roles.mask} is not used: the policy has no mask.")
         return Log(

@@ -24,20 +24,20 @@ class SimulatorActor(Actor):
     def __init__(self, actor: Actor, simulator: Spaces) -> None:
         vars(self).update(vars(actor))
         self._actor, self.spaces = actor, simulator
-        own = actor.spaces
-        for column in own.observation.columns:
+        model = actor.spaces
+        for column in model.observation.columns:
             if column.categories:
                 raise BadInput(
                     f"the model takes text in its column {shortened(column.name)}, which no "
                     "simulator's observation holds"
                 )
-        if own.mask and not simulator.mask:
+        if model.mask and not simulator.mask:
             raise BadInput("the model needs an action mask, and the environment gives none")
         self._seen = simulator.features.leaves
-        self._sources = _places(own.observation.columns, self._seen, "observation")
-        self._targets = _places(own.action.log_columns, simulator.action.leaves, "action")
-        self._options = _options(own.action, simulator.action, self._targets)
-        if own.mask and -1 in self._options:
+        self._sources = _places(model.observation.columns, self._seen, "observation")
+        self._targets = _places(model.action.log_columns, simulator.action.leaves, "action")
+        self._options = _options(model.action, simulator.action, self._targets)
+        if model.mask and -1 in self._options:
             raise BadInput(
                 "the model has a mask for a choice that is a quantity in the environment"
             )
@@ -51,22 +51,22 @@ class SimulatorActor(Actor):
         *,
         with_probabilities: bool = False,
     ) -> Decision:
-        own = self._actor.spaces
+        model = self._actor.spaces
         flat = _joined([observation[leaf.name] for leaf in self._seen])[:, self._sources]
         inputs = {
             leaf.name: leaf.batch(flat[:, places].reshape(-1, *leaf.shape))
             for leaf, places in zip(
-                own.observation.leaves, leaf_places(own.observation.leaves), strict=True
+                model.observation.leaves, leaf_places(model.observation.leaves), strict=True
             )
         }
-        own_mask = None if mask is None or not own.mask else mask[:, self._options]
-        if own_mask is not None and not own.action.has_a_choice(own_mask).all():
+        model_mask = None if mask is None or not model.mask else mask[:, self._options]
+        if model_mask is not None and not model.action.has_a_choice(model_mask).all():
             raise JobFailure("the action mask allows none of the actions that the model's log had")
         decision = self._actor.run(
-            inputs, state, own_mask, random, with_probabilities=with_probabilities
+            inputs, state, model_mask, random, with_probabilities=with_probabilities
         )
         values = np.empty((len(flat), len(self._targets)))
-        values[:, self._targets] = _joined(in_labels(own.action, decision.actions))
+        values[:, self._targets] = _joined(in_labels(model.action, decision.actions))
         leaves = self.spaces.action.leaves
         pairs = zip(leaves, leaf_places(leaves), strict=True)
         return replace(decision, actions=[_held(leaf, values[:, places]) for leaf, places in pairs])
@@ -108,18 +108,20 @@ def _places(columns: Sequence[Column], leaves: Sequence[Leaf | ActionLeaf], what
     )
 
 
-def _options(own: ActionLayout, simulator: ActionLayout, targets: Sequence[int]) -> list[int]:
+def _options(model: ActionLayout, simulator: ActionLayout, targets: Sequence[int]) -> list[int]:
     """For each of the model's options: its place in the simulator's mask, or -1 if it has none.
 
     Raises BadInput if the model could choose what the simulator does not take.
     """
-    theirs = [(leaf, value) for leaf in simulator.leaves for value in range(leaf.width)]
-    discrete = [place for place, (leaf, _) in enumerate(theirs) if leaf.kind == "discrete"]
+    simulator_values = [(leaf, value) for leaf in simulator.leaves for value in range(leaf.width)]
+    discrete = [
+        place for place, (leaf, _) in enumerate(simulator_values) if leaf.kind == "discrete"
+    ]
     block_of = dict(zip(discrete, simulator.blocks, strict=True))
-    ours = [(leaf, value) for leaf in own.leaves for value in range(leaf.width)]
+    model_values = [(leaf, value) for leaf in model.leaves for value in range(leaf.width)]
     options = []
-    for (leaf, value), place in zip(ours, targets, strict=True):
-        target, position = theirs[place]
+    for (leaf, value), place in zip(model_values, targets, strict=True):
+        target, position = simulator_values[place]
         if leaf.kind == "discrete":
             for label in leaf.option_labels[value]:
                 _check_takes(target, position, label)

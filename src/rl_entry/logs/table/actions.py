@@ -107,6 +107,8 @@ class ActionReader:
         """The different values in order, or None if they are too many to be labels."""
         if reader.is_text:
             categories, sorted_codes = reader.categories()
+            if doubt := reader.two_spellings():
+                raise BadInput(f"{doubt}. Spell them alike, or if they are two actions, rename one")
             values[:] = sorted_codes.astype(np.int16)[values.astype(np.int16)]
             return categories
         distinct = values[:0]

@@ -1,10 +1,8 @@
 """Put a log's rows into episodes, in order, and check that each episode is whole."""
 
 import contextlib
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,21 +10,17 @@ import pyarrow.compute as pc
 
 from rl_entry.core.errors import BadInput, shortened
 from rl_entry.logs.table.files import Cells, Table
-from rl_entry.logs.table.formats import as_numpy, first_true
+from rl_entry.logs.table.formats import first_true
+from rl_entry.logs.table.order import OrderReader
 from rl_entry.logs.table.roles import Roles
 from rl_entry.logs.table.values import (
     EMPTY,
     GrowingArray,
-    NotANumber,
     distinct_texts,
-    plain,
-    single_numbers,
     texts,
 )
 from rl_entry.spaces.actions import Array
 
-# Whole numbers from here on are times, such as 20240131 or Unix seconds, and not steps.
-_SMALLEST_TIME = 10_000_000
 _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), False),
@@ -49,8 +43,7 @@ class EpisodeReader:
     def __init__(self, roles: Roles, table: Table) -> None:
         self._roles, self._table = roles, table
         self._ids, self._groups = GrowingArray(np.int64), GrowingArray(np.int64)
-        self._order, self._ends = GrowingArray(float), GrowingArray(bool)
-        self._counts_steps = True  # the order is in whole numbers, which must follow one another
+        self._order, self._ends = OrderReader(), GrowingArray(bool)
         self.notices: list[str] = []
 
     def add(self, batch: Mapping[str, Cells]) -> None:
@@ -58,30 +51,11 @@ class EpisodeReader:
         if roles.episode:
             self._ids.add(_hashes(batch[roles.episode]))
             if roles.order:
-                self._order.add(self._positions(batch[roles.order]))
+                self._order.add(batch[roles.order])
         if roles.group:
             self._groups.add(_hashes(batch[roles.group]))
         if roles.terminated:
             self._ends.add(_flags(batch[roles.terminated]))
-
-    def _positions(self, cells: Cells) -> Array:
-        """Numbers that order the rows. A time becomes its microseconds."""
-        array = plain(cells)
-        if not pa.types.is_temporal(array.type):
-            try:
-                values = single_numbers(cells)
-            except NotANumber:
-                if not re.match(r"\s*\d+[-/.:]\d+[-/.:]", str(array[0])):
-                    raise
-                array = _times(cells)
-            else:
-                are_steps = (values == np.rint(values)) & (values < _SMALLEST_TIME)
-                self._counts_steps &= bool(are_steps.all())
-                return values
-        self._counts_steps = False
-        if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
-            array = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False)
-        return as_numpy(array.view(pa.int64() if array.type.bit_width == 64 else pa.int32()))
 
     def finish(self) -> Episodes:
         roles = self._roles
@@ -94,10 +68,10 @@ class EpisodeReader:
             if roles.order:
                 self.notices.append("rl.data.order has no effect without rl.data.episode.")
             return Episodes(group=groups)
-        ids = _numbered(self._ids)
-        if roles.is_recorded and roles.order and self._counts_steps:
-            ids = self._apart_by_recording(ids)
-        rows = self._sorted_rows(ids)
+        ids, order = _numbered(self._ids), self._order.finish()
+        if roles.is_recorded and roles.order and self._order.counts_steps:
+            ids = self._apart_by_recording(ids, order)
+        rows = self._sorted_rows(ids, order)
         edges = np.concatenate([[0], np.bincount(ids).cumsum()])
         del ids
         episodes = Episodes(rows, edges)
@@ -105,9 +79,9 @@ class EpisodeReader:
         continues[edges[1:-1] - 1] = False
         if not roles.order:
             self._check_files(rows, edges)
-        elif self._counts_steps:
-            self._check_steps(rows, continues)
-        self._order = GrowingArray(float)
+        elif self._order.counts_steps:
+            self._check_steps(_in_order(order.astype(np.int32), rows), rows, continues)
+        del order
         if roles.terminated:
             ends = _in_order(self._ends.array, rows)
             if (index := first_true(ends[:-1] & continues)) is not None:
@@ -121,9 +95,9 @@ class EpisodeReader:
             episodes = replace(episodes, group=groups[edges[:-1]])
         return episodes
 
-    def _apart_by_recording(self, ids: Array) -> Array:
+    def _apart_by_recording(self, ids: Array, steps: Array) -> Array:
         """Tell apart the episodes of several recordings, each of which numbers its own from 0."""
-        starts = np.flatnonzero(self._order.array == 0)
+        starts = np.flatnonzero(steps == 0)
         if len(self._table.files) == 1 or len(starts) <= ids.max() + 1:
             return ids
         keys = GrowingArray(np.int64)
@@ -135,8 +109,7 @@ class EpisodeReader:
         self.notices.append("Each file starts its episodes anew, so they are told apart by file.")
         return apart
 
-    def _sorted_rows(self, ids: Array) -> Array | None:
-        order = self._order.array
+    def _sorted_rows(self, ids: Array, order: Array) -> Array | None:
         is_sorted = (ids[1:] >= ids[:-1]).all()
         if is_sorted and not (
             len(order) and ((order[1:] < order[:-1]) & (ids[1:] == ids[:-1])).any()
@@ -147,8 +120,7 @@ class EpisodeReader:
         rows: Array = order.argsort(kind="stable").astype(ids.dtype)
         return rows[ids[rows].argsort(kind="stable")]
 
-    def _check_steps(self, rows: Array | None, continues: Array) -> None:
-        steps = _in_order(self._order.array.astype(np.int32), rows)
+    def _check_steps(self, steps: Array, rows: Array | None, continues: Array) -> None:
         if (index := first_true((np.diff(steps) != 1) & continues)) is None:
             return
         before, after = steps[index : index + 2]
@@ -230,25 +202,3 @@ def _flags(cells: Cells) -> Array:
         cause = f"{shortened(word)} is neither true nor false, 1 nor 0" if word else EMPTY
         raise cells.fault(int((indices == position).argmax()), cause)
     return np.array(flags)[indices]
-
-
-def _times(cells: Cells) -> Any:
-    """Times from text that starts with the year. Any other order of day and month is ambiguous."""
-    tidy = pc.replace_substring(pc.utf8_trim_whitespace(texts(cells)), "/", "-")
-    tidy = pc.replace_substring_regex(tidy, " UTC$", "Z")
-    has_zone = re.search(r":.*(Z|[-+][\d:]+)$", tidy[0].as_py())
-    kind = pa.timestamp("ns", "UTC" if has_zone else None)
-    try:
-        return tidy.cast(kind)
-    except pa.ArrowInvalid:
-        for index in range(len(tidy)):
-            try:
-                tidy[index : index + 1].cast(kind)
-            except pa.ArrowInvalid:
-                break
-    text = cells.array[index].as_py().strip()
-    cause = (
-        f"{shortened(text)} is no time of the form 2024-01-31 or 2024-01-31 14:05:00, with a time "
-        "zone in every row or in none"
-    )
-    raise cells.fault(index, cause if text else EMPTY)

@@ -104,8 +104,8 @@ class CsvFile(TableFile):
         if row.actual_columns < row.expected_columns:
             advice = "It may be cut short, or a quote may not be closed"
         return BadInput(
-            f"{self.path}, row {row.number}: it has {row.actual_columns} columns, but the headings "
-            f"have {row.expected_columns}. {advice}"
+            f"{self.path}, row {row.number}: the headings have {row.expected_columns} columns, and "
+            f"this row has {row.actual_columns}. {advice}"
         )
 
     def _check_quotes(self, last_column: Any, numbers: Array) -> None:

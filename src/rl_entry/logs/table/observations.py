@@ -125,12 +125,14 @@ class ObservationReader:
         leaf = replace(leaf, sizes=tuple(sizes), starts=(0,) * len(sizes))
         return ObservationLayout((*numeric, leaf), tuple(columns)), arrays
 
-
-def observation_notices(layout: ObservationLayout) -> Iterator[str]:
-    textual = [column for column in layout.columns if column.categories]
-    if textual:
-        counts = ", ".join(f"{shortened(each.name)} ({len(each.categories)})" for each in textual)
-        yield f"These columns hold text, and are read as that many categories: {counts}."
+    def notices(self) -> Iterator[str]:
+        """Say which columns were found to hold categories."""
+        textual = [reader for reader in self._readers if reader.is_text]
+        counts = [f"{shortened(each.name)} ({len(each.categories()[0])})" for each in textual]
+        if counts:
+            yield f"These columns are read as that many categories: {', '.join(counts)}."
+        for doubt in filter(None, (reader.two_spellings() for reader in textual)):
+            yield f"{doubt}. They are two categories."
 
 
 def column_at(columns: Sequence[Column], place: int) -> Column:

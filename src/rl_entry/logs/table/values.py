@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,6 +31,7 @@ FEW_VALUES = 20
 LARGEST = float(np.finfo(np.float32).max)
 EMPTY = "the cell is empty"
 
+_LONGEST_SYMBOL = 2  # in so few letters, case may well have a meaning
 _NUMBER = r"^([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity))$"
 _CODE = r"^\s*0\d+\s*$"  # digits with a leading zero, such as a postcode, are text
 _NO_VALUE = re.compile(r"|nan|#\S+[!?]|#n/a", re.IGNORECASE)  # not even as a category
@@ -140,6 +142,18 @@ class ColumnReader:
         ordered = sorted(self._codes)
         index_of = {category: index for index, category in enumerate(ordered)}
         return tuple(ordered), np.array([index_of[category] for category in self._codes])
+
+    def two_spellings(self) -> str | None:
+        """A sentence about two categories that differ only in case or a full stop, if any do."""
+        commonest: dict[str, str] = {}
+        for text, _ in self._counts.most_common():
+            word = unicodedata.normalize("NFKC", text).casefold().rstrip(".\0")
+            if commonest.setdefault(word, text) != text and len(word) > _LONGEST_SYMBOL:
+                return (
+                    f"{self._first_places[text]}: {shortened(text)} may be another spelling of "
+                    f"{shortened(commonest[word])}"
+                )
+        return None
 
     def _check_is_text(self) -> None:
         """Refuse numbers among which a word has strayed, and numbers that are dressed up.
