@@ -90,6 +90,25 @@ def base_stock(observation, level=490):
     return np.float32([np.clip(level - observation[1:].sum(), 0, Warehouse.MOST)])
 
 
+def low_stock(observation):
+    """A poor rule: its level leaves much of the demand unmet."""
+    return base_stock(observation, level=300)
+
+
+class PalletWarehouse(Warehouse):
+    """Orders come in pallets, so the actions are discrete."""
+
+    PALLET = 25
+    action_space = gym.spaces.Discrete(Warehouse.MOST // PALLET + 1)
+
+    def step(self, action):
+        return super().step([self.PALLET * action])
+
+
+def base_stock_in_pallets(observation):
+    return round(float(base_stock(observation)[0]) / PalletWarehouse.PALLET)
+
+
 class MaskedCartPole(CartPoleEnv):
     """Both actions are always legal, so the work is CartPole's and a mask's."""
 

@@ -168,12 +168,17 @@ class Algorithm:
 
     def gradient(self, minibatch: Minibatch) -> tuple[Tensor, Tensor]:
         """Return the loss's gradient, laid out as the optimiser takes it, and the loss."""
-        loss, parameters = self.loss(minibatch), list(self.optimizer.parameters.values())
+        loss = self.loss(minibatch)
+        return self.gradient_of(loss), loss.detach()
+
+    def gradient_of(self, loss: Tensor) -> Tensor:
+        """Differentiate any loss of the network's parameters, for the optimiser."""
+        parameters = list(self.optimizer.parameters.values())
         if self.settings.model.encoder:
             parts = _gradients_by_backward(loss, parameters)
         else:
             parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
-        return torch.cat([part.reshape(-1) for part in parts]), loss.detach()
+        return torch.cat([part.reshape(-1) for part in parts])
 
     def gradients(self, minibatches: Minibatches) -> Iterator[Tensor]:
         """Fill in the optimiser's gradient for each minibatch in turn, and yield its loss.
@@ -187,8 +192,12 @@ class Algorithm:
 
     def descend(self, minibatches: Minibatches) -> Tensor:
         """Take a step of the optimiser for each minibatch, and return the last loss."""
+        return self.descend_along(self.gradients(minibatches))
+
+    def descend_along(self, gradients: Iterator[Tensor]) -> Tensor:
+        """Take a step whenever `gradients` has filled in the optimiser's, and yields its loss."""
         with self._training():
-            for loss in self.gradients(minibatches):  # noqa: B007
+            for loss in gradients:  # noqa: B007
                 self._reclaim_tensors()
                 self.optimizer.step(self.lr)
         return loss

@@ -1,7 +1,7 @@
 """Clipped PPO (Schulman et al. 2017), on RLlib's module and loss."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from rl_entry.models.policy_module import masked
 from rl_entry.spaces.actions import Array
 
 LOG_STD_LIMIT = 20.0  # where RLlib clamps it
-_CRITIC = ("vf.", "encoder.critic_encoder.")
+CRITIC_PARAMETERS = ("vf.", "encoder.critic_encoder.")
 
 
 class FreeNoiseHead(nn.Module):
@@ -58,7 +58,7 @@ class PPO(Algorithm):
     """Learns from each rollout for some epochs, and then discards it."""
 
     rllib_config, rllib_catalog = PPOConfig, PPOCatalog
-    critic_weights = _CRITIC
+    critic_weights = CRITIC_PARAMETERS
 
     def model_config(self) -> dict[str, Any]:
         return {"vf_share_layers": self.settings.model.vf_share_layers}
@@ -89,7 +89,7 @@ class PPO(Algorithm):
         self._kl_coeff: Tensor = self.learner.entry_in("curr_kl_coeffs_per_module")
 
     def parameter_groups(self) -> list[dict[str, Tensor]]:
-        critic = self.parameters(*_CRITIC)
+        critic = self.parameters(*CRITIC_PARAMETERS)
         actor = {name: tensor for name, tensor in self.parameters().items() if name not in critic}
         return [actor, critic] if self.settings.algorithm.separate_grad_clip else [actor | critic]
 
@@ -136,6 +136,17 @@ class PPO(Algorithm):
         if is_flat and not (model.use_lstm or model.vf_share_layers):
             network.encoder.critic_encoder, (width,) = PassingEncoder(), self.preprocessing.shape
         network.vf = InformedValueHead(width, self.critic_inputs, model).to(self.device)
+
+    def value_losses(self, batch: Batch, epochs: int) -> Iterator[Tensor]:
+        """Yield the critic's loss alone, for each minibatch of up to that many epochs."""
+        rows, _ = self._prepared(batch)
+        for chosen in np.concatenate(
+            self._epochs(len(rows.units), int(batch["is_step"].sum()))[:epochs]
+        ):
+            minibatches = self._minibatches(rows, chosen[None])
+            columns, outputs = self._forward({name: each[0] for name, each in minibatches.items()})
+            values = self.network.compute_values(columns, outputs["embeddings"])
+            yield (values - columns["value_targets"]).square().mean()
 
     @torch.no_grad()
     def _prepared(self, batch: Batch) -> tuple[_Rows, float]:

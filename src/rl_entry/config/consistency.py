@@ -5,6 +5,7 @@ from collections.abc import Iterator, Set
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.algorithms.spec import Conflict
 from rl_entry.config.cadence import unit_conflicts, with_one_unit
+from rl_entry.config.imitation import idle_without_rule, with_rule
 from rl_entry.config.paths import is_under
 from rl_entry.config.plan import Draft, Plan
 from rl_entry.core.errors import Problems
@@ -18,6 +19,7 @@ def check_consistency(plan: Draft, faulty: Set[str], problems: Problems) -> Draf
     A check on a setting that is already `faulty` is skipped: it would judge a stand-in value.
     """
     plan = plan.algorithm.adjusted(_with_one_reward_scale(with_one_unit(plan)))
+    plan = with_rule(plan)
     problems.extend(text for involved, text in _conflicts(plan) if faulty.isdisjoint(involved))
     return plan.with_notices(*_idle_settings(plan))
 
@@ -92,6 +94,7 @@ def _idle_settings(plan: Plan) -> Iterator[str]:
     if settings.search.trials == 0:
         searching = set(all_under("search")) - {"search.trials"}
         idle |= dict.fromkeys(sorted(searching), "there is no search without rl.search.trials")
+    idle |= idle_without_rule(plan)
     for path, why in idle.items():
         if plan.set_by_job(path):
             yield f"{plan.described(path)} has no effect: {why}."

@@ -6,6 +6,7 @@ Presets are retuned and settings are added. Neither may change work that is unde
 from dataclasses import replace
 
 from rl_entry.config import paths
+from rl_entry.config.imitation import RULE
 from rl_entry.config.plan import PRESETS, Entry, Plan, SetBy
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import paths_set_by, resolve_what_is_valid
@@ -105,6 +106,8 @@ def _is_incidental(path: str, entry: Entry | None) -> bool:
     """Whether nobody chose the model's value, so that the new job works it out again."""
     if entry is None:
         return False
+    if entry.follows == RULE:  # the new job has no need of the rule
+        return True
     follows_training = path == "evaluation.action_repeat" and entry.set_by is SetBy.LINK
     # How an earlier release scored its model is no reason to score the new one so.
     is_old_scoring = path == "evaluation.rewards" and entry.set_by is SetBy.DEFAULT

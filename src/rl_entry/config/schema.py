@@ -340,6 +340,23 @@ class Evaluation(Section):
     )
 
 
+class Imitation(Section):
+    rule: Importable | None = setting(
+        None,
+        "`module:function` or `module:Class`: the policy [starts as its copy](from-a-rule.md), "
+        "and it becomes a baseline",
+    )
+    env_steps: Auto | Count = setting(
+        "auto",
+        "The env steps of the budget that go into copying; `auto` is a quarter, up to 20,480",
+    )
+    noise: Positive | None = setting(
+        1.0,
+        "Multiplies how much the copy explores at first. `None` leaves a Box's noise to the "
+        "algorithm",
+    )
+
+
 class Stop(Section):
     env_steps: Count | None = setting(None, "Decisions made in training")
     episodes: Count | None = setting(None, "Training episodes finished")
@@ -476,6 +493,7 @@ class Settings(Section):
     model: ModelSection = section(ModelSection, shapes_network=True)
     schedule: Schedule = section(Schedule)
     evaluation: Evaluation = section(Evaluation, may_change_on_restart=True)
+    imitation: Imitation = section(Imitation, of_the_run=True)
     stop: Stop = section(Stop, may_change_on_restart=True)
     resources: Resources = section(Resources, may_change_on_restart=True, of_the_run=True)
     agents: Agents = section(Agents, of_the_environment=True)

@@ -27,7 +27,9 @@ class Recovery:
         self._has_told_of_leak = self._has_worked = False
         steps = pace.episode_steps if setup.ends_episodes else 0
         expected = pace.start_seconds + pace.reset_seconds
-        expected += (setup.steps_per_env + steps) * pace.seconds_per_step
+        expected += (setup.steps_per_env + steps) * (
+            pace.seconds_per_step + (setup.task.rule_seconds or 0)
+        )
         # Until a rollout has been timed, the patience is at least 30 s and a 20th of the limit.
         self._longest_seconds = max(
             expected * setup.envs_per_process,

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from rl_entry.core.errors import TooSlow
 from rl_entry.data.batch import Batch
 from rl_entry.data.batch_builder import BatchBuilder
+from rl_entry.data.rule_labels import RULE_ACTION, RuleLabels, RuleRequest
 from rl_entry.envs.context import Position
 from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, TimeStep
 from rl_entry.envs.episode import Tally
@@ -90,6 +91,7 @@ class SampleRequest:
     replacements: int = 0  # of this worker so far; each new one draws other episodes
     shortening: int = 1  # divides the rollout's steps
     level: float = 0.0  # of the schedules in `env.options`
+    rule: RuleRequest | None = None  # while a rule is being copied
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,8 @@ class Sampler(EnvironmentOwner):
             actions = {}
             for policy, agents in self._agents.items():
                 step = steps.get(policy)
+                if request.rule and step:
+                    step = self._rule_labels.added_to(step, policy, is_tentative=is_done)
                 if is_done and not agents.has_memory:  # the next rollout decides these rows
                     agents.leave_undecided(step)
                     continue
@@ -151,7 +155,7 @@ class Sampler(EnvironmentOwner):
                     outputs = yield Question(policy, feed)
                 else:
                     outputs = agents.infer(feed, request.weights[policy], len(step.slots))
-                actions[policy] = agents.decide(step, outputs, noise, request.epsilon, is_done)
+                actions[policy] = agents.decide(step, outputs, noise, request, is_done)
             if is_done:
                 break
             is_ending = (
@@ -191,6 +195,8 @@ class Sampler(EnvironmentOwner):
         for policy, agents in self._agents.items():
             envs.groups[policy].tells_rewards = agents.takes_reward
         self.set_level(request.level)
+        if request.rule:
+            self._rule_labels = RuleLabels(request.rule.reference, task, envs, self.made, seeds)
         self._steps = envs.reset(seeds)
         return envs
 
@@ -266,17 +272,24 @@ class _PolicySampler:
             self.builder.add(step, step.observation, columns)
 
     def decide(
-        self, step: TimeStep, outputs: list[Array], noise: Any, epsilon: float, is_tentative: bool
+        self,
+        step: TimeStep,
+        outputs: list[Array],
+        noise: Any,
+        request: SampleRequest,
+        is_tentative: bool,
     ) -> list[Any]:
         """Draw an action for each row from the network's outputs, record it, and return it.
 
         A rollout's last rows are tentative: the next rollout decides them again with new weights,
         so they leave the agents' memory as it is.
         """
-        if epsilon != self.explorer.epsilon:
-            self.explorer = replace(self.explorer, epsilon=epsilon)
+        if request.epsilon != self.explorer.epsilon:
+            self.explorer = replace(self.explorer, epsilon=request.epsilon)
         slots, layout, observation = np.array(step.slots), self._layout, step.observation
         actions = self.explorer.draw(outputs[0], noise and noise.of(slots + self._first_slot))
+        if request.rule and request.rule.acts:
+            actions = step.extras[RULE_ACTION]
         columns = {"action": actions, "distribution": outputs[0]}
         decoded, lstm_end = self._spaces.action.decoded(actions), self._lstm_end
         if self.has_memory:

@@ -28,6 +28,7 @@ def try_rules(plan: Plan, task: Task) -> Plan:
             f"{ABOVE_WRAPPERS} = True"
         )
     for path, contender in contenders.items():
+        path = "imitation.rule" if contender == plan.settings.imitation.rule else path
         try:
             # A crash may be the environment's, and later costs no more than an episode.
             with contextlib.suppress(EnvironmentFault), Worker(partial(Player, setup)) as worker:

@@ -7,6 +7,7 @@ from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.core.errors import BadInput, Problems
 from rl_entry.core.notices import notices_sent_to
+from rl_entry.data.rule_trial import with_rule_tried
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.rule_check import try_rules
 from rl_entry.jobs import outputs
@@ -107,6 +108,10 @@ def inspect(stored: StoredWork, plan: Plan, problems: Problems, inputs: Inputs) 
     if task:
         plan, task = run.as_trained(plan, task)
         plan = try_rules(plan.with_notices(*mask_notices(task)), task)
+        if (
+            inputs.root.model_channel is None
+        ):  # or else the job starts from that, and copies nothing
+            task = with_rule_tried(plan, task)
         plan = with_evaluation_share(plan, None if stored.plan else task.seconds_per_step)
     plan, start_from = stored.starting_weights(plan, task)
     return Job(inputs.root, plan, task, start_from=start_from), run

@@ -100,6 +100,11 @@ class StoredWork:
         if not (task and self._model):
             return plan.with_notices(f"{channel} is not used: the job's own checkpoint wins."), None
         start = warm_start(self._model, channel, plan, task)
+        if plan.settings.imitation.rule:
+            plan = plan.with_notices(
+                f"{plan.described('imitation.rule')} is only a baseline: a copy of it would "
+                "replace the starting model. Leave the model out to start from the rule."
+            )
         return plan.with_notices(start.notice), start.policies
 
     def _read_model(self) -> None:

@@ -109,12 +109,12 @@ class SharingTrial(EnvironmentOwner):
             player = self._player(0, LONG_STEPS)
             neighbour = self._player(1, NEIGHBOURS_EPISODE_STEPS) if has_neighbour else None
             shown = [next(player)]  # the first reset may fill a cache
-            before, deadline = _variables(), time.monotonic() + seconds
+            before, deadline = users_variables(), time.monotonic() + seconds
             while len(shown) < steps and (len(shown) < FEWEST_STEPS or time.monotonic() < deadline):
                 if neighbour:
                     next(neighbour)
                 shown.append(next(player))
-            after = _variables()
+            after = users_variables()
             return shown, next((name for name in before if before[name] != after.get(name)), None)
         finally:
             self.close()
@@ -165,7 +165,7 @@ def _columns(shown: Shown) -> set[tuple[int, Hashable]]:
     return set(enumerate(zip(*shown, strict=False)))
 
 
-def _variables() -> dict[str, Hashable]:
+def users_variables() -> dict[str, Hashable]:
     """By name: a fingerprint of each variable of the user's modules, classes included."""
     return {
         f"{module_name}.{name}": _fingerprint(value, _DEPTH)

@@ -52,6 +52,11 @@ def summary_of(
             "simulator_steps": state.evaluation_steps,
             "episodes_crashed": state.evaluation_crashes,
         },
+        **(
+            {"imitation": state.copying.to_summary(state.counters.env_steps)}
+            if state.copying
+            else {}
+        ),
         "simulators_busy": state.simulators.share,
         "restarts_at_env_steps": state.restarts,
         "seconds_spent": {name: round(seconds, 3) for name, seconds in state.seconds_spent.items()},

@@ -65,6 +65,8 @@ def verdict_of(
         notes.append(_trend(curve))
     if (exported := summary.get("exported")) and exported["iteration"] == 0:
         notes.append("No trained policy scored above the starting model, so that is exported.")
+    if exported and (imitation := summary.get("imitation")):
+        notes += _on_imitation(imitation, exported["iteration"], summary["iterations"])
     if exported and exported.get("actions") == "drawn":
         notes.append("The model draws its actions, and was scored that way (rl.export.actions).")
     if hooks := summary.get("callbacks"):
@@ -78,6 +80,16 @@ def verdict_of(
         )
     notes += [*_on_search(summary), *_on_repeats(summary)]
     return Verdict(tone, headline, comparisons, notes, is_model_good)
+
+
+def _on_imitation(imitation: Mapping[str, Any], exported: int, last: int) -> Iterator[str]:
+    """What became of a rule's copy. `exported` and `last` are iterations."""
+    if imitation["iteration"] in (None, last):
+        yield "The job ended while it copied the rule, so it had no time to improve on it."
+    elif imitation["iteration"] == exported:
+        yield "No later policy scored above the rule's copy, so that is exported."
+    else:
+        yield f"Its first {imitation['env_steps']:,} env steps went into copying the rule."
 
 
 def number(value: float | None) -> str:

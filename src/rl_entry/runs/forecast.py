@@ -14,18 +14,21 @@ import numpy as np
 
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.cadence import Cadence
+from rl_entry.config.imitation import copying_steps
 from rl_entry.config.plan import Plan
 from rl_entry.core.tables import duration
 from rl_entry.envs.task import Task
 from rl_entry.platform.placement import Placement
 from rl_entry.runs.footprint import COPIES, policy_sizes
 from rl_entry.spaces.features import FeatureLayout, Picture, convolved_shape
+from rl_entry.training.imitation import fitting_updates
 
 # Seconds on the machine of docs/benchmarks.md. `_slowness` scales them to this one.
 _REFERENCE_LOOP = 2.6e-3
 _START, _RAY_START = 6.0, 8.0  # the first includes the export and the report
 _POLICY_CALL, _ROW, _REQUEST = 45e-6, 4e-6, 0.5e-3  # of a worker: each step, row and rollout
 _FAST_UPDATE, _GENERAL_UPDATE = 0.13e-3, 0.7e-3  # for each network, beside its arithmetic
+_COPYING_UPDATE, _COPYING_ROWS = 0.8e-3, 256  # an update on examples of a rule
 _MULTIPLICATION = 1 / 26e9
 _STRAGGLING = 1.04  # the slowest copy's time for a rollout, over the mean
 _GPU_GAIN = 20
@@ -126,6 +129,7 @@ class _Estimate:
             "start-up": start + (1 + turns) * (pace.start_seconds + pace.reset_seconds),
             "sampling": turns * steps * sampling,
             "learning": turns * steps * learning,
+            **({"copying the rule": turns * copying} if (copying := self._copying(steps)) else {}),
             "evaluation": turns * self._evaluation(steps, training, idle_cpu),
             "final evaluation": self._final_evaluation(training, idle_cpu),
         }
@@ -183,6 +187,32 @@ class _Estimate:
             arithmetic = _PASSES * rows * work * _MULTIPLICATION / gain
             seconds += updates * self.plan.algorithm.networks * (fixed + arithmetic)
         return seconds * _slowness()
+
+    def _copying(self, steps_left: float) -> float:
+        """What a rule adds to the steps of the budget in which it is copied, and then fades out."""
+        settings, cadence, placement = self.plan.settings, self._cadence, self.placement
+        if self.task.rule_seconds is None:
+            return 0.0
+        planned = math.ceil(copying_steps(settings, cadence) / cadence.iteration_steps)
+        planned *= cadence.iteration_steps
+        steps = min(max(planned - self.env_steps_done, 0), steps_left)
+        updates = fitting_updates(settings, int(steps), is_last=True) if steps else 0.0
+        each = fitting_updates(settings, cadence.iteration_steps, is_last=False)
+        updates += max(steps / cadence.iteration_steps - 1, 0) * each
+        # The rule's loss is part of each update while it fades, and PPO's critic has its own.
+        held = min(max(2 * planned - self.env_steps_done, 0), steps_left)
+        if self.plan.algorithm.replays:
+            updates += (
+                held * self.plan.values["algorithm.updates_per_rollout"] / cadence.update_steps
+            )
+        else:
+            updates += (held + 2 * steps) * 10 / settings.algorithm.minibatch_size
+        seconds = sum(
+            _COPYING_UPDATE + _PASSES * _COPYING_ROWS * work * _MULTIPLICATION
+            for _, work in self._networks()
+        )
+        asking = steps * self.task.rule_seconds / min(placement.workers, placement.cpus)
+        return updates * seconds * _slowness() + asking
 
     def _networks(self) -> list[tuple[int, float]]:
         """For each policy: its agents, and the multiplications of one network for one row."""

@@ -82,7 +82,7 @@ class SeedTrainer:
             ending = ending if isinstance(ending, Exception) else error
         run.close()
         job.callbacks.emit(JobEnded(None))
-        state = replace(run.state, replay={}) if run.state.latest else None
+        state = run.state.without_experience() if run.state.latest else None
         return SeedOutcome(state, _cause(ending))
 
 

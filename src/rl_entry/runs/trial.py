@@ -14,6 +14,7 @@ from ray.tune.utils import flatten_dict
 from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.core.events import Callbacks, JobEnded, JobStarted
 from rl_entry.core.tracebacks import what_raised
+from rl_entry.data.rule_trial import with_rule_tried
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.compliance import Violation
 from rl_entry.platform import fork_server
@@ -69,6 +70,8 @@ def trial_job(shared: TrialSetup, sampled: Mapping[str, Any], number: int) -> Jo
         index += shared.placement.scorers + 1
     plan = on_the_jobs_environment(plan, shared.space.plan, base, index)
     plan, task = inspect_environment(plan, recipe_for(plan, base.root, like=base), index)
+    if not shared.start_from:
+        task = with_rule_tried(plan, task, index)
     plan = with_evaluation_share(inspect_passthrough(plan, task), None)
     placement = replace(shared.placement, first_worker_index=index)
     placement = place_trial(plan, task, placement, this_machine())
@@ -135,7 +138,7 @@ class TrainingTrial(tune.Trainable):
             "evaluation_return_mean": _value(state, "evaluation_return_mean"),
             "done": trainer.stop_reason is not None,
             "stop_reason": trainer.stop_reason,
-            STATE: StateInTransit(replace(state, replay={})),
+            STATE: StateInTransit(state.without_experience()),
         }
 
     def _start(self) -> Trainer:

@@ -23,6 +23,7 @@ class Iteration:
     options: dict[str, float] = field(default_factory=dict)  # likewise: those that are scheduled
     figures: dict[str, dict[str, float]] = field(default_factory=dict)  # by policy: its losses
     multipliers: dict[str, float] = field(default_factory=dict)  # by constraint, at its end
+    of_copying: dict[str, float] = field(default_factory=dict)  # figures, while a rule is copied
     seconds_spent: Counter[str] = field(default_factory=Counter)
     busy_seconds: float = 0.0  # of an average worker that steps environments
 
@@ -57,6 +58,7 @@ class Iteration:
             "episode_len_mean": _mean([episode.simulator_steps for episode in recent]),
             **self.schedules,
             **({"options": self.options} if self.options else {}),
+            **self.of_copying,
             **{name: fmean(losses[name] for losses in figures) for name in (figures or [{}])[0]},
             **({"info": mean_info(recent)} if task.recipe.info_metrics else {}),
             **({"multipliers": self.multipliers} if self.multipliers else {}),

@@ -67,7 +67,9 @@ class Selection:
             return
         candidate, challenger = yield from self._with_better_actions(candidate)
         entrants = {challenger: candidate}
-        if state.best and state.best_return is None:  # a starting model
+        if state.is_rules_copy(candidate):
+            pass  # it is the first champion itself
+        elif state.best and state.best_return is None:  # a starting model, or a rule's copy
             best, champion = yield from self._with_better_actions(state.best)
             entrants[champion] = best
         elif state.best:

@@ -22,6 +22,7 @@ from rl_entry.preflight.environment import recipe_for
 from rl_entry.spaces.layout import Spaces
 from rl_entry.training.budget import Counters, stop_reason
 from rl_entry.training.curriculum import is_past_the_curriculum
+from rl_entry.training.imitation import CopyProgress
 
 
 def new_job_id() -> str:
@@ -73,6 +74,8 @@ class TrainingState:
     replay: dict[str, ReplayBuffer] = field(default_factory=dict)
     ended_by_callback: str | None = None  # the one that asked to end with the latest iteration
     callback_failures: list[str] = field(default_factory=list)  # since the job last started
+    copying: CopyProgress | None = None  # if it started from a rule
+    examples: dict[str, Arrays] = field(default_factory=dict)  # of that rule, while it is needed
 
     @property
     def return_mean(self) -> float | None:
@@ -145,6 +148,13 @@ class TrainingState:
     def last(self) -> Snapshot:
         return Snapshot(self.latest, self.counters.iterations, self.counters.env_steps)
 
+    def without_experience(self) -> "TrainingState":
+        """The same state without what only further training needs, to send to another process."""
+        return replace(self, replay={}, examples={})
+
+    def is_rules_copy(self, snapshot: Snapshot | None) -> bool:
+        return bool(snapshot and self.copying and snapshot.iteration == self.copying.iteration)
+
     def nominate_latest(self) -> None:
         """Make the latest weights the candidate."""
         with stopping.deferred():
@@ -152,7 +162,7 @@ class TrainingState:
 
     def selected(self) -> Snapshot:
         """The policies that are exported. A starting model counts only once it has been scored."""
-        best = self.best if self.best_return is not None else None
+        best = self.best if self.best_return is not None or self.is_rules_copy(self.best) else None
         if best and self.stored("export.select") == "best":
             return best
         if self.stored("export.actions") == "drawn":

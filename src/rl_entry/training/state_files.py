@@ -23,11 +23,12 @@ from rl_entry.spaces.layout import Spaces
 from rl_entry.training import migrations
 from rl_entry.training.budget import Counters
 from rl_entry.training.checkpoints import StoredFile, intact_files
+from rl_entry.training.imitation import CopyProgress
 from rl_entry.training.state import TrainingState, Utilization
 
 STATE_FILE, SEARCH_FILE = "state.json", "search.json"
 ROWS_IN_A_FILE = 128
-_LATEST_ROWS = "metrics.jsonl"
+_LATEST_ROWS, _EXAMPLES = "metrics.jsonl", "examples.safetensors"
 
 
 def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[StoredFile]:
@@ -51,6 +52,7 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
         "restarts": state.restarts,
         "seconds_spent": state.seconds_spent,
         "simulators": asdict(state.simulators),
+        "copying": state.copying and asdict(state.copying),
         "versions": package_versions(),
     }
     if state.best:
@@ -64,6 +66,8 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
             yield StoredFile(f"{name}.safetensors", partial(_packed, snapshot.policies))
     for policy, buffer in state.replay.items() if with_replay else ():
         yield from _replay_files(policy, buffer)
+    if with_replay and state.examples:
+        yield StoredFile(_EXAMPLES, partial(_packed, state.examples))
 
 
 def borrowed_state_files(state: TrainingState) -> list[StoredFile]:
@@ -94,6 +98,7 @@ def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
         restarts=stored["restarts"],
         seconds_spent=stored["seconds_spent"],
         simulators=Utilization(**stored.get("simulators", {})),
+        copying=CopyProgress(**stored["copying"]) if stored.get("copying") else None,
     )
     for name in ("best", "candidate"):
         if counters := stored[name]:
@@ -111,7 +116,9 @@ def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
 
 
 def read_replay(folder: Path, state: TrainingState) -> None:
-    """Give a state the replay buffers in its checkpoint, if its algorithm has any."""
+    """Give a state the replay buffers and the rule's examples in its checkpoint, if it has any."""
+    if state.copying and (file := intact_files(folder).get(_EXAMPLES)):
+        state.examples = _unpacked(file)
     if capacity := state.stored(CAPACITY):
         state.replay = _read_replay(intact_files(folder), state.spaces, capacity)
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from rl_entry.config.cadence import Cadence
+from rl_entry.config.imitation import copying_steps
 from rl_entry.config.options import scheduled_values
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import JobFailure
@@ -30,6 +31,7 @@ from rl_entry.training.budget import (
     stop_reason,
 )
 from rl_entry.training.curriculum import level_of
+from rl_entry.training.imitation import CopyProgress, Imitation
 from rl_entry.training.iteration import Iteration
 from rl_entry.training.selection import Selection
 from rl_entry.training.state import TrainingState
@@ -77,6 +79,11 @@ class Trainer:
                 algorithm.replay = state.replay.setdefault(policy, algorithm.replay)
         if self.start_from and not state.latest and settings.evaluation.episodes:
             state.best = Snapshot(self.policies.arrays(), 0, 0)  # so that it is never made worse
+        if settings.imitation.rule and not (state.latest or self.start_from):
+            state.copying = CopyProgress(copying_steps(settings, self._cadence))
+        self._imitation = state.copying and Imitation(
+            settings, self.policies.algorithms, state.copying, state.examples
+        )
 
     def advance(self, evaluate_from_env_steps: float = math.inf) -> None:
         """One iteration: collect, update, and begin to evaluate if that is due."""
@@ -172,6 +179,7 @@ class Trainer:
             self._schedules(counters).get("epsilon", 0.0),
             entropy=(self.settings.seed, counters.env_steps),
             level=level_of(self.settings, self._cadence, counters),
+            rule=self._imitation.request(counters) if self._imitation else None,
         )
 
     def _schedules(self, counters: Counters) -> dict[str, float]:
@@ -179,6 +187,11 @@ class Trainer:
         return self.plan.algorithm.schedules(self.settings, share, counters.iterations)
 
     def _update(self, rollout: Rollout, iteration: Iteration) -> None:
+        if imitation := self._imitation:
+            if imitation.is_copying:
+                iteration.figures |= imitation.take(rollout.batches, iteration.counters)
+                return
+            imitation.hand_over(iteration.counters.env_steps - rollout.tally.decisions / 2)
         for policy in self._trained:
             if penalty := self.policies.algorithms[policy].penalty:
                 progress = multiplier_progress(self.settings, iteration.counters)
@@ -209,6 +222,10 @@ class Trainer:
         with iteration.timing("learning"):
             for policy, figures in iteration.figures.items():
                 figures |= self.policies.algorithms[policy].measure() if figures else {}
+            if self._imitation and self._imitation.is_copying:
+                if self._imitation.rule_acts(state.counters):
+                    iteration.episodes.clear()  # their returns say nothing of the policy
+                iteration.of_copying = self._imitation.fit(counters)
             self._check_finite(iteration)
             latest = self.policies.arrays()
         window = self.settings.rllib_settings.metrics_num_episodes_for_smoothing
@@ -218,6 +235,10 @@ class Trainer:
             state.counters, state.latest, state.recent_episodes = counters, latest, recent
             state.history.append(row)
             state.ended_by_callback = None  # a restart without that callback has trained on
+            if self._imitation:
+                state.copying, state.examples = self._imitation.progress, self._imitation.examples
+            if state.is_rules_copy(state.last()) and self.settings.evaluation.episodes:
+                state.best, state.best_return, state.best_returns = state.last(), None, []
             for activity, seconds in iteration.seconds_spent.items():
                 state.spend(activity, seconds)
             before, self._committed_at = self._committed_at, time.monotonic()
@@ -246,8 +267,10 @@ class Trainer:
         competes = competes or may_choose_drawn(settings)
         if self.placement.scorers_wait_for_training and not self.stop_reason:
             return False
+        is_copying = self._imitation and self._imitation.is_copying
         return bool(settings.evaluation.episodes) and (
-            ends_a_period(settings, self._cadence, self.state.history)
+            (ends_a_period(settings, self._cadence, self.state.history) and not is_copying)
+            or self.state.is_rules_copy(self.state.last())
             or counters.env_steps >= from_env_steps
             or bool(competes and self.stop_reason)
         )
