@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 
 from rl_entry.config import paths
-from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.algorithms import ALGORITHMS, ONLINE
 from rl_entry.config.algorithms.spec import AlgorithmSpec
 
 Feature = Callable[[AlgorithmSpec], bool | str]
@@ -49,10 +49,12 @@ FEATURES: dict[str, Feature] = {
 
 def algorithm_table() -> str:
     words: dict[bool | str, str] = {True: "yes", False: "no"}
-    rows = [["", *ALGORITHMS], ["---"] * (len(ALGORITHMS) + 1)]
+    rows = [["", *ONLINE], ["---"] * (len(ONLINE) + 1)]
     for name, feature in FEATURES.items():
-        rows.append([name, *(words.get(x, str(x)) for x in map(feature, ALGORITHMS.values()))])
-    return "\n".join(["## What each algorithm can do\n", *(f"| {' | '.join(r)} |" for r in rows)])
+        rows.append([name, *(words.get(x, str(x)) for x in map(feature, ONLINE.values()))])
+    table = [f"| {' | '.join(row)} |" for row in rows]
+    others = "BC, Bandit, CQL and IQL [learn from a log](logs.md#the-algorithms)."
+    return "\n".join(["## What each algorithm can do\n", *table, "", others])
 
 
 def page() -> str:
@@ -60,7 +62,8 @@ def page() -> str:
     for path in paths.all_paths():
         having = paths.algorithms_with(path)
         defaults = {name: json.dumps(paths.defaults(name).get(path, {})) for name in having}
-        default = ", ".join(f"{name} `{value}`" for name, value in defaults.items())
+        by_value = {x: [name for name in having if defaults[name] == x] for x in defaults.values()}
+        default = "; ".join(f"{', '.join(names)} `{value}`" for value, names in by_value.items())
         if len(set(defaults.values())) == 1:
             default = f"`{defaults[having[0]]}`"
         if path == "seed":  # the schema's own is never used

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rl_entry.config.request import Request
     from rl_entry.jobs.entry import Planned
     from rl_entry.jobs.evaluate import Evaluation
+    from rl_entry.jobs.evaluate_on_log import LogEvaluation
     from rl_entry.jobs.sweep import Sweep
     from rl_entry.launcher import Launcher
     from rl_entry.platform.code_snapshot import WithCode
@@ -111,7 +112,7 @@ def evaluate(
     *,
     record: Path | None = None,
     explore: bool = False,
-) -> "Evaluation | Sweep":
+) -> "Evaluation | LogEvaluation | Sweep":
     _start_without_traces()
     from rl_entry.jobs.evaluate import evaluate
     from rl_entry.jobs.sweep import at_each_value

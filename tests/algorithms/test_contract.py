@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from rl_entry import load_policy
-from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.algorithms import ONLINE
 from rl_entry.spaces.from_gymnasium import describe
 from support.jobs import TINY
 from toys import ACTIONS, OBSERVATIONS
@@ -21,7 +21,7 @@ SEEN = [name for name in OBSERVATIONS if name not in ("masked", "text")]
 
 def cases():
     """A team has an agent for each kind of observation, and they share out the actions."""
-    for algorithm, spec in ALGORITHMS.items():
+    for algorithm, spec in ONLINE.items():
         layouts = {
             name: describe(OBSERVATIONS["vector"], space).action for name, space in ACTIONS.items()
         }
@@ -54,7 +54,7 @@ def test_train_stop_resume_export_and_serve(new_job, algorithm, pairs, runners):
         "rl.schedule.train_every_env_steps": 16,
         "rl.algorithm.lr_decay": "none",
     }
-    if ALGORITHMS[algorithm].replays:
+    if ONLINE[algorithm].replays:
         keys["rl.algorithm.num_steps_sampled_before_learning_starts"] = 16
         keys["rl.algorithm.updates_per_rollout"] = 1
         keys["rl.schedule.train_every_env_steps"] = 1000  # an iteration has that many anyway

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rl_entry.config import paths
-from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.algorithms import ONLINE
 from rl_entry.config.schema import RllibSettings
 from support.plans import DQN, SAC, TQC, fitted, network_of, trained
 
@@ -130,13 +130,13 @@ def without_effect(base, changes):
     return [p for p, value in changes if np.array_equal(usual, weights(base | {f"rl.{p}": value}))]
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", ONLINE)
 def test_on_the_fast_path(algorithm):
     base = BASES[algorithm] | {"rl.fast_path": True}
     assert without_effect(base, changes_for(algorithm)) == []
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", ONLINE)
 def test_on_the_general_path(algorithm):
     base = BASES[algorithm] | {"rl.fast_path": False}
     changes = [(p, x) for p, x in changes_for(algorithm) if re.search(IN_THE_LOSS, p)]

@@ -14,8 +14,8 @@ from jupyter_client.manager import start_new_kernel
 
 import rl_entry
 from bets import Bets
-from rl_entry.config import presets
 from support.jobs import ENVIRONMENTS, TINY
+from support.plans import SIMULATOR_PRESETS
 
 pytestmark = pytest.mark.slow
 
@@ -137,7 +137,7 @@ print(result.summary["evaluation"]["returns"], rl_entry.evaluate(result, episode
     assert "the job takes BONUS from its file" in ended.stdout
 
 
-@pytest.mark.parametrize("preset", [file.stem for file in presets.shipped()])
+@pytest.mark.parametrize("preset", SIMULATOR_PRESETS)
 def test_every_preset_trains(preset):
     keys = {"preset": preset, "smoke_test": True}
     environment = {"dqn": "CartPole-v1", "sac": "Pendulum-v1", "tqc": "Pendulum-v1"}

@@ -1,10 +1,10 @@
 import pytest
 
 from rl_entry.config import presets
-from support.plans import fitted, refusal, resolved
+from support.plans import SIMULATOR_PRESETS, fitted, refusal, resolved
 
 
-@pytest.mark.parametrize("name", [path.stem for path in presets.shipped()])
+@pytest.mark.parametrize("name", SIMULATOR_PRESETS)
 def test_every_shipped_preset_fits_its_task_without_a_notice(name):
     task = {
         "ppo": "Acrobot-v1",

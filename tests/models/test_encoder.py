@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import own_networks
-from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.algorithms import ONLINE
 from rl_entry.core.errors import JobFailure
 from rl_entry.policy.graph import checked_graph, is_weight
 from support.plans import DQN, SAC, fitted, notices, refusal, running, trained
@@ -19,7 +19,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "own_network"
 
 
 def job_for(name):
-    if not ALGORITHMS[name].replays:
+    if not ONLINE[name].replays:
         return BRIEF | {"rl.algorithm.name": name}
     return (DQN if name == "DQN" else SAC) | {"rl.algorithm.name": name}
 
@@ -29,7 +29,7 @@ def encoders(run):
     return {name: x for name, x in modules if isinstance(x, own_networks.Normed)}
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_it_learns_in_training_mode_and_acts_in_evaluation_mode(name):
     with running(job_for(name) | NORMED | {"rl.model.encoder_config.width": 5}) as run:
         before = run.policies.arrays()["policy"]
@@ -42,7 +42,7 @@ def test_it_learns_in_training_mode_and_acts_in_evaluation_mode(name):
             assert not any(is_training for is_training, _ in encoder.calls)
             continue
         assert set(encoder.calls) >= {(True, True)}
-        if not ALGORITHMS[name].replays:  # a replay loss has parts without a gradient
+        if not ONLINE[name].replays:  # a replay loss has parts without a gradient
             assert set(encoder.calls) == {(True, True), (False, False)}
         for part, changes in {
             "layers.0.weight": True,
@@ -198,7 +198,7 @@ def test_a_layout_that_an_encoder_does_not_use_draws_a_notice():
     assert "rl.env.pictures=channels_first has no effect" in notices(fitted(keys)[0])
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_the_exports_check_rejects_a_network_of_zeros(name):
     with running(job_for(name)) as run:
         arrays = run.policies.arrays()["policy"]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from recall import Cue
-from rl_entry.config.algorithms import ALGORITHMS
+from rl_entry.config.algorithms import ONLINE
 from support.plans import DQN, SAC, refusal, running, trained
 
 CUE = {"rl.env.id": "recall:Cue", "rl.evaluation.episodes": 0}
@@ -37,7 +37,7 @@ def test_a_cue_is_remembered(name, exported, mean_return):
     assert mean_return(exported(run), Cue(**run.settings.env.config)) == 1  # a guess earns 0.5
 
 
-@pytest.mark.parametrize("name", [n for n, spec in ALGORITHMS.items() if not spec.is_recurrent])
+@pytest.mark.parametrize("name", [n for n, spec in ONLINE.items() if not spec.is_recurrent])
 def test_an_algorithm_without_recurrence_points_to_frame_stacks(name):
     message = refusal({"rl.env.id": "CartPole-v1", "rl.algorithm.name": name} | LSTM)
     assert f"{name} has no recurrent model. Set rl.env.frame_stack" in message

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rl_entry.algorithms.base import Algorithm, Minibatches
+from rl_entry.algorithms.target_networks import TargetNetworks
 from rl_entry.data.batch import Batch
 from rl_entry.data.replay import ReplayBuffer
 from rl_entry.models.networks import in_action_space
@@ -34,12 +34,7 @@ class OffPolicy(Algorithm):
         # Sampling many minibatches at once is faster, as far as their features fit in memory.
         rows = np.empty((algorithm.updates_per_rollout, algorithm.minibatch_size), bool)
         self._group_sizes = [len(group) for group in self.in_parts(rows)]
-        # Pairs of a main network's tensor and its target network's.
-        self._target_weights: list[tuple[Tensor, Tensor]] = []
-        self._target_buffers: list[tuple[Tensor, Tensor]] = []
-        for main, target in self.network.get_target_network_pairs():
-            self._target_weights += zip(main.parameters(), target.parameters(), strict=True)
-            self._target_buffers += zip(main.buffers(), target.buffers(), strict=True)
+        self._targets = TargetNetworks(self.network)
 
     def learn(self, batch: Batch, env_steps: int) -> dict[str, float]:
         self.observe(batch)
@@ -60,7 +55,7 @@ class OffPolicy(Algorithm):
         for minibatches in filter(None, map(self._minibatches, self._group_sizes)):
             loss, self._latest = self.descend(minibatches), minibatches
         if is_sync_due:
-            self._sync_targets()
+            self._targets.sync(self.settings.algorithm.tau)
         return {} if loss is None else {"loss": float(loss)}
 
     @torch.no_grad()
@@ -101,11 +96,3 @@ class OffPolicy(Algorithm):
         if "mask" in observed_later:
             columns["new_mask"] = self.tensor(observed_later["mask"])
         return {name: column.unflatten(0, (count, -1)) for name, column in columns.items()}
-
-    @torch.no_grad()
-    def _sync_targets(self) -> None:
-        """Move the target weights `tau` of the way. Buffers, such as BatchNorm's, are copied."""
-        for main, target in self._target_weights:
-            target.lerp_(main, self.settings.algorithm.tau)
-        for main, target in self._target_buffers:
-            target.copy_(main)

@@ -22,6 +22,23 @@ from rl_entry.models.informed_critics import (
 from rl_entry.models.networks import Architecture
 
 
+def with_joint_critics(catalog: type, design: Architecture, *, layer_norm: bool) -> type:
+    """Subclass SAC's catalog, so that a critic's first layer takes observation and action."""
+
+    class JointCatalog(catalog):  # type: ignore[misc]
+        def build_qf_encoder(self, framework: str) -> JointEncoder:
+            (action_size,) = self.action_space.shape
+            if not design.is_flat:  # the hidden layers are the head's
+                self.qf_head_config.input_dims = (self.latent_dims[0] + action_size,)
+                return JointEncoder(self.build_encoder(framework), None)
+            joined = gym.spaces.Box(-1, 1, (self.observation_space.shape[0] + action_size,))
+            config = design.model_config | {"fcnet_use_layernorm": layer_norm}
+            layers = Catalog(joined, self.action_space, config)
+            return JointEncoder(None, layers.build_encoder(framework))  # type: ignore[arg-type]
+
+    return JointCatalog
+
+
 class SoftActorCritic(OffPolicy):
     """What SAC and TQC share: an actor, critics, and an entropy weight (alpha) that is learned.
 
@@ -41,22 +58,12 @@ class SoftActorCritic(OffPolicy):
         """With `joint_critic`, give each critic the observation and the action in one layer."""
         if self.critic_inputs:
             return self._informed_catalog(design, self.critic_inputs)
-        if not self.settings.algorithm.joint_critic:
+        algorithm = self.settings.algorithm
+        if not algorithm.joint_critic:
             return super().catalog(design)
-
-        normalized = {"fcnet_use_layernorm": self.settings.algorithm.critic_layer_norm}
-
-        class JointCatalog(self.rllib_catalog):  # type: ignore[misc, name-defined]
-            def build_qf_encoder(self, framework: str) -> JointEncoder:
-                (action_size,) = self.action_space.shape
-                if not design.is_flat:  # the hidden layers are the head's
-                    self.qf_head_config.input_dims = (self.latent_dims[0] + action_size,)
-                    return JointEncoder(self.build_encoder(framework), None)
-                joined = gym.spaces.Box(-1, 1, (self.observation_space.shape[0] + action_size,))
-                layers = Catalog(joined, self.action_space, design.model_config | normalized)
-                return JointEncoder(None, layers.build_encoder(framework))  # type: ignore[arg-type]
-
-        return JointCatalog
+        return with_joint_critics(
+            self.rllib_catalog, design, layer_norm=algorithm.critic_layer_norm
+        )
 
     def initialize(self) -> None:
         if self.critic_inputs:

@@ -32,6 +32,12 @@ if TYPE_CHECKING:
     help="Write the episodes as a log: .csv, .parquet or .jsonl.",
 )
 @click.option("--explore", is_flag=True, help="Draw actions as in training.")
+@click.option(
+    "--data",
+    type=click.Path(path_type=Path, exists=True),
+    metavar="FILE",
+    help="Estimate the score from this log, with no simulator.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 def evaluate(
     model_dir: Path,
@@ -41,6 +47,7 @@ def evaluate(
     gif: Path | None,
     record: Path | None,
     explore: bool,
+    data: Path | None,
     as_json: bool,
 ) -> None:
     """Score a job's model folder or model.tar.gz. KEY=VALUE changes its environment.
@@ -48,15 +55,23 @@ def evaluate(
     rl.env.options.NAME=[A,B,C] gives the score at each value.
     """
     from rl_entry import starting
+    from rl_entry.jobs.evaluate_on_log import LogEvaluation
     from rl_entry.jobs.sweep import Sweep
     from rl_entry.reporting.progress import is_watched
     from rl_entry.reporting.score_table import score_table, verdict_for_terminal
 
-    given = {"seed": seed, "rl.evaluation.final_episodes": episodes}
+    given: dict[str, object] = {"seed": seed, "rl.evaluation.final_episodes": episodes}
+    given |= {"rl.data.path": str(data.absolute())} if data else {}
     # What the user's code prints must not end up inside the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         evaluation = starting.evaluate(model_dir, given, words, record=record, explore=explore)
     result = evaluation.to_json()
+    if isinstance(evaluation, LogEvaluation):
+        verdict = one_line(f"Verdict: {evaluation.verdict}")
+        click.echo(json.dumps(result, indent=2) if as_json else verdict)
+        if gif:
+            raise BadInput("--gif: an estimate from a log plays no episode")
+        return
     final = (evaluation.evaluations[-1] if isinstance(evaluation, Sweep) else evaluation).final
     heading = one_line("{environment}: {episodes} episodes, seed {seed}".format_map(result))
     if as_json:

@@ -54,7 +54,8 @@ class Cadence:
         steps_per_env = _parts(schedule.train_every_env_steps, environments)
         rollout = steps_per_env * environments
         rollouts, lag_steps = 1, getattr(settings.algorithm, "lag_steps", 0)
-        if ALGORITHMS[settings.algorithm.name].replays:
+        algorithm = ALGORITHMS[settings.algorithm.name]
+        if algorithm.replays or algorithm.learns_from_log:
             rollouts = _parts(schedule.iteration_env_steps, rollout)
         keeps_rate = getattr(settings.algorithm, "keep_update_rate", False)
         update = schedule.train_every_env_steps if keeps_rate else rollout
@@ -103,7 +104,7 @@ def rounding_notices(plan: Plan, environments: int) -> Iterator[str]:
         )
         stop_unit = rollout
     else:
-        stop_unit = iteration
+        stop_unit = rollout if plan.algorithm.learns_from_log else iteration
     if settings.evaluation.episodes:
         period = cadence.iterations_per_evaluation * iteration
         rounded["schedule.evaluate_every_env_steps"] = (period, f"iterations of {iteration}")

@@ -47,7 +47,11 @@ def _conflicts(plan: Plan) -> Iterator[Conflict]:
         if not settings.search.trials:
             yield ("search.trials",), f"{described('search.objective')} needs rl.search.trials"
         return
-    if settings.env.id is None:
+    if settings.data.is_given and not plan.algorithm.learns_from_log:
+        offline = ", ".join(name for name, spec in ALGORITHMS.items() if spec.learns_from_log)
+        remedy = f"Leave the choice to the log, or set rl.algorithm.name to one of {offline}"
+        yield (), f"{described('algorithm.name')} cannot learn from a log (rl.data). {remedy}"
+    elif settings.env.id is None and not plan.algorithm.learns_from_log:
         yield ("env.id",), f"preset {plan.preset} names no environment; set rl.env.id"
     if all(plan.entries[bound].value is None for bound in BOUNDS):
         names = ", ".join(f"rl.{bound}" for bound in BOUNDS)
@@ -55,6 +59,8 @@ def _conflicts(plan: Plan) -> Iterator[Conflict]:
     if settings.model.use_lstm and not plan.algorithm.is_recurrent:
         recurrent = " or ".join(name for name, spec in ALGORITHMS.items() if spec.is_recurrent)
         remedy = f"Set rl.env.frame_stack instead, or use {recurrent}"
+        if plan.algorithm.learns_from_log:
+            remedy = "Put the earlier values into columns of the log"
         lacking = f"{settings.algorithm.name} has no recurrent model"
         yield ("model.use_lstm",), f"{described('model.use_lstm')}: {lacking}. {remedy}"
     if settings.model.encoder and settings.model.conv_filters:

@@ -25,7 +25,13 @@ OPEN_SECTIONS = (
 # Settings that map keys of the user's to values of one type.
 MAPS = ("agents.policies", "env.info_metrics", "evaluation.baselines")
 # Settings that are never read as numbers: a version such as 1.10 must stay as it was typed.
-_TEXT_PATHS = ("env.id", "search.metric", "resources.server_address", "tracking.experiment")
+_TEXT_PATHS = (
+    "env.id",
+    "search.metric",
+    "resources.server_address",
+    "tracking.experiment",
+    "data.path",
+)
 
 
 def _walk(

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rl_entry.config import callback_list, options, paths, presets, wrapper_list
-from rl_entry.config.algorithms import DEFAULT_ALGORITHM
+from rl_entry.config.algorithms import ALGORITHMS, DEFAULT_ALGORITHM
 from rl_entry.config.consistency import check_consistency
 from rl_entry.config.constraints import constraint_problems
 from rl_entry.config.decoding import unquote
@@ -20,6 +20,7 @@ from rl_entry.config.names import ALIASES, PRESET_KEYS, Meaning, Place, Vocabula
 from rl_entry.config.plan import PRESETS, Draft, Entry, Plan, SetBy
 from rl_entry.config.presets import Preset
 from rl_entry.config.request import Rank, Request
+from rl_entry.config.schema import Data
 from rl_entry.config.secret_settings import missing_secrets
 from rl_entry.config.smoke_test import shrink
 from rl_entry.core.errors import BadInput, Problems, shortened
@@ -83,8 +84,8 @@ class _Resolution:
         self.from_presets_under: dict[str, list[str]] = {}
 
     def run(self) -> tuple[Plan, Problems]:
+        chain = (list(self.request.presets) or self.load_presets()) if self.request.trains else []
         request = self.request
-        chain = (list(request.presets) or self.load_presets()) if request.trains else []
         aliases = self.aliases(chain)
         algorithm = self.algorithm(chain, aliases)
         vocabulary = Vocabulary(request, aliases, algorithm)
@@ -141,15 +142,41 @@ class _Resolution:
                 self.problems.append(f"{other} and {label} name different presets; keep one")
         if name is not None:
             with self.problems.gathered(f"{label}: "):
-                return presets.load(name, self.request.code_folders)
+                chain = presets.load(name, self.request.code_folders)
+                return [*self.presets_for_log(chain), *chain]
             self.faulty.update(paths.all_paths())
+        if for_log := self.presets_for_log([]):
+            return for_log
         aliases = self.aliases([])
         stored = self.request.inherited.get(_NAME)
-        if name is None and stored is None and self.peek("env.id", aliases) is None:
+        named = self.peek(_NAME, aliases)
+        has_task = self.peek("env.id", aliases) or (named and ALGORITHMS[named].learns_from_log)
+        if name is None and stored is None and not has_task:
             return presets.load(presets.DEFAULT_PRESET)
-        return presets.load(
-            self.peek(_NAME, aliases) or (stored.value if stored else DEFAULT_ALGORITHM)
-        )
+        return presets.load(named or (stored.value if stored else DEFAULT_ALGORITHM))
+
+    def presets_for_log(self, chain: list[Preset]) -> list[Preset]:
+        """The base preset of a job that has a log, unless the chain names an algorithm."""
+        aliases, stored = self.aliases(chain), self.request.inherited.get(_NAME)
+        in_presets = any(paths.is_under(path, "data") for path in paths_set_by(chain))
+        if not (in_presets or any(self.peek(f"data.{x}", aliases) for x in Data.model_fields)):
+            return []
+        if any(map(_algorithm_of, chain)):
+            return []
+        if stored and ALGORITHMS[stored.value].learns_from_log:
+            return presets.load(self.peek(_NAME, aliases) or stored.value)
+        if named := self.peek(_NAME, aliases):
+            return presets.load(named)
+        fitting = self.request.fitting_algorithm or self.guess_for_log(aliases)
+        self.request = replace(self.request, fitting_algorithm=fitting)
+        return presets.load(fitting)
+
+    def guess_for_log(self, aliases: dict[str, str | None]) -> str:
+        """Until the log has been read: the first algorithm that has all the job's settings."""
+        given = [o.name.removeprefix("rl.") for o in self.overrides]
+        needed = [set(having) for path in given if (having := paths.algorithms_with(path))]
+        guesses = ("CQL", "IQL") if self.peek("data.episode", aliases) else ("Bandit", "IQL")
+        return next((name for name in guesses if all(name in x for x in needed)), guesses[0])
 
     def callbacks(self, vocabulary: Vocabulary) -> Entry:
         """The callbacks that the job or its preset gives, after those of its launcher."""
@@ -344,7 +371,7 @@ def _algorithm_of(preset: Preset) -> str | None:
 
 def _is_base(preset: Preset) -> bool:
     """Whether it is an algorithm's shipped preset for any environment."""
-    return preset.is_shipped and preset.name.upper() == _algorithm_of(preset)
+    return preset.is_shipped and preset.name == (_algorithm_of(preset) or "").lower()
 
 
 def _set_by(preset: Preset) -> SetBy:

@@ -13,6 +13,7 @@ from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.simulation import SOLE_AGENT
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.layout import Spaces
+from rl_entry.spaces.log_record import LogRecord
 
 SOLE_POLICY = "policy"
 
@@ -43,6 +44,12 @@ class Task:
     global_generators: tuple[str, ...] = ()  # those that it was seen to draw from in play
     rule_seconds: float | None = None  # what `imitation.rule` adds to a step, if it is copied
     vector_size: int | None = None  # the copies that it holds, if it is a VectorEnv
+    log: LogRecord | None = None  # that training learns from. The recipe may then name nothing
+
+    @property
+    def is_estimated(self) -> bool:
+        """Whether policies are scored on the log's held-out rows, as there is no simulator."""
+        return self.log is not None and self.log.is_split
 
     @property
     def seconds_per_step(self) -> float:

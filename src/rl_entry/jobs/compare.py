@@ -14,6 +14,7 @@ from rl_entry.config.request import Request
 from rl_entry.config.secret_settings import hide_setting
 from rl_entry.core.errors import BadInput, Problems, shortened
 from rl_entry.core.notices import notice, notices_sent_to
+from rl_entry.evaluation.final_score import FinalScore
 from rl_entry.jobs.evaluate import evaluate
 from rl_entry.platform.folders import Root
 from rl_entry.platform.inputs import Inputs
@@ -93,10 +94,11 @@ def _scored_anew(
     notices: list[str] = []
     with notices_sent_to(notices.append):
         final = evaluate(model_of(location), read_request, given, with_baselines=False).final
-    score, seed = final.model, final.setup.seed
+    score = final.to_json()["evaluation"]
+    seed = final.setup.seed if isinstance(final, FinalScore) else seed
     for text in notices:
         notice(f"{job.name}: {text}")
-    return replace(job, score=score.overall(), episode_seed=seed, seeds=(), baselines={})
+    return replace(job, score=score, episode_seed=seed, seeds=(), baselines={})
 
 
 def _recorded(location: Path, name: str) -> ComparedJob:
@@ -129,7 +131,7 @@ def _of_job(root: Root, name: str) -> ComparedJob:
         summary["env_steps"],
         score | {"returns": list(map(float, score.get("returns", [])))},
         settings["seed"],
-        seeds,
+        [] if "estimate" in score else seeds,  # they share the log's rows, and so its luck
         summary.get("baselines", {}),
     )
 

@@ -25,6 +25,7 @@ from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.final_score import FinalScore, score_model
 from rl_entry.evaluation.pool import Pool
 from rl_entry.jobs import outputs
+from rl_entry.jobs.evaluate_on_log import LogEvaluation, estimate_on, is_on_log, read_for
 from rl_entry.jobs.record import Recording
 from rl_entry.platform import code_snapshot, stopping
 from rl_entry.platform.folders import Root
@@ -78,14 +79,20 @@ def evaluate(
     with_baselines: bool = True,
     record: Path | None = None,
     explore: bool = False,
-) -> Evaluation:
+) -> Evaluation | LogEvaluation:
     """Score a model folder or archive. The `words`, each KEY=VALUE, win over the rest."""
     model, holder = load_model(location), location.resolve().parent
     # The user's code is looked for in the root of the job that the model belongs to.
     root = Root(holder.parent if location.is_file() and holder.name == "model" else holder)
     inputs = Inputs.of(root, hyperparameters, words)
     code_snapshot.current().with_folders(inputs.code_folders).share()
-    plan, setup = _inspect(model, location, read_request(inputs), root)
+    plan = resolve(evaluating(read_request(inputs), model.settings))
+    if is_on_log(plan):
+        if record or explore:
+            raise BadInput("episodes are recorded on a simulator (rl.env.id), and not from a log")
+        log = read_for(model, plan, root.path)
+        return LogEvaluation(plan, estimate_on(model, log, with_baselines=with_baselines))
+    plan, setup = _inspect(model, location, plan, root)
     if plan.settings.callbacks:
         plan = plan.with_notices(f"{plan.described('callbacks')} has no effect: only jobs call it.")
     for text in plan.notices:
@@ -118,8 +125,11 @@ class EvaluationJob:
                 *request.problems,
             )
         self._model = _model_in(channel)
-        plan, self._setup = _inspect(self._model, channel, request, root)
-        self._pool = _pool_for(plan, self._setup.task)
+        plan = resolve(evaluating(request, self._model.settings))
+        self._log = read_for(self._model, plan, root.path) if is_on_log(plan) else None
+        if self._log is None:
+            plan, self._setup = _inspect(self._model, channel, plan, root)
+            self._pool = _pool_for(plan, self._setup.task)
         notices = [f"The job trains nothing. It evaluates the model in {channel}."]
         if channel != root.channel("model") and root.channel("model").exists():
             notices.append("The `model` channel is not used: `checkpoint` wins.")
@@ -135,6 +145,12 @@ class EvaluationJob:
         outputs.announce(root, plan, plan.to_json())
         with notices_sent_to(callbacks.notice), outputs.failure_told_to(callbacks):
             callbacks.emit(JobStarted("evaluate", new_job_id(), plan.to_json(), list(model.actors)))
+            if self._log:
+                with stopping.interruptible():
+                    estimate = estimate_on(model, self._log)
+                callbacks.emit(estimate.event())
+                conclude(root, summary_of("evaluate_episodes", final=estimate), callbacks, estimate)
+                return
             is_in_steps = plan.settings.evaluation.final_env_steps is not None
             final = score_model(model.graphs, self._setup, plan.settings, self._pool)
             is_stopped = final.was_interrupted or stopping.requested()
@@ -151,11 +167,8 @@ class EvaluationJob:
             raise KeyboardInterrupt
 
 
-def _inspect(
-    model: Model, location: Path, request: Request, root: Root
-) -> tuple[Plan, EvaluationSetup]:
-    """Resolve the model's own settings with the job's changes, and try the environment."""
-    plan = resolve(evaluating(request, model.settings))
+def _inspect(model: Model, location: Path, plan: Plan, root: Root) -> tuple[Plan, EvaluationSetup]:
+    """Try the environment that the model's own settings name, with the job's changes."""
     check_single_values(plan, model.settings)
     recipe, record = recipe_for(plan, root.path), model.manifest.environment
     seen = model.manifest.evaluation.rewards

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rl_entry.config.plan import Plan
 from rl_entry.config.resolve import resolve_again
@@ -12,6 +12,9 @@ from rl_entry.core.files import write_atomically, write_json
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.final_score import Baselines, FinalScore, score_model
 from rl_entry.evaluation.pool import Pool, StartElsewhere
+from rl_entry.jobs.logged_baseline import logged_baseline
+from rl_entry.logs.opening import log_of
+from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.platform.imports import heavy_imports
 from rl_entry.policy.loading import load_model
@@ -26,6 +29,9 @@ from rl_entry.runs.one import OneTraining
 from rl_entry.runs.run import Candidate, Job, Run
 from rl_entry.training.checkpoints import set_aside, write_checkpoint
 from rl_entry.training.state_files import state_files
+
+if TYPE_CHECKING:
+    from rl_entry.estimation.final_estimate import FinalEstimate
 
 
 def callbacks_for(plan: Plan, root: Root) -> Callbacks:
@@ -88,7 +94,7 @@ def begin_baselines(job: Job, run: Run) -> Baselines | None:
     """Let the baselines play while the job trains, if there are copies to spare for them."""
     pool, settings = job.evaluation_pool(), job.plan.settings
     has_room = pool.size > 1 and not job.placement.scorers_wait_for_training
-    if not (has_room and job.task and isinstance(run, OneTraining)):
+    if not (has_room and job.task and isinstance(run, OneTraining)) or job.task.is_estimated:
         return None
     pool.background_size = pool.size // 2
     baselines = Baselines(EvaluationSetup.of(job.task, settings, "final"), settings, pool)
@@ -115,8 +121,12 @@ def export(job: Job, winner: Candidate | None) -> None:
     write_atomically(root.data / "metrics.jsonl", b"".join(map(metrics_line, state.history)))
 
 
-def score(job: Job, winner: Candidate, baselines: Baselines | None) -> FinalScore:
+def score(
+    job: Job, winner: Candidate, baselines: Baselines | None
+) -> "FinalScore | FinalEstimate | None":
     """Score the exported files, and not the weights in memory, so that it is true of those."""
+    if winner.task.is_estimated:
+        return _estimate(job, winner)
     settings = winner.plan.settings
     setup = EvaluationSetup.of(
         winner.task, settings, "final", job.placement.evaluation_worker_index
@@ -129,8 +139,21 @@ def score(job: Job, winner: Candidate, baselines: Baselines | None) -> FinalScor
     graphs = load_model(job.root.model).graphs
     final = score_model(graphs, setup, settings, pool, baselines=baselines)
     winner.state.spend("final evaluation", final.seconds)
+    if winner.task.log and final.model.episodes and not final.was_interrupted:
+        final.baselines |= logged_baseline(log_of(winner.task, settings).log, final.model)
     tell_of(final, job.callbacks)
     return final
+
+
+def _estimate(job: Job, winner: Candidate) -> "FinalEstimate | None":
+    """Estimate the export on the log's reporting rows. A stop leaves it without a score."""
+    with contextlib.suppress(KeyboardInterrupt), stopping.interruptible():
+        if not stopping.requested():
+            final = job.final_estimate(load_model(job.root.model).graphs)
+            winner.state.spend("final evaluation", final.seconds)
+            job.callbacks.emit(final.event())
+            return final
+    return None
 
 
 def tell_of(final: FinalScore, callbacks: Callbacks) -> None:
@@ -142,7 +165,7 @@ def tell_of(final: FinalScore, callbacks: Callbacks) -> None:
 def report(
     job: Job,
     winner: Candidate | None,
-    final: FinalScore | None,
+    final: "FinalScore | FinalEstimate | None",
     stop_reason: str | None,
     results: Mapping[str, Any],
 ) -> None:

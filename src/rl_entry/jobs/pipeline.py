@@ -12,6 +12,7 @@ from rl_entry.envs.task import Task
 from rl_entry.evaluation.rule_check import try_rules
 from rl_entry.jobs import outputs
 from rl_entry.jobs.stored_work import StoredWork
+from rl_entry.logs.inspection import inspect_log
 from rl_entry.platform import stopping
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.machine import Machine, this_machine
@@ -28,6 +29,7 @@ from rl_entry.rllib.passthrough import inspect_passthrough
 from rl_entry.runs.run import Job, Run
 from rl_entry.runs.sizing import check_disk
 from rl_entry.search.space import inspect_search
+from rl_entry.spaces.layout import Spaces
 from rl_entry.training.budget import with_evaluation_share
 
 
@@ -77,7 +79,7 @@ def run_job(request: Request, inputs: Inputs, rendezvous: Rendezvous) -> None:
         # Score the exported files, and report.
         results = run.report(job)
         score = outputs.score(job, winner, baselines) if winner else None
-        is_stopped = is_stopped or bool(score and score.was_interrupted)
+        is_stopped = is_stopped or bool(winner and (score is None or score.was_interrupted))
         outputs.report(job, winner, score, None if is_stopped else run.stop_reason(job), results)
     if is_stopped:
         raise KeyboardInterrupt
@@ -104,7 +106,7 @@ def inspect(stored: StoredWork, plan: Plan, problems: Problems, inputs: Inputs) 
     if not problems:
         with problems.gathered():
             plan, run = stored.restore(plan)
-    plan, task = _inspect_settings(plan, problems, inputs)
+    plan, task = _inspect_settings(plan, problems, inputs, stored.spaces_for_log)
     if task:
         plan, task = run.as_trained(plan, task)
         plan = try_rules(plan.with_notices(*mask_notices(task)), task)
@@ -126,15 +128,20 @@ def place(job: Job, run: Run, here: Machine, others: Sequence[Machine]) -> Job:
     return replace(job, forecast=run.forecast(job))
 
 
-def _inspect_settings(plan: Plan, problems: Problems, inputs: Inputs) -> tuple[Plan, Task | None]:
+def _inspect_settings(
+    plan: Plan, problems: Problems, inputs: Inputs, like: Spaces | None = None
+) -> tuple[Plan, Task | None]:
     """Check what needs the user's code or RLlib, and raise all of the job's problems as one."""
     task = None
-    if plan.settings.env.id and not plan.settings.search.objective:
+    if not plan.settings.search.objective:
+        recipe = recipe_for(plan, inputs.root.path)
         with problems.gathered():
-            if problems:
+            if problems and recipe.id:
                 inspect_name(plan)
-            else:
-                plan, task = inspect_environment(plan, recipe_for(plan, inputs.root.path))
+            elif not problems and plan.algorithm.learns_from_log:
+                plan, task = inspect_log(plan, recipe, like)
+            elif not problems:
+                plan, task = inspect_environment(plan, recipe)
     with problems.gathered():
         plan = inspect_hooks(plan)
     with problems.gathered():

@@ -1,6 +1,7 @@
 """What a job finds when it starts: its own checkpoint, and an earlier job's model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from rl_entry.config.inheritance import fine_tuning, restarting
@@ -8,7 +9,8 @@ from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput, Problems
-from rl_entry.envs.task import Task
+from rl_entry.envs.task import SOLE_POLICY, Task
+from rl_entry.logs.inspection import fitting_algorithm
 from rl_entry.platform.folders import Root
 from rl_entry.policy.archive import opened
 from rl_entry.policy.weights import Arrays
@@ -16,6 +18,7 @@ from rl_entry.preflight.named_code import refused_code
 from rl_entry.runs.one import OneTraining
 from rl_entry.runs.run import Run
 from rl_entry.runs.seeds import SeveralSeeds
+from rl_entry.spaces.layout import Spaces
 from rl_entry.training.checkpoints import Checkpoints, intact_files
 from rl_entry.training.resume import continued, stored_state, warm_start
 from rl_entry.training.state import TrainingState
@@ -44,6 +47,7 @@ class StoredWork:
         self.checkpoint: Path | None = None  # the one that the job continues
         self.plan: Plan | None = None  # the settings in it
         self._kind: type[Run] = OneTraining  # that left it
+        self._log_spaces: Spaces | None = None
         self._model: TrainingState | None = None  # that the job starts from
 
     def resolve(self, request: Request) -> tuple[Plan, Problems]:
@@ -52,15 +56,32 @@ class StoredWork:
         with unreadable.gathered():
             self.read_checkpoint()
             self._read_model()
-        if self.plan:
-            request = restarting(request, self.plan)
-        elif self._model:
-            request = fine_tuning(request, self._model.stored_plan())
-        plan, problems = resolve_what_is_valid(request)
+        if self.plan and self.plan.algorithm.learns_from_log:
+            request = replace(request, fitting_algorithm=self.plan.settings.algorithm.name)
+        plan, problems = resolve_what_is_valid(self._with_what_is_kept(request))
         if refusals := refused_code(plan, self.root.model_channel):
             raise BadInput(*refusals, *problems, *unreadable)  # before anything imports it
+        if plan.request.fitting_algorithm and not request.fitting_algorithm:
+            try:
+                fitting = fitting_algorithm(plan, self.root.path)
+            except BadInput as refusal:
+                raise BadInput(*problems, *refusal.problems, *unreadable) from None
+            request = replace(request, fitting_algorithm=fitting)
+            plan, problems = resolve_what_is_valid(self._with_what_is_kept(request))
         notices = self.checkpoints.notices if self.checkpoints else []
         return plan.with_notices(*notices), Problems([*problems, *unreadable])
+
+    @property
+    def spaces_for_log(self) -> Spaces | None:
+        """Those of the stored weights, if they are from a log: the job's log is read into them."""
+        if self._model and self._model.log:
+            return self._model.spaces[SOLE_POLICY]
+        return self._log_spaces
+
+    def _with_what_is_kept(self, request: Request) -> Request:
+        if self.plan:
+            return restarting(request, self.plan)
+        return fine_tuning(request, self._model.stored_plan()) if self._model else request
 
     def read_checkpoint(self) -> None:
         self.checkpoints = None if self._is_fresh else Checkpoints(self.root.checkpoints)
@@ -75,6 +96,8 @@ class StoredWork:
         if kind is not OneTraining or description["counters"]["iterations"]:
             self.checkpoint, self._kind = newest, kind
             self.plan = Plan.from_stored(description["plan"])
+            if description.get("log"):
+                self._log_spaces = Spaces.from_json(description["spaces"][SOLE_POLICY])
 
     def restore(self, plan: Plan) -> tuple[Plan, Run]:
         """The job's Run, with its checkpoint loaded. Refuses one that another job has left."""

@@ -14,6 +14,7 @@ from rl_entry.core.notices import notice, notices_sent_to
 from rl_entry.core.secrets import hide
 from rl_entry.core.tables import aligned
 from rl_entry.jobs.evaluate import Evaluation
+from rl_entry.jobs.evaluate_on_log import LogEvaluation
 from rl_entry.platform.inputs import Inputs
 from rl_entry.reporting.verdict import display_name, number, span
 
@@ -59,11 +60,11 @@ class Sweep:
 
 
 def at_each_value(
-    evaluate: Callable[[ReadRequest], Evaluation],
+    evaluate: Callable[[ReadRequest], Evaluation | LogEvaluation],
     read_request: ReadRequest,
     *,
     is_recorded: bool = False,
-) -> Evaluation | Sweep:
+) -> Evaluation | LogEvaluation | Sweep:
     """Evaluate once, or once for each value where the request has a list for an option."""
     try:
         return evaluate(read_request)
@@ -82,7 +83,9 @@ def at_each_value(
         with notices_sent_to(notices.append):
             for value, entry in zip(values, several.entries(), strict=True):
                 try:
-                    evaluations.append(evaluate(partial(request_with, entry)))
+                    evaluation = evaluate(partial(request_with, entry))
+                    assert isinstance(evaluation, Evaluation)  # a log has no options
+                    evaluations.append(evaluation)
                 except JobFailure as failure:
                     where = f"at {several.name}={shortened(value)}"
                     raise type(failure)(*(f"{where}, {text}" for text in failure.args)) from None

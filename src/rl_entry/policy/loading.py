@@ -41,7 +41,8 @@ class Model:
         held_out = manifest.evaluation.env_config
         recorded = {
             "algorithm.name": manifest.algorithm,
-            "env.id": environment.id,
+            "env.id": environment.id or None,
+            **{f"data.{name}": columns for name, columns in manifest.columns.items()},
             **{f"env.config.{key}": value for key, value in environment.config.items()},
             **{f"env.options.{name}": rule for name, rule in environment.options.items()},
             "env.max_episode_steps": environment.max_episode_steps,

@@ -88,7 +88,7 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     plan = _with_options_tried(plan, findings, worker_index)
     for spaces in task.spaces.values():
         with problems.gathered():
-            problems.extend(_misfits(plan, spaces))
+            problems.extend(misfits(plan, spaces))
             plan = plan.with_notices(*FeatureLayout.of(spaces, plan.settings).notices())
             plan = plan.with_notices(*spaces.action.notices())
             FeatureLayout.of_critic(spaces, plan.settings)  # which may refuse a picture
@@ -231,14 +231,15 @@ def _probe(
     problems.raise_any()
 
 
-def _misfits(plan: Plan, spaces: Spaces) -> Iterator[str]:
+def misfits(plan: Plan, spaces: Spaces) -> Iterator[str]:
     """The settings that cannot work with one policy's spaces."""
     settings, action = plan.settings, spaces.action
-    algorithm, environment = plan.described("algorithm.name"), settings.env.id
+    algorithm, environment = plan.described("algorithm.name"), settings.env.id or "the log"
     fitting = [
         name
         for name, spec in ALGORITHMS.items()
-        if spec.accepts(action.sizes, action.values, is_bounded=action.is_bounded)
+        if spec.learns_from_log == plan.algorithm.learns_from_log
+        and spec.accepts(action.sizes, action.values, is_bounded=action.is_bounded)
     ]
     if settings.algorithm.name not in fitting:
         yield (

@@ -1,7 +1,7 @@
 """Several jobs or models side by side."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -42,6 +42,7 @@ _SCENARIO = (
     "agents.count",
     "evaluation.opponent",
 )
+_LOG = "the rows of a log"  # the scenario of an estimate
 _OUTCOME_WORDS = {"better": "ahead", "worse": "behind", "unclear": "within noise"}
 
 
@@ -81,6 +82,22 @@ class ComparedJob:
         if self.is_over_seeds:
             return list(map(fmean, self.returns_by_seed))
         return self.returns[:1] if self.is_one_path else self.returns
+
+    @property
+    def cannot_be_told(self) -> bool:
+        """Whether its score is an estimate that its log does not bear out."""
+        return bool(self.score.get("estimate", {}).get("cannot_tell"))
+
+    @property
+    def further_margin(self) -> float:
+        """What an estimate from a log may be off by, beyond what its samples show."""
+        return float(self.score.get("estimate", {}).get("further_margin", 0.0))
+
+    @property
+    def interval(self) -> list[float] | None:
+        if "estimate" in self.score:
+            return self.score["return_interval"]  # type: ignore[no-any-return]
+        return mean_of(self.samples).interval
 
     @property
     def is_one_path(self) -> bool:
@@ -136,6 +153,8 @@ class ComparedJob:
             in_training |= dict(_leaves("env.config", arguments))
         if (wrappers := self.settings.get("evaluation.wrappers")) is not None:
             in_training["env.wrappers"] = wrappers
+        if estimate := self.score.get("estimate"):
+            return {_LOG: [estimate["log"], estimate["rows"]]}
         settings = in_training | in_evaluation | scored_options(self.settings)
         return {path: value for path, value in settings.items() if value not in (None, [], {})}
 
@@ -157,7 +176,8 @@ class Comparison:
         closest = [job for job in jobs if self._constraints.violation(job) == least]
         highest = max(closest, key=lambda job: fmean(map(fmean, self._first_returns(job))))
         # Scores on different environments have no order.
-        self.best = None if "env.id" in self.scenario_differences else highest
+        is_elsewhere = {"env.id", _LOG} & set(self.scenario_differences)
+        self.best = None if is_elsewhere or any(job.cannot_be_told for job in jobs) else highest
 
     @property
     def headline(self) -> str:
@@ -167,6 +187,10 @@ class Comparison:
         return self._headline_by_return()
 
     def _headline_by_return(self) -> str:
+        if untold := [job.name for job in self.jobs if job.cannot_be_told]:
+            return f"The log cannot tell how good {listed(untold)} {'are' if untold[1:] else 'is'}"
+        if _LOG in self.scenario_differences:
+            return "These were not estimated on the same rows of one log"
         if self.best is None:
             return "These were scored on different environments"
         if self.scenario_differences:
@@ -185,6 +209,8 @@ class Comparison:
         if self.scenario_differences:
             settings = listed(self.scenario_differences)
             return f"They were scored with different {settings}, which may be the cause."
+        if "estimate" in self.best.score:
+            return "Means and 95% intervals are estimates, from the same held-out rows of a log."
         if self.is_over_seeds:
             return "Means and 95% intervals are over each job's seeds."
         if repeated := [job.name for job in self.jobs if job.is_over_seeds]:
@@ -239,7 +265,7 @@ class Comparison:
                 [
                     job.name,
                     f"{estimate.mean:.2f}",
-                    span(estimate.interval),
+                    span(job.interval),
                     str(estimate.count),
                     str(job.env_steps),
                     self._note(job),
@@ -264,7 +290,7 @@ class Comparison:
                 job.samples,
                 self._note(job),
                 is_marked=job is self.best,
-            )
+            ).widened_by(job.further_margin)
             for index, job in enumerate(self.jobs)
         ]
         charts = [
@@ -292,9 +318,12 @@ class Comparison:
             return None
         # An episode that crashed leaves no return, so those after it are out of step.
         has_crashes = any(each.score.get("episodes_crashed") for each in (job, best))
-        is_paired = job.episode_seed == best.episode_seed and not has_crashes
+        is_paired = job.episode_seed == best.episode_seed or "estimate" in job.score
         returns, bests = self._first_returns(job), self._first_returns(best)
-        return lead_over_seeds(returns, bests, is_paired=is_paired).among(len(self.jobs))
+        lead = lead_over_seeds(returns, bests, is_paired=is_paired and not has_crashes)
+        lead = lead.among(len(self.jobs))
+        further = job.further_margin + best.further_margin
+        return replace(lead, margin=(lead.margin or 0.0) + further) if further else lead
 
     def _first_returns(self, job: ComparedJob) -> list[list[float]]:
         """By seed, on as many episodes as all jobs played. A table's later rows may be richer."""
@@ -326,7 +355,7 @@ class Comparison:
             "name": job.name,
             "return_mean": fmean(values),
             "return_stderr": standard_error(values),
-            "return_interval": mean_of(values).interval,
+            "return_interval": job.interval,
             "over": _unit_of(job),
             "returns": values if job.is_over_seeds else job.returns,
             "env_steps": job.env_steps,
@@ -359,6 +388,8 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _unit_of(job: ComparedJob) -> str:
+    if "estimate" in job.score:
+        return "slices of the log"
     return "seeds" if job.is_over_seeds else "episodes"
 
 

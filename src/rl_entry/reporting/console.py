@@ -76,7 +76,7 @@ def _outcome(summary: Mapping[str, Any]) -> list[str]:
     if is_watched():
         lines += ["", *verdict_for_terminal(Verdict(**summary["verdict_parts"]), summary), ""]
         return lines + [line for text in diagnoses for line in (*wrapped(text), "")]
-    if (evaluation := summary["evaluation"])["episodes"]:
+    if (evaluation := summary["evaluation"])["episodes"] and "estimate" not in evaluation:
         error = evaluation["return_stderr"]
         basis = "1 episode" if evaluation["episodes"] == 1 else "replays of one path"
         if error is not None:
@@ -98,7 +98,9 @@ def _next_steps(root: Root, summary: Mapping[str, Any]) -> list[str]:
     if summary["status"] == "interrupted" and (summary["iterations"] or "search" in summary):
         lines.append(f"To continue, run the same command with --root {job}")
     if summary.get("exported"):
-        commands += [f"rl-entry evaluate {model} --gif policy.gif", f"rl-entry serve --root {job}"]
+        is_played = summary["evaluation"]["episodes"] and "estimate" not in summary["evaluation"]
+        option = "--gif policy.gif" if is_played or "log" not in summary else "--data NEWER_LOG"
+        commands += [f"rl-entry evaluate {model} {option}", f"rl-entry serve --root {job}"]
     if any(root.tensorboard.glob("events.*")):
         needs = "" if shutil.which("tensorboard") else "  # after: pip install tensorboard"
         commands.append(f"tensorboard --logdir {events}{needs}")

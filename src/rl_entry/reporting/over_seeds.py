@@ -15,11 +15,16 @@ def figures_over_seeds(summary: Mapping[str, Any]) -> dict[str, Any]:
         "seeds_failed": sum(bool(seed["error"]) for seed in summary.get("repeats", ())),
         **info_figures([seed.get("info", {}) for seed in seeds]),
         "baselines": {
-            name: _against(baseline, seeds)
+            name: _against(baseline, seeds) | _as_far_as_the_log_tells(baseline)
             for name, baseline in summary.get("baselines", {}).items()
             if seeds and baseline["episodes"]
         },
     }
+
+
+def _as_far_as_the_log_tells(baseline: Mapping[str, Any]) -> dict[str, Any]:
+    """Seeds share a log's rows and the bias of its estimates, so more of them prove nothing."""
+    return {"lead_interval": None, "seeds_are": "unclear"} if "estimate" in baseline else {}
 
 
 def scored_seeds(summary: Mapping[str, Any]) -> list[Mapping[str, Any]]:

@@ -40,7 +40,8 @@ def forecast_lines(published: Mapping[str, Any]) -> list[str]:
 def plan_in_brief(plan: Plan, root: Root) -> str:
     """The first lines of a job's log: what it is, what it has set, and its notices."""
     settings = plan.settings
-    what = settings.search.objective or f"{settings.algorithm.name} on {settings.env.id}"
+    subject = "a log" if plan.algorithm.learns_from_log else settings.env.id
+    what = settings.search.objective or f"{settings.algorithm.name} on {subject}"
     lines = [
         f"{what}: preset {plan.preset}, seed {settings.seed}, root {root.path}",
         *(

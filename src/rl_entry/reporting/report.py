@@ -71,10 +71,12 @@ def write_report(
     info_keys = dict.fromkeys(
         key for figures in (*rows, summary["evaluation"]) for key in figures.get("info", {})
     )
+    is_of_log = "log" in summary or "estimate" in summary["evaluation"]
+    subject = "a log" if is_of_log else values["env.id"]
     write_page(
         root.data / "report.html",
         "report",
-        title=values.get("search.objective") or f"{values['algorithm.name']} on {values['env.id']}",
+        title=values.get("search.objective") or f"{values['algorithm.name']} on {subject}",
         notices=plan["notices"],
         entries=[
             (path, entry)
@@ -122,6 +124,11 @@ def _is_relevant(path: str, entry: Mapping[str, Any], values: Mapping[str, Any])
     return path.startswith(("seed", "search.", "resources.", "stop.iterations"))
 
 
+def _cannot_tell(summary: Mapping[str, Any]) -> bool:
+    """Whether the score is an estimate that the log does not bear out, and so is not shown."""
+    return bool(summary["evaluation"].get("estimate", {}).get("cannot_tell"))
+
+
 def _animation(scene: Scene | None) -> tuple[Animation | None, str | None]:
     """Film the scene. Returns the animation, or else the reason why there is none."""
     if scene is None:
@@ -141,7 +148,11 @@ def _curve(summary: Mapping[str, Any], rows: Sequence[Row], policy: str | None) 
     if policy:
         rows = [{"env_steps": row["env_steps"], **row["policies"][policy]} for row in rows]
     score = (summary["policies"][policy] if policy else summary["evaluation"])["return_mean"]
-    exported = [] if score is None else [(summary["exported"]["env_steps"], score)]
+    exported = (
+        []
+        if score is None or _cannot_tell(summary)
+        else [(summary["exported"]["env_steps"], score)]
+    )
     series = [
         Series("training", "training", by_env_step(rows, "return_mean")),
         Series("evaluation", "evaluation", by_env_step(rows, "evaluation_return_mean")),
@@ -197,10 +208,9 @@ def _learner_charts(rows: Sequence[Row]) -> list[tuple[Chart, str]]:
 
 def _contenders(summary: Mapping[str, Any]) -> list[ScoreRow]:
     """The exported model's score and each baseline's, on one scale."""
-    if not summary["baselines"]:
+    if not summary["baselines"] or _cannot_tell(summary):
         return []
-    model = summary["evaluation"]["returns"]
-    rows = [ScoreRow.of("exported model", "run2", model, is_marked=True)]
+    rows = [ScoreRow.of_score("exported model", "run2", summary["evaluation"], is_marked=True)]
     for name in hardest_first(summary["baselines"]):
         baseline = summary["baselines"][name]
         notes = (
@@ -210,7 +220,7 @@ def _contenders(summary: Mapping[str, Any]) -> list[ScoreRow]:
             lead = with_interval(baseline["model_lead"], baseline["model_lead_interval"])
             notes.insert(0, f"The model {_MODEL_IS[baseline['model_is']]}: {lead}.")
         note = " ".join([standing(baseline), *notes]).strip()
-        rows.append(ScoreRow.of(display_name(name), "run7", baseline["returns"], note))
+        rows.append(ScoreRow.of_score(display_name(name), "run7", baseline, note))
     return on_one_scale(rows)
 
 

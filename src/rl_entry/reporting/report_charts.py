@@ -6,7 +6,7 @@ Positions are in percent of a chart's area, so that it fits any width without sc
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from rl_entry.core.events import Row
 from rl_entry.evaluation.intervals import mean_of
@@ -75,6 +75,23 @@ class ScoreRow:
         estimate = mean_of(values)
         margin = estimate.margin if estimate.interval else None
         return cls(name, style, estimate.mean, margin, note, is_marked)
+
+    @classmethod
+    def of_score(
+        cls,
+        name: str,
+        style: str,
+        score: Mapping[str, Any],
+        note: str = "",
+        *,
+        is_marked: bool = False,
+    ) -> Self:
+        """The row for a summary's score. An estimate from a log has a wider interval."""
+        row = cls.of(name, style, score["returns"], note, is_marked=is_marked)
+        return row.widened_by(score.get("estimate", {}).get("further_margin", 0.0))
+
+    def widened_by(self, further: float) -> Self:
+        return replace(self, margin=(self.margin or 0.0) + further) if further else self
 
     @property
     def marks(self) -> list[float]:

@@ -36,7 +36,8 @@ def score_table(score: Score, baselines: Mapping[str, Mapping[str, Any]]) -> str
 def verdict_for_terminal(verdict: Verdict, summary: Mapping[str, Any]) -> list[str]:
     """The lines of a verdict: its headline, a table of the baselines, and its notes."""
     lines = wrapped(f"Verdict: {verdict.headline}")
-    if (model := summary["evaluation"])["episodes"]:
+    model = summary["evaluation"]
+    if model["episodes"] and not model.get("estimate", {}).get("cannot_tell"):
         baselines = summary["baselines"]
         rows = [
             ["", "return", "episodes", "model's lead", "95% interval", "model is"],

@@ -6,24 +6,26 @@ from typing import TYPE_CHECKING, Any
 from rl_entry.core.events import ArtefactWritten, Callbacks, JobEnded
 from rl_entry.core.files import write_json
 from rl_entry.core.tracebacks import what_raised
+from rl_entry.evaluation.final_score import FinalScore
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.reporting.constraint_verdict import leading_with_constraints
 from rl_entry.reporting.diagnoses import diagnoses
+from rl_entry.reporting.log_verdict import verdict_on_log
 from rl_entry.reporting.over_seeds import figures_over_seeds
 from rl_entry.reporting.trend import TrainingCurve
 from rl_entry.reporting.verdict import verdict_of
 from rl_entry.training.budget import Counters
 
 if TYPE_CHECKING:
-    from rl_entry.evaluation.final_score import FinalScore
+    from rl_entry.estimation.final_estimate import FinalEstimate
     from rl_entry.training.state import TrainingState
 
 
 def summary_of(
     stop_reason: str | None,
     state: "TrainingState | None" = None,
-    final: "FinalScore | None" = None,
+    final: "FinalScore | FinalEstimate | None" = None,
     resumed_from: int = 0,
 ) -> dict[str, Any]:
     """What a job has trained and scored, if anything. With no `stop_reason`, it was interrupted."""
@@ -57,7 +59,8 @@ def summary_of(
             if state.copying
             else {}
         ),
-        "simulators_busy": state.simulators.share,
+        "simulators_busy": None if state.log else state.simulators.share,
+        **({"log": {"rows": state.log.rows, "episodes": state.log.episodes}} if state.log else {}),
         "restarts_at_env_steps": state.restarts,
         "seconds_spent": {name: round(seconds, 3) for name, seconds in state.seconds_spent.items()},
     }
@@ -67,7 +70,7 @@ def conclude(
     root: Root,
     summary: dict[str, Any],
     callbacks: Callbacks,
-    final: "FinalScore | None" = None,
+    final: "FinalScore | FinalEstimate | None" = None,
     state: "TrainingState | None" = None,
 ) -> None:
     """Add the verdict, write the summary and the report, and tell that the job has ended.
@@ -83,18 +86,24 @@ def conclude(
     )
     if ended_by or failures:
         summary["callbacks"] = {"ended_training": ended_by, "failures": failures}
-    verdict = verdict_of(summary, final.setup.task.recipe if final else None, curve)
-    verdict = leading_with_constraints(verdict, summary, curve.rows)
+    played = final if isinstance(final, FinalScore) else None
+    if "estimate" in summary["evaluation"]:
+        verdict = verdict_on_log(summary)
+    else:
+        verdict = verdict_of(summary, played.setup.task.recipe if played else None, curve)
+        verdict = leading_with_constraints(verdict, summary, curve.rows)
     summary |= verdict.to_json()
     is_good = verdict.is_model_good
-    summary["diagnoses"] = diagnoses(state, final, is_good=is_good) if state else []
+    summary["diagnoses"] = (
+        diagnoses(state, played, is_good=is_good) if state and not state.log else []
+    )
     write_json(root.data / "summary.json", summary)
     callbacks.emit(ArtefactWritten("summary", root.data / "summary.json"))
     try:
         (root.data / "report.html").unlink(missing_ok=True)
         from rl_entry.reporting.report import write_report
 
-        write_report(root, summary, verdict, curve.rows, final)
+        write_report(root, summary, verdict, curve.rows, played)
     except Exception as error:
         callbacks.notice(f"there is no report: {what_raised(error)}")
     else:

@@ -12,7 +12,12 @@ from rl_entry.reporting.trend import FEWEST_TO_JUDGE, TrainingCurve, clear_gain
 
 Tone = Literal["good", "plain", "unclear", "bad"]
 
-_INTERVAL = "95% interval "
+INTERVAL = "95% interval "
+_DISPLAY_NAMES = {
+    RANDOM: "random play",
+    "logged": "the logging policy",
+    "best_constant": "the best constant action",
+}
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ def verdict_of(
     notes += recipe.sentences() if recipe else []
     if options := model.get("options"):
         notes.append(f"Scores are with the options {in_words(options)}.")
-    if curve and curve.rows:
+    if curve and curve.rows and not summary.get("log"):
         notes.append(_trend(curve))
     if (exported := summary.get("exported")) and exported["iteration"] == 0:
         notes.append("No trained policy scored above the starting model, so that is exported.")
@@ -69,16 +74,13 @@ def verdict_of(
         notes += _on_imitation(imitation, exported["iteration"], summary["iterations"])
     if exported and exported.get("actions") == "drawn":
         notes.append("The model draws its actions, and was scored that way (rl.export.actions).")
-    if hooks := summary.get("callbacks"):
-        ended_by = hooks["ended_training"]
-        notes += [f"The callback {ended_by} ended training."] if ended_by else []
-        notes += [failure[0].upper() + failure[1:] for failure in hooks["failures"]]
+    notes += on_callbacks(summary)
     if crashed := model.get("episodes_crashed"):
         played = crashed + model["episodes"]
         notes.append(
             f"The environment crashed in {crashed} of {played} episodes, which are left out."
         )
-    notes += [*_on_search(summary), *_on_repeats(summary)]
+    notes += [*on_search(summary), *_on_repeats(summary)]
     return Verdict(tone, headline, comparisons, notes, is_model_good)
 
 
@@ -122,7 +124,7 @@ def listed(names: Sequence[object]) -> str:
 
 
 def display_name(baseline: str) -> str:
-    return "random play" if baseline == RANDOM else baseline
+    return _DISPLAY_NAMES.get(baseline, baseline)
 
 
 def hardest_first(baselines: Mapping[str, Mapping[str, Any]]) -> list[str]:
@@ -170,6 +172,12 @@ def _without_baselines(summary: Mapping[str, Any]) -> tuple[Tone, str]:
 
 def _comparison(name: str, baseline: Mapping[str, Any], model: Mapping[str, Any]) -> str:
     """A sentence on how the model and one baseline scored on the same episodes."""
+    if baseline.get("is_from_log"):
+        lead = with_interval(baseline["model_lead"], baseline["model_lead_interval"], INTERVAL)
+        return (
+            f"The model scores {number(model['return_mean'])} on the simulator, and the log's "
+            f"episodes earned {number(baseline['return_mean'])}: a difference of {lead}."
+        )
     if not (count := baseline.get("episodes_compared", baseline["episodes"])):
         return f"No episode of {display_name(name)} ended: {baseline['error']}."
     lead, mean = (
@@ -187,7 +195,7 @@ def _comparison(name: str, baseline: Mapping[str, Any], model: Mapping[str, Any]
             "." if is_limited else " (rl.evaluation.final_episodes)."
         )
     if interval := baseline["model_lead_interval"]:
-        return f"{scores}: a difference of {with_interval(lead, interval, _INTERVAL)}."
+        return f"{scores}: a difference of {with_interval(lead, interval, INTERVAL)}."
     return f"{scores}: a difference of {number(lead)} every time."
 
 
@@ -258,7 +266,15 @@ def _trend(curve: TrainingCurve) -> str:
     return f"The training return went {ends}, which chance could explain."
 
 
-def _on_search(summary: Mapping[str, Any]) -> Iterator[str]:
+def on_callbacks(summary: Mapping[str, Any]) -> Iterator[str]:
+    """Sentences on a callback that ended training, and on those that failed."""
+    if hooks := summary.get("callbacks"):
+        if ended_by := hooks["ended_training"]:
+            yield f"The callback {ended_by} ended training."
+        yield from (failure[0].upper() + failure[1:] for failure in hooks["failures"])
+
+
+def on_search(summary: Mapping[str, Any]) -> Iterator[str]:
     """A sentence on how clearly a search's winner won, if there was a search."""
     search = summary.get("search", {})
     if close := search.get("within_noise"):
@@ -273,14 +289,14 @@ def _on_repeats(summary: Mapping[str, Any]) -> Iterator[str]:
     """Sentences on several seeds: their mean, each baseline, and those that failed."""
     if overall := summary.get("over_repeats"):
         seeds = f"{overall['seeds']} seed{'s' * (overall['seeds'] > 1)}"
-        mean = with_interval(overall["return_mean"], overall["return_interval"], _INTERVAL)
+        mean = with_interval(overall["return_mean"], overall["return_interval"], INTERVAL)
         yield (
             f"The mean over {seeds} is {mean}. The model is that of seed {overall['best_seed']}, "
             "which did best on other episodes."
         )
         if against := sorted(overall["baselines"].items(), key=lambda item: item[1]["lead"]):
             name, closest = against[0]
-            lead = with_interval(closest["lead"], closest["lead_interval"], _INTERVAL)
+            lead = with_interval(closest["lead"], closest["lead_interval"], INTERVAL)
             below = [
                 f"{len(figures['seeds_below'])} of {seeds} fell below {display_name(name)}"
                 for name, figures in against

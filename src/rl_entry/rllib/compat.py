@@ -104,6 +104,11 @@ def with_encoder(catalog: type, encoder_config: Any) -> type:
     return Catalog
 
 
+def replace_bc_head(module: Any, changed: Callable[[Any], Any]) -> None:
+    """Put `changed(head)` in the place of the policy head of RLlib's module for cloning."""
+    module._pi_head = changed(module._pi_head)
+
+
 def registered_env_creators() -> dict[str, bytes]:
     """By name: the pickled functions that were given to `register_env` before Ray started."""
     from ray.tune import registry

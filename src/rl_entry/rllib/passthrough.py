@@ -20,7 +20,7 @@ _REFUSED = {
         "hyperparameters are data, and this would need code": (
             "env_runner_cls learner_class rl_module_spec"
         ),
-        "offline data is not supported": "input_ output",
+        "a log is read through rl.data, and written by `evaluate --record`": "input_ output",
         "the export could not follow it": (
             "num_atoms observation_space action_space normalize_actions clip_actions"
         ),
@@ -84,5 +84,6 @@ def _settings_of_rllib(algorithm: str) -> set[str]:
 
     Its registry is avoided, as that makes environments of its own, which draw warnings.
     """
+    algorithm = {"Bandit": "DQN", "CQL": "DQN"}.get(algorithm, algorithm)  # which they build on
     module = import_module(f"ray.rllib.algorithms.{algorithm.lower()}")
     return set(vars(getattr(module, f"{algorithm}Config")()))

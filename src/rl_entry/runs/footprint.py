@@ -22,7 +22,7 @@ from rl_entry.spaces.layout import ObservationLayout, Spaces
 
 COPIES = "algorithm.num_envs_per_env_runner"
 _NETWORK = "model.fcnet_hiddens"
-_FLOAT_BYTES = 4
+_FLOAT_BYTES, _LOG_ROW_BYTES = 4, 40
 _COPY_BYTES = 8_000  # of the smallest environment, with its generator
 _REPLAY_OVERHEAD = (
     1.1  # a buffer is written in chunks, and those of earlier checkpoints stay a while
@@ -94,6 +94,8 @@ def memory_needs(plan: Plan, task: Task, copies: int) -> Counter[str]:
         needs[MINIBATCH] = max(needs[MINIBATCH], 24 * plan.values[MINIBATCH] * activations)
         # With gradients, Adam's two moments, and the copies that are evaluated and saved.
         needs[_NETWORK] += 12 * _FLOAT_BYTES * plan.algorithm.networks * size.weights
+    if task.log:  # with what is made of it: the split, and the rows that are being estimated on
+        needs["data.path"] = task.log.bytes + _LOG_ROW_BYTES * task.log.rows
     return needs + Counter({CAPACITY: _replay_bytes(plan, sizes)})
 
 

@@ -29,6 +29,7 @@ _START, _RAY_START = 6.0, 8.0  # the first includes the export and the report
 _POLICY_CALL, _ROW, _REQUEST = 45e-6, 4e-6, 0.5e-3  # of a worker: each step, row and rollout
 _FAST_UPDATE, _GENERAL_UPDATE = 0.13e-3, 0.7e-3  # for each network, beside its arithmetic
 _COPYING_UPDATE, _COPYING_ROWS = 0.8e-3, 256  # an update on examples of a rule
+_ESTIMATES = 1.5, 4.0  # of a training on a log, or of its final score: one-step, and episodes
 _MULTIPLICATION = 1 / 26e9
 _STRAGGLING = 1.04  # the slowest copy's time for a rollout, over the mean
 _GPU_GAIN = 20
@@ -56,7 +57,7 @@ def forecast(plan: Plan, task: Task, placement: Placement, env_steps_done: int =
     job = _Estimate(plan, task, placement, env_steps_done)
     parts, advice = job.parts(), []
     seconds, copies, cpus = sum(parts.values()), placement.copies, placement.cpus
-    if seconds < _SHORT_JOB_SECONDS:
+    if seconds < _SHORT_JOB_SECONDS or task.log:
         return Forecast(parts)
     if task.pace.is_slow and not task.vector_size:
         more = replace(placement, copies_per_runner=4 * placement.copies_per_runner)
@@ -125,6 +126,14 @@ class _Estimate:
         start = (_START + _RAY_START * has_ray) * _slowness()
         processes = placement.workers + placement.scorers
         start += (1 + turns * processes / placement.cpus) * pace.process_cpu_seconds
+        estimating = _ESTIMATES[bool(self.task.log and self.task.log.episodes)] * _slowness()
+        if self.task.is_estimated:
+            return {
+                "start-up": start,
+                "learning": turns * training,
+                "evaluation": turns * estimating * bool(steps and settings.evaluation.episodes),
+                "final evaluation": estimating,
+            }
         return {
             "start-up": start + (1 + turns) * (pace.start_seconds + pace.reset_seconds),
             "sampling": turns * steps * sampling,
@@ -164,6 +173,8 @@ class _Estimate:
 
     def _sampling(self) -> tuple[float, float]:
         """The seconds, and the CPU seconds, for each env step of the job."""
+        if self.task.log:
+            return 0.0, 0.0
         placement, pace = self.placement, self.task.pace
         sharing = placement.copies / placement.workers
         ours = self._policy_call(sharing) + _REQUEST * _slowness() / self._cadence.steps_per_env
@@ -182,6 +193,8 @@ class _Estimate:
         for agents, work in self._networks():
             if self.plan.algorithm.replays:
                 updates = getattr(algorithm, "updates_per_rollout") / self._cadence.update_steps  # noqa: B009
+            elif self.task.log:
+                updates = 1 / rows
             else:
                 updates = agents * self.plan.values["algorithm.num_epochs"] / rows
             arithmetic = _PASSES * rows * work * _MULTIPLICATION / gain

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import psutil
 
+from rl_entry.config.algorithms.spec import ROLLOUT
 from rl_entry.config.plan import Plan
 from rl_entry.core.events import JobStarted
+from rl_entry.data.logged import LoggedSteps
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.episodes import EvaluationSetup
-from rl_entry.evaluation.scorer import EpisodeScorer
+from rl_entry.logs.opening import log_of
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.platform.machine import Machine
@@ -28,13 +30,24 @@ from rl_entry.training.trainer import Trainer
 
 
 def new_trainer(job: Job, state: TrainingState) -> Trainer:
-    """A trainer that learns from the job's environment, and is scored on it."""
-    plan, task, placement, restarts = job.plan, job.task, job.placement, job.new_restarts()
+    """A trainer that learns from the job's environment or its log, and is scored on it."""
+    plan, task, placement = job.plan, job.task, job.placement
     assert task is not None
-    source = Simulators(plan, task, placement, restarts)
+    state.log = task.log
+    source = (
+        _logged_steps(plan, task)
+        if task.log
+        else Simulators(plan, task, placement, job.new_restarts())
+    )
     setup = EvaluationSetup.of(task, plan.settings, "selection", placement.evaluation_worker_index)
-    scorer = EpisodeScorer(setup, job.evaluation_pool())
+    scorer = job.selection_scorer(setup)
     return Trainer(plan, task, placement, state, source, scorer, job.callbacks, job.start_from)
+
+
+def _logged_steps(plan: Plan, task: Task) -> LoggedSteps:
+    opened, values = log_of(task, plan.settings), plan.values
+    n_step, gamma = values.get("algorithm.n_step"), values["algorithm.gamma"]
+    return LoggedSteps(opened.log, opened.split.training, values[ROLLOUT], n_step, gamma)
 
 
 class OneTraining(Run):

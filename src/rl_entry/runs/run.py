@@ -8,22 +8,30 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rl_entry.config.plan import Plan
 from rl_entry.core.events import Callbacks, CheckpointSaved, JobStarted
 from rl_entry.envs.faults import Restarts
-from rl_entry.envs.task import Task
+from rl_entry.envs.task import SOLE_POLICY, Task
+from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.pool import Pool
+from rl_entry.evaluation.scorer import EpisodeScorer, Scorer
+from rl_entry.logs.opening import log_of
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
+from rl_entry.platform.imports import heavy_imports
 from rl_entry.platform.machine import Machine
 from rl_entry.platform.placement import Placement
+from rl_entry.policy.actor import actors_of
 from rl_entry.policy.weights import Arrays
 from rl_entry.rllib.cluster import Cluster
 from rl_entry.runs.forecast import Forecast, forecast
 from rl_entry.training.checkpoints import Checkpoints, StoredFile
 from rl_entry.training.state import TrainingState
+
+if TYPE_CHECKING:
+    from rl_entry.estimation.final_estimate import FinalEstimate
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,26 @@ class Job:
     def evaluation_pool(self) -> Pool:
         """The pool that the job's scorers share, or else a new one for one training."""
         return self.pool or Pool(self.placement.scorers, self.placement.evaluation_worker_index)
+
+    def selection_scorer(self, setup: EvaluationSetup) -> Scorer:
+        """What chooses among policies: that setup's episodes, or else the log's selection rows."""
+        if not setup.task.is_estimated:
+            return EpisodeScorer(setup, self.evaluation_pool())
+        with heavy_imports():
+            from rl_entry.estimation.scorer import LogScorer
+
+        return LogScorer(setup.task, self.plan.settings)
+
+    def final_estimate(self, graphs: Mapping[str, bytes]) -> "FinalEstimate":
+        """Estimate a policy on the log's reporting rows."""
+        with heavy_imports():
+            from rl_entry.estimation.final_estimate import estimate_model
+            from rl_entry.estimation.scorer import held_out
+
+        assert self.task is not None
+        opened = log_of(self.task, self.plan.settings)
+        actor = actors_of(graphs, self.task.spaces)[SOLE_POLICY]
+        return estimate_model(actor, lambda: held_out(opened, "final"), opened.record.fingerprint)
 
     def published_plan(self) -> dict[str, Any]:
         """What `plan --json` prints."""

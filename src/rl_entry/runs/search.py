@@ -83,7 +83,7 @@ class Search(Run):
         for record in self._finished:
             if state := self._states.get(record.number):
                 trial_plan, trial_task = SearchSpace(plan).plan_for(record.params), task
-                if _environment_of(trial_plan) != _environment_of(plan):
+                if _environment_of(trial_plan) != _environment_of(plan) and not task.log:
                     recipe = recipe_for(trial_plan, task.recipe.root, like=task.recipe)
                     trial_task = find_task(trial_plan, recipe)
                 resume.as_trained(trial_plan, trial_task, state)
@@ -299,9 +299,8 @@ class Search(Run):
             plan = on_the_jobs_environment(plan, job.plan, job.task.recipe, SPARE_WORKER_INDEX)
         recipe = recipe_for(plan, job.root.path, like=job.task.recipe)
         recipe = replace(recipe, interface=job.task.recipe.interface)
-        return Candidate(
-            state, plan, Task(recipe, state.policy_of, state.spaces), self._resumed_from
-        )
+        task = Task(recipe, state.policy_of, state.spaces, log=state.log)
+        return Candidate(state, plan, task, self._resumed_from)
 
     def _measure_again(self, job: Job, records: Sequence[Record | None]) -> None:
         kept = [record for record in records if record and record.number in self._states]

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import psutil
 
@@ -24,7 +24,6 @@ from rl_entry.evaluation.final_score import Finalist, common_cut, cut_alike, pla
 from rl_entry.evaluation.intervals import mean_of, standard_error
 from rl_entry.evaluation.race import Race, Racer, leader, seconds_to_spare, undecided
 from rl_entry.evaluation.score import Score
-from rl_entry.evaluation.scorer import EpisodeScorer
 from rl_entry.platform import code_snapshot, stopping
 from rl_entry.platform.folders import Root
 from rl_entry.platform.machine import Machine
@@ -40,6 +39,9 @@ from rl_entry.training.checkpoints import Checkpoints, StoredFile
 from rl_entry.training.selection import graphs_of
 from rl_entry.training.state import TrainingState, new_job_id
 from rl_entry.training.state_files import borrowed_state_files, read_state
+
+if TYPE_CHECKING:
+    from rl_entry.estimation.final_estimate import FinalEstimate
 
 SAVING_SECONDS = 60.0  # for the seeds, after a request to stop; the job has 100 s in all
 # A seed that waits for its environment keeps that time limit itself. One that uses no CPU for
@@ -68,7 +70,7 @@ class _Seed:
     resumed_from: int = 0
     error: str | None = None
     deaths: int = 0  # of its worker
-    score: Score | None = None  # on the final episodes
+    score: "Score | FinalEstimate | None" = None  # on the final episodes, or rows
 
     def read_checkpoint(self) -> None:
         newest = Checkpoints(self.root.checkpoints).newest
@@ -273,9 +275,7 @@ class SeveralSeeds(Run):
             0 if settings.smoke_test else seconds_to_spare(sum(s.counters.seconds for s in states))
         )
         deadline = time.monotonic() + spare
-        with EpisodeScorer(
-            replace(setup, seed=setup.seed + _SEEDS), job.evaluation_pool()
-        ) as scorer:
+        with job.selection_scorer(replace(setup, seed=setup.seed + _SEEDS)) as scorer:
             race = Race(
                 scorer,
                 list(seed_of),
@@ -288,6 +288,11 @@ class SeveralSeeds(Run):
 
     def _score(self, job: Job, seeds: Sequence[_Seed]) -> None:
         states = [seed.state for seed in seeds if seed.state]
+        if job.task and job.task.is_estimated:
+            for seed, state in zip(seeds, states, strict=True):
+                seed.score = score = job.final_estimate(graphs_of(state.selected()))
+                job.callbacks.emit(RepeatEnded(seed.root.seed, score.return_mean, state.history))
+            return
         setup, finalists = _setup(job, states, "final"), list[Finalist]()
         with job.evaluation_pool() as pool:
             for seed, state in zip(seeds, states, strict=True):

@@ -41,7 +41,11 @@ _GPUS = "resources.gpus"
 def place_training(plan: Plan, task: Task, here: Machine, others: Sequence[Machine]) -> Placement:
     """Place one training. `others` are the job's other hosts, or an existing cluster's nodes."""
     notices = [*_machine_notices(plan, here, others)]
-    pool, wanted = _pool(plan, here, others), plan.settings.resources.env_runners
+    if task.log and others:
+        notices.append("A log is learned from on this host, so the others stay idle.")
+        others = []
+    pool = _pool(plan, here, others)
+    wanted = 0 if task.log else plan.settings.resources.env_runners
     gpus = _learner_gpus(plan, task, here.gpus, here.unusable_gpu, notices)
     placement = SimulatorSizing(plan, task, pool, has_hosts=bool(others)).place(wanted, notices)
     if 0 < placement.runners < len(pool):

@@ -15,8 +15,10 @@ from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.core.events import Callbacks, JobEnded, JobStarted
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.data.rule_trial import with_rule_tried
-from rl_entry.envs.task import Task
+from rl_entry.envs.task import SOLE_POLICY, Task
 from rl_entry.evaluation.compliance import Violation
+from rl_entry.logs.inspection import inspect_log
+from rl_entry.logs.opening import log_of
 from rl_entry.platform import fork_server
 from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.folders import Root
@@ -69,7 +71,12 @@ def trial_job(shared: TrialSetup, sampled: Mapping[str, Any], number: int) -> Jo
     if index + shared.placement.scorers >= SPARE_WORKER_INDEX:
         index += shared.placement.scorers + 1
     plan = on_the_jobs_environment(plan, shared.space.plan, base, index)
-    plan, task = inspect_environment(plan, recipe_for(plan, base.root, like=base), index)
+    recipe = recipe_for(plan, base.root, like=base)
+    if shared.task.log:
+        plan, task = inspect_log(plan, recipe, shared.task.spaces[SOLE_POLICY], index)
+        log_of(shared.task, plan.settings)  # which refuses a log that has changed
+    else:
+        plan, task = inspect_environment(plan, recipe, index)
     if not shared.start_from:
         task = with_rule_tried(plan, task, index)
     plan = with_evaluation_share(inspect_passthrough(plan, task), None)

@@ -41,6 +41,8 @@ def measure(
     is_known = metric == _RETURN and state.selected() is state.best
     known = list(state.best_returns) if is_known else []
     record.samples = _samples(known)
+    if task.is_estimated:  # it has used every row already
+        return
     racer = Racer(graphs_of(state.selected()), known, partial(_value, metric=metric))
     racer.constraints, racer.known_infos = constraints, state.best_infos if known else ()
     needs_more = partial(_needs_more, record, leader, settings, racer)
@@ -71,7 +73,7 @@ def measure_again(trials: Sequence[tuple[Record, TrainingState, Task, Settings]]
     """
     settings = trials[0][3]
     metric = settings.search.metric
-    if not metric.startswith("evaluation_") or settings.smoke_test:
+    if not metric.startswith("evaluation_") or settings.smoke_test or trials[0][2].is_estimated:
         return
     episodes = max(settings.evaluation.episodes, *(len(record.samples) for record, *_ in trials))
     with Pool(1, SPARE_WORKER_INDEX) as pool:

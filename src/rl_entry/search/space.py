@@ -185,7 +185,7 @@ class SearchSpace:
         if self.search.objective:
             return
         path = self._path(name)
-        if holds_for_whole_search(path) or paths.is_under(path, "constraints"):
+        if holds_for_whole_search(path) or paths.is_under(path, "constraints", "data"):
             raise BadInput(f"{path} is the same for all trials, so it cannot be searched")
         if paths.is_under(path, "evaluation.options"):
             raise BadInput("the easiest episodes would win. Search training's, in rl.env.options")
@@ -278,6 +278,10 @@ def _metric_problems(plan: Plan, policies: list[str]) -> list[str]:
         accepted = [name for name in known if evaluates or not name.endswith(_METRICS[0])]
         hint = metric_hint(search.metric, accepted) or f" There are {', '.join(accepted)}"
         return [f"{metric}: no such metric.{hint}"]
+    if plan.algorithm.learns_from_log and search.metric.rpartition("/")[2].startswith(
+        ("return_", "episode_", "info.")
+    ):
+        return [f"{metric}: training on a log plays no episodes. Use evaluation_return_mean"]
     if "evaluation_" in search.metric and not plan.settings.evaluation.episodes:
         return [f"{metric} needs evaluation, but {plan.described('evaluation.episodes')}"]
     return []

@@ -58,6 +58,11 @@ def as_trained(plan: Plan, task: Task, state: TrainingState) -> tuple[Plan, Task
 
     A mask that the environment has gained since is no reason to refuse, and is left unused.
     """
+    if task.log and state.log and task.log.fingerprint != state.log.fingerprint:
+        raise BadInput(
+            f"the log is not the checkpoint's: it has {task.log.rows:,} rows, and that one had "
+            f"{state.log.rows:,}, or their values differ. {_WAYS_OUT}"
+        )
     had_mask = {policy for policy, spaces in state.spaces.items() if spaces.mask}
     unmasked = {
         policy: spaces if policy in had_mask else replace(spaces, mask=None)

@@ -20,6 +20,7 @@ from rl_entry.policy.weights import Arrays, Drawing, Snapshot
 from rl_entry.policy.writing import drawing_of
 from rl_entry.preflight.environment import recipe_for
 from rl_entry.spaces.layout import Spaces
+from rl_entry.spaces.log_record import LogRecord
 from rl_entry.training.budget import Counters, stop_reason
 from rl_entry.training.curriculum import is_past_the_curriculum
 from rl_entry.training.imitation import CopyProgress
@@ -52,6 +53,7 @@ class TrainingState:
     plan: dict[str, Any]  # as `Plan.to_stored` gives it
     policy_of: Mapping[str, str] = field(default_factory=dict)
     spaces: Mapping[str, Spaces] = field(default_factory=dict)
+    log: LogRecord | None = None  # that it learns from
     job_id: str = field(default_factory=new_job_id)
     counters: Counters = field(default_factory=Counters)
     latest: Mapping[str, Arrays] = field(default_factory=dict)
@@ -143,7 +145,7 @@ class TrainingState:
 
     def task_for(self, plan: Plan, root: Path | None) -> Task:
         """The task that it was trained on, without making the environment."""
-        return Task(recipe_for(plan, root), self.policy_of, self.spaces)
+        return Task(recipe_for(plan, root), self.policy_of, self.spaces, log=self.log)
 
     def last(self) -> Snapshot:
         return Snapshot(self.latest, self.counters.iterations, self.counters.env_steps)

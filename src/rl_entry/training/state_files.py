@@ -20,6 +20,7 @@ from rl_entry.envs.episode import Episode
 from rl_entry.policy.weights import Arrays, Drawing, Snapshot, prefixed, under
 from rl_entry.policy.writing import package_versions
 from rl_entry.spaces.layout import Spaces
+from rl_entry.spaces.log_record import LogRecord
 from rl_entry.training import migrations
 from rl_entry.training.budget import Counters
 from rl_entry.training.checkpoints import StoredFile, intact_files
@@ -39,6 +40,7 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
         "job_id": state.job_id,
         "policy_of": dict(state.policy_of),
         "spaces": {policy: spaces.to_json() for policy, spaces in state.spaces.items()},
+        "log": state.log and asdict(state.log),
         "counters": asdict(state.counters),
         **{
             name: snapshot and {"iteration": snapshot.iteration, "env_steps": snapshot.env_steps}
@@ -86,6 +88,7 @@ def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
         plan=stored["plan"],
         policy_of=stored["policy_of"],
         spaces={policy: Spaces.from_json(data) for policy, data in stored["spaces"].items()},
+        log=LogRecord(**stored["log"]) if stored.get("log") else None,
         job_id=stored["job_id"],
         counters=Counters(**stored["counters"]),
         latest=_unpacked(files["latest.safetensors"]),

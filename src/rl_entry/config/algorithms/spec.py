@@ -23,6 +23,7 @@ class AlgorithmSpec:
     actions: ClassVar[str]  # what it accepts, in words
     exploration: ClassVar[Exploration]  # how a network's outputs become an action
     replays: ClassVar[bool] = False  # it learns from a buffer, and not from each rollout alone
+    learns_from_log: ClassVar[bool] = False  # and not from a simulator
     is_recurrent: ClassVar[bool] = False  # it can have an LSTM
     networks: ClassVar[int] = 2  # about how many it holds, for sizing
 

@@ -1,0 +1,94 @@
+"""Find a job's log, and read it once in each process that needs it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from rl_entry.config.schema import Settings
+from rl_entry.core.errors import BadInput, JobFailure
+from rl_entry.envs.task import SOLE_POLICY, Task
+from rl_entry.logs.identity import record_of
+from rl_entry.logs.log import Log
+from rl_entry.logs.split import Split
+from rl_entry.platform.folders import SAGEMAKER_ROOT, Root
+from rl_entry.spaces.layout import Spaces
+from rl_entry.spaces.log_record import LogRecord
+
+CHANNEL = "data"
+
+
+@dataclass(frozen=True, eq=False)
+class OpenLog:
+    """A log, with what is worked out from it only once."""
+
+    log: Log
+    is_split: bool
+    read_as: str  # the path and the settings
+
+    @cached_property
+    def split(self) -> Split:
+        return Split.of(self.log) if self.is_split else Split.for_training_alone(self.log)
+
+    @cached_property
+    def record(self) -> LogRecord:
+        return record_of(self.log, is_split=self.is_split)
+
+
+_latest: list[OpenLog] = []  # at most one: a log may take most of the memory
+
+
+def log_path(settings: Settings, root: Path | None) -> Path:
+    """Where the job's log is. `data.path` may be relative to its channel, root or code too."""
+    job = Root(root or SAGEMAKER_ROOT)
+    channel, given = job.channel(CHANNEL), settings.data.path
+    if given is None:
+        if not channel.exists():
+            raise BadInput(
+                f"there is no log: set rl.data.path, or give the job --input {CHANNEL}=PATH"
+            )
+        return channel
+    if "://" in given:
+        raise BadInput(f"rl.data.path must be a local path. For S3, submit with --input {CHANNEL}=")
+    path = Path(given).expanduser()
+    if path.is_relative_to(SAGEMAKER_ROOT):
+        path = job.path / path.relative_to(SAGEMAKER_ROOT)
+    for folder in (channel, Path.cwd(), job.path, job.code):
+        if (folder / path).exists():
+            return (folder / path).absolute()
+    raise BadInput(f"rl.data.path: {path} does not exist")
+
+
+def open_log(
+    settings: Settings,
+    root: Path | None,
+    like: Spaces | None = None,
+    actions: Literal["auto", "labels", "quantities"] = "auto",
+) -> OpenLog:
+    """Read the job's log, into the spaces `like` if they are given. Raises BadInput."""
+    from rl_entry.logs.reading import read_log  # pyarrow takes a while to import
+
+    path, mask, is_split = log_path(settings, root), settings.env.action_mask, not settings.env.id
+    read_as = repr((path, settings.data, mask, is_split))
+    if _latest and _latest[0].read_as == read_as and _fits(_latest[0].log.spaces, like, actions):
+        return _latest[0]
+    _latest.clear()
+    log = read_log(path, settings.data, mask=mask, like=like, actions=actions)
+    _latest.append(OpenLog(log, is_split, read_as))
+    return _latest[0]
+
+
+def log_of(task: Task, settings: Settings) -> OpenLog:
+    """The log that a task was found in. A seed or a trial reads it for itself."""
+    opened = open_log(settings, task.recipe.root, task.spaces[SOLE_POLICY])
+    if task.log is None or opened.record.fingerprint != task.log.fingerprint:
+        raise JobFailure("the log has changed since the job began")
+    return opened
+
+
+def _fits(spaces: Spaces, like: Spaces | None, actions: str) -> bool:
+    if like is not None:
+        return spaces == like and like.observation.columns in ((), spaces.observation.columns)
+    return {"labels": not spaces.action.values, "quantities": not spaces.action.sizes}.get(
+        actions, True
+    )

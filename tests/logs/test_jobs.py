@@ -1,0 +1,233 @@
+"""Whole jobs that learn from a log."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rl_entry import load_policy
+from support.logs import (
+    OFFER_COLUMNS,
+    OFFERS,
+    SALES,
+    SEGMENTS,
+    WALK_COLUMNS,
+    offers,
+    walked,
+    walks,
+    written,
+)
+from support.plans import LOG_PRESETS, network_of, notices, planned, refusal, running
+
+pytestmark = pytest.mark.slow
+BRIEF = {"rl.stop.env_steps": 40_960}
+
+
+@pytest.fixture
+def offer_keys(tmp_path):
+    return OFFER_COLUMNS | {"rl.data.path": written(tmp_path / "offers.csv", offers())}
+
+
+@pytest.fixture
+def walk_keys(tmp_path):
+    def keys(**options):
+        file = tmp_path / f"walks-{len(options)}.csv"
+        return WALK_COLUMNS | {"rl.data.path": written(file, walks(**options))}
+
+    return keys
+
+
+def printed(job, *arguments, status=0):
+    process = job.command(*arguments).wait()
+    assert process.status == status, process.output
+    return process.output if status else json.loads(process.output[process.output.index("{\n") :])
+
+
+def test_from_a_table_to_a_model_that_is_evaluated_and_compared(new_job, tmp_path):
+    job = new_job(OFFER_COLUMNS)
+    job.train("--input", f"data={written(tmp_path / 'offers.csv', offers())}")
+    summary, best = job.summary, SALES.max(axis=1).mean()
+    assert job.setting("algorithm.name") == "Bandit"
+    chosen = load_policy(job.model)([{"segment": str(name), "age": 40} for name in SEGMENTS])
+    assert list(chosen) == list(OFFERS[SALES.argmax(axis=1)])
+    low, high = summary["evaluation"]["return_interval"]
+    assert low < best < high and 200 < summary["evaluation"]["effective_rows"] < 330
+    assert summary["baselines"]["logged"]["return_mean"] == pytest.approx(SALES.mean(), abs=0.05)
+    headline = "Estimated to be better than the logging policy and the best constant action"
+    assert summary["verdict"].startswith(headline)
+    assert headline in (job.data / "report.html").read_text()
+
+    again = printed(job, "evaluate", job.model, "--json")
+    assert again["return_mean"] == pytest.approx(summary["evaluation"]["return_mean"], abs=1e-5)
+    newer = written(tmp_path / "newer.csv", offers(seed=1))
+    estimate = printed(job, "evaluate", job.model, "--data", newer, "--json")
+    assert estimate["estimate"]["rows"] == 4000
+    assert estimate["return_interval"][0] < best < estimate["return_interval"][1]
+    part = written(tmp_path / "part.csv", {name: x[:2000] for name, x in offers().items()})
+    assert "was trained on" in printed(job, "evaluate", job.model, "--data", part, status=2)
+
+    clone = new_job(OFFER_COLUMNS | BRIEF | {"rl.algorithm.name": "BC"})
+    clone.train(f"rl.data.path={tmp_path / 'offers.csv'}")
+    compared = printed(job, "compare", job.root, clone.root, "--json")
+    assert compared["jobs"][1]["against_best"] == "worse"
+    assert compared["jobs"][0]["return_interval"] == [low, high]
+
+
+@pytest.mark.parametrize(("name", "options"), [("CQL", {}), ("IQL", {"is_continuous": True})])
+def test_it_learns_to_look_ahead_from_random_walks(new_job, walk_keys, name, options):
+    job = new_job(walk_keys(**options) | {"rl.stop.env_steps": 204_800})
+    assert "without the fast path" not in job.train()
+    assert job.setting("algorithm.name") == name
+    truth, estimate = walked(load_policy(job.model)), job.summary["evaluation"]
+    assert truth > (12 if name == "CQL" else 6), "the logger earns 0, and a greedy policy -12"
+    low, high = estimate["return_interval"] or (-np.inf, np.inf)
+    assert low < truth < high
+    assert (estimate["return_interval"] is None) == job.summary["verdict"].startswith("The log can")
+
+
+def test_a_deterministic_logger_earns_no_claim(new_job, tmp_path):
+    columns = offers()
+    columns |= {"offer": np.where(columns["age"] > 50, "gift", "none"), "chance": np.ones(4000)}
+    job = new_job(OFFER_COLUMNS | BRIEF | {"rl.data.path": written(tmp_path / "log.csv", columns)})
+    output = job.train()
+    assert job.summary["verdict"].startswith("The log cannot tell")
+    assert "better" not in job.summary["verdict"] and "model scores" not in output
+    assert job.summary["baselines"]["logged"]["model_is"] is None
+
+
+def test_a_stopped_job_exports_and_continues_but_not_on_another_log(new_job, offer_keys, tmp_path):
+    job = new_job(
+        offer_keys | {"rl.stop.env_steps": 10**9, "rl.schedule.iteration_env_steps": 2048}
+    )
+    process = job.start().wait_for("iteration=3;")
+    process.send(signal.SIGTERM)
+    process.wait()
+    stopped_at = job.summary["env_steps"]
+    assert job.summary["status"] == "interrupted"
+    assert load_policy(job.model)({"segment": "new", "age": 30}) in OFFERS
+    other = written(tmp_path / "other.csv", offers(seed=1))
+    assert "the log is not the checkpoint's" in job.refused(f"rl.data.path={other}")
+    job.train(f"rl.stop.env_steps={stopped_at + 4096}")
+    assert job.summary["resumed_from_env_steps"] == stopped_at
+    assert job.summary["evaluation"]["effective_rows"] > 100
+
+
+def test_seeds_are_chosen_on_the_selection_rows_and_all_estimated(new_job, offer_keys):
+    job = new_job(offer_keys | BRIEF | {"repeats": 2})
+    job.train()
+    by_seed = {seed["seed"]: seed["return_mean"] for seed in job.summary["repeats"]}
+    best = job.summary["over_repeats"]["best_seed"]
+    assert by_seed[best] == job.summary["evaluation"]["return_mean"] and min(by_seed.values()) > 0.4
+    assert (job.data / "report.html").exists()
+
+
+def test_a_search_ranks_on_the_selection_rows_and_its_preset_trains(new_job, offer_keys):
+    job = new_job(offer_keys | BRIEF | {"rl.search.trials": 2})
+    job.train()
+    search, score = job.summary["search"], job.summary["evaluation"]
+    assert [trial["error"] for trial in search["trials"]] == [None, None]
+    assert 0.4 < search["best"]["value"] != score["return_mean"] > 0.4
+    assert new_job({"preset": str(job.data / "best-preset.yaml")}).plan()["notices"]
+
+
+def test_with_a_simulator_that_judges_beside_the_logged_returns(job, new_job, tmp_path):
+    job.train()
+    file = tmp_path / "played.parquet"
+    printed(job, "evaluate", job.model, "--record", file, "--explore", "--episodes", 100, "--json")
+    learner = new_job({"rl.data.path": str(file), "rl.env.id": "CartPole-v1", "seed": 1})
+    learner.train("rl.stop.env_steps=204800", "rl.env.max_episode_steps=100")
+    summary = learner.summary
+    assert "estimate" not in summary["evaluation"] and summary["evaluation"]["episodes"] == 20
+    assert summary["baselines"]["logged"]["episodes"] == 100
+    assert summary["baselines"]["logged"]["model_is"] == "better"
+    assert (
+        printed(job, "evaluate", job.model, "--data", file, "--json")["estimate"]["horizon"] <= 50
+    )
+
+
+def test_a_masked_action_is_neither_learned_nor_chosen(new_job, tmp_path):
+    columns = offers()
+    is_legal = np.random.default_rng(1).random((4000, 3)) < 0.5
+    is_legal |= columns["offer"][:, None] == OFFERS
+    columns["action_mask"] = [json.dumps(row) for row in is_legal.astype(int).tolist()]
+    columns["chance"] = 1 / is_legal.sum(axis=1)
+    job = new_job(OFFER_COLUMNS | {"rl.data.path": written(tmp_path / "log.csv", columns)})
+    job.train()
+    policy, customer = load_policy(job.model), {"segment": "new", "age": 40}
+    assert policy(customer | {"action_mask": [1, 1, 1]}) == "coupon"
+    assert policy(customer | {"action_mask": [0, 1, 1]}) == "gift"
+    assert job.summary["baselines"]["logged"]["model_is"] == "better"
+
+
+def weights(keys):
+    with running(keys | {"rl.stop.env_steps": 6144, "rl.evaluation.episodes": 0}, base={}) as run:
+        while not run.stop_reason:
+            run.advance()
+    return network_of(run.state.latest["policy"])
+
+
+_CHANGES = {
+    "bc": {"lr": 1e-4},
+    "bandit": {"caution": 1, "minibatch_size": 100},
+    "cql": {"caution": 0.1, "n_step": 3, "tau": 1, "gamma": 0.5},
+    "iql": {"expectile": 0.9, "beta": 5, "n_step": 1, "tau": 1, "gamma": 0.5},
+}
+
+
+@pytest.mark.parametrize("preset", LOG_PRESETS)
+def test_each_setting_acts_and_both_paths_learn_the_same(walk_keys, preset):
+    keys = walk_keys(episodes=50, **{"is_continuous": True} if preset in ("bc", "iql") else {})
+    keys |= {"preset": preset, "rl.model.fcnet_hiddens": [16], "rl.fast_path": False}
+    usual = weights(keys)
+    assert weights(keys | {"rl.fast_path": True}) == pytest.approx(usual, abs=2e-3)
+    for name, value in _CHANGES[preset].items():
+        assert not np.allclose(weights(keys | {f"rl.algorithm.{name}": value}), usual), name
+
+
+def test_the_units_of_the_rewards_do_not_matter(tmp_path):
+    columns, learned = walks(episodes=50, is_continuous=True), []
+    for unit in (1, 1024):
+        scaled = columns | {"earned": np.array(columns["earned"]) * unit}
+        keys = {"rl.data.path": written(tmp_path / f"{unit}.csv", scaled), "rl.fast_path": False}
+        learned.append(weights(WALK_COLUMNS | keys))
+    assert learned[0] == pytest.approx(learned[1], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"rl.algorithm.name": "PPO"}, "cannot learn from a log"),
+        ({"rl.algorithm.name": "IQL"}, "offer"),
+        ({"rl.data.reward": "sale"}, "sale"),
+        ({"rl.data.group": "segment"}, "it takes 10 groups"),
+        ({"rl.data.path": "nowhere.csv"}, "does not exist"),
+        ({"rl.env.frame_stack": 2}, "put the earlier values into columns"),
+        ({"rl.stop.return_mean": 2}, "plays no episodes"),
+        (
+            {"rl.constraints.cost.at_most": 2, "rl.env.info_metrics.cost": "sum"},
+            "needs a simulator",
+        ),
+        ({"rl.search.trials": 2, "rl.search.metric": "return_mean"}, "plays no episodes"),
+        ({"rl.search.trials": 2, "rl.search.space.data.reward": ["sold", "age"]}, "all trials"),
+    ],
+)
+def test_plan_refuses_what_a_log_cannot_serve(offer_keys, keys, cause):
+    assert cause in refusal(offer_keys | keys, step=planned, base={})
+
+
+def test_a_setting_for_simulators_is_noted(offer_keys):
+    plan = planned(offer_keys | {"rl.env.config.size": 3}, base={}).plan
+    assert "rl.env.config.size=3 has no effect: there is no simulator" in notices(plan)
+
+
+def test_the_example_beats_the_shops_habit_and_answers_in_its_labels(new_job):
+    job, example = new_job(), Path(__file__).parents[2] / "examples" / "logged_offers"
+    subprocess.run([sys.executable, example / "make_log.py"], cwd=job.folder, check=True)
+    job.train(f"preset={example / 'offers.yaml'}", "seed=0")
+    assert job.summary["baselines"]["logged"]["model_is"] == "better"
+    customers = [{"segment": name, "months": 10, "spend": 120} for name in ("loyal", "lapsed")]
+    assert list(load_policy(job.model)(customers)) == ["nothing", "coupon"]
