@@ -109,6 +109,16 @@ def base_stock_in_pallets(observation):
     return round(float(base_stock(observation)[0]) / PalletWarehouse.PALLET)
 
 
+def base_stock_98(observation):
+    """The multiple of 10 that earns the most with a mean fill rate of 98%. 490 fills 97.9%."""
+    return base_stock(observation, level=500)
+
+
+def base_stock_99(observation):
+    """The same for 99%. 530 fills 98.9%."""
+    return base_stock(observation, level=540)
+
+
 class MaskedCartPole(CartPoleEnv):
     """Both actions are always legal, so the work is CartPole's and a mask's."""
 

@@ -30,6 +30,7 @@ def test_the_export_earns_nearly_all_that_the_bound_allows(new_job):
     assert flat_out["return_mean"] == 10  # no penalty is in a score
     assert (flat_out["constraints"]["wear"]["is_met"], flat_out["model_is"]) == (False, "better")
     assert (crawl["constraints"]["wear"]["is_met"], crawl["model_is"]) == (True, "better")
+    assert " and crawl " in summary["verdict_parts"]["comparisons"][0]  # the hardest that meets it
     assert '<section id="constraints">' in (job.data / "report.html").read_text()
 
     def evaluated(*words):

@@ -116,3 +116,9 @@ def test_a_return_that_is_earned_outside_the_bound_does_not_stop_training():
     keys = {"rl.stop.return_mean": 1}
     assert trained(throttle(9) | keys).stop_reason == "return_mean"
     assert trained(throttle(0.1) | keys).stop_reason == "env_steps"
+
+
+@pytest.mark.slow
+def test_actions_are_drawn_where_only_a_mix_of_them_is_inside_the_bounds():
+    keys = throttle(7, gears=2) | {"rl.constraints.wear.at_least": 3, "rl.evaluation.episodes": 10}
+    assert trained(keys).state.selected().drawing  # fixed actions wear by 0 or by 10

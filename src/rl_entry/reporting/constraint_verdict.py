@@ -89,7 +89,7 @@ def _on_result(key: str, summary: Mapping[str, Any], rows: Sequence[Row]) -> Ite
     if 0 < count < played:
         yield f"Only {count} of {played} episodes gave {key}, and its mean is of those."
     if result["is_met"] and not result["interval"]:
-        yield f"{key} never varied, but {count} episodes can miss what happens in 3 of {count}."
+        yield f"{key} never varied, but an event in {3 / count:.1%} of episodes could be missed."
     elif result["finding"] == "unclear" and count:
         why = "its interval spans the bound" if count >= FEWEST_EPISODES else "these are too few"
         yield f"More episodes may settle {key}, as {why} (rl.evaluation.final_episodes)."

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from rl_entry.config.options import in_words
 from rl_entry.envs.recipe import Recipe
+from rl_entry.evaluation.compliance import finding_of
 from rl_entry.evaluation.contenders import RANDOM
 from rl_entry.evaluation.intervals import FEWEST_EPISODES
 from rl_entry.reporting.trend import FEWEST_TO_JUDGE, TrainingCurve, clear_gain
@@ -134,6 +135,7 @@ def hardest_first(baselines: Mapping[str, Mapping[str, Any]]) -> list[str]:
         baselines,
         key=lambda name: (
             order.index(baselines[name]["model_is"]),
+            finding_of(baselines[name]) == "missed",
             baselines[name]["model_lead"] or 0,
         ),
     )

@@ -74,13 +74,10 @@ class Selection:
             entrants[champion] = best
         elif state.best:
             entrants[self._racer(state.best, state.best_returns)] = state.best
-        # More rounds may not cost more simulator steps than the training between evaluations.
-        affordable = settings.schedule.evaluate_every_env_steps * settings.env.action_repeat
 
         def next_round(racing: Sequence[Racer]) -> Sequence[Racer]:
             is_worth_it = settings.export.select == "best" and self._can_afford(len(racing))
-            has_steps = is_last or challenger.simulator_steps < affordable
-            return undecided(racing) if is_worth_it and has_steps else []
+            return undecided(racing) if is_worth_it and self._has_steps(challenger) else []
 
         yield from self._race(list(entrants), next_round)
         with stopping.deferred():
@@ -106,7 +103,7 @@ class Selection:
 
         def next_round(racing: Sequence[Racer]) -> Sequence[Racer]:
             if drawn.violation or fixed.violation:
-                return undecided(racing) if self._can_afford(2) else []
+                return undecided(racing) if self._can_afford(2) and self._has_steps(drawn) else []
             lead = lead_on_shared(drawn.values, fixed.values)
             if not lead or lead.mean <= 0:
                 return []
@@ -172,6 +169,14 @@ class Selection:
         round_steps = settings.evaluation.episodes * length
         spent = state.evaluation_steps + self._steps_played() + rounds * round_steps
         return spent <= so_far and (self._is_last or spent + round_steps <= in_all)
+
+    def _has_steps(self, racer: Racer) -> bool:
+        """Whether it may play on. That may not cost more than the training between evaluations."""
+        settings = self._settings
+        if settings.smoke_test and racer.constraints:  # a few episodes always leave one in doubt
+            return False
+        affordable = settings.schedule.evaluate_every_env_steps * settings.env.action_repeat
+        return self._is_last or racer.simulator_steps < affordable
 
     def _steps_played(self) -> int:
         return sum(racer.simulator_steps for racer in self._racers)
