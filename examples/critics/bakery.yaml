@@ -1,5 +1,6 @@
 # The critic sees the demand to come, and so can tell a good decision from a lucky day.
-#   rl-entry train preset=examples/critics/bakery.yaml
+# From this folder:
+#   rl-entry train preset=bakery
 extends: ppo
 env:
   id: bakery:Bakery

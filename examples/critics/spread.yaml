@@ -1,5 +1,6 @@
 # Three agents cover three landmarks without colliding. It needs `pip install --no-deps mpe2`.
-#   rl-entry train preset=examples/critics/spread.yaml
+# From this folder:
+#   rl-entry train preset=spread
 extends: ppo-team
 env:
   id: mpe2.simple_spread_v4:parallel_env

@@ -1,5 +1,6 @@
 # An LSTM that sees its last action and reward learns to find the lever that pays.
-#   rl-entry train preset=examples/feedback/levers.yaml
+# From this folder:
+#   rl-entry train preset=levers
 extends: ppo-lstm
 env:
   id: levers:Levers
