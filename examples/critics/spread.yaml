@@ -4,6 +4,8 @@
 extends: ppo-team
 env:
   id: mpe2.simple_spread_v4:parallel_env
+stop:
+  env_steps: 100000
 evaluation:
   final_episodes: 100
   baselines:

@@ -13,6 +13,7 @@ from rl_entry.policy.graph import exported_graph
 from rl_entry.policy.loading import load_model
 from rl_entry.serving.bodies import CSV, JSON, answer
 from rl_entry.serving.prediction import predict_csv, predict_json_lines
+from support.jobs import TINY
 from support.plans import DQN, SAC, TQC, fitted, network_of, notices, refusal, running, trained
 from support.rollouts import batches, env, final_score
 
@@ -189,3 +190,19 @@ def test_teams_learn_from_the_view_and_play_without_it(job):
     for arrays in run.state.latest.values():
         assert arrays["network/critic_inputs.moments"][0].min() > 0
     assert len(final_score(run, 2).episodes) == 2
+
+
+@pytest.mark.slow
+def test_a_job_restarts_is_evaluated_and_is_fine_tuned_where_the_keys_are_gone(new_job):
+    team = {"rl.agents.count": 2, "rl.agents.policies": "shared", "rl.stop.env_steps": 64}
+    job = new_job(TINY | luck(DQN) | CENTRAL | team)
+    assert "Only critics see luck, fog_mask" in job.train()
+    job.train("rl.stop.env_steps=128")  # its replay buffer holds the further inputs
+    assert job.summary["env_steps"] == 128
+    assert "critic_only" in job.refused("rl.stop.env_steps=256", "rl.model.critic_only=luck")
+
+    blind = "rl.env.config.shows_luck=false"
+    evaluation = job.command("evaluate", job.model, blind).wait()
+    assert evaluation.status == 0, evaluation.output
+    output = new_job({}).train("--input", f"model={job.model}", blind, "rl.model.critic_only=[]")
+    assert "Critics start anew" in output

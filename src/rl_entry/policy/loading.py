@@ -39,6 +39,8 @@ class Model:
         manifest, environment = self.manifest, self.manifest.environment
         masks = [actor.spaces.mask for actor in self.actors.values() if actor.spaces.mask]
         held_out = manifest.evaluation.env_config
+        if (simulators := manifest.evaluation.simulators) != "auto":
+            simulators = max(simulators, environment.agent_count or 1)  # those are alive together
         recorded = {
             "algorithm.name": manifest.algorithm,
             "env.id": environment.id or None,
@@ -56,7 +58,7 @@ class Model:
             "evaluation.baselines": manifest.evaluation.baselines,
             **{f"constraints.{name}": x for name, x in manifest.evaluation.constraints.items()},
             "evaluation.rewards": manifest.evaluation.rewards,
-            "resources.simulators": manifest.evaluation.simulators,
+            "resources.simulators": simulators,
             "evaluation.opponent": manifest.evaluation.opponent,
         }
         return dict(with_infinities(recorded))
