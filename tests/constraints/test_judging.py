@@ -121,6 +121,7 @@ def test_a_bound_is_called_out_of_reach_only_on_evidence():
     assert "fill at least 0.9 cannot be met" in str(verdict(0.8, rows(100, 0.81)))
     assert "the closest that any policy came is 0.81" in str(verdict(0.8, rows(100, 0.81)))
     assert "before the bound on fill had its full weight" in str(verdict(0.8, rows(2, 0.81)))
+    assert "before the bound on fill had" in str(verdict(0.8, [{"info": {"fill": 0.8}}]))
     assert "Training's episodes met the bound" in str(verdict(0.8, rows(100, 0.95)))
     assert "within reach of rule" in str(verdict(0.8, rows(100, 0.81), {"rule": score(0, 0.95)}))
 

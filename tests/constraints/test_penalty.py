@@ -122,3 +122,11 @@ def test_a_return_that_is_earned_outside_the_bound_does_not_stop_training():
 def test_actions_are_drawn_where_only_a_mix_of_them_is_inside_the_bounds():
     keys = throttle(7, gears=2) | {"rl.constraints.wear.at_least": 3, "rl.evaluation.episodes": 10}
     assert trained(keys).state.selected().drawing  # fixed actions wear by 0 or by 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("base", [{}, SAC], ids=["PPO", "SAC"])
+def test_a_job_that_starts_from_a_rule_outside_the_bound_is_steered_too(base):
+    keys = {"rl.imitation.rule": "limits:flat_out", "rl.schedule.iteration_env_steps": 32}
+    run = trained(base | throttle(1) | keys)
+    assert run.state.history[-1]["multipliers"]["wear.at_most"] > 1

@@ -113,7 +113,8 @@ def _why_missed(key: str, summary: Mapping[str, Any], rows: Sequence[Row]) -> st
             f"Training's episodes met the bound on {key}, and the model's do not. Check what "
             "differs in evaluation, and try more rl.evaluation.episodes to choose the model."
         )
-    if any(row["multipliers"][bound.name] < _OVERRIDING_MULTIPLIER for row in late):
+    # The iterations that copy a rule have no multipliers.
+    if min(row.get("multipliers", {}).get(bound.name, 0) for row in late) < _OVERRIDING_MULTIPLIER:
         return f"Training ended before the bound on {key} had its full weight. Try a larger budget."
     seen = [
         row[part][key]
