@@ -6,14 +6,16 @@ env:
 algorithm:
   name: SAC
   num_envs_per_env_runner: 4
-  lr: 1e-3
+  lr: 2e-3
+  lr_decay: linear
   minibatch_size: 128
-  updates_per_rollout: 4
-  n_step: 3
+  updates_per_rollout: 8
+  n_step: auto
   keep_update_rate: true
-  tau: 0.03
+  tau: 0.06
   initial_alpha: 0.05
   joint_critic: true
+  critic_layer_norm: true
   replay_buffer_config: {capacity: 500000}
 model:
   fcnet_hiddens: [128, 128]

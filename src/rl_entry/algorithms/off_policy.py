@@ -70,13 +70,24 @@ class OffPolicy(Algorithm):
         logged = self.learner.metrics
         return {name: float(logged[key]) for name, key in self.logged_figures.items()}
 
+    def _n_step(self) -> int:
+        """How many rewards are summed before bootstrapping.
+
+        Several carry a rare fall or goal back sooner. They also count the older policy's actions,
+        which only does harm in a task that has no such event.
+        """
+        asked: int | str = self.settings.algorithm.n_step
+        if isinstance(asked, int):
+            return asked
+        return 3 if self.replay.has_terminations else 1
+
     def _minibatches(self, count: int) -> Minibatches | None:
         """Sample that many minibatches. Return None while the buffer holds no whole step."""
         algorithm = self.settings.algorithm
         rows = count * algorithm.minibatch_size
         add_slack = self.penalty.applied if self.penalty else None
         sampled = self.replay.sample(
-            rows, algorithm.n_step, algorithm.gamma, self.rewards, self.random, add_slack
+            rows, self._n_step(), algorithm.gamma, self.rewards, self.random, add_slack
         )
         if sampled is None:
             return None

@@ -44,6 +44,7 @@ class ReplayBuffer:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.first = self.end = 0
+        self.has_terminations = False  # whether any step that it was given ended its episode
         self._columns: Arrays = {}
         # By place: how many rows later the step from this row ends, or 0 if there is no such row.
         self._next: Array = np.zeros(0, np.int32)
@@ -90,6 +91,7 @@ class ReplayBuffer:
         for name, column in self._columns.items():
             column[places] = rows[name][kept]
         self._next[places] = 0
+        self.has_terminations |= bool((rows["terminated"] & (rows["previous"] > 0)).any())
         origins = numbers - distances
         is_linked = (distances > 0) & (origins >= self.first)
         for gap in self._gaps:

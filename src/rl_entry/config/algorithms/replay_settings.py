@@ -8,7 +8,7 @@ from pydantic import Field
 from rl_entry.config.algorithms.spec import MINIBATCH, AlgorithmSpec, Conflict
 from rl_entry.config.facts import Section, section, setting
 from rl_entry.config.schema import AlgorithmSection
-from rl_entry.config.value_types import Count, Fraction, Whole
+from rl_entry.config.value_types import Auto, Count, Fraction, Whole
 
 if TYPE_CHECKING:
     from rl_entry.config.plan import Draft, Plan
@@ -48,7 +48,11 @@ class OffPolicySection(AlgorithmSection):
         "with 0 they take turns",
         may_change_on_restart=True,
     )
-    n_step: Annotated[Count, Field(le=10_000)] = setting(1, "Rewards summed before bootstrapping")
+    n_step: Auto | Annotated[Count, Field(le=10_000)] = setting(
+        1,
+        "Rewards summed before bootstrapping. `auto` is 1 until an episode has terminated, and 3 "
+        "from then on",
+    )
     tau: Annotated[Fraction, Field(gt=0)] = setting(
         1.0, "How far each sync moves the target networks; 1 copies"
     )
