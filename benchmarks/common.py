@@ -24,6 +24,7 @@ class Finished:
     seconds: float
     peak_bytes: int  # 0 unless the memory was watched
     output: str
+    cpu_seconds: float  # of all its processes, unless other commands ended meanwhile
     summary: Any = None
     rows: Any = None
 
@@ -31,7 +32,7 @@ class Finished:
 def run(command: Sequence[Any], cores: int | None = None, memory: bool = False) -> Finished:
     """Watching the `memory` takes some CPU from the command."""
     pinned = ["taskset", "-c", ",".join(map(str, CPUS[:cores]))] if cores else []
-    started = time.perf_counter()
+    started, cpu_before = time.perf_counter(), sum(os.times()[2:4])
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen([*pinned, *map(str, command)], stdout=log, stderr=log, cwd=HERE)
         peak = _peak_bytes(process) if memory else 0
@@ -41,7 +42,7 @@ def run(command: Sequence[Any], cores: int | None = None, memory: bool = False) 
         output = log.read()
     if process.returncode:
         raise SystemExit(f"{command} failed:\n{output[-3000:]}")
-    return Finished(seconds, peak, output)
+    return Finished(seconds, peak, output, sum(os.times()[2:4]) - cpu_before)
 
 
 def _peak_bytes(process: subprocess.Popen[bytes]) -> int:

@@ -4,7 +4,7 @@ import pytest
 from rl_entry.data import replay
 from rl_entry.data.batch import Batch
 from rl_entry.data.replay import ReplayBuffer
-from support.plans import DQN, trained
+from support.plans import DQN, network_of, trained
 
 
 def rollout(start, steps, *, terminates=False):
@@ -88,3 +88,13 @@ def test_a_job_stores_each_observation_once_and_as_it_was():
     keys = {"rl.env.id": "toys:Spaces", "rl.env.config.observation": "image"}
     (_, _, rows), *_ = trained(DQN | keys).state.replay["policy"].chunks()
     assert rows()["observation"].dtype == np.uint8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "meant"), [("MountainCar-v0", 1), ("CartPole-v1", 3)])
+def test_auto_sums_several_rewards_only_where_episodes_terminate(task, meant):
+    keys = DQN | {"rl.env.id": task, "rl.algorithm.num_steps_sampled_before_learning_starts": 64}
+    auto, fixed = (trained(keys | {"rl.algorithm.n_step": n}) for n in ("auto", meant))
+    assert (
+        network_of(auto.state.latest["policy"]) == network_of(fixed.state.latest["policy"])
+    ).all()

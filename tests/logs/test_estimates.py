@@ -33,14 +33,16 @@ def covers(value, truth):
 
 @pytest.mark.parametrize("named", [{"probability": "chance"}, {}], ids=["logged", "fitted"])
 def test_one_step_values_of_a_policy_the_logger_and_the_best_constant(of_offers, named):
-    estimator, best = of_offers(offers(chances=(0.6, 0.3, 0.1)), **named)
+    estimator, best = of_offers(columns := offers(chances=(0.6, 0.3, 0.1)), **named)
     found, baselines = estimator.finding(best), estimator.baselines()
     assert covers(found.value, BEST) and np.ptp(found.value.interval) < 0.15 and not found.doubts
     effective = 4000 / np.mean([1 / 0.6, 1 / 0.3, 10])  # fitted weights vary more
     assert found.effective_rows == pytest.approx(effective, rel=0.15 if named else 0.25)
     assert covers(baselines["logged"].value, SALES.mean(axis=0) @ [0.6, 0.3, 0.1])
     constant = baselines["best_constant"]
-    assert constant.value.mean == pytest.approx(1 / 3, abs=0.05), "every offer is worth about that"
+    is_that = columns["offer"] == constant.figures["action"]
+    by_segment = [columns["sold"][is_that & (columns["segment"] == x)].mean() for x in SEGMENTS]
+    assert constant.value.mean == pytest.approx(np.mean(by_segment), abs=0.025)
     assert (found.value - constant.value).outcome() == "better"
     assert estimator.description()["probabilities"] == ("logged" if named else "fitted")
 

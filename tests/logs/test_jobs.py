@@ -149,6 +149,33 @@ def test_with_a_simulator_that_judges_beside_the_logged_returns(job, new_job, tm
     )
 
 
+def test_the_model_of_a_log_starts_a_job_on_a_simulator(new_job, tmp_path):
+    seen = np.random.default_rng(0).normal(size=(4000, 4)) * [0.5, 0.5, 0.05, 0.5]
+    columns = {f"x{n}": seen[:, n] for n in range(4)}
+    columns |= {"action": (3 * seen[:, 2] + seen[:, 3] > 0).astype(int), "reward": np.ones(4000)}
+    keys = {"rl.data.observation": "x0,x1,x2,x3", "rl.data.action": "action", "seed": 1}
+    clone = new_job(keys | {"rl.data.reward": "reward", "rl.algorithm.name": "BC"})
+    clone.train(f"rl.data.path={written(tmp_path / 'log.csv', columns)}")
+    played = printed(clone, "evaluate", clone.model, "rl.env.id=CartPole-v1", "--json")
+    job = new_job({"rl.env.id": "CartPole-v1", "seed": 1, "rl.stop.env_steps": 4096})
+    job.train("--input", f"model={clone.root}")
+    assert job.setting("algorithm.name") == "PPO"
+    assert job.summary["evaluation"]["return_mean"] > 0.8 * played["return_mean"] > 200
+    assert "continues" in job.train("rl.stop.env_steps=6144")
+    elsewhere = new_job({"rl.env.id": "Acrobot-v1"})
+    assert "has 4 values" in elsewhere.refused("--input", f"model={clone.root}")
+
+
+def test_the_model_of_a_log_goes_on_with_a_newer_log(new_job, offer_keys, tmp_path):
+    first, second = new_job(offer_keys | BRIEF), new_job({"rl.stop.env_steps": 2048})
+    first.train()
+    newer = written(tmp_path / "newer.csv", offers(seed=1))
+    second.train(
+        "--input", f"model={first.root}", "--input", f"data={newer}", "rl.algorithm.lr=1e-9"
+    )
+    assert second.summary["baselines"]["logged"]["model_is"] == "better"
+
+
 def test_a_masked_action_is_neither_learned_nor_chosen(new_job, tmp_path):
     columns = offers()
     is_legal = np.random.default_rng(1).random((4000, 3)) < 0.5

@@ -8,6 +8,7 @@ from rl_entry.config.plan import Draft, Plan, SetBy
 from rl_entry.config.schema import Settings
 
 RULE = "imitation.rule"
+STARTING_MODEL = "model"  # as a rule: the model of a log, in the job's input channel
 FEWEST_CHAMPION_EPISODES = 10  # on which a trained policy has to beat the copy
 MOST_AUTO_STEPS, AUTO_STEPS_WITHOUT_BUDGET = 20_480, 8192
 
@@ -52,7 +53,7 @@ def copying_steps(settings: Settings, cadence: Cadence) -> int:
 
 def _with_baseline(plan: Draft) -> Draft:
     rule, baselines = plan.values[RULE], plan.settings.evaluation.baselines
-    if rule in baselines.values():
+    if rule in (*baselines.values(), STARTING_MODEL):
         return plan
     name = "rule"
     while name in baselines:

@@ -6,7 +6,8 @@ Presets are retuned and settings are added. Neither may change work that is unde
 from dataclasses import replace
 
 from rl_entry.config import paths
-from rl_entry.config.imitation import RULE
+from rl_entry.config.algorithms import DEFAULT_ALGORITHM
+from rl_entry.config.imitation import RULE, STARTING_MODEL
 from rl_entry.config.plan import PRESETS, Entry, Plan, SetBy
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import paths_set_by, resolve_what_is_valid
@@ -100,6 +101,24 @@ def fine_tuning(request: Request, model: Plan) -> Request:
         if not (path in set_anew or stays_behind or _is_incidental(path, old)):
             inherited[path] = old and Entry(old.value, SetBy.MODEL, "the starting model")
     return replace(plan.request, inherited=inherited)
+
+
+def on_a_simulator(request: Request, model: Plan) -> Request:
+    """Build the request of a job that takes the model of a log to a simulator.
+
+    Its algorithm and networks are others, so it copies the model as it would a rule. It inherits
+    only the simulator that judged the model, if one did and the job names no other.
+    """
+    inherited: dict[str, Entry | None] = {
+        _ALGORITHM: Entry(DEFAULT_ALGORITHM, SetBy.MODEL, "the starting model")
+    }
+    plan, _ = resolve_what_is_valid(replace(request, inherited=inherited))
+    if model.values["env.id"] and plan.values["env.id"] in (None, model.values["env.id"]):
+        set_anew = paths_set_by(plan.request.presets)
+        for path in ("env.id", *model.paths_where("of_the_environment")):
+            if path not in set_anew and not _is_incidental(path, entry := model.entries[path]):
+                inherited[path] = Entry(entry.value, SetBy.MODEL, "the starting model")
+    return replace(request, inherited=inherited, found={**request.found, RULE: STARTING_MODEL})
 
 
 def _is_incidental(path: str, entry: Entry | None) -> bool:

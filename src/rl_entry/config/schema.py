@@ -341,10 +341,10 @@ class Evaluation(Section):
 
 
 class Imitation(Section):
-    rule: Importable | None = setting(
+    rule: Importable | Annotated[str, one_of("model")] | None = setting(
         None,
         "`module:function` or `module:Class`: the policy [starts as its copy](from-a-rule.md), "
-        "and it becomes a baseline",
+        "and it becomes a baseline. `model` is a starting model that learned from a log",
     )
     env_steps: Auto | Count = setting(
         "auto",

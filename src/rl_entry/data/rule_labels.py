@@ -22,6 +22,8 @@ from rl_entry.evaluation.rules import (
     RuleFailure,
     plays_above_wrappers,
 )
+from rl_entry.policy.actor import Actor
+from rl_entry.policy.on_simulator import SimulatorActor
 from rl_entry.spaces.actions import ActionLayout, Array
 
 RULE_ACTION = "rule_action"  # the column of a Batch: the rule's action, in the network's units
@@ -56,7 +58,14 @@ class RuleLabels:
     ) -> None:
         """Call this before the first reset. `seeds` has one for each simulation."""
         self._reference, self._task = reference, task
-        is_beneath = bool(task.recipe.wrappers) and not plays_above_wrappers(reference)
+        self._teachers = {
+            policy: SimulatorActor(Actor(*task.teacher), spaces)
+            for policy, spaces in task.spaces.items()
+            if task.teacher
+        }
+        is_beneath = bool(task.recipe.wrappers) and not (
+            task.teacher or plays_above_wrappers(reference)
+        )
         self._is_rescaled = is_beneath and self._check_action_wrappers()
         inner_envs = [InnerEnv(each.stages[0], 1) if is_beneath else None for each in made]
         self._places: dict[str, list[_Place]] = {policy: [] for policy in task.spaces}
@@ -80,6 +89,9 @@ class RuleLabels:
         labels = np.zeros((len(step.slots), len(layout.sizes) + layout.values), np.float32)
         for row, slot in enumerate(step.slots):
             if step.phases[row] < TERMINATED and not is_tentative:
+                if teacher := self._teachers.get(policy):
+                    labels[row] = _taught(teacher, step, row)
+                    continue
                 place = self._places[policy][slot]
                 try:
                     labels[row] = place.generators.around(self._ask)(place, layout, step, row)
@@ -113,6 +125,13 @@ class RuleLabels:
             "Let the rule take the policy's observations and give its actions, and give it the "
             f"attribute {ABOVE_WRAPPERS} = True"
         )
+
+
+def _taught(teacher: Actor, step: TimeStep, row: int) -> Array:
+    """The action of a log's model, which sees what the policy sees."""
+    observation = {name: leaf[row : row + 1] for name, leaf in step.observation.items()}
+    mask, layout = None if step.mask is None else step.mask[row : row + 1], teacher.spaces.action
+    return encoded(layout.one_by_one(teacher.run(observation, None, mask).actions)[0], layout)
 
 
 def encoded(action: Any, layout: ActionLayout) -> Array:

@@ -42,6 +42,7 @@ class Task:
     can_share: bool = False  # it has been shown that copies in one process leave each other alone
     sharing_doubt: str | None = None  # why not, if that was tried
     global_generators: tuple[str, ...] = ()  # those that it was seen to draw from in play
+    teacher: tuple[bytes, Spaces] | None = None  # a log's model that stands in for a rule
     rule_seconds: float | None = None  # what `imitation.rule` adds to a step, if it is copied
     vector_size: int | None = None  # the copies that it holds, if it is a VectorEnv
     log: LogRecord | None = None  # that training learns from. The recipe may then name nothing

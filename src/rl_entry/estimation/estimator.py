@@ -55,10 +55,14 @@ class Estimator(ABC):
 
     def baselines(self) -> dict[str, Finding]:
         """By name: what the log says of the simple policies that a model should beat."""
+        return {"logged": Finding(self.logged(), self.rows, [])}
+
+    def logged(self) -> Value:
+        """What the logging policy earned."""
         returns, count = self.log.returns_of(self.episodes), len(self.episodes)
         mean = returns.mean()
         reach = Sides((mean - returns.min()) / count, (returns.max() - mean) / count)
-        return {"logged": Finding(Value.of(returns, self.groups, reach), self.rows, [])}
+        return Value.of(returns, self.groups, reach)
 
     def is_deterministic(self) -> bool:
         return all(fold.logging_policy.is_deterministic(fold.rows) for fold in self.folds)

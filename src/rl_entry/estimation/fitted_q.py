@@ -96,7 +96,7 @@ class FittedQ(Estimator):
         Those are how far the single fits lie apart, how far neighbours miss the logging policy's
         known return, and how far the policy is from that return.
         """
-        logged = float(self.log.returns_of(self.episodes).mean())
+        logged = self.logged().mean
         of_logger = self._by_neighbours([each.logged for each in self._prepared], 1)
         shared = SHARED_BIAS * abs(value.mean - logged)
         shared += sum(abs(fit.mean - logged) for fit in of_logger)

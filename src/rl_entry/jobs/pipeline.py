@@ -110,9 +110,8 @@ def inspect(stored: StoredWork, plan: Plan, problems: Problems, inputs: Inputs) 
     if task:
         plan, task = run.as_trained(plan, task)
         plan = try_rules(plan.with_notices(*mask_notices(task)), task)
-        if (
-            inputs.root.model_channel is None
-        ):  # or else the job starts from that, and copies nothing
+        plan, task = stored.with_teacher(plan, task)
+        if task.teacher or inputs.root.model_channel is None:  # any other model replaces the rule
             task = with_rule_tried(plan, task)
         plan = with_evaluation_share(plan, None if stored.plan else task.seconds_per_step)
     plan, start_from = stored.starting_weights(plan, task)

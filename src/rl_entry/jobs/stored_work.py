@@ -4,15 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from rl_entry.config.inheritance import fine_tuning, restarting
+from rl_entry.config.imitation import RULE, STARTING_MODEL
+from rl_entry.config.inheritance import fine_tuning, on_a_simulator, restarting
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput, Problems
 from rl_entry.envs.task import SOLE_POLICY, Task
 from rl_entry.logs.inspection import fitting_algorithm
+from rl_entry.logs.opening import CHANNEL
 from rl_entry.platform.folders import Root
+from rl_entry.policy.actor import Actor
 from rl_entry.policy.archive import opened
+from rl_entry.policy.on_simulator import SimulatorActor
 from rl_entry.policy.weights import Arrays
 from rl_entry.preflight.named_code import refused_code
 from rl_entry.runs.one import OneTraining
@@ -21,6 +25,7 @@ from rl_entry.runs.seeds import SeveralSeeds
 from rl_entry.spaces.layout import Spaces
 from rl_entry.training.checkpoints import Checkpoints, intact_files
 from rl_entry.training.resume import continued, stored_state, warm_start
+from rl_entry.training.selection import graphs_of
 from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import SEARCH_FILE, read_description
 
@@ -81,7 +86,37 @@ class StoredWork:
     def _with_what_is_kept(self, request: Request) -> Request:
         if self.plan:
             return restarting(request, self.plan)
-        return fine_tuning(request, self._model.stored_plan()) if self._model else request
+        if self._model is None:
+            return request
+        goes_on_simulator = self._model.log and not self._has_a_log(request)
+        return (on_a_simulator if goes_on_simulator else fine_tuning)(
+            request, self._model.stored_plan()
+        )
+
+    def _has_a_log(self, request: Request) -> bool:
+        """Whether the job names a log, or has the channel for one and names no simulator."""
+        plan, _ = resolve_what_is_valid(request)
+        names_simulator = plan.set_by_user("env.id")
+        return plan.algorithm.learns_from_log or (
+            self.root.channel(CHANNEL).exists() and not names_simulator
+        )
+
+    def with_teacher(self, plan: Plan, task: Task) -> tuple[Plan, Task]:
+        """The task with the model of a log, where the job starts as its copy."""
+        if plan.settings.imitation.rule != STARTING_MODEL:
+            return plan, task
+        channel, model = self.root.model_channel, self._model
+        if not (channel and model and model.log):
+            raise BadInput(
+                f"{plan.described(RULE)} needs the model of a log, in the channel `model`"
+            )
+        teacher = graphs_of(model.selected())[SOLE_POLICY], model.spaces[SOLE_POLICY]
+        with (problems := Problems()).gathered(f"the model in {channel} does not fit this job: "):
+            for spaces in task.spaces.values():
+                SimulatorActor(Actor(*teacher), spaces)
+        problems.raise_any()
+        notice = f"The model in {channel} learned from a log, so training starts by copying it."
+        return plan.with_notices(notice), replace(task, teacher=teacher)
 
     def read_checkpoint(self) -> None:
         self.checkpoints = None if self._is_fresh else Checkpoints(self.root.checkpoints)
@@ -118,7 +153,7 @@ class StoredWork:
         self, plan: Plan, task: Task | None
     ) -> tuple[Plan, Mapping[str, Arrays] | None]:
         """By policy: the weights of the model in the job's input channel, if it starts from one."""
-        if (channel := self.root.model_channel) is None:
+        if (channel := self.root.model_channel) is None or (task and task.teacher):
             return plan, None
         if not (task and self._model):
             return plan.with_notices(f"{channel} is not used: the job's own checkpoint wins."), None
@@ -133,6 +168,7 @@ class StoredWork:
     def _read_model(self) -> None:
         # Each further trial or seed starts from the model anew.
         is_needed = not self.checkpoint or self._kind is not OneTraining
+        is_needed = is_needed or bool(self.plan and self.plan.values[RULE] == STARTING_MODEL)
         if is_needed and (channel := self.root.model_channel):
             with opened(channel) as folder:
                 self._model = stored_state(folder, channel)

@@ -78,7 +78,7 @@ def trial_job(shared: TrialSetup, sampled: Mapping[str, Any], number: int) -> Jo
     else:
         plan, task = inspect_environment(plan, recipe, index)
     if not shared.start_from:
-        task = with_rule_tried(plan, task, index)
+        task = with_rule_tried(plan, replace(task, teacher=shared.task.teacher), index)
     plan = with_evaluation_share(inspect_passthrough(plan, task), None)
     placement = replace(shared.placement, first_worker_index=index)
     placement = place_trial(plan, task, placement, this_machine())
