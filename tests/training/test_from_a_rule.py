@@ -101,13 +101,15 @@ def test_the_critic_knows_the_copys_returns_before_the_first_update():
 @pytest.mark.parametrize(
     "keys",
     [
-        PPO | ruled("Dial", "timid_dial"),
-        DQN | ruled("Sides", "mostly_right"),
+        PPO | ruled("Dial", "timid_dial") | {"rl.stop.env_steps": 6144},
+        DQN
+        | ruled("Sides", "mostly_right")
+        | {"rl.schedule.train_every_env_steps": 8, "rl.stop.env_steps": 3072},
     ],
     ids=["PPO", "DQN"],
 )
 def test_it_goes_on_to_beat_a_poor_rule(keys):
-    with running(keys | {"rl.stop.env_steps": 6144, "rl.algorithm.gamma": 0.5}, base={}) as run:
+    with running(keys | {"rl.algorithm.gamma": 0.5}, base={}) as run:
         train_to_the_end(run)
     rule = played(run.plan, run.task, run.settings.imitation.rule, 20).return_mean
     assert played(run.plan, run.task, graphs_of(run.state.selected()), 20).return_mean > rule + 1

@@ -10,6 +10,7 @@ from rl_entry.config.schema import Settings
 RULE = "imitation.rule"
 STARTING_MODEL = "model"  # as a rule: the model of a log, in the job's input channel
 FEWEST_CHAMPION_EPISODES = 10  # on which a trained policy has to beat the copy
+FEWEST_HANDOVER_UPDATES = 1500
 MOST_AUTO_STEPS, AUTO_STEPS_WITHOUT_BUDGET = 20_480, 8192
 
 _BASELINES, _NOISE = "evaluation.baselines", "imitation.noise"
@@ -51,6 +52,16 @@ def copying_steps(settings: Settings, cadence: Cadence) -> int:
     return int(max(min(budget // 4, MOST_AUTO_STEPS), min(fewest, budget // 2), 1))
 
 
+def handover_steps(settings: Settings, cadence: Cadence, copied_steps: int) -> float:
+    """The env steps over which the rule's loss fades: as many as copying took.
+
+    With replay there may be more, since a Q-function needs many updates to rank actions well.
+    """
+    if updates := getattr(settings.algorithm, "updates_per_rollout", None):
+        return float(max(copied_steps, FEWEST_HANDOVER_UPDATES * cadence.update_steps / updates))
+    return copied_steps
+
+
 def _with_baseline(plan: Draft) -> Draft:
     rule, baselines = plan.values[RULE], plan.settings.evaluation.baselines
     if rule in (*baselines.values(), STARTING_MODEL):
@@ -65,7 +76,9 @@ def _with_gentle_exploration(plan: Draft) -> Draft:
     for path, value in _GENTLE_EXPLORATION.items():
         if path in plan.entries and not plan.set_by_user(path) and plan.values[path] != value:
             plan = plan.following(path, value, RULE)
-    has_noise = plan.set_by_job("model.log_std_init") or plan.values.get("model.log_std_final")
+    has_noise = (
+        plan.set_by_job("model.log_std_init") or plan.values.get("model.log_std_final") is not None
+    )
     if has_noise and not plan.set_by_user(_NOISE):
         return plan.following(_NOISE, None, RULE)
     return plan

@@ -14,7 +14,7 @@ import numpy as np
 
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.cadence import Cadence
-from rl_entry.config.imitation import copying_steps
+from rl_entry.config.imitation import copying_steps, handover_steps
 from rl_entry.config.plan import Plan
 from rl_entry.core.tables import duration
 from rl_entry.envs.task import Task
@@ -213,7 +213,8 @@ class _Estimate:
         each = fitting_updates(settings, cadence.iteration_steps, is_last=False)
         updates += max(steps / cadence.iteration_steps - 1, 0) * each
         # The rule's loss is part of each update while it fades, and PPO's critic has its own.
-        held = min(max(2 * planned - self.env_steps_done, 0), steps_left)
+        handed_over = planned + handover_steps(settings, cadence, planned)
+        held = min(max(handed_over - self.env_steps_done, 0), steps_left)
         if self.plan.algorithm.replays:
             updates += (
                 held * self.plan.values["algorithm.updates_per_rollout"] / cadence.update_steps

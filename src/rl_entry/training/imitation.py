@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rl_entry.config.cadence import Cadence
+from rl_entry.config.imitation import handover_steps
 from rl_entry.config.schema import Settings
 from rl_entry.data.batch import Batch
 from rl_entry.data.examples import count_of, examples_in, joined
@@ -44,7 +46,7 @@ class CopyProgress:
 
 
 class Imitation:
-    """Has every policy copy the rule, and then fades the rule out over as many steps again.
+    """Has every policy copy the rule, and then fades the rule out.
 
     Nothing here enters the TrainingState before the trainer takes `progress` and `examples`.
     """
@@ -52,13 +54,14 @@ class Imitation:
     def __init__(
         self,
         settings: Settings,
+        cadence: Cadence,
         algorithms: Mapping[str, "Algorithm"],
         progress: CopyProgress,
         examples: Mapping[str, Arrays],
     ) -> None:
         from rl_entry.algorithms.imitation import Imitator
 
-        self._settings, self.progress = settings, progress
+        self._settings, self._cadence, self.progress = settings, cadence, progress
         self._imitators: dict[str, Imitator] = {}
         for policy, algorithm in algorithms.items():
             noise = (
@@ -127,7 +130,8 @@ class Imitation:
 
     def hand_over(self, env_steps: float) -> None:
         """Set how firmly the rule holds the policies in updates from steps around these."""
-        share = max(env_steps / self.progress.env_steps - 1, 0)
+        copied = self.progress.env_steps
+        share = max(env_steps - copied, 0) / handover_steps(self._settings, self._cadence, copied)
         for imitator in self._imitators.values():
             imitator.actor_pace = min(share / RAMP_SHARE, 1.0)
             imitator.loss_weight = LAST_LOSS_WEIGHT**share

@@ -82,7 +82,7 @@ class Trainer:
         if settings.imitation.rule and not (state.latest or self.start_from):
             state.copying = CopyProgress(copying_steps(settings, self._cadence))
         self._imitation = state.copying and Imitation(
-            settings, self.policies.algorithms, state.copying, state.examples
+            settings, self._cadence, self.policies.algorithms, state.copying, state.examples
         )
 
     def advance(self, evaluate_from_env_steps: float = math.inf) -> None:
