@@ -27,33 +27,34 @@ from rl_entry.logs.reading import read_log
 
 SEEDS = range(3)
 PEER_UPDATES = 10_000
-# By name: how sharp the logger is, how often a customer buys, and whether chances are logged.
+# By name: the rows, how sharp the logger is, how often a customer buys, and if chances are logged.
 ONE_STEP_LOGS = {
-    "Uniform": (0, 0.3, True),
-    "Heavy weights": (1.5, 0.3, True),
-    "Heavy weights, rare sales": (1.5, 0.02, True),
-    "Fitted probabilities": (0.7, 0.3, False),
+    "Uniform": (5000, 0, 0.3, True),
+    "Heavy weights": (30_000, 0.6, 0.3, True),
+    "Heavy weights, rare sales": (30_000, 0.6, 0.02, True),
+    "Fitted probabilities": (10_000, 0.4, 0.3, False),
 }
 
 
 def coverage(logs: str = "100") -> None:
     """Estimate the best policy there is, which strays as far from the logger as a good model."""
-    heading(
-        "Logs of 5,000 rows", "Intervals that cover", "Of the lead", "Median width", "Cannot tell"
-    )
-    for name, (sharpness, base_rate, has_chances) in ONE_STEP_LOGS.items():
+    heading("Logs", "Rows", "Intervals that cover", "Of the lead", "Median width", "Cannot tell")
+    for name, (rows, sharpness, base_rate, has_chances) in ONE_STEP_LOGS.items():
         results = [
-            _one_log(Offers(seed % len(SEEDS), sharpness, base_rate), seed, has_chances)
+            _one_log(Offers(seed % len(SEEDS), sharpness, base_rate), rows, seed, has_chances)
             for seed in range(int(logs))
         ]
         covered, lead_covered, widths, untold = zip(*results, strict=True)
-        row(name, sum(covered), sum(lead_covered), f"{np.median(widths):.3f}", sum(untold))
+        row(name, rows, sum(covered), sum(lead_covered), f"{np.median(widths):.3f}", sum(untold))
 
 
-def _one_log(offers: Offers, seed: int, has_chances: bool) -> tuple[bool, bool, float, bool]:
+def _one_log(
+    offers: Offers, rows: int, seed: int, has_chances: bool
+) -> tuple[bool, bool, float, bool]:
     random = np.random.default_rng(seed)
-    customers, actions, chances, sales = offers.logged(5000, random)
-    columns = {"observation": customers.tolist(), "action": actions, "reward": sales.astype(int)}
+    customers, actions, chances, sales = offers.logged(rows, random)
+    columns = {f"observation.{number}": values for number, values in enumerate(customers.T)}
+    columns |= {"action": actions, "reward": sales.astype(int)}
     with new_root() as folder:
         table = pa.table(columns | ({"probability": chances} if has_chances else {}))
         pyarrow.parquet.write_table(table, folder / "log.parquet")
@@ -61,7 +62,7 @@ def _one_log(offers: Offers, seed: int, has_chances: bool) -> tuple[bool, bool, 
     estimator = held_out(OpenLog(log, is_split=True, read_as=""), "final")
     best = offers.chances(customers).argmax(axis=1)[:, None].astype(np.float32)
     found = estimator.finding(lambda rows: best[rows])
-    everyone, logged_actions, *_ = offers.logged(200_000, random)
+    everyone, logged_actions, *_ = offers.logged(100_000, random)
     truth = offers.chances(everyone).max(axis=1).mean()
     lead = truth - offers.chances(everyone)[np.arange(len(everyone)), logged_actions].mean()
     low, high = found.value.interval

@@ -114,26 +114,26 @@ class DoublyRobust(Estimator):
         Those are bounded in two ways, and the tighter holds: by the log's least probability, and
         by how much of the weights' mean of 1 is not accounted for, which may have earned anything.
         """
-        scores = terms.scores()
+        scores, weights = terms.scores(), terms.weights
         mean = min(max(float(scores.mean()), self._worst), self._best)
         to_extremes = np.array([mean - self._worst, self._best - mean])
         # Within a cell of a continuous action, only the prediction tells two values apart.
-        unchecked = abs(np.mean(terms.weights * (terms.predicted - terms.predicted_for_logged)))
-        unaccounted = min(max(1 - mean_weight.interval[0], unsupported), 1.0)
-        alternatives = [
-            Value.of(
-                scores,
-                self.groups,
-                Sides(*to_extremes * weight / self.rows),
-                Sides(*to_extremes * share + unchecked),
-            )
-            for weight, share in (
-                (self._largest_weight, unsupported),
-                (max(terms.weights.max(), 1), unaccounted),
-            )
-        ]
-        tighter = min(alternatives, key=lambda value: sum(value.margins))
-        return replace(tighter, mean=mean, limits=(self._worst, self._best))
+        unchecked = abs(np.mean(weights * (terms.predicted - terms.predicted_for_logged)))
+
+        def allowing(weight: float, share: float) -> Value:
+            """For one more row of that weight, and for that share of decisions unseen."""
+            reach, bias = to_extremes * weight / self.rows, to_extremes * share + unchecked
+            value = Value.of(scores, self.groups, Sides(*reach), Sides(*bias))
+            return replace(value, mean=mean, limits=(self._worst, self._best))
+
+        by_probability = allowing(self._largest_weight, unsupported)
+        usual_weight = weights.sum() / (effective_rows(weights) or 1.0) or 1.0
+        by_mean_weight = allowing(usual_weight, max(1 - mean_weight.mean, unsupported))
+        # The mean weight has a sampling error of its own, which is unrelated to the rewards'.
+        margins = np.array(by_mean_weight.margins) - by_mean_weight.bias
+        further = np.hypot(margins, to_extremes * min(mean_weight.margins.below, 1)) - margins
+        by_mean_weight = replace(by_mean_weight, bias=Sides(*further + by_mean_weight.bias))
+        return min(by_probability, by_mean_weight, key=lambda value: sum(value.margins))
 
     @cached_property
     def _largest_weight(self) -> float:
