@@ -14,7 +14,7 @@ EXAMPLES = HERE.parent / "examples"
 FERRY, CARTPOLE = ["curriculum", "preset=ferry"], ["hooks", "preset=plateau"]
 JOBS = {  # the example's folder, and the hyperparameters
     "ferry": FERRY,
-    "ferry-no-curriculum": [*FERRY, "rl.env.options.distance=10.0"],
+    "ferry-no-curriculum": [*FERRY, "rl.env.options.distance=20.0"],
     "ferry-no-randomisation": [
         *FERRY,
         "rl.env.options.current=0.0",

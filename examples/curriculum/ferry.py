@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 
-SPEED, DOCK_RADIUS, STEPS = 0.5, 0.6, 60
+SPEED, DOCK_RADIUS, STEPS = 0.5, 0.6, 120
 
 
 class Ferry(gym.Env):
@@ -16,7 +16,7 @@ class Ferry(gym.Env):
         super().reset(seed=seed)
         options = options or {}
         angle = self.np_random.uniform(0, 2 * np.pi)
-        self.to_dock = options.get("distance", 10.0) * np.array([np.cos(angle), np.sin(angle)])
+        self.to_dock = options.get("distance", 20.0) * np.array([np.cos(angle), np.sin(angle)])
         self.current = options.get("current", 0.0)  # eastwards, as a share of the ferry's speed
         self.steps = 0
         return self.observation(), {}

@@ -5,7 +5,7 @@ extends: ppo
 env:
   id: ferry:Ferry
   options:
-    distance: {from: 1.0, to: 10.0, until: 0.7}  # random play finds only a dock that is near
+    distance: {from: 1.0, to: 20.0, until: 0.7}  # random play finds only a dock that is near
     current: {low: -0.6, high: 0.6}
 evaluation:
   baselines: {straight: "ferry:straight_for_the_dock"}

@@ -314,7 +314,7 @@ def test_a_job_keeps_its_level_through_a_restart_and_is_scored_at_the_final_one(
 @pytest.mark.parametrize(
     ("preset", "scored"),
     [
-        ("curriculum/ferry.yaml", {"distance": 10, "current": {"low": -0.6, "high": 0.6}}),
+        ("curriculum/ferry.yaml", {"distance": 20, "current": {"low": -0.6, "high": 0.6}}),
         ("hooks/plateau.yaml", {}),
     ],
 )
