@@ -93,6 +93,7 @@ REFUSALS = {
         "sagemaker_submit_directory=s3://bucket/c",
     ],
     "absent.json: cannot be read": ["--request", "absent.json"],
+    "log would not reach it": ["rl.data.path=/home/log.csv"],
     "cannot take --code": ["--code", ".", "--input", "code=s3://bucket/code"],
 }
 

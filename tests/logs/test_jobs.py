@@ -246,6 +246,16 @@ def test_plan_refuses_what_a_log_cannot_serve(offer_keys, keys, cause):
     assert cause in refusal(offer_keys | keys, step=planned, base={})
 
 
+def test_a_channel_alone_is_learned_from_only_if_its_columns_need_no_names(new_job):
+    job, columns = new_job(), offers()
+    (channel := job.root / "input" / "data" / "data").mkdir(parents=True)
+    written(channel / "log.csv", columns)
+    assert "name its columns" in job.plan()["notices"][0]
+    usual = {"observation": "age", "action": "offer", "reward": "sold"}
+    written(channel / "log.csv", {name: columns[column] for name, column in usual.items()})
+    assert job.plan()["preset"] == "bandit"
+
+
 def test_a_setting_for_simulators_is_noted(offer_keys):
     plan = planned(offer_keys | {"rl.env.config.size": 3}, base={}).plan
     assert "rl.env.config.size=3 has no effect: there is no simulator" in notices(plan)

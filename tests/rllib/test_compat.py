@@ -78,3 +78,9 @@ def test_nothing_starts_ray_unasked(call):
     with pytest.raises(RuntimeError, match="would have started it"):
         call()
     assert not ray.is_initialized()
+
+
+def test_the_head_of_rllibs_module_for_cloning_can_be_replaced():
+    from ray.rllib.algorithms.bc.torch.default_bc_torch_rl_module import DefaultBCTorchRLModule
+
+    assert "self._pi_head(" in inspect.getsource(DefaultBCTorchRLModule._forward)

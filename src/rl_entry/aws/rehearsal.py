@@ -17,6 +17,7 @@ from rl_entry.config.resolve import resolve, resolve_what_is_valid
 from rl_entry.core.errors import BadInput, JobFailure, Problems, did_you_mean
 from rl_entry.jobs import entry
 from rl_entry.launcher import Launcher
+from rl_entry.logs.opening import CHANNEL
 from rl_entry.old_jobs.coach_preset import find_python_preset
 from rl_entry.platform.folders import MODEL_CHANNELS, SAGEMAKER_ROOT, Root
 from rl_entry.platform.inputs import Inputs
@@ -57,6 +58,8 @@ def rehearse(
 
     if plan.request.launcher_preset and not PRESET_KEYS & hyperparameters.keys():
         problems += _preset_left_behind(plan.request, near)
+    if plan.algorithm.learns_from_log and CHANNEL not in channels:
+        problems += _log_left_behind(plan.settings.data.path, root)
     search = plan.settings.search
     for reference in filter(None, (plan.settings.env.id, search.objective, search.define)):
         with problems.gathered():
@@ -126,6 +129,15 @@ def _preset_left_behind(request: Request, near: Sequence[Path]) -> list[str]:
             file = presets.find(name, near)
             return [f"the launcher's preset {file} would not reach the job in full. Give --code"]
     return []
+
+
+def _log_left_behind(path: str | None, root: Root) -> list[str]:
+    """Tell if a job that has no channel for its log would not find that among its code either."""
+    if path and (Path(path).is_relative_to(SAGEMAKER_ROOT) or path.startswith("input/")):
+        return []
+    if path and not Path(path).is_absolute() and (root.code / path).exists():
+        return []
+    return [f"the job's log would not reach it. Give --input {CHANNEL}=S3URI"]
 
 
 def _notices(plan: Plan, seconds: float) -> list[str]:

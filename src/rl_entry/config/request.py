@@ -69,6 +69,7 @@ class Request:
     fixed: Mapping[str, "Entry"] = field(default_factory=dict)
     # For a job that has a log and names no algorithm: the one that fits, as far as is known.
     fitting_algorithm: str | None = None
+    has_log: bool = False  # though no setting says so: its channel holds one that needs no names
     drawn_seed: int | None = None  # for a job that sets none, so that resolving again keeps it
     trains: bool = True  # if not, only the settings that change a score can be set
     callbacks: Sequence[Callback] = ()  # that the launcher adds to the job's own

@@ -159,7 +159,11 @@ class _Resolution:
         """The base preset of a job that has a log, unless the chain names an algorithm."""
         aliases, stored = self.aliases(chain), self.request.inherited.get(_NAME)
         in_presets = any(paths.is_under(path, "data") for path in paths_set_by(chain))
-        if not (in_presets or any(self.peek(f"data.{x}", aliases) for x in Data.model_fields)):
+        if not (
+            self.request.has_log
+            or in_presets
+            or any(self.peek(f"data.{x}", aliases) for x in Data.model_fields)
+        ):
             return []
         if any(map(_algorithm_of, chain)):
             return []

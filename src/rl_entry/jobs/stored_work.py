@@ -6,13 +6,15 @@ from pathlib import Path
 
 from rl_entry.config.imitation import RULE, STARTING_MODEL
 from rl_entry.config.inheritance import fine_tuning, on_a_simulator, restarting
+from rl_entry.config.names import PRESET_KEYS
 from rl_entry.config.plan import Plan
+from rl_entry.config.presets import DEFAULT_PRESET
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput, Problems
 from rl_entry.envs.task import SOLE_POLICY, Task
 from rl_entry.logs.inspection import fitting_algorithm
-from rl_entry.logs.opening import CHANNEL
+from rl_entry.logs.opening import CHANNEL, open_log
 from rl_entry.platform.folders import Root
 from rl_entry.policy.actor import Actor
 from rl_entry.policy.archive import opened
@@ -62,7 +64,10 @@ class StoredWork:
             self.read_checkpoint()
             self._read_model()
         if self.plan and self.plan.algorithm.learns_from_log:
-            request = replace(request, fitting_algorithm=self.plan.settings.algorithm.name)
+            algorithm = self.plan.settings.algorithm.name
+            request = replace(request, fitting_algorithm=algorithm, has_log=True)
+        elif not (self.plan or self._model) and self.root.channel(CHANNEL).exists():
+            request = self._with_unnamed_log(request)
         plan, problems = resolve_what_is_valid(self._with_what_is_kept(request))
         if refusals := refused_code(plan, self.root.model_channel):
             raise BadInput(*refusals, *problems, *unreadable)  # before anything imports it
@@ -82,6 +87,22 @@ class StoredWork:
         if self._model and self._model.log:
             return self._model.spaces[SOLE_POLICY]
         return self._log_spaces
+
+    def _with_unnamed_log(self, request: Request) -> Request:
+        """Let a job that names no task learn from its channel, if that holds a recorded log."""
+        plan, _ = resolve_what_is_valid(request)
+        names_preset = request.launcher_preset or any(
+            x.name in PRESET_KEYS for x in request.overrides
+        )
+        if names_preset or plan.preset != DEFAULT_PRESET or plan.set_by_job("algorithm.name"):
+            return request
+        with_log = replace(request, has_log=True)
+        try:
+            open_log(resolve_what_is_valid(with_log)[0].settings, self.root.path)
+        except BadInput:
+            hint = f"To learn from a table in the channel `{CHANNEL}`, name its columns in rl.data."
+            return replace(request, notices=[*request.notices, hint])
+        return with_log
 
     def _with_what_is_kept(self, request: Request) -> Request:
         if self.plan:
