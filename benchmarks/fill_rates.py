@@ -2,7 +2,7 @@
 
     python benchmarks/fill_rates.py [JOB ...]
 
-All of them take about six minutes.
+All of them take about five minutes.
 """
 
 import sys
@@ -25,10 +25,6 @@ JOBS = {
     "ppo-98": bounded("PPO", 98),
     "ppo-99": bounded("PPO", 99),
     "sac-98": bounded("SAC", 98),
-    "ppo-unbounded": [
-        "rl.evaluation.final_episodes=200",
-        "rl.evaluation.baselines.rule=workloads:base_stock",
-    ],
 }
 
 if __name__ == "__main__":
@@ -37,7 +33,7 @@ if __name__ == "__main__":
         for seed in SEEDS:
             summary = train(*WAREHOUSE, *JOBS[name], f"seed={seed}").summary
             model, rule = summary["evaluation"], summary["baselines"]["rule"]
-            finding = summary.get("constraints", {}).get("fill_rate", {}).get("finding", "")
+            finding = summary["constraints"]["fill_rate"]["finding"]
             share = model["return_mean"] / rule["return_mean"]
             fill_rate = f"{model['info']['fill_rate']:.2%}"
             row(name, seed, fill_rate, finding, round(model["return_mean"]), f"{share:.1%}")
