@@ -206,3 +206,11 @@ def test_a_job_restarts_is_evaluated_and_is_fine_tuned_where_the_keys_are_gone(n
     assert evaluation.status == 0, evaluation.output
     output = new_job({}).train("--input", f"model={job.model}", blind, "rl.model.critic_only=[]")
     assert "Critics start anew" in output
+
+
+@pytest.mark.slow
+def test_a_rule_is_copied_beside_hidden_keys_and_feedback(exported):
+    feedback = {"rl.model.lstm_use_prev_action": True, "rl.model.lstm_use_prev_reward": True}
+    rule = {"rl.imitation.rule": "privileged:by_the_cue", "rl.algorithm.num_epochs": 1}
+    act = exported(trained(luck() | LSTM | feedback | rule | {"rl.stop.env_steps": 512})).episode()
+    assert [act({"cue": [cue]}, reward=1) for cue in (1, -1, -1, 1)] == [1, 0, 0, 1]

@@ -123,3 +123,8 @@ def levers_in_a_vector():
 class Shaped(gym.RewardWrapper):
     def reward(self, reward):
         return 0.5 * reward - 7
+
+
+def by_the_cue(observation):
+    assert "luck" in observation  # a rule sees the whole observation
+    return int(observation["cue"][0] > 0)
