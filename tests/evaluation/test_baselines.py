@@ -134,3 +134,12 @@ def test_a_stop_while_a_rule_plays_keeps_the_models_score(new_job):
     result, output = evaluated(job)
     assert result["episodes"] == 20
     assert "notice: The baseline slow played 0 of 20 episodes" in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prizes", [2, 3])
+def test_drawn_actions_and_random_play_cannot_foresee_the_environments_luck(job, prizes):
+    keys = ["rl.env.id=lotteries:Lottery", f"rl.env.config.prizes={prizes}"]
+    job.train(*keys, "rl.export.actions=drawn", "rl.evaluation.final_episodes=100")
+    for score in (job.summary["evaluation"], job.summary["baselines"]["random"]):
+        assert score["return_mean"] == pytest.approx(5, abs=0.4)

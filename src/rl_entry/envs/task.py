@@ -30,6 +30,15 @@ def draw_seed(purpose: Literal["training", "selection", "final"], *entropy: int)
     return _SEED_RANGES[purpose] * _SEED_RANGE_SIZE + drawn % _SEED_RANGE_SIZE
 
 
+def generator_for_actions(*entropy: int) -> np.random.Generator:
+    """A generator whose numbers are unrelated to those of an environment with the same seed.
+
+    NumPy pads a seed with zeros, so `[seed, 0]` would give the environment's very numbers, and
+    actions that are drawn from them would foresee its luck.
+    """
+    return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(2,)))
+
+
 @dataclass(frozen=True)
 class Task:
     recipe: Recipe

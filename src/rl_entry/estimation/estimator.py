@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from rl_entry.envs.task import generator_for_actions
 from rl_entry.estimation.logging_policy import LoggingPolicy
 from rl_entry.estimation.regression import Inputs
 from rl_entry.estimation.value import Finding, Sides, Value
@@ -94,7 +95,7 @@ def decisions_of(actor: Actor, log: Log) -> Decide:
         return actions, decision.state
 
     def decide(episodes: Array) -> Array:
-        rows, random = log.rows_of(episodes), np.random.default_rng(0)
+        rows, random = log.rows_of(episodes), generator_for_actions(0)
         if not actor.state_size:
             parts = np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1)
             return np.concatenate([act(part, None, random)[0] for part in parts])

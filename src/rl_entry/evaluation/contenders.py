@@ -8,6 +8,7 @@ import numpy as np
 
 from rl_entry.envs.env_batch import TimeStep, random_actions
 from rl_entry.envs.simulation import FIRST, LAST_REWARD, TERMINATED
+from rl_entry.envs.task import generator_for_actions
 from rl_entry.evaluation.rules import InnerEnv, Rule, plays_above_wrappers
 from rl_entry.policy.actor import Actor, Decision
 from rl_entry.policy.feedback import REWARD
@@ -40,7 +41,7 @@ class Controller:
         self, chooser: Actor | str, spaces: Spaces, seats: list[Seat], seed: list[int]
     ) -> None:
         self._chooser, self._spaces, self._seats = chooser, spaces, seats
-        self._random = np.random.default_rng(seed)
+        self._random = generator_for_actions(*seed)
         self._drawn: list[Any] = []
         size = chooser.state_size if isinstance(chooser, Actor) else 0
         self._states = np.zeros((len(seats), size), np.float32)

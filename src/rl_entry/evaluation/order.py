@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from rl_entry.envs.env_batch import EnvBatch, TimeStep, random_actions, seed_global_generators
+from rl_entry.envs.task import generator_for_actions
 from rl_entry.platform.code_snapshot import is_users_module
 
 # How much of an episode is played twice. It is enough for one of them to be reached.
@@ -71,7 +72,7 @@ def _play(envs: EnvBatch, seed: int, most_steps: int | None) -> tuple[tuple[int,
     Returns how it began (a checksum and its counters), a checksum of it all, and the steps taken.
     """
     seed_global_generators(seed)
-    random, steps = np.random.default_rng(seed), envs.reset([seed])
+    random, steps = generator_for_actions(seed), envs.reset([seed])
     checksum, taken = _checksum(steps, 0), 0
     start = checksum, _counters(envs.simulations[0].env)
     deadline = time.monotonic() + (TRIAL_SECONDS if most_steps is None else math.inf)
