@@ -11,6 +11,7 @@ algorithm:
   lr_decay: none
   gamma: 0.99
   updates_per_rollout: 4  # this small task needs no more, and so takes seconds
+  keep_update_rate: true
   n_step: 3
   tau: 0.03
   critic_layer_norm: false

@@ -109,7 +109,10 @@ def test_two_names_for_one_setting_must_agree():
         ({"discount": "nan"}, "discount=nan"),
         ({"rl.algorithm.gama": "1"}, "Did you mean rl.algorithm.gamma?"),
         ({"gamma": "1"}, "Did you mean rl.algorithm.gamma?"),
-        ({"rl.algorithm.tau": "1"}, "a setting of DQN, SAC and TQC, and this job runs PPO"),
+        (
+            {"rl.algorithm.tau": "1"},
+            "a setting of DQN, SAC, TQC, CQL and IQL, and this job runs PPO",
+        ),
         ({"rl.algorithm.name": "PP0"}, "Did you mean PPO?"),
         ({"training_batch_size": "9999"}, "training_batch_size=9999 is above the rollout"),
         ({"improve_steps": "None", "rl.stop.return_mean": "90"}, "no bound"),

@@ -112,7 +112,7 @@ def test_updates_and_targets_keep_their_rate_when_a_rollout_grows(copies, more, 
     keys |= {"rl.schedule.train_every_env_steps": 8, "rl.schedule.target_sync_env_steps": 8}
     with running(keys | {"rl.evaluation.episodes": 0}, base={}) as run:
         learner, synced = run.policies.algorithms["policy"], []
-        learner._sync_targets = lambda: synced.append(True)
+        learner._targets.sync = lambda _tau: synced.append(True)
         train_to_the_end(run)
     assert (learner.optimizer._steps.item(), len(synced)) == (updates, syncs)
 

@@ -104,8 +104,8 @@ class LogSpec(AlgorithmSpec):
     }
     reads_actions_as: ClassVar[Literal["auto", "labels", "quantities"]] = "auto"
     # Its budget is this many passes over the log, within these numbers of rows.
-    passes: ClassVar[int] = 30
-    budget_range: ClassVar[tuple[int, int]] = 1_024_000, 10_240_000
+    passes: ClassVar[int] = 15
+    budget_range: ClassVar[tuple[int, int]] = 512_000, 10_240_000
 
     def adjusted(self, plan: "Draft") -> "Draft":
         """Let a rollout grow to hold a minibatch that the job has made larger."""
