@@ -129,3 +129,17 @@ def test_it_imports_files_as_they_were_when_the_job_began(tmp_path, monkeypatch,
     source = "import edited, deleted, plant.pump as pump\n"
     source += "result = edited.VERSION, deleted.VERSION, pump.VERSION, edited.__file__"
     assert run(request.getfixturevalue("worker"), source) == (1, 1, 1, str(files[0]))
+
+
+def test_a_fault_in_code_that_is_sent_by_value_is_placed_at_its_line(worker, tmp_path):
+    script, names = tmp_path / "script.py", {"__name__": "__main__"}
+    script.write_text("class Hook:\n    def act(self):\n        return 1 / 0\n")
+    exec(compile(script.read_text(), str(script), "exec"), names)
+    pickled = code_snapshot.current().dumps(names["Hook"]())
+    script.unlink()  # a notebook's cell is in no file
+    source = (
+        "import pickle\nfrom rl_entry.core.tracebacks import where_raised\n"
+        f"try:\n    pickle.loads({pickled!r}).act()\n"
+        "except ZeroDivisionError as error:\n    result = where_raised(error)\n"
+    )
+    assert run(worker, source) == f" at {script}:3, in act: `return 1 / 0`"

@@ -9,6 +9,7 @@ import hashlib
 import importlib
 import io
 import linecache
+import marshal
 import os
 import pickle
 import sys
@@ -82,7 +83,7 @@ class CodeSnapshot:
 
     def dumps(self, value: object) -> bytes:
         """Pickle a value for a process that has activated this snapshot."""
-        SnapshotPickler(file := io.BytesIO(), self.launcher).dump(value)
+        SnapshotPickler(file := io.BytesIO(), self.launcher, with_source=True).dump(value)
         return file.getvalue()
 
     def share(self) -> None:
@@ -201,16 +202,24 @@ class SnapshotPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles what a launcher defines by name, so that each process imports it for itself.
 
     What only exists in this process, such as a lambda or a notebook's class, goes by value.
+    `with_source` keeps such code's file name and text, which cloudpickle drops, for tracebacks.
     """
 
-    def __init__(self, file: Any, launcher: LauncherFile | None) -> None:
+    def __init__(
+        self, file: Any, launcher: LauncherFile | None, *, with_source: bool = False
+    ) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._launcher = launcher
+        self._launcher, self._with_source = launcher, with_source
         self.names_the_launcher = False
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, io.IOBase):  # cloudpickle would read it into a string
             raise TypeError("an open file cannot be sent to another process")
+        if self._with_source and isinstance(value, CodeType):
+            file = value.co_filename
+            is_wanted = is_users(file) or file.startswith("<")  # as some notebooks name a cell
+            lines = linecache.getlines(file) if is_wanted else []
+            return _code_with_source, (marshal.dumps(value), lines)
         launcher = self._launcher
         if launcher and isinstance(value, type | FunctionType):
             is_launchers = value.__module__ in (MAIN, launcher.module_name)
@@ -218,6 +227,15 @@ class SnapshotPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self.names_the_launcher = True
                 return _from_main, (value.__qualname__,)
         return super().reducer_override(value)
+
+
+def _code_with_source(marshalled: bytes, lines: list[str]) -> CodeType:
+    """Load a function's code, and let tracebacks find the lines of its file or notebook cell."""
+    code: CodeType = marshal.loads(marshalled)
+    if lines:
+        file = code.co_filename
+        linecache.cache.setdefault(file, (sum(map(len, lines)), None, lines, file))
+    return code
 
 
 def _from_main(name: str) -> Any:
