@@ -130,3 +130,11 @@ def test_a_job_that_starts_from_a_rule_outside_the_bound_is_steered_too(base):
     keys = {"rl.imitation.rule": "limits:flat_out", "rl.schedule.iteration_env_steps": 32}
     run = trained(base | throttle(1) | keys)
     assert run.state.history[-1]["multipliers"]["wear.at_most"] > 1
+
+
+@pytest.mark.slow
+def test_the_multiplier_does_not_wind_up_before_learning_starts():
+    keys = {"rl.algorithm.num_steps_sampled_before_learning_starts": 88}
+    run = trained(SAC | throttle(0.1) | keys | {"rl.schedule.iteration_env_steps": 16})
+    *_, before, after = (row["multipliers"]["wear.at_most"] for row in run.state.history)
+    assert before < 1 < after

@@ -142,6 +142,10 @@ class Algorithm:
         """Compute the loss. The fast path needs whatever varies to be a tensor, set in place."""
         return self.learner.loss(minibatch, self.network.forward_train(minibatch))
 
+    def is_learning(self, env_steps: int) -> bool:
+        """Whether the weights are updated once the job has taken that many steps."""
+        return True
+
     def learn(self, batch: Batch, env_steps: int) -> dict[str, float]:
         """Learn from one rollout, and return figures for the metrics.
 

@@ -36,6 +36,9 @@ class OffPolicy(Algorithm):
         self._group_sizes = [len(group) for group in self.in_parts(rows)]
         self._targets = TargetNetworks(self.network)
 
+    def is_learning(self, env_steps: int) -> bool:
+        return bool(env_steps >= self.settings.algorithm.num_steps_sampled_before_learning_starts)
+
     def learn(self, batch: Batch, env_steps: int) -> dict[str, float]:
         self.observe(batch)
         with stopping.deferred():  # a stop saves the buffer, so it must find whole rows
@@ -49,7 +52,7 @@ class OffPolicy(Algorithm):
         """Take `updates_per_rollout` gradient steps, and move the targets if that is due."""
         period = env_steps // self.cadence.target_sync_steps
         is_sync_due, self._sync_period = self._sync_period not in (None, period), period
-        if env_steps < self.settings.algorithm.num_steps_sampled_before_learning_starts:
+        if not self.is_learning(env_steps):
             return {}
         loss = None
         for minibatches in filter(None, map(self._minibatches, self._group_sizes)):

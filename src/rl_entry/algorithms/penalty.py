@@ -50,8 +50,18 @@ class Multiplier:
             return LARGEST_MULTIPLIER
         return math.exp(logarithm) - SMALLEST_MULTIPLIER if logarithm > _LOWEST else 0.0
 
-    def update(self, constraint: Constraint, figures: Sequence[float], progress: float) -> None:
-        """Take in the figures of the episodes that have just ended."""
+    def update(
+        self,
+        constraint: Constraint,
+        figures: Sequence[float],
+        progress: float,
+        *,
+        is_learning: bool = True,
+    ) -> None:
+        """Take in the figures of the episodes that have just ended.
+
+        Until the policy `is_learning` it cannot respond, so the error does not add up.
+        """
         count, mean = len(figures), fmean(figures)
         self.episodes += count
         # A single episode has no spread of its own, so it is measured against those before it.
@@ -64,6 +74,8 @@ class Multiplier:
         self.error = lack / max(std, abs(lack)) if lack else 0.0
         # Progress goes back when a restart raises the budget, or another job takes the model.
         passed, self.progress = max(progress - self.progress, 0.0), progress
+        if not is_learning:
+            return
         step = min(INTEGRAL_GAIN * passed, 1.0) * self.error
         self.integral = min(max(self.integral + step, _LOWEST), _HIGHEST)
 
@@ -91,13 +103,15 @@ class Penalty:
         pairs = zip(self._constraints, self._multipliers, strict=True)
         return {constraint.name: multiplier.value for constraint, multiplier in pairs}
 
-    def adapt(self, episodes: Sequence[Episode], progress: float) -> None:
+    def adapt(
+        self, episodes: Sequence[Episode], progress: float, *, is_learning: bool = True
+    ) -> None:
         """Move the multipliers by the episodes that have just ended. `progress` rises to 1."""
         self._episodes += len(episodes)
         for constraint, multiplier in zip(self._constraints, self._multipliers, strict=True):
             key = constraint.key
             if figures := [episode.info[key] for episode in episodes if key in episode.info]:
-                multiplier.update(constraint, figures, progress)
+                multiplier.update(constraint, figures, progress, is_learning=is_learning)
             elif not multiplier.episodes and self._episodes >= MOST_EPISODES_WITHOUT_FIGURE:
                 raise JobFailure(
                     f"rl.constraints.{constraint.name} cannot act: in {self._episodes} episodes, "

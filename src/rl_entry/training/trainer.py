@@ -193,13 +193,14 @@ class Trainer:
                 return
             imitation.hand_over(iteration.counters.env_steps - rollout.tally.decisions / 2)
         for policy in self._trained:
-            if penalty := self.policies.algorithms[policy].penalty:
+            algorithm, env_steps = self.policies.algorithms[policy], iteration.counters.env_steps
+            if penalty := algorithm.penalty:
                 progress = multiplier_progress(self.settings, iteration.counters)
-                penalty.adapt(rollout.tally.finished, progress)
+                is_learning = algorithm.is_learning(env_steps)
+                penalty.adapt(rollout.tally.finished, progress, is_learning=is_learning)
                 iteration.multipliers = penalty.multipliers
             if (batch := rollout.batches[policy])["is_step"].any():
-                algorithm = self.policies.algorithms[policy]
-                iteration.figures[policy] = algorithm.learn(batch, iteration.counters.env_steps)
+                iteration.figures[policy] = algorithm.learn(batch, env_steps)
 
     def _evaluate(self, *, wait: bool) -> None:
         """Move the evaluation on. It runs beside training, so only the waiting counts as time."""
