@@ -92,6 +92,24 @@ def test_a_diagnosis_tells_of_a_harder_evaluation_and_of_a_short_discount(state)
     assert not behaviour_of(final).is_trace_whole
 
 
+def test_a_gap_to_training_is_put_down_only_to_what_is_known_to_differ(state):
+    def told(keys, drawing=None, **trained_with):
+        rows = [row | trained_with for row in state.history]
+        chosen = replace(state.selected(), drawing=drawing)
+        changed = replace(state, history=rows)
+        changed.selected = lambda: chosen
+        return next(text for text in diagnoses(changed, scored(state, keys), is_good=False))
+
+    high = dict.fromkeys(("return_mean", "return_min", "return_max"), 1e9)
+    assert "frame_stack" in told({}, **high)
+    assert "frame_stack" not in told({}, drawing=state.drawing, **high)
+    bound = {"rl.env.info_metrics.day": "min", "rl.constraints.day.at_most": 3}
+    text = told(bound, info={"day": 3}, options={"gain": 1}, **high)
+    assert "further inside the constraints: day is 1 against 3 in training" in text
+    assert "frame_stack" not in text and "curriculum" not in text
+    assert "curriculum" in told(bound, info={"day": 1}, options={"gain": 1}, **high)
+
+
 def test_the_report_and_the_terminal_set_the_model_beside_the_best_baseline(
     state, tmp_path, monkeypatch, capsys
 ):

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 from typing import TYPE_CHECKING
 
-from rl_entry.config.options import training_rules
+from rl_entry.config.options import final_rules, scheduled_values, training_rules
 from rl_entry.core.events import Row
 from rl_entry.evaluation.action_values import ActionValue, action_values, saw_differences
+from rl_entry.evaluation.compliance import figures_of
 from rl_entry.evaluation.contenders import RANDOM
 from rl_entry.evaluation.intervals import FEWEST_EPISODES, mean_of
 from rl_entry.reporting.trend import TrainingCurve, clear_gain
@@ -64,6 +65,7 @@ def _better_in_training(state: "TrainingState", final: "FinalScore") -> Iterator
         trained.mean - chance
     ):
         return
+    options = training_rules(state.stored_plan().settings)
     if any(path.startswith("evaluation.env_config.") for path in state.plan["settings"]):
         remedy = (
             "It is scored with rl.evaluation.env_config, which it never met. Have the environment "
@@ -74,23 +76,51 @@ def _better_in_training(state: "TrainingState", final: "FinalScore") -> Iterator
         for path in state.plan["settings"]
     ):
         remedy = "It trained with other arguments than those of rl.evaluation.env_arguments."
-    elif final.setup.task.recipe.options != training_rules(state.stored_plan().settings):
+    elif final.setup.task.recipe.options != final_rules(options, {}):
         remedy = (
-            "It is scored with other options than most of its training had. Widen rl.env.options "
-            "to cover them, or have a schedule end sooner with `until`."
+            "It is scored with rl.evaluation.options, which are not training's. If that is the "
+            "cause, widen rl.env.options to cover them."
         )
     elif final.setup.action_repeat != state.stored("env.action_repeat"):
         remedy = "Try the same rl.evaluation.action_repeat as rl.env.action_repeat."
-    else:
+    elif figures := list(_more_careful(state.history[end - 1], final)):
         remedy = (
-            "It may need the noise that training adds to its actions, as when an observation hides "
-            "part of the state: try rl.env.frame_stack=4. If the environment walks through a "
-            "table, training may only have met other rows."
+            f"It also keeps further inside the constraints: {listed(figures)}. The model was "
+            "chosen by the constraints first, and may be more careful than they need. Try a "
+            "larger budget, or a lower rl.schedule.evaluate_every_env_steps."
         )
+    elif any(
+        row.get("options", {}) != scheduled_values(options, 1.0)
+        for row in state.history[max(end - 2, 0) : end]
+    ):
+        remedy = (
+            "It is scored at the end of the curriculum, and those training episodes came before "
+            "that. If that is the cause, have the schedule end sooner with `until`."
+        )
+    else:
+        remedy = "If the environment walks through a table, training may only have met other rows."
+        if not state.selected().drawing:
+            remedy = (
+                "It may need the noise that training adds to its actions, as when an observation "
+                f"hides part of the state: try rl.env.frame_stack=4. {remedy}"
+            )
     yield (
         f"The model is far better in training than in evaluation: {number(trained.mean)} against "
         f"{number(scored.mean)}. {remedy}"
     )
+
+
+def _more_careful(row: Row, final: "FinalScore") -> Iterator[str]:
+    """Name each figure that the model keeps clearly further inside its bound than `row` shows."""
+    infos = [episode.info for episode in final.model.episodes]
+    for bound in final.setup.task.recipe.constraints:
+        figures, trained = figures_of(bound.key, infos), row.get("info", {}).get(bound.key)
+        if not figures or trained is None:
+            continue
+        scored = mean_of(figures)
+        # A model that is outside the bound, or only just inside it, is not too careful.
+        if bound.slack(scored.mean) - (scored.margin or 0.0) > max(bound.slack(trained), 0.0):
+            yield f"{bound.key} is {number(scored.mean)} against {number(trained)} in training"
 
 
 def _stuck_actions(state: "TrainingState", final: "FinalScore") -> Iterator[str]:
