@@ -48,6 +48,7 @@ def test_seeds_say_that_a_bound_cannot_be_met(new_job):
     assert summary["constraints"]["wear"]["is_met"] is False
     assert "wear at most -1 cannot be met" in summary["verdict"]
     assert "Of 2 seeds, the constraints are met by 0 and missed by 2" in summary["verdict"]
+    assert "ranked by the constraints before the return" in summary["verdict"]
 
 
 def test_a_search_prefers_a_trial_inside_the_bound_to_one_with_a_higher_return(new_job):

@@ -14,7 +14,9 @@ from rl_entry.evaluation.race import Racer, leader, undecided
 from rl_entry.evaluation.score import Score
 from rl_entry.reporting.comparison import ComparedJob, Comparison
 from rl_entry.reporting.constraint_verdict import leading_with_constraints, measured
+from rl_entry.reporting.report import _contenders
 from rl_entry.reporting.verdict import Verdict
+from rl_entry.search.ranking import _needs_more
 from rl_entry.search.records import Journal, Record, new_study, read_records
 from support.plans import resolved
 
@@ -95,12 +97,13 @@ def test_baselines_are_judged_by_the_bound_first(by_return, model, baseline, out
     assert outcome_under_constraints(by_return, model, baseline) == outcome
 
 
-def verdict(fill, rows=(), baselines=None):
+def verdict(fill, rows=(), baselines=None, **ending):
     model = score(1, fill)
     summary = {
         "evaluation": model,
         "constraints": model["constraints"],
         "baselines": baselines or {},
+        **ending,
     }
     return leading_with_constraints(Verdict("good", "Better", [], [], True), summary, rows)
 
@@ -124,6 +127,44 @@ def test_a_bound_is_called_out_of_reach_only_on_evidence():
     assert "before the bound on fill had" in str(verdict(0.8, [{"info": {"fill": 0.8}}]))
     assert "Training's episodes met the bound" in str(verdict(0.8, rows(100, 0.95)))
     assert "within reach of rule" in str(verdict(0.8, rows(100, 0.81), {"rule": score(0, 0.95)}))
+    for ending in ({"status": "interrupted"}, {"stop_reason": "callback"}):
+        text = str(verdict(0.8, rows(100, 0.81), **ending))
+        assert "stopped too early to tell" in text and "cannot be met" not in text
+
+
+def test_the_verdict_and_the_report_say_where_the_bound_outranks_the_return():
+    def texts(fill, baselines_fill, model_is):
+        rule = score(9, baselines_fill) | {"error": None, "model_is": model_is}
+        rule |= {"model_lead": -8, "model_lead_interval": None}
+        model = score(1, fill)
+        summary = {"evaluation": model, "constraints": model["constraints"]}
+        _, row = _contenders(summary | {"baselines": {"rule": rule}})
+        return str(verdict(fill, baselines={"rule": rule})), row.note
+
+    for text in texts(0.95, 0.5, "better"):
+        assert "the model, which meets the constraints, is better whatever their returns" in text
+    for text in texts(0.5, 0.95, "worse"):
+        assert "the model, which misses the constraints, is worse whatever their returns" in text
+    assert "whatever" not in "".join(texts(0.95, 0.95, "worse"))
+
+
+def test_a_trial_outside_the_bound_is_set_against_the_leader_on_the_episodes_that_both_played():
+    settings = resolved({"rl.search.trials": 4, "rl.evaluation.episodes": 10}).settings
+
+    def trial(played):
+        player = Racer({}, results=played, constraints=[FILL])
+        record = Record(0, {}, "completed", np.mean(player.samples), samples=player.samples)
+        record.note_violation([FILL], player.infos)
+        return record, player
+
+    def plays_on(played):
+        record, player = trial(played)
+        return _needs_more(record, first, settings, player)
+
+    first, _ = trial(episodes(1, 0.5, 10) + episodes(1, 0.6, 10))  # its later episodes were lucky
+    assert plays_on(episodes(1, 0.5, 10))
+    assert plays_on(episodes(1, 0.52, 10))
+    assert not plays_on(episodes(1, 0.48, 10))
 
 
 def test_compare_judges_every_job_by_the_bound_of_any(tmp_path):

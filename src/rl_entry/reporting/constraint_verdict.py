@@ -78,6 +78,16 @@ def standing(score: Mapping[str, Any]) -> str:
     return f"It {_VERBS[finding_of(score)]} the constraints."
 
 
+def decided_by_constraints(model: Mapping[str, Any], baseline: Mapping[str, Any]) -> str:
+    """A sentence to follow a baseline's standing, where that and not its return ranks the model."""
+    findings = finding_of(model), finding_of(baseline)
+    if findings == ("met", "missed"):
+        return "So the model, which meets the constraints, is better whatever their returns."
+    if findings == ("missed", "met"):
+        return "So the model, which misses the constraints, is worse whatever their returns."
+    return ""
+
+
 def _clause(key: str, result: Result) -> str:
     return f"{_VERBS[result['finding']]} {bound_text(key, result)} ({measured(key, result)})"
 
@@ -98,6 +108,8 @@ def _on_result(key: str, summary: Mapping[str, Any], rows: Sequence[Row]) -> Ite
 
 
 def _why_missed(key: str, summary: Mapping[str, Any], rows: Sequence[Row]) -> str:
+    if summary.get("status") == "interrupted" or summary.get("stop_reason") == "callback":
+        return f"Training was stopped too early to tell whether the bound on {key} can be met."
     result = summary["constraints"][key]
     bound = min(bounds_in(key, result), key=lambda bound: bound.slack(result["mean"]))
     able = [
@@ -134,6 +146,8 @@ def _on_baselines(summary: Mapping[str, Any]) -> Iterator[str]:
     for name, baseline in summary.get("baselines", {}).items():
         if baseline["episodes"]:
             yield f"The baseline {name} {clauses(baseline['constraints'])}."
+            if ruling := decided_by_constraints(summary, baseline):
+                yield ruling
 
 
 def _seeds(summary: Mapping[str, Any]) -> list[Mapping[str, Any]]:

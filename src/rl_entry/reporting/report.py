@@ -14,7 +14,12 @@ from rl_entry.evaluation.final_score import FinalScore
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.reporting.behaviour import behaviour_of
-from rl_entry.reporting.constraint_verdict import bound_text, measured, standing
+from rl_entry.reporting.constraint_verdict import (
+    bound_text,
+    decided_by_constraints,
+    measured,
+    standing,
+)
 from rl_entry.reporting.metrics_file import read_rows
 from rl_entry.reporting.pages import filled, write_page
 from rl_entry.reporting.report_charts import (
@@ -27,7 +32,13 @@ from rl_entry.reporting.report_charts import (
     on_one_scale,
     run_style,
 )
-from rl_entry.reporting.verdict import Verdict, display_name, hardest_first, with_interval
+from rl_entry.reporting.verdict import (
+    Verdict,
+    display_name,
+    hardest_first,
+    ranking_rule,
+    with_interval,
+)
 
 MOST_CHARTS = 12  # of policies, and of info keys
 MOST_TRIAL_ROWS = 50
@@ -218,7 +229,10 @@ def _contenders(summary: Mapping[str, Any]) -> list[ScoreRow]:
         )
         if baseline["model_is"]:
             lead = with_interval(baseline["model_lead"], baseline["model_lead_interval"])
-            notes.insert(0, f"The model {_MODEL_IS[baseline['model_is']]}: {lead}.")
+            if ruling := decided_by_constraints(summary, baseline):
+                notes.insert(0, f"{ruling} The model's return minus this one is {lead}.")
+            else:
+                notes.insert(0, f"The model {_MODEL_IS[baseline['model_is']]}: {lead}.")
         note = " ".join([standing(baseline), *notes]).strip()
         rows.append(ScoreRow.of_score(display_name(name), "run7", baseline, note))
     return on_one_scale(rows)
@@ -240,9 +254,10 @@ def _repeats(root: Root, summary: Mapping[str, Any]) -> dict[str, Any]:
     ]
     rows.append(ScoreRow.of("mean", "run7", means, "Its 95% interval is over seeds, not episodes."))
     for name, figures in (overall or {}).get("baselines", {}).items():
-        note = f"{len(figures['seeds_below'])} of {len(means)} seeds fell below it."
-        returns = summary["baselines"][name]["returns"]
-        rows.append(ScoreRow.of(display_name(name), "run7", returns, note))
+        baseline, below = summary["baselines"][name], len(figures["seeds_below"])
+        note = f"{below} of {len(means)} seeds fell below it{ranking_rule(summary)}."
+        note = f"{standing(baseline)} {note}".strip()
+        rows.append(ScoreRow.of(display_name(name), "run7", baseline["returns"], note))
     return {"standings": on_one_scale(rows), "chart": chart("Training return", "env steps", series)}
 
 

@@ -128,6 +128,11 @@ def display_name(baseline: str) -> str:
     return _DISPLAY_NAMES.get(baseline, baseline)
 
 
+def ranking_rule(summary: Mapping[str, Any]) -> str:
+    """Words to follow a count of seeds below a baseline, where more than returns decide that."""
+    return ", ranked by the constraints before the return" if summary.get("constraints") else ""
+
+
 def hardest_first(baselines: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """The baselines' names, starting with the one that the model does least well against."""
     order = ("worse", "unclear", "better", None)
@@ -305,6 +310,7 @@ def _on_repeats(summary: Mapping[str, Any]) -> Iterator[str]:
                 if figures["seeds_below"]
             ]
             counts = listed(below) if below else f"0 of {seeds} fell below a baseline"
+            counts += ranking_rule(summary)
             yield f"Over seeds, the lead over {display_name(name)} is {lead}, and {counts}."
     if failed := [repeat["seed"] for repeat in summary.get("repeats", ()) if repeat["error"]]:
         yield (

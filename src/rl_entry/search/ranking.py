@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
+from rl_entry.config.constraints import Constraint
 from rl_entry.config.schema import Search, Settings
 from rl_entry.envs.episode import Episode
 from rl_entry.envs.task import Task
-from rl_entry.evaluation.compliance import is_in_doubt, may_comply
+from rl_entry.evaluation.compliance import Violation, is_in_doubt, may_comply
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.final_score import Finalist, cut_alike
 from rl_entry.evaluation.intervals import Estimate, paired_lead, unpaired_lead
@@ -115,13 +116,23 @@ def _needs_more(record: Record, leader: Record | None, settings: Settings, racer
     if not varies or len(record.samples) >= racer.most_rounds(episodes) * episodes:
         return False  # its episodes all end alike, or it has played them all
     if not may_comply(racer.constraints, racer.infos):
-        return leader is None or record.violation <= leader.violation
+        return leader is None or _is_as_close(record, leader, racer.constraints)
     if leader is None or not leader.samples or leader.violation:
         return True
     # The leader's value is of more episodes, so a trial may lead only on those that both played.
     lead, mode = _lead(record, leader, settings.search), settings.search.mode
     is_ahead = is_better(record.value, leader.value, mode) or is_better(lead.mean, 0.0, mode)
-    return is_ahead or lead.is_open
+    is_tied = bool(racer.constraints) and lead.mean == 0
+    return is_ahead or is_tied or lead.is_open
+
+
+def _is_as_close(record: Record, leader: Record, constraints: Sequence[Constraint]) -> bool:
+    """Whether a trial is as close to the bounds as the leader: in all, or on shared episodes."""
+    if record.violation <= leader.violation:
+        return True
+    shared = min(len(record.infos), len(leader.infos))
+    trials, leaders = (Violation.of(constraints, each.infos[:shared]) for each in (record, leader))
+    return shared > 0 and trials <= leaders
 
 
 def _lead(record: Record, other: Record, search: Search) -> Estimate:

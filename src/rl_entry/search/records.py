@@ -47,6 +47,7 @@ class Record:
     # With constraints, the parts of its policy's Violation:
     shortfall: float | None = None
     is_tight: bool = False
+    infos: list[Info] = field(default_factory=list)  # the bounded figures of each episode
     # For Optuna and ASHA:
     suggested: dict[str, Any] = field(default_factory=dict)
     distributions: dict[str, Any] = field(default_factory=dict)
@@ -61,6 +62,8 @@ class Record:
         """Enter how the trial's policy stands against the job's constraints, if it has any."""
         if constraints:
             self.shortfall, self.is_tight = astuple(Violation.of(constraints, infos))
+            keys = {constraint.key for constraint in constraints}
+            self.infos = [{key: info[key] for key in info if key in keys} for info in infos]
 
     def note_figures(self, state: "TrainingState") -> None:
         """Enter the trial's `env.info_metrics`: of its last episodes, and of its best policy."""
@@ -74,7 +77,7 @@ class Record:
         }
 
     def to_json(self) -> dict[str, Any]:
-        shown = self.without_secrets()._without("samples", "shortfall_curve")
+        shown = self.without_secrets()._without("samples", "infos", "shortfall_curve")
         return shown | {"value_stderr": standard_error(self.samples)}
 
     def without_secrets(self) -> Self:
@@ -107,7 +110,8 @@ class Record:
 
     def _without(self, *names: str) -> dict[str, Any]:
         left_out = ("suggested", "distributions", "curve", *names)
-        left_out += ("shortfall", "is_tight", "shortfall_curve") if self.shortfall is None else ()
+        if self.shortfall is None:
+            left_out += ("shortfall", "is_tight", "infos", "shortfall_curve")
         return {name: value for name, value in asdict(self).items() if name not in left_out}
 
 
