@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rl_entry.algorithms.penalty import LARGEST_MULTIPLIER, Multiplier, Penalty
+from rl_entry.algorithms.penalty import LARGEST_MULTIPLIER, LEAST_GAIN, Multiplier, Penalty
 from rl_entry.config.constraints import Constraint
 from rl_entry.core.errors import JobFailure
 from rl_entry.data.moments import RewardScaler
@@ -62,6 +62,40 @@ def test_the_multiplier_settles_where_the_figure_is_just_inside_the_bound(unit):
         multiplier.update(constraint, (unit * random.normal(mean, 0.5, 30)).tolist(), progress)
         values.append(mean)
     assert 1.7 < np.mean(values[100:]) < 1.9
+
+
+def test_damping_calms_a_policy_that_responds_late_and_sharply():
+    def late_figures(is_damped):
+        constraint, multiplier = Constraint("heat", "at_most", 0.3), Multiplier()
+        random, values, means = np.random.default_rng(0), [0.2] * 6, []
+        for progress in np.linspace(0, 1, 300):
+            means.append(1 / (1 + values[-6] ** 4))
+            figures = random.normal(means[-1], 0.1, 4).tolist()
+            multiplier.update(constraint, figures, progress, is_damped=is_damped)
+            values.append(multiplier.value)
+        return means[150:]
+
+    undamped, damped = late_figures(is_damped=False), late_figures(is_damped=True)
+    assert np.ptp(undamped) > 0.8
+    assert np.std(damped) < np.std(undamped) / 3
+    assert 0.2 < np.mean(damped) < 0.3
+
+
+def test_a_damped_multiplier_still_takes_over_for_a_bound_that_is_never_met():
+    multiplier = Multiplier(gain=LEAST_GAIN)
+    for progress in np.linspace(0, 0.6, 60):
+        multiplier.update(AT_MOST, [3.0], progress, is_damped=True)
+    assert multiplier.value == LARGEST_MULTIPLIER
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("base", "gain"), [({}, 1), (SAC, 0.5)], ids=["PPO", "SAC"])
+def test_only_learning_from_replay_is_damped(base, gain):
+    with running(base | throttle(1)) as run:
+        penalty = run.policies.algorithms["policy"].penalty
+    for figure in (2.0, 0.0):
+        penalty.adapt([Episode({}, 1, {"wear": figure})] * 50, 0.01)
+    assert penalty._multipliers[0].gain == gain
 
 
 @pytest.mark.parametrize(("figure", "value"), [(3.0, LARGEST_MULTIPLIER), (1.0, 0)])

@@ -62,6 +62,7 @@ class Algorithm:
     rllib_config: ClassVar[Any]  # RLlib's AlgorithmConfig class
     rllib_catalog: ClassVar[Any]
     adam_epsilon: ClassVar[float] = 1e-8
+    damps_multipliers: ClassVar[bool] = False  # see `Penalty`
     # How the names of those weights begin that change with what the critics see.
     critic_weights: ClassVar[tuple[str, ...]] = ()
 
@@ -104,8 +105,11 @@ class Algorithm:
         self.moments = Moments.empty(self.preprocessing.layout.width)  # of the observations
         gamma = algorithm.gamma if env.normalize_rewards else None
         self.rewards = RewardScaler(env.reward_scale, rllib.clip_rewards, gamma)
-        constraints = task.recipe.constraints
-        self.penalty = Penalty(constraints, self.rewards, algorithm.gamma) if constraints else None
+        self.penalty: Penalty | None = None
+        if constraints := task.recipe.constraints:
+            self.penalty = Penalty(
+                constraints, self.rewards, algorithm.gamma, is_damped=self.damps_multipliers
+            )
         self.random = np.random.default_rng(int(torch.randint(2**62, ())))
         self.replay: ReplayBuffer | None = None
 

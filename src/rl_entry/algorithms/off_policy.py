@@ -18,6 +18,7 @@ class OffPolicy(Algorithm):
     """Stores each rollout, and then takes `updates_per_rollout` steps on samples of the buffer."""
 
     replay: ReplayBuffer
+    damps_multipliers = True
     # By column of the metrics: the name under which RLlib's loss logs it.
     logged_figures: ClassVar[Mapping[str, str]] = {
         "q_mean": "qf_mean",

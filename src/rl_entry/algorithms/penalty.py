@@ -26,6 +26,9 @@ FIRST_MULTIPLIER = 0.2
 INTEGRAL_GAIN = 40.0
 # and lies this much further out while the error lasts. That damps its swings.
 PROPORTIONAL_GAIN = 1.0
+# A damped multiplier halves both gains whenever its error swings from one side to the other, this
+# far out. While the error stays that far out, they double again within this share of training.
+FAR_ERROR, RECOVERY_SHARE, LEAST_GAIN = 0.7, 0.2, 1 / 8
 AIM_IN_ROOMS = 1.8  # training aims beyond the room that a policy needs to be selected
 MEAN_EPISODES, VARIANCE_EPISODES = 10, 50  # the lengths of the moving averages
 MOST_EPISODES_WITHOUT_FIGURE = 100
@@ -42,10 +45,12 @@ class Multiplier:
     mean: float = 0.0  # of the figure, over recent episodes
     variance: float = 0.0
     episodes: float = 0.0  # that have shown the figure
+    gain: float = 1.0  # the share of the full gains that damping has left
+    far_side: float = 0.0  # the sign of the error when it was last far out
 
     @property
     def value(self) -> float:
-        logarithm = self.integral + PROPORTIONAL_GAIN * self.error
+        logarithm = self.integral + self.gain * PROPORTIONAL_GAIN * self.error
         if logarithm >= _HIGHEST:
             return LARGEST_MULTIPLIER
         return math.exp(logarithm) - SMALLEST_MULTIPLIER if logarithm > _LOWEST else 0.0
@@ -57,6 +62,7 @@ class Multiplier:
         progress: float,
         *,
         is_learning: bool = True,
+        is_damped: bool = False,
     ) -> None:
         """Take in the figures of the episodes that have just ended.
 
@@ -76,8 +82,19 @@ class Multiplier:
         passed, self.progress = max(progress - self.progress, 0.0), progress
         if not is_learning:
             return
-        step = min(INTEGRAL_GAIN * passed, 1.0) * self.error
+        if is_damped:
+            self._damp(passed)
+        step = self.gain * min(INTEGRAL_GAIN * passed, 1.0) * self.error
         self.integral = min(max(self.integral + step, _LOWEST), _HIGHEST)
+
+    def _damp(self, passed: float) -> None:
+        """Lower the gains if the figure has overshot, and raise them while it stays far off."""
+        if abs(self.error) < FAR_ERROR:
+            return
+        has_swung = self.error * self.far_side < 0
+        self.gain *= 0.5 if has_swung else 2 ** (passed / RECOVERY_SHARE)
+        self.gain = min(max(self.gain, LEAST_GAIN), 1.0)
+        self.far_side = math.copysign(1.0, self.error)
 
     def _share(self, count: int, length: int) -> float:
         """The weight of that many new episodes in a moving average."""
@@ -88,10 +105,21 @@ class Penalty:
     """What a job's constraints add to one policy's rewards, for learning only.
 
     Every policy's multipliers hear of the same episodes, and so are the same.
+
+    `is_damped` is for learning from replay. There a change of the multiplier reaches the policy
+    late, by way of the critic, and then in full, so at the full gains the two chase each other
+    between extremes.
     """
 
-    def __init__(self, constraints: Sequence[Constraint], rewards: RewardScaler, gamma: float):
-        self._constraints, self._rewards = constraints, rewards
+    def __init__(
+        self,
+        constraints: Sequence[Constraint],
+        rewards: RewardScaler,
+        gamma: float,
+        *,
+        is_damped: bool = False,
+    ) -> None:
+        self._constraints, self._rewards, self._is_damped = constraints, rewards, is_damped
         self._multipliers = [Multiplier() for _ in constraints]
         self._reward_spread = RewardScaler(1.0, rewards.clip, gamma)
         self._slack_spreads = [RewardScaler(1.0, None, gamma) for _ in constraints]
@@ -111,7 +139,13 @@ class Penalty:
         for constraint, multiplier in zip(self._constraints, self._multipliers, strict=True):
             key = constraint.key
             if figures := [episode.info[key] for episode in episodes if key in episode.info]:
-                multiplier.update(constraint, figures, progress, is_learning=is_learning)
+                multiplier.update(
+                    constraint,
+                    figures,
+                    progress,
+                    is_learning=is_learning,
+                    is_damped=self._is_damped,
+                )
             elif not multiplier.episodes and self._episodes >= MOST_EPISODES_WITHOUT_FIGURE:
                 raise JobFailure(
                     f"rl.constraints.{constraint.name} cannot act: in {self._episodes} episodes, "
