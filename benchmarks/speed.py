@@ -70,8 +70,7 @@ def throughput(_: int) -> Rows:
 
 @table("Algorithm", "Env steps a second", "Stable-Baselines3", "Ratio", "Sampling (%)")
 def off_policy(_: int) -> Rows:
-    plain = {"DQN": ["rl.algorithm.dueling=false", "rl.algorithm.double_q=false"]}
-    plain["SAC"] = ["rl.algorithm.critic_layer_norm=false"]
+    plain = {"DQN": ["rl.algorithm.dueling=false", "rl.algorithm.double_q=false"], "SAC": []}
     for name, (task, copies, updates) in REPLAY_WORKLOADS.items():
         keys = [
             *(f"rl.algorithm.name={name}", f"rl.env.id={task}", *plain[name], *MATCHED_REPLAY),

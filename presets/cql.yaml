@@ -15,5 +15,5 @@ model:
 search:  # what rl.search.trials=12 searches
   space:
     algorithm.lr: {low: 2e-4, high: 5e-3, log: true}
-    algorithm.caution: {low: 0.1, high: 4, log: true}
+    algorithm.caution: {low: 0.005, high: 0.3, log: true}
     algorithm.gamma: {choices: [0.95, 0.98, 0.99, 0.995]}

@@ -6,16 +6,14 @@ env:
 algorithm:
   name: SAC
   num_envs_per_env_runner: 4
-  lr: 2e-3
-  lr_decay: linear
+  lr: 1e-3
   minibatch_size: 128
-  updates_per_rollout: 8
+  updates_per_rollout: 4
   n_step: auto
   keep_update_rate: true
-  tau: 0.06
+  tau: 0.03
   initial_alpha: 0.05
   joint_critic: true
-  critic_layer_norm: true
   replay_buffer_config: {capacity: 500000}
 model:
   fcnet_hiddens: [128, 128]

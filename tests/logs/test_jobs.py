@@ -77,13 +77,17 @@ def test_from_a_table_to_a_model_that_is_evaluated_and_compared(new_job, tmp_pat
     assert compared["jobs"][0]["return_interval"] == [low, high]
 
 
-@pytest.mark.parametrize(("name", "options"), [("CQL", {}), ("IQL", {"is_continuous": True})])
+@pytest.mark.parametrize(
+    ("name", "options"), [("CQL", {"rightwards": 0.25}), ("IQL", {"is_continuous": True})]
+)
 def test_it_learns_to_look_ahead_from_random_walks(new_job, walk_keys, name, options):
     job = new_job(walk_keys(**options) | {"rl.stop.env_steps": 204_800})
     assert "without the fast path" not in job.train()
     assert job.setting("algorithm.name") == name
     truth, estimate = walked(load_policy(job.model)), job.summary["evaluation"]
-    assert truth > (12 if name == "CQL" else 6), "the logger earns 0, and a greedy policy -12"
+    assert truth > (12 if name == "CQL" else 6), (
+        "the logger earns 0 at best, and a greedy policy -12"
+    )
     low, high = estimate["return_interval"] or (-np.inf, np.inf)
     assert low < truth < high
     assert (estimate["return_interval"] is None) == job.summary["verdict"].startswith("The log can")
@@ -117,8 +121,13 @@ def test_a_stopped_job_exports_and_continues_but_not_on_another_log(new_job, off
 
 
 def test_seeds_are_chosen_on_the_selection_rows_and_all_estimated(new_job, offer_keys):
-    job = new_job(offer_keys | BRIEF | {"repeats": 2})
-    job.train()
+    job = new_job(offer_keys | BRIEF | {"repeats": 2, "callbacks": "listening:Listener"})
+    job.write(
+        "code/listening.py",
+        "import rl_entry\nclass Listener(rl_entry.Callback):\n"
+        "    def on_evaluation(self, event): print('heard', event.is_final, flush=True)",
+    )
+    assert job.train().count("heard True") == 1
     by_seed = {seed["seed"]: seed["return_mean"] for seed in job.summary["repeats"]}
     best = job.summary["over_repeats"]["best_seed"]
     assert by_seed[best] == job.summary["evaluation"]["return_mean"] and min(by_seed.values()) > 0.4
@@ -174,6 +183,16 @@ def test_the_model_of_a_log_goes_on_with_a_newer_log(new_job, offer_keys, tmp_pa
         "--input", f"model={first.root}", "--input", f"data={newer}", "rl.algorithm.lr=1e-9"
     )
     assert second.summary["baselines"]["logged"]["model_is"] == "better"
+
+    inherited = printed(
+        second, "evaluate", second.model, "--data", offer_keys["rl.data.path"], "--json"
+    )
+    assert inherited["estimate"]["rows"] == 800, "only those that the first job held out"
+    window = written(tmp_path / "window.csv", {name: x[300:] for name, x in offers().items()})
+    message = new_job({"rl.data.path": window, **OFFER_COLUMNS}).refused(
+        "--input", f"model={second.root}"
+    )
+    assert "was trained on" in message
 
 
 def test_a_masked_action_is_neither_learned_nor_chosen(new_job, tmp_path):
@@ -257,7 +276,9 @@ def test_a_channel_alone_is_learned_from_only_if_its_columns_need_no_names(new_j
 
 
 def test_a_setting_for_simulators_is_noted(offer_keys):
-    plan = planned(offer_keys | {"rl.env.config.size": 3}, base={}).plan
+    keys = {"rl.env.config.size": 3, "rl.evaluation.baselines.mine": "toys:rule"}
+    plan = planned(offer_keys | keys, base={}).plan
+    assert "rl.evaluation.baselines.mine=toys:rule has no effect" in notices(plan)
     assert "rl.env.config.size=3 has no effect: there is no simulator" in notices(plan)
 
 

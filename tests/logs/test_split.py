@@ -40,6 +40,15 @@ def test_rows_are_known_again_inside_another_table_and_fresh_ones_are_not(read):
     assert not overlaps(read(fresh, **few_kinds), record)
 
 
+def test_distinct_rows_are_known_again_in_any_order(read):
+    first, fresh = (
+        {**offers(seed=n), "age": np.random.default_rng(n).random(4000)} for n in (0, 1)
+    )
+    record = record_of(read(first), is_split=True)
+    assert overlaps(read({name: column[::-1] for name, column in first.items()}), record)
+    assert not overlaps(read(fresh), record)
+
+
 def test_steps_bootstrap_at_a_time_limit_and_never_across_episodes(read):
     columns = {"at": range(7), "offer": list("abababa"), "sold": [1, 2, 4, 8, 16, 32, 64]}
     columns |= {"run": list("xxxyyyy"), "over": [0, 0, 1, 0, 0, 0, 0]}

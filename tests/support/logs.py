@@ -48,14 +48,24 @@ def earned(place, move):
     return place - 0.5 * move
 
 
-def walks(episodes=600, is_continuous=False, seed=0):
+def walks(episodes=600, is_continuous=False, seed=0, rightwards=0.5):
     """Random walks. The best moves right but for the last day, and earns 13 from a start of 0."""
     random, rows = np.random.default_rng(seed), []
     for walk in range(episodes):
         place = random.uniform(-1, 1)
         for day in range(DAYS):
-            move = random.uniform(-1, 1) if is_continuous else int(random.choice([-1, 1]))
-            row = {"walk": walk, "day": day, "place": place, "move": move, "chance": 0.5}
+            move = (
+                random.uniform(-1, 1)
+                if is_continuous
+                else (1 if random.random() < rightwards else -1)
+            )
+            row = {
+                "walk": walk,
+                "day": day,
+                "place": place,
+                "move": move,
+                "chance": rightwards if move == 1 else 1 - rightwards,
+            }
             rows.append(row | {"earned": earned(place, move), "over": day == DAYS - 1})
             place += move
     return {name: [row[name] for row in rows] for name in rows[0]}

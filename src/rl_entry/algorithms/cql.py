@@ -34,8 +34,12 @@ class CQL(ActionValues):
         for name in (QF_NEXT_PREDS, QF_TARGET_NEXT_PREDS):
             outputs[name] = masked(outputs[name], minibatch.get("new_mask"))
         steps = minibatch | {"actions": self.logged_actions(minibatch), "weights": 1.0}
-        penalty = conservative_penalty(outputs[QF_PREDS], minibatch)
-        return self.learner.loss(steps, outputs) + self.settings.algorithm.caution * penalty  # type: ignore[no-any-return]
+        loss = self.learner.loss(steps, outputs)
+        logged = outputs[QF_PREDS].gather(1, minibatch["actions"].long())
+        # The errors of values grow with their size. A fixed weight that suits a long horizon would
+        # drown a short one's small differences between actions, and copy the logger's habits.
+        caution = self.settings.algorithm.caution * logged.detach().abs().mean()
+        return loss + caution * conservative_penalty(outputs[QF_PREDS], minibatch)  # type: ignore[no-any-return]
 
     @torch.no_grad()
     def measure(self) -> dict[str, float]:

@@ -45,7 +45,7 @@ class FromLog(Algorithm):
         lengths = log.lengths_of(opened.split.training[:ROWS_FOR_STATISTICS])
         never_ends = log.terminated is not None and not log.terminated.any()
         looks_ahead = hasattr(settings.algorithm, "tau")
-        can_centre = never_ends or not looks_ahead or lengths.max() == 1
+        can_centre = never_ends or not looks_ahead or lengths.min() == lengths.max()
         self._reward_centre = float(rewards.mean()) if can_centre else 0.0
         size = float(np.sqrt(np.square(rewards - self._reward_centre).mean()))
         self._reward_gain = settings.env.reward_scale / (size or 1.0)

@@ -143,6 +143,8 @@ class Vocabulary:
     def unknown(self, name: str) -> str:
         if name.removeprefix("rl.").startswith(("model.use_attention", "model.attention_")):
             return "attention is not supported; use rl.model.use_lstm or rl.env.frame_stack"
+        if name == "input":
+            return "only `train` and `submit` take --input. Name a log here with rl.data.path"
         hint = self._hint(name)
         if "." in name:
             return f"no such setting.{hint}"

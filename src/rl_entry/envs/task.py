@@ -1,6 +1,6 @@
 """The environment as training and scoring know it: its recipe, agents, policies and spaces."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal
@@ -51,6 +51,7 @@ class Task:
     can_share: bool = False  # it has been shown that copies in one process leave each other alone
     sharing_doubt: str | None = None  # why not, if that was tried
     global_generators: tuple[str, ...] = ()  # those that it was seen to draw from in play
+    earlier_logs: Sequence[LogRecord] = ()  # that the models which it descends from learned from
     teacher: tuple[bytes, Spaces] | None = None  # a log's model that stands in for a rule
     rule_seconds: float | None = None  # what `imitation.rule` adds to a step, if it is copied
     vector_size: int | None = None  # the copies that it holds, if it is a VectorEnv

@@ -105,6 +105,7 @@ class DoublyRobust(Estimator):
         layout = self.log.spaces.action
         parts = in_labels(layout, layout.decoded(actions[0][None]))
         answer = [label for part in parts for label in part.ravel().tolist()]
+        answer = [float(f"{x:.7g}") if isinstance(x, float) else x for x in answer]  # of float32
         figures = constant.figures | {"action": answer if answer[1:] else answer[0]}
         return super().baselines() | {"best_constant": replace(constant, figures=figures)}
 

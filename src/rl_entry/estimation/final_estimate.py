@@ -8,6 +8,7 @@ from typing import Any
 from rl_entry.core.events import PolicyScored
 from rl_entry.envs.task import SOLE_POLICY
 from rl_entry.estimation.estimator import Estimator, decisions_of
+from rl_entry.estimation.regression import on_one_thread
 from rl_entry.estimation.value import Finding
 from rl_entry.evaluation.intervals import mean_of
 from rl_entry.evaluation.score import info_figures
@@ -78,6 +79,7 @@ class FinalEstimate:
         }
 
 
+@on_one_thread()
 def estimate_model(
     actor: Actor,
     make_estimator: Callable[[], Estimator],

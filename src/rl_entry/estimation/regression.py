@@ -1,11 +1,13 @@
 """The small networks that an estimate rests on. They share nothing with the judged policy."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from rl_entry.algorithms.optimizer import FlatAdam
@@ -65,6 +67,18 @@ class Inputs:
         with torch.no_grad():
             parts = [compute(slice(start, start + size)) for start in range(0, len(rows), size)]
         return torch.cat(parts).numpy().astype(float)
+
+
+@contextlib.contextmanager
+def on_one_thread() -> Iterator[None]:
+    """Networks this small gain nothing from threads, which stall each other on a busy machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _tensors(log: Log, rows: Array) -> dict[str, Tensor]:

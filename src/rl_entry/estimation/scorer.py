@@ -12,7 +12,7 @@ from rl_entry.estimation.doubly_robust import DoublyRobust
 from rl_entry.estimation.estimator import Estimator, Fold, decisions_of
 from rl_entry.estimation.fitted_q import FittedQ
 from rl_entry.estimation.logging_policy import LoggingPolicy
-from rl_entry.estimation.regression import Inputs
+from rl_entry.estimation.regression import Inputs, on_one_thread
 from rl_entry.evaluation.contenders import Contender
 from rl_entry.evaluation.score import Result
 from rl_entry.evaluation.scorer import Scorer
@@ -36,6 +36,7 @@ class LogScorer(Scorer):
     def may_run_out(self) -> bool:
         return True  # the first round has used every row
 
+    @on_one_thread()
     def begin(
         self, contender: Contender, numbers: range, into: list[Result], seconds: float = math.inf
     ) -> None:

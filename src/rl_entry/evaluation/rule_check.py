@@ -16,6 +16,8 @@ PATIENCE_SECONDS = 20.0  # a rule or a simulator that is slower is left to play 
 
 def try_rules(plan: Plan, task: Task) -> Plan:
     """Let the opponent and each baseline take a few steps. Raises BadInput for those that fail."""
+    if task.is_estimated:  # there is nothing to play
+        return plan
     evaluation, problems = plan.settings.evaluation, Problems()
     setup = EvaluationSetup.of(task, plan.settings, "final")
     contenders = {"evaluation.opponent": RANDOM} if is_rule(setup.opponent) else {}

@@ -133,6 +133,10 @@ class EvaluationJob:
         notices = [f"The job trains nothing. It evaluates the model in {channel}."]
         if channel != root.channel("model") and root.channel("model").exists():
             notices.append("The `model` channel is not used: `checkpoint` wins.")
+        if self._log:
+            notices.append(
+                "It is estimated on the whole log, so the number of episodes has no effect."
+            )
         if inputs.fresh:
             notices.append("--fresh has no effect: the job only evaluates.")
         self.plan = inspect_hooks(plan).with_notices(*notices)

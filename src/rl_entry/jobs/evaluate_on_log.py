@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput
 from rl_entry.core.notices import notice
-from rl_entry.logs.identity import overlaps
+from rl_entry.logs.identity import would_flatter
 from rl_entry.logs.inspection import too_few_groups
 from rl_entry.logs.opening import CHANNEL, OpenLog, open_log
 from rl_entry.platform.folders import Root
@@ -16,6 +16,7 @@ from rl_entry.platform.imports import heavy_imports
 from rl_entry.policy.loading import Model
 from rl_entry.reporting.log_verdict import verdict_on_log
 from rl_entry.reporting.verdict import Verdict
+from rl_entry.spaces.log_record import LogRecord
 
 if TYPE_CHECKING:
     from rl_entry.estimation.final_estimate import FinalEstimate
@@ -54,16 +55,19 @@ def read_for(model: Model, plan: Plan, root: Path) -> OpenLog:
             "the model learned from a log, and has no simulator. Give it a log to be estimated on "
             "(--data, rl.data.path), or a simulator to play (rl.env.id)"
         )
-    opened, trained_on = open_log(settings, root, model.actor(None).spaces), model.manifest.log
+    opened = open_log(settings, root, model.actor(None).spaces)
     if problem := too_few_groups(opened.log):
         raise BadInput(problem)
-    is_its_own = trained_on and trained_on.fingerprint == opened.record.fingerprint
-    if trained_on and not (is_its_own and trained_on.is_split) and overlaps(opened.log, trained_on):
+    if would_flatter(opened.log, opened.record, _seen_by(model)):
         raise BadInput(
             "the log holds rows that the model was trained on, which would flatter it. Give it "
             "only rows that it has not seen"
         )
     return opened
+
+
+def _seen_by(model: Model) -> list[LogRecord]:
+    return [*model.manifest.earlier_logs, *filter(None, [model.manifest.log])]
 
 
 def estimate_on(model: Model, opened: OpenLog, *, with_baselines: bool = True) -> "FinalEstimate":
@@ -75,7 +79,7 @@ def estimate_on(model: Model, opened: OpenLog, *, with_baselines: bool = True) -
     for text in opened.log.notices:
         notice(text)
     fingerprint, estimator = opened.record.fingerprint, partial(cross_fitted, opened.log)
-    if model.manifest.log and model.manifest.log.fingerprint == fingerprint:
+    if any(seen.fingerprint == fingerprint for seen in _seen_by(model)):
         notice("The model was trained on this log, so only the rows that were held out count.")
         estimator = partial(held_out, opened, "final")
     return estimate_model(model.actor(None), estimator, fingerprint, with_baselines=with_baselines)

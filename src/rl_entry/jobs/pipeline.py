@@ -110,7 +110,7 @@ def inspect(stored: StoredWork, plan: Plan, problems: Problems, inputs: Inputs) 
     if task:
         plan, task = run.as_trained(plan, task)
         plan = try_rules(plan.with_notices(*mask_notices(task)), task)
-        plan, task = stored.with_teacher(plan, task)
+        plan, task = stored.with_teacher(plan, stored.with_earlier_logs(plan, task))
         if task.teacher or inputs.root.model_channel is None:  # any other model replaces the rule
             task = with_rule_tried(plan, task)
         plan = with_evaluation_share(plan, None if stored.plan else task.seconds_per_step)

@@ -13,8 +13,9 @@ from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput, Problems
 from rl_entry.envs.task import SOLE_POLICY, Task
+from rl_entry.logs.identity import would_flatter
 from rl_entry.logs.inspection import fitting_algorithm
-from rl_entry.logs.opening import CHANNEL, open_log
+from rl_entry.logs.opening import CHANNEL, log_of, open_log
 from rl_entry.platform.folders import Root
 from rl_entry.policy.actor import Actor
 from rl_entry.policy.archive import opened
@@ -121,6 +122,20 @@ class StoredWork:
         return plan.algorithm.learns_from_log or (
             self.root.channel(CHANNEL).exists() and not names_simulator
         )
+
+    def with_earlier_logs(self, plan: Plan, task: Task) -> Task:
+        """The task with the logs that its starting model has seen. Refuses a score on those."""
+        if (model := self._model) is None:
+            return task
+        seen = [*model.earlier_logs, *filter(None, [model.log])]
+        if task.is_estimated:
+            opened = log_of(task, plan.settings)
+            if would_flatter(opened.log, opened.record, seen):
+                raise BadInput(
+                    "the log holds rows that the starting model was trained on, which would "
+                    "flatter its score. Give only new rows, or train on them all without the model"
+                )
+        return replace(task, earlier_logs=seen)
 
     def with_teacher(self, plan: Plan, task: Task) -> tuple[Plan, Task]:
         """The task with the model of a log, where the job starts as its copy."""

@@ -72,6 +72,7 @@ class Manifest(BaseModel):
     exploration: ExplorationRecord | None = None
     interface: InterfaceRecord | None = None  # None if it is not known
     log: LogRecord | None = None  # that it was trained on. `environment.id` may then be empty
+    earlier_logs: list[LogRecord] = []  # that the models which it descends from learned from
     columns: dict[str, Any] = {}  # the `data.*` settings that named that log's columns
     actions: Literal["fixed", "drawn"] = "fixed"  # how it was scored, and is meant to act
 

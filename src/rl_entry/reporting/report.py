@@ -135,9 +135,9 @@ def _is_relevant(path: str, entry: Mapping[str, Any], values: Mapping[str, Any])
     return path.startswith(("seed", "search.", "resources.", "stop.iterations"))
 
 
-def _cannot_tell(summary: Mapping[str, Any]) -> bool:
+def _cannot_tell(score: Mapping[str, Any]) -> bool:
     """Whether the score is an estimate that the log does not bear out, and so is not shown."""
-    return bool(summary["evaluation"].get("estimate", {}).get("cannot_tell"))
+    return bool(score.get("estimate", {}).get("cannot_tell"))
 
 
 def _animation(scene: Scene | None) -> tuple[Animation | None, str | None]:
@@ -161,7 +161,7 @@ def _curve(summary: Mapping[str, Any], rows: Sequence[Row], policy: str | None) 
     score = (summary["policies"][policy] if policy else summary["evaluation"])["return_mean"]
     exported = (
         []
-        if score is None or _cannot_tell(summary)
+        if score is None or _cannot_tell(summary["evaluation"])
         else [(summary["exported"]["env_steps"], score)]
     )
     series = [
@@ -219,11 +219,13 @@ def _learner_charts(rows: Sequence[Row]) -> list[tuple[Chart, str]]:
 
 def _contenders(summary: Mapping[str, Any]) -> list[ScoreRow]:
     """The exported model's score and each baseline's, on one scale."""
-    if not summary["baselines"] or _cannot_tell(summary):
+    if not summary["baselines"] or _cannot_tell(summary["evaluation"]):
         return []
     rows = [ScoreRow.of_score("exported model", "run2", summary["evaluation"], is_marked=True)]
     for name in hardest_first(summary["baselines"]):
         baseline = summary["baselines"][name]
+        if _cannot_tell(baseline):
+            continue
         notes = (
             [f"{baseline['episodes']} episodes: {baseline['error']}."] if baseline["error"] else []
         )
@@ -246,9 +248,12 @@ def _repeats(root: Root, summary: Mapping[str, Any]) -> dict[str, Any]:
         is_best = bool(overall) and repeat["seed"] == overall["best_seed"]
         note = f"Failed: {repeat['error']}" if repeat["error"] else "Exported." if is_best else ""
         note = f"{note} {standing(repeat)}".strip()
-        rows.append(ScoreRow.of(name, style, repeat.get("returns", []), note, is_marked=is_best))
+        score = {"returns": []} | ({} if _cannot_tell(repeat) else repeat)
+        rows.append(ScoreRow.of_score(name, style, score, note, is_marked=is_best))
         history = read_rows(root.data / "repeats" / f"seed-{repeat['seed']}" / "metrics.jsonl")
         series.append(Series(name, style, by_env_step(history, "return_mean")))
+    if "estimate" in summary["evaluation"]:  # the seeds share one log's luck, so no mean is surer
+        return {"standings": on_one_scale(rows), "chart": None}
     means = [
         repeat["return_mean"] for repeat in summary["repeats"] if repeat["return_mean"] is not None
     ]

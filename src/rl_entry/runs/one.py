@@ -33,7 +33,7 @@ def new_trainer(job: Job, state: TrainingState) -> Trainer:
     """A trainer that learns from the job's environment or its log, and is scored on it."""
     plan, task, placement = job.plan, job.task, job.placement
     assert task is not None
-    state.log = task.log
+    state.log, state.earlier_logs = task.log, task.earlier_logs
     source = (
         _logged_steps(plan, task)
         if task.log

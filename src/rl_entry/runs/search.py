@@ -299,7 +299,9 @@ class Search(Run):
             plan = on_the_jobs_environment(plan, job.plan, job.task.recipe, SPARE_WORKER_INDEX)
         recipe = recipe_for(plan, job.root.path, like=job.task.recipe)
         recipe = replace(recipe, interface=job.task.recipe.interface)
-        task = Task(recipe, state.policy_of, state.spaces, log=state.log)
+        task = Task(
+            recipe, state.policy_of, state.spaces, log=state.log, earlier_logs=state.earlier_logs
+        )
         return Candidate(state, plan, task, self._resumed_from)
 
     def _measure_again(self, job: Job, records: Sequence[Record | None]) -> None:

@@ -77,8 +77,9 @@ def trial_job(shared: TrialSetup, sampled: Mapping[str, Any], number: int) -> Jo
         log_of(shared.task, plan.settings)  # which refuses a log that has changed
     else:
         plan, task = inspect_environment(plan, recipe, index)
+    task = replace(task, teacher=shared.task.teacher, earlier_logs=shared.task.earlier_logs)
     if not shared.start_from:
-        task = with_rule_tried(plan, replace(task, teacher=shared.task.teacher), index)
+        task = with_rule_tried(plan, task, index)
     plan = with_evaluation_share(inspect_passthrough(plan, task), None)
     placement = replace(shared.placement, first_worker_index=index)
     placement = place_trial(plan, task, placement, this_machine())

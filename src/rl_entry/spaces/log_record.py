@@ -10,6 +10,9 @@ class LogRecord:
     rows: int
     episodes: int | None  # None if each row stands alone
     fingerprint: str  # of all that was read
-    witnesses: list[int]  # hashes of some runs of its rows, to know them again in another table
+    # Hashes by which its rows are known again in another table: of some runs of adjacent rows,
+    # and of some single ones, unless rows recur within it.
+    runs: list[int]
+    single_rows: list[int]
     is_split: bool  # whether some rows were kept from training, to estimate the model's score on
     bytes: int  # that it takes in memory

@@ -79,7 +79,7 @@ def as_trained(plan: Plan, task: Task, state: TrainingState) -> tuple[Plan, Task
             f"the spaces or agents of {task.recipe.id} are not the checkpoint's. {_WAYS_OUT}"
         )
     _check_encoder_fits(plan, task, state.latest)
-    return plan, task
+    return plan, replace(task, earlier_logs=state.earlier_logs)
 
 
 def _check_encoder_fits(plan: Plan, task: Task, weights: Mapping[str, Arrays]) -> None:

@@ -1,7 +1,7 @@
 """Everything that a job would need to go on."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -54,6 +54,7 @@ class TrainingState:
     policy_of: Mapping[str, str] = field(default_factory=dict)
     spaces: Mapping[str, Spaces] = field(default_factory=dict)
     log: LogRecord | None = None  # that it learns from
+    earlier_logs: Sequence[LogRecord] = ()  # that the models which it descends from learned from
     job_id: str = field(default_factory=new_job_id)
     counters: Counters = field(default_factory=Counters)
     latest: Mapping[str, Arrays] = field(default_factory=dict)
@@ -145,7 +146,13 @@ class TrainingState:
 
     def task_for(self, plan: Plan, root: Path | None) -> Task:
         """The task that it was trained on, without making the environment."""
-        return Task(recipe_for(plan, root), self.policy_of, self.spaces, log=self.log)
+        return Task(
+            recipe_for(plan, root),
+            self.policy_of,
+            self.spaces,
+            log=self.log,
+            earlier_logs=self.earlier_logs,
+        )
 
     def last(self) -> Snapshot:
         return Snapshot(self.latest, self.counters.iterations, self.counters.env_steps)

@@ -41,6 +41,7 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
         "policy_of": dict(state.policy_of),
         "spaces": {policy: spaces.to_json() for policy, spaces in state.spaces.items()},
         "log": state.log and asdict(state.log),
+        "earlier_logs": list(map(asdict, state.earlier_logs)),
         "counters": asdict(state.counters),
         **{
             name: snapshot and {"iteration": snapshot.iteration, "env_steps": snapshot.env_steps}
@@ -89,6 +90,7 @@ def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
         policy_of=stored["policy_of"],
         spaces={policy: Spaces.from_json(data) for policy, data in stored["spaces"].items()},
         log=LogRecord(**stored["log"]) if stored.get("log") else None,
+        earlier_logs=[LogRecord(**record) for record in stored.get("earlier_logs", ())],
         job_id=stored["job_id"],
         counters=Counters(**stored["counters"]),
         latest=_unpacked(files["latest.safetensors"]),

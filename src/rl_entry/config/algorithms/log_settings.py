@@ -61,9 +61,8 @@ class BootstrappingSection(AlgorithmSection):
 
 class CQLSection(BootstrappingSection):
     caution: NonNegative = setting(
-        1.0,
-        "Weight of CQL's penalty, which keeps it from actions that the log lacks",
-        rllib="min_q_weight",
+        0.04,
+        "Weight of CQL's penalty on actions that the log lacks, as a share of the values' size",
     )
     epsilon: Fraction = setting(0.05, "Share of random actions where the model is asked to draw")
 

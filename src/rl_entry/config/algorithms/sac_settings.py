@@ -10,7 +10,7 @@ from rl_entry.config.schema import Settings
 from rl_entry.config.value_types import Auto, Number, Positive
 
 if TYPE_CHECKING:
-    from rl_entry.config.plan import Draft, Plan
+    from rl_entry.config.plan import Plan
 
 
 class SoftSection(OffPolicySection):
@@ -48,13 +48,6 @@ class SACSpec(OffPolicySpec):
     actions = "a bounded Box action space"
     exploration = "squashed"
     networks = 5
-
-    def adjusted(self, plan: "Draft") -> "Draft":
-        """Drop the preset's layer normalization where the job has no joint critic to put it in."""
-        normalizes, joint = "algorithm.critic_layer_norm", "algorithm.joint_critic"
-        if plan.values[normalizes] and not (plan.values[joint] or plan.set_by_user(normalizes)):
-            plan = plan.following(normalizes, False, joint)
-        return super().adjusted(plan)
 
     def conflicts(self, plan: "Plan") -> Iterator[Conflict]:
         yield from super().conflicts(plan)
