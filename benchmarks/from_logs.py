@@ -30,8 +30,8 @@ PEER_UPDATES = 10_000
 # By name: the rows, how sharp the logger is, how often a customer buys, and if chances are logged.
 ONE_STEP_LOGS = {
     "Uniform": (5000, 0, 0.3, True),
-    "Heavy weights": (30_000, 0.6, 0.3, True),
-    "Heavy weights, rare sales": (30_000, 0.6, 0.02, True),
+    "Uneven": (30_000, 0.6, 0.3, True),
+    "Uneven, rare sales": (30_000, 0.6, 0.02, True),
     "Fitted probabilities": (10_000, 0.4, 0.3, False),
 }
 

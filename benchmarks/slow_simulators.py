@@ -67,6 +67,12 @@ def against_peer() -> None:
     row(ours, theirs, ours / theirs)
 
 
+def many_copies(preset: str, sigma: float) -> list[str]:
+    """With its usual rate of updates, `sac` would measure the learner and not the copies."""
+    updates = ["rl.algorithm.keep_update_rate=false"] if preset == "sac" else []
+    return [f"preset={preset}", *MANY_COPIES, f"rl.env.config.sigma={sigma}", *updates]
+
+
 def many_row(preset: str, sigma: float, rows: Sequence[Any], summary: Any) -> None:
     best = MANY_STEPS / floor(MANY_STEPS, MANY, MANY_STEP_SECONDS)
     row(preset, sigma, rate(rows), rate(rows) / best, summary["simulators_busy"])
@@ -75,7 +81,7 @@ def many_row(preset: str, sigma: float, rows: Sequence[Any], summary: Any) -> No
 def copies() -> None:
     heading(*MANY_COLUMNS)
     for preset, sigma in (("ppo", 0.0), ("ppo", 0.8), ("sac", 0.8)):
-        job = train(f"preset={preset}", *MANY_COPIES, f"rl.env.config.sigma={sigma}")
+        job = train(*many_copies(preset, sigma))
         many_row(preset, sigma, job.rows, job.summary)
 
 
@@ -86,7 +92,7 @@ def hosts() -> None:
     heading(*MANY_COLUMNS)
     for preset, sigma in (("ppo", 0.0), ("sac", 0.8)):
         with namespaces(3) as spaces, new_root() as folder:
-            keys = [f"preset={preset}", *MANY_COPIES, f"rl.env.config.sigma={sigma}"]
+            keys = many_copies(preset, sigma)
             data = _on_hosts(spaces, folder, keys)
             rows = list(map(json.loads, (data / "metrics.jsonl").read_text().splitlines()))
             many_row(preset, sigma, rows, json.loads((data / "summary.json").read_text()))
