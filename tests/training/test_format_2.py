@@ -23,7 +23,8 @@ ROW_BYTES, CAPACITY = 1000, 64_000
 def fill(state, count):
     buffer = state.replay["policy"]
     rows = np.random.default_rng(buffer.end).integers(256, size=(count, ROW_BYTES), dtype=np.uint8)
-    buffer.write(buffer.end, {"observation": rows, "previous": np.ones(count, np.int32)})
+    steps = {"previous": np.ones(count, np.int32), "terminated": np.zeros(count, bool)}
+    buffer.write(buffer.end, {"observation": rows, **steps})
 
 
 @pytest.fixture

@@ -150,7 +150,8 @@ def test_each_trial_has_a_callback_of_its_own(new_job):
     assert [(x["status"], x["iterations"], x["value"]) for x in trials] == [("completed", 2, 3)] * 2
     for number in (0, 1):
         events = [line["event"] for line in heard(job, scope="trial", trial=number)]
-        assert events == ["start", "iteration", "iteration", "evaluation", "end"]
+        # The first iteration ends on ASHA's first rung, and so is evaluated too.
+        assert events == ["start", *["iteration", "evaluation"] * 2, "end"]
     assert len(heard(job, scope="job", event="trial")) == 2
     assert job.summary["evaluation"]["options"] == {"wind": 3}
     manifest = json.loads((job.model / "manifest.json").read_text())
