@@ -248,7 +248,7 @@ def _repeats(root: Root, summary: Mapping[str, Any]) -> dict[str, Any]:
         is_best = bool(overall) and repeat["seed"] == overall["best_seed"]
         note = f"Failed: {repeat['error']}" if repeat["error"] else "Exported." if is_best else ""
         note = f"{note} {standing(repeat)}".strip()
-        score = {"returns": []} | ({} if _cannot_tell(repeat) else repeat)
+        score = repeat if "returns" in repeat and not _cannot_tell(repeat) else {"returns": []}
         rows.append(ScoreRow.of_score(name, style, score, note, is_marked=is_best))
         history = read_rows(root.data / "repeats" / f"seed-{repeat['seed']}" / "metrics.jsonl")
         series.append(Series(name, style, by_env_step(history, "return_mean")))
