@@ -1,6 +1,7 @@
 import runpy
 from pathlib import Path
 
+from rl_entry.evaluation.intervals import paired_lead
 from rl_entry.preflight.environment import inspect_environment, mask_notices, recipe_for
 from support.plans import resolved
 from support.rollouts import played
@@ -23,5 +24,6 @@ def test_the_preset_is_masked_and_best_fit_beats_random_play():
     plan = resolved({"preset": "bin-packing", "seed": "1"}, code=EXAMPLE)
     plan, task = inspect_environment(plan, recipe_for(plan, None))
     assert 'masked by observation["action_mask"]' in mask_notices(task)[0]
-    best_fit = played(plan, task, plan.settings.evaluation.baselines["best_fit"], 3)
-    assert min(best_fit.returns) > max(played(plan, task, "random", 3).returns)
+    best_fit = played(plan, task, plan.settings.evaluation.baselines["best_fit"], 20)
+    lead = paired_lead(best_fit.returns, played(plan, task, "random", 20).returns)
+    assert lead.count == 20 and lead.outcome() == "better"
