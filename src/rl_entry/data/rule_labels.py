@@ -131,20 +131,13 @@ def _taught(teacher: Actor, step: TimeStep, row: int) -> Array:
     """The action of a log's model, which sees what the policy sees."""
     observation = {name: leaf[row : row + 1] for name, leaf in step.observation.items()}
     mask, layout = None if step.mask is None else step.mask[row : row + 1], teacher.spaces.action
-    return encoded(layout.one_by_one(teacher.run(observation, None, mask).actions)[0], layout)
+    return np.asarray(layout.encoded(teacher.run(observation, None, mask).actions)[0])
 
 
 def encoded(action: Any, layout: ActionLayout) -> Array:
-    """An action of the environment as a network's: the inverse of `ActionLayout.decoded`."""
-    row = np.zeros(len(layout.sizes) + layout.values, np.float32)
-    for leaf, columns in zip(layout.leaves, layout.columns, strict=True):
-        values = np.ravel(functools.reduce(operator.getitem, leaf.path, action))
-        if leaf.kind == "discrete":
-            row[columns] = values - leaf.starts
-        else:
-            centre, radius = leaf.centre_and_radius
-            row[columns] = (values - centre) / np.where(radius > 0, radius, 1)
-    return row
+    """One action of the environment, which may be a Dict or a Tuple, as a network's."""
+    parts = (functools.reduce(operator.getitem, leaf.path, action) for leaf in layout.leaves)
+    return np.asarray(layout.encoded([np.ravel(part)[None] for part in parts])[0])
 
 
 def _copy_and_place(simulation: Simulation, index: int, agent: str) -> tuple[int, Any]:

@@ -84,15 +84,7 @@ def decisions_of(actor: Actor, log: Log) -> Decide:
     def act(rows: Array, state: Array | None, random: np.random.Generator) -> tuple[Array, Any]:
         mask = None if log.mask is None else log.mask[rows]
         decision = actor.run(log.inputs(rows), state, mask, random)
-        actions = np.empty((len(rows), log.action.shape[1]), np.float32)
-        for leaf, columns, chosen in zip(
-            layout.leaves, layout.columns, decision.actions, strict=True
-        ):
-            centre, radius = (leaf.starts, 1) if leaf.sizes else leaf.centre_and_radius
-            actions[:, columns] = (chosen.reshape(len(rows), -1) - centre) / np.maximum(
-                radius, 1e-30
-            )
-        return actions, decision.state
+        return layout.encoded(decision.actions), decision.state
 
     def decide(episodes: Array) -> Array:
         rows, random = log.rows_of(episodes), generator_for_actions(0)

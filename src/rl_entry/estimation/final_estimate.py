@@ -91,7 +91,7 @@ def estimate_model(
     started = time.monotonic()
     estimator = make_estimator()
     model = estimator.finding(decisions_of(actor, estimator.log))
-    if actor.state_size and len(estimator.log) > estimator.log.episodes:
+    if actor.state_size and not estimator.log.is_one_step:
         model.doubts.append("the model has memory, which fitted Q evaluation does not follow")
     return FinalEstimate(
         model,

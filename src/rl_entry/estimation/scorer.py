@@ -83,12 +83,9 @@ def _fitted_on_training_rows(opened: OpenLog) -> tuple[Inputs, LoggingPolicy]:
 
 def _enough_of(log: Log, episodes: Array, purpose: str) -> Array:
     """The first of these episodes. Beyond some rows, more would only cost time."""
-    return first_rows(log, episodes, _MOST_ROWS[purpose][_has_episodes(log)])
-
-
-def _has_episodes(log: Log) -> bool:
-    return len(log) > log.episodes
+    of_one_step, of_episodes = _MOST_ROWS[purpose]
+    return first_rows(log, episodes, of_one_step if log.is_one_step else of_episodes)
 
 
 def _estimator(log: Log, folds: list[Fold]) -> Estimator:
-    return FittedQ(log, folds) if _has_episodes(log) else DoublyRobust(log, folds)
+    return DoublyRobust(log, folds) if log.is_one_step else FittedQ(log, folds)

@@ -40,7 +40,7 @@ def fitting_algorithm(plan: Plan, root: Path) -> str:
         return "IQL"
     if len(action.sizes) > 1 or action.values:
         return "BC"
-    return "CQL" if len(log) > log.episodes else "Bandit"
+    return "Bandit" if log.is_one_step else "CQL"
 
 
 def inspect_log(
@@ -98,7 +98,7 @@ def _problems(plan: Plan, opened: OpenLog) -> Iterator[str]:
     if opened.is_split and (problem := too_few_groups(log)):
         yield problem
     never_ends = log.terminated is not None and not log.terminated.any()
-    if name in ("CQL", "IQL") and never_ends and len(log) == log.episodes:
+    if name in ("CQL", "IQL") and never_ends and log.is_one_step:
         yield (
             f"{name} needs to see what followed a decision, but each episode is one row that is "
             "not terminated. For one-step decisions, leave out rl.data.episode and .terminated"
@@ -122,7 +122,7 @@ def _notices(plan: Plan, opened: OpenLog) -> Iterator[str]:
         yield f"The log has {size}. All of them train, as the simulator gives the score."
     if plan.request.fitting_algorithm == name:
         yield f"{name} fits a log of this shape. rl.algorithm.name chooses another."
-    if name == "Bandit" and len(log) > log.episodes:
+    if name == "Bandit" and not log.is_one_step:
         yield "Bandit takes the action that earns most at once, whatever follows. CQL looks ahead."
     if name in ("CQL", "IQL") and log.edges is not None and log.terminated is None:
         yield (
@@ -133,15 +133,14 @@ def _notices(plan: Plan, opened: OpenLog) -> Iterator[str]:
 
 def _found(plan: Plan, algorithm: LogSpec, opened: OpenLog) -> dict[str, object]:
     """The settings that follow from the log, wherever the job leaves them open."""
+    if plan.settings.smoke_test:
+        return {}
     log, rollout = opened.log, plan.values[ROLLOUT]
-    one_step = len(log) == log.episodes
-    sizing = ALGORITHMS["Bandit"] if one_step else algorithm
+    sizing = ALGORITHMS["Bandit"] if log.is_one_step else algorithm
     assert isinstance(sizing, LogSpec)
     fewest, most = sizing.budget_range
     rows = int(log.lengths_of(opened.split.training).sum())
     budget = min(max(sizing.passes * rows, fewest), most)
-    if plan.settings.smoke_test:
-        return {}
     if plan.set_by("stop.env_steps") not in (SetBy.DEFAULT, SetBy.ENVIRONMENT):
         budget = min(plan.values["stop.env_steps"] or most, most)
     iteration = math.ceil(budget / ITERATIONS / rollout) * rollout
@@ -150,6 +149,7 @@ def _found(plan: Plan, algorithm: LogSpec, opened: OpenLog) -> dict[str, object]
         "schedule.iteration_env_steps": iteration,
         "schedule.evaluate_every_env_steps": ITERATIONS // EVALUATIONS * iteration,
     }
-    if opened.is_split and not one_step:  # that estimate is too rough to tell close policies apart
+    if opened.is_split and not log.is_one_step:
+        # An estimate over episodes is slow, and too rough to tell close policies apart.
         found |= {"export.select": "last", "schedule.evaluate_every_env_steps": 5 * iteration}
     return found

@@ -33,6 +33,11 @@ class Log:
         """How many episodes it has. A row that stands alone is one."""
         return len(self) if self.edges is None else len(self.edges) - 1
 
+    @property
+    def is_one_step(self) -> bool:
+        """Whether every episode is a single decision."""
+        return len(self) == self.episodes
+
     def rows_of(self, episodes: Array) -> Array:
         """The rows of these episodes, one episode after the other."""
         if self.edges is None:

@@ -181,6 +181,18 @@ class ActionLayout:
         pairs = zip(self.leaves, self.columns, strict=True)
         return [leaf.decoded(actions[:, columns]) for leaf, columns in pairs]
 
+    def encoded(self, arrays: Sequence[Array]) -> Array:
+        """A batch of a network's actions, from an array for each leaf: the inverse of `decoded`."""
+        actions = np.empty((len(arrays[0]), len(self.sizes) + self.values), np.float32)
+        for leaf, columns, array in zip(self.leaves, self.columns, arrays, strict=True):
+            values = array.reshape(len(array), -1)
+            if leaf.kind == "discrete":
+                actions[:, columns] = values - leaf.starts
+            else:
+                centre, radius = leaf.centre_and_radius
+                actions[:, columns] = (values - centre) / np.where(radius > 0, radius, 1)
+        return actions
+
     def one_by_one(self, arrays: Sequence[Array]) -> list[Any]:
         """Turn a batch, given as an array for each leaf, into actions that `step` takes."""
         if not self.leaves[0].path:
