@@ -1,5 +1,6 @@
 """The traced gradient against the general path, which is RLlib's loss under autograd."""
 
+import gc
 import random
 
 import numpy as np
@@ -230,6 +231,23 @@ def test_a_loss_that_branches_with_tensors_stays_on_the_fast_path(capsys):
     np.testing.assert_allclose(found, expected, atol=1e-5)
     assert "fast path" not in capsys.readouterr().out
     assert not np.allclose(found, trained_with_weighted_loss(lambda _: 1.0, "auto"), atol=1e-4)
+
+
+def test_what_the_garbage_collector_runs_is_no_part_of_the_loss(capsys):
+    def count_collections(*_):
+        count_collections.calls += 1
+
+    def makes_garbage(_):
+        return float(bool([[] for _ in range(5 * gc.get_threshold()[0])]))
+
+    count_collections.calls = 0
+    gc.callbacks.append(count_collections)
+    try:
+        trained_with_weighted_loss(makes_garbage, "auto")
+    finally:
+        gc.callbacks.remove(count_collections)
+    assert count_collections.calls and gc.isenabled()
+    assert "fast path" not in capsys.readouterr().out
 
 
 def counts_its_calls(progress):

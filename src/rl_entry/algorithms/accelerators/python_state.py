@@ -5,6 +5,7 @@ number that it branches on, is frozen into it, so the trace is right only while 
 """
 
 import dis
+import gc
 import inspect
 import operator
 import random
@@ -73,12 +74,19 @@ def _is_same(one: object, other: object) -> bool:
 
 
 def _variables_read_by(function: Callable[[], object]) -> dict[Hashable, _Variable]:
-    finder, debugger = _Finder(), sys.gettrace()
+    """Call the function, and note what each Python call within it could read.
+
+    The garbage collector waits, or the finalizers and callbacks that it runs would count too.
+    """
+    finder, debugger, was_collecting = _Finder(), sys.gettrace(), gc.isenabled()
+    gc.disable()
     sys.settrace(finder.on_call)
     try:
         function()
     finally:
         sys.settrace(debugger)
+        if was_collecting:
+            gc.enable()
     if finder.unrepeatable:
         raise Untraceable(f"the loss uses {finder.unrepeatable}, which differs in every call")
     return finder.variables
