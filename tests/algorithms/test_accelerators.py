@@ -234,19 +234,20 @@ def test_a_loss_that_branches_with_tensors_stays_on_the_fast_path(capsys):
 
 
 def test_what_the_garbage_collector_runs_is_no_part_of_the_loss(capsys):
-    def count_collections(*_):
-        count_collections.calls += 1
+    collections = []
+
+    def count_collections(phase, _):
+        collections.append(phase)
 
     def makes_garbage(_):
         return float(bool([[] for _ in range(5 * gc.get_threshold()[0])]))
 
-    count_collections.calls = 0
     gc.callbacks.append(count_collections)
     try:
         trained_with_weighted_loss(makes_garbage, "auto")
     finally:
         gc.callbacks.remove(count_collections)
-    assert count_collections.calls and gc.isenabled()
+    assert collections and gc.isenabled()
     assert "fast path" not in capsys.readouterr().out
 
 
