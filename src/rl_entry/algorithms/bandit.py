@@ -4,11 +4,10 @@ from ray.rllib.algorithms.dqn.dqn_learner import QF_PREDS
 from torch import Tensor
 
 from rl_entry.algorithms.base import Minibatch
-from rl_entry.algorithms.cql import ActionValues
-from rl_entry.algorithms.from_log import conservative_penalty
+from rl_entry.algorithms.cql import QLearningFromLog, conservative_penalty
 
 
-class Bandit(ActionValues):
+class Bandit(QLearningFromLog):
     """A light penalty sinks the actions that were never logged, whose predictions mean nothing."""
 
     def loss(self, minibatch: Minibatch) -> Tensor:

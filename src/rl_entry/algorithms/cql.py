@@ -1,40 +1,34 @@
 """Conservative Q-learning (Kumar et al. 2020): RLlib's DQN, with a penalty on unlogged actions."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
-from ray.rllib.algorithms.dqn import DQNConfig
-from ray.rllib.algorithms.dqn.dqn_catalog import DQNCatalog
-from ray.rllib.algorithms.dqn.dqn_learner import QF_NEXT_PREDS, QF_PREDS, QF_TARGET_NEXT_PREDS
-from ray.rllib.core.models.base import ENCODER_OUT
+from ray.rllib.algorithms.dqn.dqn_learner import QF_PREDS
 from torch import Tensor
 
 from rl_entry.algorithms.base import Minibatch
-from rl_entry.algorithms.from_log import FromLog, conservative_penalty
+from rl_entry.algorithms.dqn import QLearning
+from rl_entry.algorithms.from_log import FromLog
 from rl_entry.models.policy_module import masked
 
 
-class ActionValues(FromLog):
+class QLearningFromLog(FromLog, QLearning):
     """Learns a value for each discrete action, in RLlib's double and dueling network."""
-
-    rllib_config, rllib_catalog = DQNConfig, DQNCatalog
 
     def model_config(self) -> dict[str, Any]:
         return {"double_q": True, "dueling": True, "num_atoms": 1, "epsilon": 0.0}
 
-    def infer(self, batch: dict[str, Any]) -> Mapping[str, Any]:
-        """Output the advantages, which rank actions as the values do, and can be exported."""
-        return {"action_dist_inputs": self.network.af(self.network.encoder(batch)[ENCODER_OUT])}
 
+class CQL(QLearningFromLog):
+    """Looks ahead as DQN does, but holds down the values of actions that the log lacks."""
 
-class CQL(ActionValues):
     def loss(self, minibatch: Minibatch) -> Tensor:
         outputs = self.network.forward_train(minibatch)
-        for name in (QF_NEXT_PREDS, QF_TARGET_NEXT_PREDS):
-            outputs[name] = masked(outputs[name], minibatch.get("new_mask"))
-        steps = minibatch | {"actions": self.logged_actions(minibatch), "weights": 1.0}
-        loss = self.learner.loss(steps, outputs)
+        steps: dict[str, Any] = minibatch | {
+            "actions": self.logged_actions(minibatch),
+            "weights": 1.0,
+        }
+        loss = self.td_loss(steps, outputs)
         logged = outputs[QF_PREDS].gather(1, minibatch["actions"].long())
         # The errors of values grow with their size. A fixed weight that suits a long horizon would
         # drown a short one's small differences between actions, and copy the logger's habits.
@@ -46,3 +40,9 @@ class CQL(ActionValues):
         self.loss(self.last_minibatch)
         logged = self.learner.metrics
         return {"q_mean": float(logged["qf_mean"]), "td_error": float(logged["td_error_mean"])}
+
+
+def conservative_penalty(values: Tensor, minibatch: Minibatch) -> Tensor:
+    """How far the legal actions' values lie above the logged one's (Kumar et al. 2020, eq. 4)."""
+    logged = values.gather(1, minibatch["actions"].long())[:, 0]
+    return (masked(values, minibatch.get("mask")).logsumexp(1) - logged).mean()

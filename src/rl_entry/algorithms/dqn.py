@@ -9,16 +9,31 @@ from ray.rllib.algorithms.dqn.dqn_learner import QF_NEXT_PREDS, QF_PREDS, QF_TAR
 from ray.rllib.core.models.base import ENCODER_OUT
 from torch import Tensor
 
-from rl_entry.algorithms.base import Minibatch
+from rl_entry.algorithms.base import Algorithm, Minibatch
 from rl_entry.algorithms.off_policy import OffPolicy
 from rl_entry.models.informed_critics import Informed, InformedValueHead
 from rl_entry.models.policy_module import masked
 
 
-class DQN(OffPolicy):
-    """Learns a value for each discrete action. The sampler does the epsilon-greedy exploring."""
+class QLearning(Algorithm):
+    """RLlib's Q-network and its loss, whether they learn from a simulator or from a log."""
 
     rllib_config, rllib_catalog = DQNConfig, DQNCatalog
+
+    def infer(self, batch: dict[str, Any]) -> Mapping[str, Any]:
+        """Output the advantages, which rank actions as the Q-values do, and can be exported."""
+        return {"action_dist_inputs": self.network.af(self.network.encoder(batch)[ENCODER_OUT])}
+
+    def td_loss(self, minibatch: Minibatch, outputs: dict[str, Tensor]) -> Tensor:
+        """Compute RLlib's loss, bootstrapping only from the next step's legal actions."""
+        for name in outputs.keys() & {QF_NEXT_PREDS, QF_TARGET_NEXT_PREDS}:
+            outputs[name] = masked(outputs[name], minibatch.get("new_mask"))
+        return self.learner.loss(minibatch, outputs)
+
+
+class DQN(OffPolicy, QLearning):
+    """Learns a value for each discrete action. The sampler does the epsilon-greedy exploring."""
+
     critic_weights = ("vf.", "_target_vf.")
 
     def model_config(self) -> dict[str, Any]:
@@ -42,17 +57,9 @@ class DQN(OffPolicy):
             self.network.vf = head.to(self.device)
             self.network.make_target_networks()
 
-    def infer(self, batch: dict[str, Any]) -> Mapping[str, Any]:
-        """Output the advantages, which rank actions as the Q-values do, and can be exported."""
-        return {"action_dist_inputs": self.network.af(self.network.encoder(batch)[ENCODER_OUT])}
-
     def loss(self, minibatch: Minibatch) -> Tensor:
-        """Compute RLlib's loss, bootstrapping only from the next step's legal actions."""
         forward = self._informed_forward if self.critic_inputs else self.network.forward_train
-        outputs = forward(minibatch)
-        for name in outputs.keys() & {QF_NEXT_PREDS, QF_TARGET_NEXT_PREDS}:
-            outputs[name] = masked(outputs[name], minibatch.get("new_mask"))
-        return self.learner.loss(minibatch, outputs)
+        return self.td_loss(minibatch, forward(minibatch))
 
     def _informed_forward(self, minibatch: Minibatch) -> dict[str, Tensor]:
         """What RLlib's `forward_train` gives, with a value stream that takes two inputs."""

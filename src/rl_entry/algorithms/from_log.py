@@ -1,12 +1,10 @@
 """What the algorithms that learn from a log share."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rl_entry.algorithms.base import Algorithm, Minibatch, Minibatches
 from rl_entry.algorithms.target_networks import TargetNetworks
@@ -18,7 +16,6 @@ from rl_entry.logs.log import Log
 from rl_entry.logs.opening import log_of
 from rl_entry.logs.split import first_rows
 from rl_entry.models.networks import in_action_space
-from rl_entry.models.policy_module import masked
 from rl_entry.spaces.actions import Array
 
 ROWS_FOR_STATISTICS = 100_000
@@ -97,9 +94,3 @@ class FromLog(Algorithm):
 
     def logged_actions(self, minibatch: Minibatch) -> Any:
         return in_action_space(minibatch["actions"], self.spaces.action)
-
-
-def conservative_penalty(values: Tensor, minibatch: Mapping[str, Tensor]) -> Tensor:
-    """How far the legal actions' values lie above the logged one's (Kumar et al. 2020, eq. 4)."""
-    logged = values.gather(1, minibatch["actions"].long())[:, 0]
-    return (masked(values, minibatch.get("mask")).logsumexp(1) - logged).mean()
