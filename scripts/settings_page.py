@@ -1,11 +1,16 @@
-"""Prints docs/settings.md from the schema. A test fails when the page is out of date."""
+"""Prints docs/reference/settings.md from the schema. A test fails when the page is out of date."""
 
 import json
+import os
+import re
 from collections.abc import Callable
+from pathlib import Path
 
 from rl_entry.config import paths
 from rl_entry.config.algorithms import ALGORITHMS, ONLINE
 from rl_entry.config.algorithms.spec import AlgorithmSpec
+
+DOCS = Path(__file__).parents[1] / "docs"
 
 Feature = Callable[[AlgorithmSpec], bool | str]
 
@@ -57,6 +62,12 @@ def algorithm_table() -> str:
     return "\n".join(["## What each algorithm can do\n", *table, "", others])
 
 
+def with_folders(text: str) -> str:
+    """Complete the links in `text`, which name a page without its folder."""
+    links = {file.name: os.path.relpath(file, DOCS / "reference") for file in DOCS.glob("*/*.md")}
+    return re.sub(r"(?<=\]\()[\w-]+\.md", lambda name: links[name[0]], text)
+
+
 def page() -> str:
     sections: dict[str, list[str]] = {}
     for path in paths.all_paths():
@@ -74,7 +85,7 @@ def page() -> str:
         sections.setdefault(section, []).append(f"| `{path}` | {default} | {only} | {meaning} |")
     header = "| Path | Default | Only in | Meaning |\n|---|---|---|---|"
     tables = ("\n".join([f"## {name}\n", header, *rows]) for name, rows in sections.items())
-    return "\n\n".join([INTRODUCTION, algorithm_table(), *tables]) + "\n"
+    return with_folders("\n\n".join([INTRODUCTION, algorithm_table(), *tables])) + "\n"
 
 
 if __name__ == "__main__":

@@ -8,12 +8,13 @@ from rl_entry.search.space import inspect_search
 from support.plans import resolved
 
 CHECKOUT = Path(__file__).parents[1]
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+DOCS = CHECKOUT / "docs"
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def test_the_settings_page_is_the_schemas():
     page = runpy.run_path(str(CHECKOUT / "scripts" / "settings_page.py"))["page"]()
-    assert (CHECKOUT / "docs" / "settings.md").read_text() == page
+    assert (DOCS / "reference" / "settings.md").read_text() == page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -26,8 +27,8 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize("name", ["presets.md", "search.md"])
+@pytest.mark.parametrize("name", ["reference/presets.md", "guides/search.md"])
 def test_the_presets_in_the_docs_resolve(tmp_path, name):
-    (text,) = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs" / name).read_text(), re.DOTALL)
+    (text,) = re.findall(r"```yaml\n(.*?)```", (DOCS / name).read_text(), re.DOTALL)
     (tmp_path / "shown.yaml").write_text(text)
     assert inspect_search(resolved({"preset": "shown"}, code=tmp_path), []).notices == ()

@@ -36,7 +36,7 @@ class Section(BaseModel):
 
 
 def setting(default: Any, meaning: str, **facts: Any) -> Any:
-    """Declare a setting. Its `meaning` goes into docs/settings.md."""
+    """Declare a setting. Its `meaning` goes into docs/reference/settings.md."""
     return Field(default=default, description=meaning, json_schema_extra=facts)
 
 

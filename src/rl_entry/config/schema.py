@@ -1,4 +1,4 @@
-"""The settings that every algorithm has. docs/settings.md is made from these and their own."""
+"""The settings that every algorithm has. With each one's own, they make the settings page."""
 
 from typing import Annotated, Any, Literal
 

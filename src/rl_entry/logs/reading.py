@@ -1,4 +1,4 @@
-"""Read a table of logged decisions into a `Log`. docs/log-format.md says what it may hold."""
+"""Read a table of logged decisions into a `Log`. See docs/reference/log-format.md."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -65,8 +65,8 @@ def with_python_preset(request: Request) -> Request:
         # The job is refused anyway; this keeps an unread environment from being reported too.
         preset.defaults["env.id"] = "CartPole-v1"
         preset.problems.append(
-            f"{file.name} can also be rewritten as YAML (see docs/migration.md), or passed over "
-            "for a shipped preset with preset=NAME"
+            f"{file.name} can also be rewritten as YAML (see docs/guides/migration.md), or "
+            "passed over for a shipped preset with preset=NAME"
         )
     preset.notices.append(
         f"{file.name} is read as a Coach preset. `rl-entry plan --yaml` prints it, with all that "

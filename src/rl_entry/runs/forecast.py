@@ -23,7 +23,7 @@ from rl_entry.runs.footprint import COPIES, policy_sizes
 from rl_entry.spaces.features import FeatureLayout, Picture, convolved_shape
 from rl_entry.training.imitation import fitting_updates
 
-# Seconds on the machine of docs/benchmarks.md. `_slowness` scales them to this one.
+# Seconds on the machine of docs/reference/benchmarks.md. `_slowness` scales them to this one.
 _REFERENCE_LOOP = 2.6e-3
 _START, _RAY_START = 6.0, 8.0  # the first includes the export and the report
 _POLICY_CALL, _ROW, _REQUEST = 45e-6, 4e-6, 0.5e-3  # of a worker: each step, row and rollout

@@ -1,4 +1,4 @@
-"""The files of a checkpoint that hold a TrainingState. docs/checkpoints.md describes them."""
+"""The files of a checkpoint that hold a TrainingState. See docs/reference/checkpoints.md."""
 
 import itertools
 import json
