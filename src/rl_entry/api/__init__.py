@@ -46,7 +46,7 @@ class Result:
     @property
     def report(self) -> Path:
         """The HTML report."""
-        return Root(self.root).data / "report.html"
+        return Root(self.root).report_file
 
     @cached_property
     def policy(self) -> "Policy":
@@ -95,9 +95,8 @@ def train(
             raise _failure_in(given.root, status)
     from rl_entry.reporting.metrics_file import read_rows
 
-    data = given.root.data
-    summary = json.loads((data / "summary.json").read_bytes())
-    return Result(given.root.path, summary, read_rows(data / "metrics.jsonl"))
+    summary = json.loads(given.root.summary_file.read_bytes())
+    return Result(given.root.path, summary, read_rows(given.root.metrics_file))
 
 
 def plan(

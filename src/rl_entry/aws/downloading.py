@@ -96,7 +96,7 @@ def _download(account: Account, job: Mapping[str, Any], root: Root) -> None:
     except OSError as error:
         cause = f"cannot write to {root.path}: {error.strerror}"
         raise JobFailure(one_line(f"{cause}. The model is at {location}")) from None
-    if (report := root.data / "report.html").exists():
+    if (report := root.report_file).exists():
         tell(f"The report is {report}")
     if not has_model:
         raise JobFailure(f"{name} has ended, but there is no model at {location}")

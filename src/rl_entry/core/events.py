@@ -18,7 +18,6 @@ class JobStarted:
     kind: Literal["train", "search", "evaluate"]
     job_id: str  # the same after a restart, and new after --fresh
     plan: Mapping[str, Any]  # as `plan --json` prints it
-    policies: Sequence[str] = ()
     history: Sequence[Row] = ()  # the rows that earlier runs of this job finished
     trials: Sequence[Mapping[str, Any]] = ()  # and their trials
 

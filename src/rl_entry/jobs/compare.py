@@ -16,7 +16,7 @@ from rl_entry.core.errors import BadInput, Problems, shortened
 from rl_entry.core.notices import notice, notices_sent_to
 from rl_entry.evaluation.final_score import FinalScore
 from rl_entry.jobs.evaluate import evaluate
-from rl_entry.platform.folders import Root
+from rl_entry.platform.folders import METRICS_FILE, Root
 from rl_entry.platform.inputs import Inputs
 from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import load_model
@@ -34,9 +34,10 @@ def compare(
     episodes: int | None,
     hyperparameters: Mapping[str, Any] | None = None,
 ) -> Comparison:
-    """Compare job folders or models. With `episodes`, every model is scored anew on that many.
+    """Compare job folders or models, by the scores that they have recorded.
 
-    So it is with `hyperparameters`, which act as they do for `evaluate`.
+    With `episodes`, every model is scored anew on that many. `hyperparameters` have them scored
+    anew too, and act as they do for `evaluate`.
     """
     episodes = episodes or (EPISODES if hyperparameters else None)
     if len(locations) < 2:
@@ -48,9 +49,8 @@ def compare(
     problems.raise_any()
     # A model with no score plays the episodes of a job that has one, so that their luck cancels.
     scored = None if episodes else next((job for job in jobs if job.returns), None)
-    seed, count = (
-        (scored.episode_seed, len(scored.returns)) if scored else (0, episodes or EPISODES)
-    )
+    seed = scored.episode_seed if scored else 0
+    count = len(scored.returns) if scored else episodes or EPISODES
     return Comparison(
         [
             _scored_anew(job, location, read_request, seed, count, hyperparameters or {})
@@ -105,7 +105,7 @@ def _recorded(location: Path, name: str) -> ComparedJob:
     """What a job's folder or a model has recorded. Only a job's folder holds returns."""
     root = Root(location)
     try:
-        if (root.data / "summary.json").is_file():
+        if root.summary_file.is_file():
             return _of_job(root, name)
         if root.data.is_dir() and not root.model.is_dir():
             raise BadInput(f"the job in {location} has left no model: it failed, or still runs")
@@ -116,18 +116,18 @@ def _recorded(location: Path, name: str) -> ComparedJob:
 
 
 def _of_job(root: Root, name: str) -> ComparedJob:
-    summary = json.loads((root.data / "summary.json").read_bytes())
+    summary = json.loads(root.summary_file.read_bytes())
     score, seeds = summary["evaluation"], summary.get("repeats", [])
     if not (score["episodes"] or summary["iterations"]):
         raise BadInput(f"the job in {root.path} has no model to compare")
-    settings = _settings(json.loads((root.data / "plan.json").read_bytes()))
-    if "search" in summary:  # the winner's own
+    settings = _settings(json.loads(root.plan_file.read_bytes()))
+    if "search" in summary:  # the model has the winning trial's settings
         settings |= _of_model(root.model, name).settings
-    folders = [root.data / "repeats" / f"seed-{seed['seed']}" for seed in seeds] or [root.data]
+    folders = [root.data_of_seed(seed["seed"]) for seed in seeds] or [root.data]
     return ComparedJob(
         name,
         settings,
-        [read_rows(folder / "metrics.jsonl") for folder in folders],
+        [read_rows(folder / METRICS_FILE) for folder in folders],
         summary["env_steps"],
         score | {"returns": list(map(float, score.get("returns", [])))},
         settings["seed"],

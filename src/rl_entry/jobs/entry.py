@@ -91,6 +91,7 @@ def plan(inputs: Inputs, plain: RequestReader) -> Planned:
 
 
 def plan_request(request: Request, inputs: Inputs, notices: Sequence[str] = ()) -> Planned:
+    """Plan the job that a request asks for, be it a training or only an evaluation."""
     if is_evaluation(request):
         resolved = EvaluationJob(request, inputs).plan.with_notices(*notices)
         return Planned(resolved, resolved.to_json())
@@ -147,21 +148,22 @@ def _hosts_joined(inputs: Inputs) -> Iterator[Rendezvous]:
 
 
 def _has_scored(root: Root) -> bool:
-    """Whether the summary is that of a job which only evaluates, and so has no model of its own."""
+    """Whether the root's summary is of a job that only evaluates, and has played its episodes."""
     with suppress(ValueError, LookupError):
-        summary = json.loads((root.data / "summary.json").read_bytes())
+        summary = json.loads(root.summary_file.read_bytes())
         return summary["exported"] is None and bool(summary["evaluation"]["episodes"])
     return False
 
 
 def _report_stop_before_training(inputs: Inputs) -> None:
-    """Export what earlier starts of the job have trained, unless their outputs are there already.
+    """Leave outputs for a job that was stopped before it began to train.
 
+    It exports what earlier starts of the job have trained, unless their outputs are there already.
     The job may have been installing its packages, so nothing here runs the user's code.
     """
     root = inputs.root
     with suppress(BadInput):
-        if (root.data / "summary.json").exists() and (_has_scored(root) or load_model(root.model)):
+        if root.summary_file.exists() and (_has_scored(root) or load_model(root.model)):
             return
     stored = StoredWork(root, fresh=inputs.fresh)
     stored.read_checkpoint()
@@ -171,10 +173,10 @@ def _report_stop_before_training(inputs: Inputs) -> None:
             Checkpoints(root.checkpoints).save(state_files(nothing), FEWEST_KEPT)
         summary = summary_of(stop_reason=None)
         summary |= verdict_of(summary).to_json()
-        write_json(root.data / "summary.json", summary)
+        write_json(root.summary_file, summary)
         return
     stored_plan, run = stored.restore(stored.plan)
     job = Job(root, stored_plan, callbacks=Callbacks([Console(root)]))
-    write_json(root.data / "plan.json", stored_plan.to_json())
+    write_json(root.plan_file, stored_plan.to_json())
     outputs.export(job, winner := run.winner(job))
     outputs.report(job, winner, None, None, run.report(job))

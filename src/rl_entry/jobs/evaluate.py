@@ -148,7 +148,7 @@ class EvaluationJob:
             plan = plan.with_notices(f"Evaluation uses one host, so {idle_hosts} more stay idle.")
         outputs.announce(root, plan, plan.to_json())
         with notices_sent_to(callbacks.notice), outputs.failure_told_to(callbacks):
-            callbacks.emit(JobStarted("evaluate", new_job_id(), plan.to_json(), list(model.actors)))
+            callbacks.emit(JobStarted("evaluate", new_job_id(), plan.to_json()))
             if self._log:
                 with stopping.interruptible():
                     estimate = estimate_on(model, self._log)
@@ -165,7 +165,7 @@ class EvaluationJob:
                 for name in ("Mean", "Max", "Min"):
                     print(f"{name} Reward: {summary['evaluation'][f'return_{name.lower()}']:.8g}")
                 print(score_table(final.model, final.baselines))
-            outputs.tell_of(final, callbacks)
+            outputs.announce_score(final, callbacks)
             conclude(root, summary, callbacks, final)
         if is_stopped:
             raise KeyboardInterrupt
@@ -205,14 +205,18 @@ def _inspect(model: Model, location: Path, plan: Plan, root: Root) -> tuple[Plan
 
 
 def _pool_for(plan: Plan, task: Task) -> Pool:
-    """As many copies as this machine has a use for, as nothing trains beside them."""
+    """A pool with as many copies of the environment as this machine has a use for."""
     if plan.settings.resources.simulators == 1:  # a VectorEnv, too, is then made only once
         return Pool(1)
     return Pool(SimulatorSizing(plan, task, [this_machine()]).final_scorers)
 
 
 def _usable(recorded: EnvSpec, plan: Plan, location: Path) -> EnvSpec | None:
-    """A model's registration of its id. None if it lacks a secret that the code's own one has."""
+    """The registration that a model has recorded for its id, if the job can use it.
+
+    A model records no secret. Where the job does not give one again, this returns None if the
+    user's code registers the id, and otherwise asks for the secret.
+    """
     hide(recorded.kwargs)  # an earlier release may have recorded one, which nothing is to show
     given = plan.settings.env.config.keys()
     missing = [keys for keys in hidden_places(recorded.kwargs) if not given & keys[:2]]
@@ -227,6 +231,7 @@ def _usable(recorded: EnvSpec, plan: Plan, location: Path) -> EnvSpec | None:
 
 
 def _explain_if_unregistered(plan: Plan) -> None:
+    """If the model's environment is not registered here, raise BadInput that says what to do."""
     try:
         inspect_name(plan)
     except BadInput:

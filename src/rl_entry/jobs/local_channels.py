@@ -10,7 +10,7 @@ from rl_entry.platform.folders import MODEL_CHANNELS, Root
 
 
 def link_channels(root: Root, given: Sequence[str]) -> None:
-    """Takes each NAME=PATH. The links stay, so a restart needs no `--input`."""
+    """Link each NAME=PATH into the root as a channel. Links stay, so a restart needs no option."""
     problems, sources = Problems(), dict[str, Path]()
     for text in given:
         with problems.gathered(f"--input {shortened(text)}: "):
@@ -24,6 +24,7 @@ def link_channels(root: Root, given: Sequence[str]) -> None:
 
 
 def _checked(root: Root, text: str) -> tuple[str, Path]:
+    """Read one NAME=PATH. Refuses a path that the job would overwrite, or a channel in use."""
     name, _, path = text.partition("=")
     if not (path and re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name)):
         raise BadInput("must have the form NAME=PATH, such as model=runs/earlier/model")

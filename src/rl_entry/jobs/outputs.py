@@ -17,6 +17,7 @@ from rl_entry.logs.opening import log_of
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.platform.imports import heavy_imports
+from rl_entry.platform.placement import Placement
 from rl_entry.policy.loading import load_model
 from rl_entry.policy.writing import write_model
 from rl_entry.reporting.console import Console
@@ -48,7 +49,7 @@ def callbacks_for(plan: Plan, root: Root) -> Callbacks:
 
 @contextlib.contextmanager
 def failure_told_to(callbacks: Callbacks) -> Iterator[None]:
-    """Let the callbacks end properly, if the block does not get as far as its report."""
+    """Tell the callbacks that the job has ended if the block raises, so that they can close."""
     try:
         yield
     except BaseException:
@@ -58,7 +59,10 @@ def failure_told_to(callbacks: Callbacks) -> Iterator[None]:
 
 
 def begin(job: Job, run: Run, *, fresh: bool) -> Job:
-    """Announce the job. This is the first thing that changes its root."""
+    """Set earlier work aside if the job is `fresh`, and announce the job.
+
+    This is the first thing that changes its root.
+    """
     root = job.root
     earlier = [root.model, root.data, root.tensorboard, *root.checkpoints.glob("repeats-*")]
     if fresh and (place := set_aside(root.checkpoints, earlier)):
@@ -70,14 +74,13 @@ def begin(job: Job, run: Run, *, fresh: bool) -> Job:
 
 def announce(root: Root, plan: Plan, published: Mapping[str, Any]) -> None:
     """Write and print the plan. An earlier start's summary goes, so that it cannot be mistaken."""
-    (root.data / "summary.json").unlink(missing_ok=True)
-    write_json(root.data / "plan.json", published)
+    root.summary_file.unlink(missing_ok=True)
+    write_json(root.plan_file, published)
     print(plan_in_brief(plan, root), *forecast_lines(published), sep="\n", flush=True)
 
 
-def evaluation_pool(job: Job) -> Pool:
-    """The copies that the job's scorers share."""
-    placement = job.placement
+def new_evaluation_pool(placement: Placement) -> Pool:
+    """The pool of environments that the job's scorers share. It may reach over its hosts."""
     is_spread = placement.on_ray and max(placement.scorers, placement.final_scorers) > 1
     elsewhere = _other_hosts() if is_spread else None
     return Pool(placement.scorers, placement.evaluation_worker_index, elsewhere)
@@ -102,8 +105,8 @@ def begin_baselines(job: Job, run: Run) -> Baselines | None:
     return baselines
 
 
-def as_it_turned_out(winner: Candidate | None) -> Candidate | None:
-    """The winner, without the opponent that its training has shown to be a mistake."""
+def without_needless_opponent(winner: Candidate | None) -> Candidate | None:
+    """The winner, to be scored as a team if training has shown that its agents are no opponents."""
     if winner is None or not winner.state.is_team_after_all:
         return winner
     return replace(winner, plan=resolve_again(winner.plan, found={"evaluation.opponent": "self"}))
@@ -118,13 +121,16 @@ def export(job: Job, winner: Candidate | None) -> None:
     # Every endpoint downloads this folder, and a new job fills a buffer of its own.
     write_checkpoint(root.model / "checkpoint", state_files(state, with_replay=False))
     job.callbacks.emit(ArtefactWritten("model", root.model))
-    write_atomically(root.data / "metrics.jsonl", b"".join(map(metrics_line, state.history)))
+    write_atomically(root.metrics_file, b"".join(map(metrics_line, state.history)))
 
 
 def score(
     job: Job, winner: Candidate, baselines: Baselines | None
 ) -> "FinalScore | FinalEstimate | None":
-    """Score the exported files, and not the weights in memory, so that it is true of those."""
+    """Give the exported model its final score. None if a stop came before an estimate.
+
+    The files are scored, and not the weights in memory, so that the score is true of the files.
+    """
     if winner.task.is_estimated:
         return _estimate(job, winner)
     settings = winner.plan.settings
@@ -133,7 +139,7 @@ def score(
     )
     setup, pool = replace(setup, cut_at=winner.cut_at), job.evaluation_pool()
     pool.grow_to(job.placement.scorers_after_training)
-    if winner.plan is not job.plan:  # any that have begun play other episodes
+    if winner.plan is not job.plan:  # so the baselines have begun on other episodes
         baselines = None
         pool.close()
     graphs = load_model(job.root.model).graphs
@@ -141,7 +147,7 @@ def score(
     winner.state.spend("final evaluation", final.seconds)
     if winner.task.log and final.model.episodes and not final.was_interrupted:
         final.baselines |= logged_baseline(log_of(winner.task, settings).log, final.model)
-    tell_of(final, job.callbacks)
+    announce_score(final, job.callbacks)
     return final
 
 
@@ -156,7 +162,7 @@ def _estimate(job: Job, winner: Candidate) -> "FinalEstimate | None":
     return None
 
 
-def tell_of(final: FinalScore, callbacks: Callbacks) -> None:
+def announce_score(final: FinalScore, callbacks: Callbacks) -> None:
     callbacks.emit(final.model.event(is_final=True))
     for notice in final.notices:
         callbacks.notice(notice)

@@ -11,14 +11,14 @@ from rl_entry.data.rule_trial import with_rule_tried
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.rule_check import try_rules
 from rl_entry.jobs import outputs
+from rl_entry.jobs.resolving import resolve_job
+from rl_entry.jobs.starting_model import starting_weights, with_earlier_logs, with_teacher
 from rl_entry.jobs.stored_work import StoredWork
-from rl_entry.logs.inspection import inspect_log
 from rl_entry.platform import stopping
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.machine import Machine, this_machine
 from rl_entry.platform.rendezvous import Rendezvous
 from rl_entry.preflight.environment import (
-    inspect_environment,
     inspect_name,
     mask_notices,
     recipe_for,
@@ -26,6 +26,7 @@ from rl_entry.preflight.environment import (
 from rl_entry.preflight.hooks import inspect_hooks
 from rl_entry.rllib.cluster import Cluster
 from rl_entry.rllib.passthrough import inspect_passthrough
+from rl_entry.runs.one import inspect_task
 from rl_entry.runs.run import Job, Run
 from rl_entry.runs.sizing import check_disk
 from rl_entry.search.space import inspect_search
@@ -42,7 +43,7 @@ def run_job(request: Request, inputs: Inputs, rendezvous: Rendezvous) -> None:
     # Resolve the settings, inspect the environment and place the work. Nothing is written yet.
     with stopping.interruptible():
         stored = StoredWork(inputs.root, fresh=inputs.fresh)
-        plan, problems = stored.resolve(request)
+        plan, problems = resolve_job(request, stored)
         cluster = Cluster(rendezvous, plan)
         if not rendezvous.hosts.is_head:
             _inspect_settings(plan, problems, inputs)
@@ -52,7 +53,8 @@ def run_job(request: Request, inputs: Inputs, rendezvous: Rendezvous) -> None:
             callbacks = outputs.callbacks_for(plan, inputs.root)
         job, run = inspect(stored, plan.with_notices(*cluster.notices), problems, inputs)
         job = replace(place(job, run, this_machine(), cluster.others()), callbacks=callbacks)
-        job = replace(job, pool=(pool := outputs.evaluation_pool(job)))
+        pool = outputs.new_evaluation_pool(job.placement)
+        job = replace(job, pool=pool)
 
     with notices_sent_to(callbacks.notice), outputs.failure_told_to(callbacks), pool:
         # Run: one training, several seeds or a search.
@@ -68,7 +70,7 @@ def run_job(request: Request, inputs: Inputs, rendezvous: Rendezvous) -> None:
         except Exception as error:
             failure = failure or error
         try:
-            winner = outputs.as_it_turned_out(run.winner(job))
+            winner = outputs.without_needless_opponent(run.winner(job))
             outputs.export(job, winner)
         except Exception as error:
             failure = failure or error
@@ -91,7 +93,7 @@ def plan_job(
     """The first part of `run_job`, for this machine. It starts no cluster and writes nothing."""
     stored = StoredWork(inputs.root, fresh=inputs.fresh)
     try:
-        job, run = inspect(stored, *stored.resolve(request), inputs)
+        job, run = inspect(stored, *resolve_job(request, stored), inputs)
     except BadInput as refusal:
         if stored.checkpoint is None:
             raise
@@ -110,11 +112,11 @@ def inspect(stored: StoredWork, plan: Plan, problems: Problems, inputs: Inputs) 
     if task:
         plan, task = run.as_trained(plan, task)
         plan = try_rules(plan.with_notices(*mask_notices(task)), task)
-        plan, task = stored.with_teacher(plan, stored.with_earlier_logs(plan, task))
+        plan, task = with_teacher(plan, with_earlier_logs(plan, task, stored), stored)
         if task.teacher or inputs.root.model_channel is None:  # any other model replaces the rule
             task = with_rule_tried(plan, task)
         plan = with_evaluation_share(plan, None if stored.plan else task.seconds_per_step)
-    plan, start_from = stored.starting_weights(plan, task)
+    plan, start_from = starting_weights(plan, task, stored)
     return Job(inputs.root, plan, task, start_from=start_from), run
 
 
@@ -128,19 +130,17 @@ def place(job: Job, run: Run, here: Machine, others: Sequence[Machine]) -> Job:
 
 
 def _inspect_settings(
-    plan: Plan, problems: Problems, inputs: Inputs, like: Spaces | None = None
+    plan: Plan, problems: Problems, inputs: Inputs, log_spaces: Spaces | None = None
 ) -> tuple[Plan, Task | None]:
     """Check what needs the user's code or RLlib, and raise all of the job's problems as one."""
     task = None
     if not plan.settings.search.objective:
         recipe = recipe_for(plan, inputs.root.path)
         with problems.gathered():
-            if problems and recipe.id:
+            if not problems:
+                plan, task = inspect_task(plan, recipe, log_spaces)
+            elif recipe.id:
                 inspect_name(plan)
-            elif not problems and plan.algorithm.learns_from_log:
-                plan, task = inspect_log(plan, recipe, like)
-            elif not problems:
-                plan, task = inspect_environment(plan, recipe)
     with problems.gathered():
         plan = inspect_hooks(plan)
     with problems.gathered():

@@ -16,10 +16,13 @@ from rl_entry.policy.weights import Drawing
 
 @dataclass(frozen=True)
 class Recording:
+    """What `--record` and `--explore` change in an evaluation. With neither, nothing."""
+
     file: Path | None = None
     explores: bool = False  # whether actions are drawn as in training
 
     def graphs_of(self, model: Model) -> Mapping[str, bytes]:
+        """By policy: the graph that plays, which with `explores` draws its actions."""
         if not self.explores:
             return model.graphs
         if (how := model.manifest.exploration) is None:
@@ -44,6 +47,7 @@ class Recording:
         return replace(setup, keeps_decisions=True)
 
     def write(self, final: FinalScore) -> None:
+        """Write the model's episodes to the file, if there is one."""
         if self.file is None:
             return
         episodes = [episode.decisions for episode in final.model.episodes]

@@ -13,6 +13,7 @@ from rl_entry.core.errors import BadInput, Problems, shortened
 SAGEMAKER_ROOT = Path("/opt/ml")
 MODEL_CHANNELS = ("checkpoint", "model")  # the first that is there is used
 SCRATCH_VARIABLE = "RL_ENTRY_SCRATCH"
+METRICS_FILE = "metrics.jsonl"
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,26 @@ class Root:
     @property
     def data(self) -> Path:
         return self.output / "data"
+
+    @property
+    def plan_file(self) -> Path:
+        return self.data / "plan.json"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.data / METRICS_FILE
+
+    @property
+    def summary_file(self) -> Path:
+        return self.data / "summary.json"
+
+    @property
+    def report_file(self) -> Path:
+        return self.data / "report.html"
+
+    def data_of_seed(self, seed: int) -> Path:
+        """The folder for the metrics of one seed of a job with `repeats`."""
+        return self.data / "repeats" / f"seed-{seed}"
 
     @property
     def tensorboard(self) -> Path:

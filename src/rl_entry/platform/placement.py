@@ -1,8 +1,12 @@
 """The Placement: what this machine decided about a job's processes and devices."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+# A search scores finished trials while others train, so no trial gets this worker index.
+SEARCH_WORKER_INDEX = 129
+_INDEX_CYCLE = 64  # trials this far apart get the same worker indices
 
 
 @dataclass(frozen=True)
@@ -13,7 +17,7 @@ class Placement:
     """
 
     copies_per_runner: int = 1  # of the environment
-    runners: int = 0  # that step them; 0 is one too, which counts as the learner's own
+    runners: int = 0  # that step them; with 0, the learner has a single runner of its own
     on_ray: bool = False  # each runner's workers are started by an actor of Ray, on any host
     copies_per_process: int | None = None  # a runner has as many workers as that takes; None: one
     bytes_per_process: int | None = None  # a worker that leaks beyond it is replaced
@@ -30,7 +34,7 @@ class Placement:
 
     @property
     def copies(self) -> int:
-        """Of the environment, in training."""
+        """The copies of the environment that training steps."""
         return max(self.runners, 1) * self.copies_per_runner
 
     @property
@@ -47,6 +51,14 @@ class Placement:
     def scorers_after_training(self) -> int:
         """The copies that evaluate at once when all seeds or trials have ended."""
         return self.final_scorers * self.at_once if self.final_scorers > 1 else self.scorers
+
+    def for_trial(self, number: int) -> Self:
+        """A search's placement, with worker indices that only the trial of that number has."""
+        indices = 1 + self.scorers  # training's comes first
+        first = indices * (number % _INDEX_CYCLE)
+        if first + indices > SEARCH_WORKER_INDEX:
+            first += indices
+        return replace(self, first_worker_index=first)
 
     def as_settings(self, *, is_search: bool) -> dict[str, Any]:
         """By path: the decisions as `plan` shows them. Each trial of a search makes some itself."""

@@ -86,7 +86,7 @@ def _outcome(summary: Mapping[str, Any]) -> list[str]:
 
 
 def _places(root: Root, summary: Mapping[str, Any]) -> list[str]:
-    places = {"report": root.data / "report.html"}
+    places = {"report": root.report_file}
     places |= {"model": root.model} if summary.get("exported") else {}
     places |= {"results": root.data}
     return [f"  {name:8} {place}" for name, place in places.items() if place.exists()]

@@ -25,7 +25,7 @@ class MetricsFile(Callback):
     """
 
     def __init__(self, root: Root) -> None:
-        self._path = root.data / "metrics.jsonl"
+        self._path = root.metrics_file
 
     def on_start(self, event: JobStarted) -> None:
         if event.kind == "train":

@@ -12,7 +12,7 @@ from rl_entry.evaluation.animation import BRIEF, STOPPED, Animation, NoAnimation
 from rl_entry.evaluation.compliance import bounds_in
 from rl_entry.evaluation.final_score import FinalScore
 from rl_entry.platform import stopping
-from rl_entry.platform.folders import Root
+from rl_entry.platform.folders import METRICS_FILE, Root
 from rl_entry.reporting.behaviour import behaviour_of
 from rl_entry.reporting.constraint_verdict import (
     bound_text,
@@ -75,7 +75,7 @@ def write_report(
 
     `final` holds the episodes to chart and to film, if the model was scored.
     """
-    plan = json.loads((root.data / "plan.json").read_bytes())
+    plan = json.loads(root.plan_file.read_bytes())
     values = {path: entry["value"] for path, entry in plan["settings"].items()}
     policies = list(summary["policies"]) if len(summary["policies"]) > 1 else []
     animation, no_animation = _animation(final.scene if final else None)
@@ -85,7 +85,7 @@ def write_report(
     is_of_log = "log" in summary or "estimate" in summary["evaluation"]
     subject = "a log" if is_of_log else values["env.id"]
     write_page(
-        root.data / "report.html",
+        root.report_file,
         "report",
         title=values.get("search.objective") or f"{values['algorithm.name']} on {subject}",
         notices=plan["notices"],
@@ -250,7 +250,7 @@ def _repeats(root: Root, summary: Mapping[str, Any]) -> dict[str, Any]:
         note = f"{note} {standing(repeat)}".strip()
         score = repeat if "returns" in repeat and not _cannot_tell(repeat) else {"returns": []}
         rows.append(ScoreRow.of_score(name, style, score, note, is_marked=is_best))
-        history = read_rows(root.data / "repeats" / f"seed-{repeat['seed']}" / "metrics.jsonl")
+        history = read_rows(root.data_of_seed(repeat["seed"]) / METRICS_FILE)
         series.append(Series(name, style, by_env_step(history, "return_mean")))
     if "estimate" in summary["evaluation"]:  # the seeds share one log's luck, so no mean is surer
         return {"standings": on_one_scale(rows), "chart": None}

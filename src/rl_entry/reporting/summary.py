@@ -97,15 +97,15 @@ def conclude(
     summary["diagnoses"] = (
         diagnoses(state, played, is_good=is_good) if state and not state.log else []
     )
-    write_json(root.data / "summary.json", summary)
-    callbacks.emit(ArtefactWritten("summary", root.data / "summary.json"))
+    write_json(root.summary_file, summary)
+    callbacks.emit(ArtefactWritten("summary", root.summary_file))
     try:
-        (root.data / "report.html").unlink(missing_ok=True)
+        root.report_file.unlink(missing_ok=True)
         from rl_entry.reporting.report import write_report
 
         write_report(root, summary, verdict, curve.rows, played)
     except Exception as error:
         callbacks.notice(f"there is no report: {what_raised(error)}")
     else:
-        callbacks.emit(ArtefactWritten("report", root.data / "report.html"))
+        callbacks.emit(ArtefactWritten("report", root.report_file))
     callbacks.emit(JobEnded(summary))

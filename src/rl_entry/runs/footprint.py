@@ -22,11 +22,11 @@ from rl_entry.spaces.layout import ObservationLayout, Spaces
 
 COPIES = "algorithm.num_envs_per_env_runner"
 _NETWORK = "model.fcnet_hiddens"
-_FLOAT_BYTES, _LOG_ROW_BYTES = 4, 40
+_FLOAT_BYTES = 4
+_LOG_ROW_BYTES = 40  # beside the log itself: the split, and the rows that are being estimated on
 _COPY_BYTES = 8_000  # of the smallest environment, with its generator
-_REPLAY_OVERHEAD = (
-    1.1  # a buffer is written in chunks, and those of earlier checkpoints stay a while
-)
+# A buffer is written in chunks, and those of earlier checkpoints stay a while.
+_REPLAY_OVERHEAD = 1.1
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def memory_needs(plan: Plan, task: Task, copies: int) -> Counter[str]:
         needs[MINIBATCH] = max(needs[MINIBATCH], 24 * plan.values[MINIBATCH] * activations)
         # With gradients, Adam's two moments, and the copies that are evaluated and saved.
         needs[_NETWORK] += 12 * _FLOAT_BYTES * plan.algorithm.networks * size.weights
-    if task.log:  # with what is made of it: the split, and the rows that are being estimated on
+    if task.log:
         needs["data.path"] = task.log.bytes + _LOG_ROW_BYTES * task.log.rows
     return needs + Counter({CAPACITY: _replay_bytes(plan, sizes)})
 

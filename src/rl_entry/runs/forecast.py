@@ -6,6 +6,7 @@ networks, so that a plan does not have to import torch.
 
 import math
 import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -25,12 +26,17 @@ from rl_entry.training.imitation import fitting_updates
 
 # Seconds on the machine of docs/reference/benchmarks.md. `_slowness` scales them to this one.
 _REFERENCE_LOOP = 2.6e-3
-_START, _RAY_START = 6.0, 8.0  # the first includes the export and the report
-_POLICY_CALL, _ROW, _REQUEST = 45e-6, 4e-6, 0.5e-3  # of a worker: each step, row and rollout
+_START = 6.0  # with the export and the report
+_RAY_START = 8.0
+_POLICY_CALL = 45e-6  # in a worker, for each step
+_ROW = 4e-6  # likewise, for each agent of each copy
+_REQUEST = 0.5e-3  # likewise, for each rollout
 _FAST_UPDATE, _GENERAL_UPDATE = 0.13e-3, 0.7e-3  # for each network, beside its arithmetic
-_COPYING_UPDATE, _COPYING_ROWS = 0.8e-3, 256  # an update on examples of a rule
-_ESTIMATES = 1.5, 4.0  # of a training on a log, or of its final score: one-step, and episodes
+_COPYING_UPDATE = 0.8e-3  # on examples of a rule, beside its arithmetic
+_ONE_STEP_ESTIMATE, _EPISODES_ESTIMATE = 1.5, 4.0  # for a training on a log, or its final score
 _MULTIPLICATION = 1 / 26e9
+
+_COPYING_ROWS = 256  # in one update on examples of a rule
 _STRAGGLING = 1.04  # the slowest copy's time for a rollout, over the mean
 _GPU_GAIN = 20
 _PASSES = 3  # of an update through each network: one forwards, and two backwards
@@ -53,40 +59,45 @@ class Forecast:
 
 
 def forecast(plan: Plan, task: Task, placement: Placement, env_steps_done: int = 0) -> Forecast:
-    """For the rest of a job. A search is forecast as if no trial were pruned."""
-    job = _Estimate(plan, task, placement, env_steps_done)
-    parts, advice = job.parts(), []
-    seconds, copies, cpus = sum(parts.values()), placement.copies, placement.cpus
-    if seconds < _SHORT_JOB_SECONDS or task.log:
-        return Forecast(parts)
-    if task.pace.is_slow and not task.vector_size:
-        more = replace(placement, copies_per_runner=4 * placement.copies_per_runner)
-        if (shorter := replace(job, placement=more).seconds()) < _WORTH_TELLING * seconds:
-            remedy = f"rl.{COPIES}={4 * copies}"
-            if plan.settings.resources.simulators != "auto":
-                remedy += ", with room in rl.resources.simulators"
-            if plan.values.get("algorithm.keep_update_rate") is False:
-                remedy += ", with as many more rl.algorithm.updates_per_rollout as a rollout grows"
-            advice.append(f"More copies would take about {duration(shorter)}: {remedy}.")
+    """Forecast the rest of a job. A search is forecast as if no trial were pruned."""
+    timing = _Timing(plan, task, placement, env_steps_done)
+    parts = timing.parts()
+    needs_advice = task.pace.is_slow and not task.log and sum(parts.values()) >= _SHORT_JOB_SECONDS
+    return Forecast(parts, tuple(_advice(timing, parts)) if needs_advice else ())
+
+
+def _advice(timing: "_Timing", parts: Mapping[str, float]) -> Iterator[str]:
+    """What would shorten a job on a slow environment, whose time falls into these parts."""
+    plan, task, placement = timing.plan, timing.task, timing.placement
+    worth_telling = _WORTH_TELLING * sum(parts.values())
+    more_copies = replace(placement, copies_per_runner=4 * placement.copies_per_runner)
+    if not task.vector_size and (shorter := timing.seconds_with(more_copies)) < worth_telling:
+        remedy = f"rl.{COPIES}={more_copies.copies}"
+        if plan.settings.resources.simulators != "auto":
+            remedy += ", with room in rl.resources.simulators"
+        if plan.values.get("algorithm.keep_update_rate") is False:
+            remedy += ", with as many more rl.algorithm.updates_per_rollout as a rollout grows"
+        yield f"More copies would take about {duration(shorter)}: {remedy}."
     gain = 4 if task.pace.cpu_seconds_per_step > task.pace.waiting_seconds else 1
-    scorers = {name: gain * getattr(placement, name) for name in ("scorers", "final_scorers")}
-    larger = replace(placement, cpus=4 * cpus, **scorers)
-    if task.pace.is_slow and (shorter := replace(job, placement=larger).seconds()) < (
-        _WORTH_TELLING * seconds
-    ):
-        advice.append(f"More CPUs would take about {duration(shorter)}, with {4 * cpus} of them.")
-    is_waiting = task.pace.is_slow and parts["sampling"] > 3 * parts["learning"]
+    more_cpus = replace(
+        placement,
+        cpus=4 * placement.cpus,
+        scorers=gain * placement.scorers,
+        final_scorers=gain * placement.final_scorers,
+    )
+    if (shorter := timing.seconds_with(more_cpus)) < worth_telling:
+        yield f"More CPUs would take about {duration(shorter)}, with {more_cpus.cpus} of them."
+    is_waiting = parts["sampling"] > 3 * parts["learning"]
     if is_waiting and not plan.algorithm.replays and (preset := _frugal_preset(plan, task)):
-        advice.append(
+        yield (
             f"preset={preset} learns from each step many times, so it often needs a fraction of "
             "the steps that ppo needs."
         )
-    if task.pace.is_slow and task.pace.is_length_guessed:
-        advice.append(
+    if task.pace.is_length_guessed:
+        yield (
             "No episode was seen to end, so evaluation is forecast for "
             f"{task.pace.episode_steps:g} steps each. rl.env.max_episode_steps would tell."
         )
-    return Forecast(parts, tuple(advice))
 
 
 def _frugal_preset(plan: Plan, task: Task) -> str | None:
@@ -100,16 +111,20 @@ def _frugal_preset(plan: Plan, task: Task) -> str | None:
 
 
 @dataclass(frozen=True)
-class _Estimate:
+class _Timing:
+    """Works out how long each activity of a job takes under one placement."""
+
     plan: Plan
     task: Task
     placement: Placement
     env_steps_done: int
 
-    def seconds(self) -> float:
-        return sum(self.parts().values())
+    def seconds_with(self, placement: Placement) -> float:
+        """The time of the same job under another placement."""
+        return sum(replace(self, placement=placement).parts().values())
 
     def parts(self) -> dict[str, float]:
+        """By activity: the seconds that it adds to the job."""
         settings, placement, pace = self.plan.settings, self.placement, self.task.pace
         sampling, sampling_cpu = self._sampling()
         learning = self._learning()
@@ -126,8 +141,9 @@ class _Estimate:
         start = (_START + _RAY_START * has_ray) * _slowness()
         processes = placement.workers + placement.scorers
         start += (1 + turns * processes / placement.cpus) * pace.process_cpu_seconds
-        estimating = _ESTIMATES[bool(self.task.log and self.task.log.episodes)] * _slowness()
         if self.task.is_estimated:
+            has_episodes = self.task.log and self.task.log.episodes
+            estimating = (_EPISODES_ESTIMATE if has_episodes else _ONE_STEP_ESTIMATE) * _slowness()
             return {
                 "start-up": start,
                 "learning": turns * training,
@@ -149,12 +165,12 @@ class _Estimate:
 
     @property
     def _episode_steps(self) -> float:
-        """Of a trained policy, which may well last longer than random play."""
+        """The steps of a trained policy's episode: between random play's and the limit."""
         pace = self.task.pace
         return math.sqrt(pace.episode_steps * (pace.step_limit or pace.episode_steps))
 
     def _env_steps(self, seconds_per_step: float) -> float:
-        """Those that are left until the nearest bound."""
+        """The env steps that are left until the nearest bound, in whole rollouts."""
         stop, cadence = self.plan.settings.stop, self._cadence
         iteration = cadence.episodes_per_env * self.placement.copies * self._episode_steps
         bounds = [
@@ -167,12 +183,12 @@ class _Estimate:
         return math.ceil(steps / cadence.rollout_steps) * cadence.rollout_steps
 
     def _policy_call(self, copies: float) -> float:
-        """A worker's own work for a step of that many copies."""
+        """The seconds that a worker needs to choose the actions of that many copies."""
         rows = sum(agents * (_ROW + work * _MULTIPLICATION) for agents, work in self._networks())
         return (len(self.task.spaces) * _POLICY_CALL + copies * rows) * _slowness()
 
     def _sampling(self) -> tuple[float, float]:
-        """The seconds, and the CPU seconds, for each env step of the job."""
+        """The seconds of sampling for each env step of the job, and the CPU seconds."""
         if self.task.log:
             return 0.0, 0.0
         placement, pace = self.placement, self.task.pace
@@ -185,24 +201,24 @@ class _Estimate:
         return max(side_by_side, cpu / placement.cpus), cpu
 
     def _learning(self) -> float:
-        """The seconds for each env step of the job."""
-        algorithm, placement = self.plan.settings.algorithm, self.placement
+        """The seconds of learning for each env step of the job."""
+        values, placement = self.plan.values, self.placement
         fixed = _FAST_UPDATE if placement.fast_path else _GENERAL_UPDATE
         gain = _GPU_GAIN if placement.gpus else math.sqrt(placement.threads)
-        rows, seconds = self.plan.values["algorithm.minibatch_size"], 0.0
+        rows, seconds = values["algorithm.minibatch_size"], 0.0
         for agents, work in self._networks():
             if self.plan.algorithm.replays:
-                updates = getattr(algorithm, "updates_per_rollout") / self._cadence.update_steps  # noqa: B009
+                updates = values["algorithm.updates_per_rollout"] / self._cadence.update_steps
             elif self.task.log:
                 updates = 1 / rows
             else:
-                updates = agents * self.plan.values["algorithm.num_epochs"] / rows
+                updates = agents * values["algorithm.num_epochs"] / rows
             arithmetic = _PASSES * rows * work * _MULTIPLICATION / gain
             seconds += updates * self.plan.algorithm.networks * (fixed + arithmetic)
         return seconds * _slowness()
 
     def _copying(self, steps_left: float) -> float:
-        """What a rule adds to the steps of the budget in which it is copied, and then fades out."""
+        """The seconds that a rule adds, while it is copied and while its loss fades out."""
         settings, cadence, placement = self.plan.settings, self._cadence, self.placement
         if self.task.rule_seconds is None:
             return 0.0
@@ -237,21 +253,14 @@ class _Estimate:
         ]
 
     def _final_evaluation(self, training: float, idle_cpu: float) -> float:
-        """The model's episodes, and those of the baselines that training has not covered."""
-        settings, placement = self.plan.settings, self.placement
-        episodes, players = (
-            settings.evaluation.final_episodes,
-            1 + len(settings.evaluation.baselines),
-        )
+        """The seconds of the model's episodes, and of the baselines' that outlast training."""
+        settings, placement, pace = self.plan.settings, self.placement, self.task.pace
+        episodes = settings.evaluation.final_episodes
+        players = 1 + len(settings.evaluation.baselines)  # random play is always one
         each = self._playing(episodes, placement.final_scorers)
-        baselines = players * each * self.task.pace.episode_steps / self._episode_steps
+        baselines = players * each * pace.episode_steps / self._episode_steps
         if placement.scorers > 1 and settings.repeats == 1 and not settings.search.trials:
-            cpu = (
-                players
-                * episodes
-                * self.task.pace.episode_steps
-                * self.task.pace.cpu_seconds_per_step
-            )
+            cpu = players * episodes * pace.episode_steps * pace.cpu_seconds_per_step
             baselines = max(baselines - training / 2, (cpu - idle_cpu) / placement.cpus, 0)
         return settings.repeats * each + baselines
 
@@ -263,7 +272,7 @@ class _Estimate:
         return max(math.ceil(episodes / copies) * episode, cpu / placement.cpus)
 
     def _evaluation(self, steps: float, training: float, idle_cpu: float) -> float:
-        """What periodic evaluation adds. It runs beside training, except for the last one."""
+        """The seconds that periodic evaluation adds. All but the last run beside training."""
         settings, cadence = self.plan.settings, self._cadence
         if not (episodes := settings.evaluation.episodes) or not steps:
             return 0.0
@@ -272,10 +281,8 @@ class _Estimate:
             period = int(every * self._episode_steps) + 1
         played = episodes * self._episode_steps
         affordable = steps * (self.plan.values.get("evaluation.max_share") or math.inf) / played
-        count, each = (
-            min(math.ceil(steps / period), affordable),
-            self._playing(episodes, self.placement.scorers),
-        )
+        count = min(math.ceil(steps / period), affordable)
+        each = self._playing(episodes, self.placement.scorers)
         if count <= 1 or settings.search.trials:
             return count * each
         cpu = (count - 1) * played * (self.task.pace.cpu_seconds_per_step + self._policy_call(1))

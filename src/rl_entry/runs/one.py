@@ -1,4 +1,4 @@
-"""The run that trains once."""
+"""One training: its task, its trainer, and the run that trains just once."""
 
 import time
 from collections.abc import Sequence
@@ -10,23 +10,39 @@ from rl_entry.config.algorithms.spec import ROLLOUT
 from rl_entry.config.plan import Plan
 from rl_entry.core.events import JobStarted
 from rl_entry.data.logged import LoggedSteps
+from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
 from rl_entry.evaluation.episodes import EvaluationSetup
+from rl_entry.logs.inspection import inspect_log
 from rl_entry.logs.opening import log_of
 from rl_entry.platform import stopping
 from rl_entry.platform.folders import Root
 from rl_entry.platform.machine import Machine
 from rl_entry.platform.placement import Placement
+from rl_entry.preflight.environment import inspect_environment
 from rl_entry.rllib.cluster import Cluster
 from rl_entry.rllib.simulators import Simulators
 from rl_entry.runs import sizing
 from rl_entry.runs.forecast import Forecast, forecast
 from rl_entry.runs.run import Candidate, Job, Run
+from rl_entry.spaces.layout import Spaces
 from rl_entry.training import resume
 from rl_entry.training.checkpoints import Checkpoints
 from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import STATE_FILE, read_replay, read_state, state_files
 from rl_entry.training.trainer import Trainer
+
+
+def inspect_task(
+    plan: Plan, recipe: Recipe, log_spaces: Spaces | None = None, worker_index: int = 0
+) -> tuple[Plan, Task]:
+    """Read a training's log or try its environment, and check its settings against that.
+
+    A log is read into `log_spaces`, if stored weights or the search have settled them already.
+    """
+    if plan.algorithm.learns_from_log:
+        return inspect_log(plan, recipe, log_spaces, worker_index)
+    return inspect_environment(plan, recipe, worker_index)
 
 
 def new_trainer(job: Job, state: TrainingState) -> Trainer:
@@ -57,7 +73,7 @@ class OneTraining(Run):
         super().__init__(checkpoints)
         self.state = TrainingState(plan={})
         self._restored_from: Path | None = None
-        self._resumed_from = 0
+        self._resumed_from = 0  # the env steps that earlier starts of the job had done
         self._trainer: Trainer | None = None
         self._saved_version: object = None  # of the state that is on disk
         self._saved_at = time.monotonic()
@@ -91,7 +107,7 @@ class OneTraining(Run):
         if self._restored_from:  # only now, as `plan` has no use for gigabytes of replay
             read_replay(self._restored_from, state)
         state.plan, state.policy_of, state.spaces = job.stored_plan(), task.policy_of, task.spaces
-        return JobStarted("train", state.job_id, job.published_plan(), job.policies, state.history)
+        return JobStarted("train", state.job_id, job.published_plan(), state.history)
 
     def train(self, job: Job, cluster: Cluster | None) -> None:
         state = self.state
@@ -142,6 +158,7 @@ class OneTraining(Run):
         return time.monotonic() - self._saved_at >= (period.every_seconds or float("inf"))
 
     def _version(self) -> object:
+        """Something that changes whenever the state has changed enough to be saved again."""
         state = self.state
         return state.counters.iterations, state.is_scored, state.plan["settings"]
 

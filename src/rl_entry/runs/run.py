@@ -47,12 +47,8 @@ class Job:
     pool: Pool | None = None  # evaluation's copies, where the job's scorers share them
     forecast: Forecast | None = None
 
-    @property
-    def policies(self) -> list[str]:
-        return list(self.task.spaces) if self.task else []
-
     def new_restarts(self) -> Restarts:
-        """The crashes of its environment that one stage of the job survives."""
+        """A new allowance of environment crashes, for one stage of the job to survive."""
         allowed = self.plan.settings.algorithm.max_num_env_runner_restarts
         return Restarts.of(allowed, self.callbacks.notice)
 
@@ -86,7 +82,7 @@ class Job:
         return self.plan.to_json(self._decisions()) | forecast
 
     def stored_plan(self) -> dict[str, Any]:
-        """What checkpoints keep."""
+        """The plan as checkpoints keep it."""
         return self.plan.to_stored(self._decisions())
 
     def _decisions(self) -> dict[str, Any]:
@@ -105,7 +101,7 @@ class Candidate:
 
 
 class Run(ABC):
-    """Its methods are called in the order in which they stand here."""
+    """A way to train. The pipeline calls its methods in the order in which they stand here."""
 
     description_file: ClassVar[str]  # in a checkpoint; it tells which kind of run left that
     noun: ClassVar[str]  # for messages
@@ -128,7 +124,7 @@ class Run(ABC):
         """Decide how to use the machines. Refuses a job that they cannot hold."""
 
     def forecast(self, job: Job) -> Forecast | None:
-        """The time that is left. None where it runs the user's own function."""
+        """How long the rest will take. None for a search of the user's own function."""
         return forecast(job.plan, job.task, job.placement) if job.task else None
 
     @abstractmethod
@@ -159,7 +155,7 @@ class Run(ABC):
 
     @abstractmethod
     def winner(self, job: Job) -> Candidate | None:
-        """The best that it has, if it has anything."""
+        """The candidate to export. None if nothing has been trained."""
 
     def close(self) -> None:  # noqa: B027
         """Close the environments. That can take a while, so it comes after the export."""

@@ -20,7 +20,7 @@ from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.folders import Root
 from rl_entry.platform.imports import heavy_imports
 from rl_entry.platform.machine import Machine, this_machine
-from rl_entry.platform.placement import Placement
+from rl_entry.platform.placement import SEARCH_WORKER_INDEX, Placement
 from rl_entry.preflight.environment import find_task, recipe_for, with_interface
 from rl_entry.reporting.metric_lines import metric_line
 from rl_entry.reporting.progress import columns
@@ -31,12 +31,12 @@ from rl_entry.runs.forecast import Forecast, forecast
 from rl_entry.runs.run import Candidate, Job, Run
 from rl_entry.search.common_environment import on_the_jobs_environment
 from rl_entry.search.importance import importance_of
-from rl_entry.search.ranking import SPARE_WORKER_INDEX, measure, measure_again, within_noise
+from rl_entry.search.ranking import measure, measure_again, within_noise
 from rl_entry.search.records import JOURNAL_FILE, Journal, Record, is_better, read_records
-from rl_entry.search.replay import with_secrets
 from rl_entry.search.reports import FAILURE, SHORTFALL, STATE
 from rl_entry.search.results import write_best_preset, write_results
 from rl_entry.search.space import SearchSpace
+from rl_entry.search.trial_secrets import with_secrets
 from rl_entry.training import resume
 from rl_entry.training.checkpoints import Checkpoints, StoredFile, intact_files
 from rl_entry.training.state import TrainingState, new_job_id
@@ -97,15 +97,12 @@ class Search(Run):
     def forecast(self, job: Job) -> Forecast | None:
         if job.task is None:
             return None
-        return forecast(
-            job.plan,
-            job.task,
-            sizing.place_trial(job.plan, job.task, job.placement, this_machine()),
-        )
+        placement = sizing.place_trial(job.plan, job.task, job.placement, this_machine())
+        return forecast(job.plan, job.task, placement)
 
     def begin(self, job: Job) -> JobStarted:
         trials = [record.to_json() for record in self._finished]
-        return JobStarted("search", self._job_id, job.published_plan(), job.policies, trials=trials)
+        return JobStarted("search", self._job_id, job.published_plan(), trials=trials)
 
     def train(self, job: Job, cluster: Cluster | None) -> None:
         assert cluster is not None
@@ -154,11 +151,8 @@ class Search(Run):
         return "trials" if len(self._finished) >= job.plan.settings.search.trials else "seconds"
 
     def report(self, job: Job) -> dict[str, Any]:
-        search, best, records = (
-            job.plan.settings.search,
-            self._best_so_far(job.plan),
-            self._by_number(),
-        )
+        search, records = job.plan.settings.search, self._by_number()
+        best = self._best_so_far(job.plan)
         state = self._states.get(best.number) if best else None
         write_results(job.root, job.plan, records)
         if best:
@@ -179,10 +173,12 @@ class Search(Run):
         return {"search": jsonable(results), "seconds": self._seconds()}
 
     def _restore_secrets(self, plan: Plan) -> None:
+        """Put back into the finished trials' values the secrets that were not stored."""
         space = SearchSpace(plan)
         self._finished = [with_secrets(record, space) for record in self._finished]
 
     def _run_trials(self, job: Job, seconds: float | None) -> None:
+        """Have Tune run the trials that are still owed, and keep their records up to date."""
         with heavy_imports():
             from ray import tune
 
@@ -196,20 +192,20 @@ class Search(Run):
             rungs = tuning.rungs(job.plan.settings, job.placement.copies)
             setup = TrialSetup(job.root, space, job.task, job.placement, rungs, job.start_from)
             trainable = tune.with_parameters(TrainingTrial, shared=WithCode.of(setup))
-            training = tuning.Training(trainable, columns(job.policies))
+            training = tuning.Training(trainable, columns(list(job.task.spaces)))
         for event in tuning.search(space, job.placement, training, self._finished, seconds):
             with stopping.deferred():
                 if isinstance(event, Record):
                     self._running[event.number] = event
                 else:
-                    self._hear(job, event)
+                    self._take_report(job, event)
                 self._heard_at[event.number] = time.monotonic()
         with stopping.deferred():
             for record in [record for record in self._running.values() if record.value is not None]:
                 record.status = "timed out"
                 self._end_trial(job, record)
 
-    def _hear(self, job: Job, report: "Report") -> None:
+    def _take_report(self, job: Job, report: "Report") -> None:
         """Enter what a trial has reported in its record. After its last report, save."""
         from rl_entry.search.tuning import as_number, ranking_keys
 
@@ -275,6 +271,7 @@ class Search(Run):
         job.callbacks.emit(TrialEnded(record.to_json(), best.value if best else None, history))
 
     def _measure(self, job: Job, record: Record) -> None:
+        """Make a finished trial's value sure enough to be compared with the leader's."""
         trial, best = self._candidate(job, record), self._leader(job.plan)
         try:
             # A request to stop ends this, and is acted on once the trial is saved.
@@ -288,6 +285,7 @@ class Search(Run):
             job.callbacks.notice(f"trial {record.number} plays no more episodes: {failure}.")
 
     def _candidate(self, job: Job, record: Record) -> Candidate:
+        """A trial whose model is kept, with the plan and the task that it is scored with."""
         state = self._states[record.number]
         if job.task is None:  # the job was stopped before it could read its own request
             plan = state.stored_plan()
@@ -296,24 +294,26 @@ class Search(Run):
         found = {path: value for path, value in stored.items() if HIDDEN not in str(value)}
         plan = SearchSpace(job.plan).plan_for(record.params, found)
         if found != stored:  # the environment that it is scored on has a secret
-            plan = on_the_jobs_environment(plan, job.plan, job.task.recipe, SPARE_WORKER_INDEX)
+            plan = on_the_jobs_environment(plan, job.plan, job.task.recipe, SEARCH_WORKER_INDEX)
         recipe = recipe_for(plan, job.root.path, like=job.task.recipe)
         recipe = replace(recipe, interface=job.task.recipe.interface)
-        task = Task(
-            recipe, state.policy_of, state.spaces, log=state.log, earlier_logs=state.earlier_logs
-        )
+        task = replace(state.task_for(plan, job.root.path), recipe=recipe)
         return Candidate(state, plan, task, self._resumed_from)
 
     def _measure_again(self, job: Job, records: Sequence[Record | None]) -> None:
-        kept = [record for record in records if record and record.number in self._states]
-        trials = [(record, self._candidate(job, record)) for record in kept]
+        """Give new values to those of these trials whose models are kept."""
+        trials = []
+        for record in records:
+            if record and record.number in self._states:
+                trial = self._candidate(job, record)
+                trials.append((record, trial.state, trial.task, trial.plan.settings))
         if trials:
-            measure_again([(record, x.state, x.task, x.plan.settings) for record, x in trials])
+            measure_again(trials)
 
     def _leader(self, plan: Plan) -> Record | None:
-        """The best finished trial.
+        """The best finished trial, among those whose model is kept if any is.
 
-        One whose model was dropped stays out, even if the best has since been scored lower.
+        So one whose model was dropped does not lead again if the best is later scored lower.
         """
         with_models = (record for record in self._finished if record.number in self._states)
         return _best_of(with_models, plan) or _best_of(self._finished, plan)
@@ -341,4 +341,5 @@ def _best_of(records: Iterable[Record], plan: Plan) -> Record | None:
 
 
 def _environment_of(plan: Plan) -> dict[str, Any]:
-    return {path: x for path, x in plan.values.items() if paths.is_under(path, "env", "agents")}
+    values = plan.values
+    return {path: values[path] for path in values if paths.is_under(path, "env", "agents")}

@@ -38,7 +38,7 @@ class SeedRoot(Root):
 
     @property
     def data(self) -> Path:
-        return super().data / "repeats" / f"seed-{self.seed}"
+        return Root(self.path).data_of_seed(self.seed)
 
     @property
     def tensorboard(self) -> Path:
@@ -87,6 +87,7 @@ class SeedTrainer:
 
 
 def _cause(ending: BaseException | None) -> str | None:
+    """Why a seed failed, given what ended its training. None if it completed or was stopped."""
     if ending is None or (isinstance(ending, KeyboardInterrupt) and stopping.requested()):
         return None
     text = str(ending) if isinstance(ending, JobFailure) else what_raised(ending)

@@ -47,24 +47,27 @@ SAVING_SECONDS = 60.0  # for the seeds, after a request to stop; the job has 100
 # A seed that waits for its environment keeps that time limit itself. One that uses no CPU for
 # this much longer is stuck.
 STUCK_SECONDS = 15.0
-_SEEDS = 2**63  # no job has a seed this high, so one beyond it gives episodes that none has seen
+_SEED_LIMIT = 2**63  # every job's seed is lower, so one beyond it gives unseen episodes
 
 
 def _seeds_of(plan: Plan) -> list[int]:
-    return [(plan.settings.seed + offset) % _SEEDS for offset in range(plan.settings.repeats)]
+    return [(plan.settings.seed + offset) % _SEED_LIMIT for offset in range(plan.settings.repeats)]
 
 
 def _setup(
     job: Job, states: Sequence[TrainingState], purpose: Literal["selection", "final"]
 ) -> EvaluationSetup:
-    """The episodes that all seeds play. If any has shown the agents to be a team, as a team."""
+    """The episodes that all seeds play. If any seed has shown a team, they have no opponent."""
     assert job.task is not None
     setup = EvaluationSetup.of(job.task, job.plan.settings, purpose)
-    return replace(setup, opponent=None) if any(x.is_team_after_all for x in states) else setup
+    is_team = any(state.is_team_after_all for state in states)
+    return replace(setup, opponent=None) if is_team else setup
 
 
 @dataclass
 class _Seed:
+    """One of the job's seeds, and what has become of it."""
+
     root: SeedRoot
     state: TrainingState | None = None
     resumed_from: int = 0
@@ -82,23 +85,25 @@ class _Lane:
     """One of the places in which seeds train side by side. It keeps its worker for the next."""
 
     def __init__(self, placement: Placement) -> None:
-        self._placement, self._cpu_times = placement, object()
+        self._placement = placement
+        self._cpu_times: object = None  # of its worker. While they grow, that is not stuck
         self.worker: Worker | None = None
         self.seed: _Seed | None = None  # that is training in it
 
     def start(self, job: Job, seed: _Seed) -> None:
+        """Have the worker train this seed, as a single job with the seed's own folders."""
         values = {"seed": seed.root.seed, "repeats": 1}
         fixed = {path: Entry.linked(value, "repeats") for path, value in values.items()}
         plan = replace(resolve_again(job.plan, fixed=fixed), notices=())
         if self.worker is None or self.worker.is_closed:
             self.worker = Worker(SeedTrainer)
         self.seed = seed
+        seeds_job = Job(seed.root, plan, job.task, self._placement, Callbacks(), job.start_from)
+        prints_every_iteration = plan.request.prints_metric_lines and not is_watched()
         self.worker.send(
             "train",
-            code_snapshot.current().dumps(
-                Job(seed.root, plan, job.task, self._placement, Callbacks(), job.start_from)
-            ),
-            0.0 if plan.request.prints_metric_lines and not is_watched() else LOG_ROW_SECONDS,
+            code_snapshot.current().dumps(seeds_job),
+            0.0 if prints_every_iteration else LOG_ROW_SECONDS,
             limit=plan.settings.algorithm.sample_timeout_s + STUCK_SECONDS,
             doing="standing idle",
         )
@@ -156,7 +161,7 @@ class SeveralSeeds(Run):
 
     def begin(self, job: Job) -> JobStarted:
         self._seeds = self._seeds or self._new_seeds(job.root, job.plan)
-        return JobStarted("train", self._job_id, job.published_plan(), job.policies)
+        return JobStarted("train", self._job_id, job.published_plan())
 
     def train(self, job: Job, cluster: Cluster | None) -> None:
         with stopping.deferred():
@@ -237,6 +242,7 @@ class SeveralSeeds(Run):
         return [lane.worker for lane in self._lanes if lane.worker and lane.seed]
 
     def _train_all(self, job: Job) -> None:
+        """Train each seed in the next free lane, until all have ended."""
         indices_each = job.placement.evaluation_worker_index + job.placement.scorers
         self._lanes = [
             _Lane(replace(job.placement, first_worker_index=number * indices_each))
@@ -256,6 +262,7 @@ class SeveralSeeds(Run):
             wait_for_any(self._busy_workers())
 
     def _may_start_again(self, job: Job, seed: _Seed, death: JobFailure) -> bool:
+        """Count the death of a seed's worker, and return whether the seed gets another try."""
         seed.deaths += 1
         if seed.deaths > job.new_restarts().allowed:
             seed.error = f"{death}, {seed.deaths} times"
@@ -264,18 +271,21 @@ class SeveralSeeds(Run):
         return True
 
     def _choose(self, job: Job, seeds: Sequence[_Seed]) -> None:
-        """Race the seeds, on other episodes than the final ones, whose score it would flatter."""
+        """Race the seeds for the export.
+
+        They play other episodes than the final ones, since the winner's score on those would be
+        flattered.
+        """
         settings, states = job.plan.settings, [seed.state for seed in seeds if seed.state]
         seed_of = {
             Racer(graphs_of(state.selected()), constraints=state.constraints): seed
             for seed, state in zip(seeds, states, strict=True)
         }
         setup = _setup(job, states, "selection")
-        spare = (
-            0 if settings.smoke_test else seconds_to_spare(sum(s.counters.seconds for s in states))
-        )
+        training_seconds = sum(state.counters.seconds for state in states)
+        spare = 0 if settings.smoke_test else seconds_to_spare(training_seconds)
         deadline = time.monotonic() + spare
-        with job.selection_scorer(replace(setup, seed=setup.seed + _SEEDS)) as scorer:
+        with job.selection_scorer(replace(setup, seed=setup.seed + _SEED_LIMIT)) as scorer:
             race = Race(
                 scorer,
                 list(seed_of),
@@ -287,6 +297,7 @@ class SeveralSeeds(Run):
         self._race_winner = seed_of[first] if (first := leader(race.racers)) else None
 
     def _score(self, job: Job, seeds: Sequence[_Seed]) -> None:
+        """Give every seed its final score, all on the same episodes or rows."""
         states = [seed.state for seed in seeds if seed.state]
         if job.task and job.task.is_estimated:
             for seed, state in zip(seeds, states, strict=True):

@@ -14,6 +14,7 @@ from rl_entry.runs.footprint import COPIES, memory_needs
 GIB = 2**30
 PROCESS_BYTES = GIB // 2  # Python with torch and RLlib
 MOST_WORKERS = 128  # on a host, unless `resources.simulators` says otherwise
+_NO_LIMIT = 10**9
 _HEADROOM = 1.5  # a worker's memory over what the preflight saw of it
 # More runners pay when an environment is slow, or a step of all of them costs far more than asking
 # the policy, which each runner repeats. A rollout must also cost more than a round trip.
@@ -24,9 +25,11 @@ SHARED_FINAL_STEPS = 10_000  # a quick environment's final score this long gets 
 RUNNERS, SIMULATORS = "resources.env_runners", "resources.simulators"
 
 
-def process_room(pool: Sequence[Machine]) -> int:
+def process_room(machines: Sequence[Machine]) -> int:
     """How many runners or trials the machines can hold, beside the process that leads them."""
-    return sum(max(min(machine.cpus, machine.memory // PROCESS_BYTES - 2), 0) for machine in pool)
+    return sum(
+        max(min(machine.cpus, machine.memory // PROCESS_BYTES - 2), 0) for machine in machines
+    )
 
 
 def wanted_copies(plan: Plan, task: Task) -> int:
@@ -41,12 +44,14 @@ def trainings_within_limit(plan: Plan, task: Task) -> int:
 
 
 def _allowed_simulations(plan: Plan, task: Task) -> int:
-    """`resources.simulators` in what is made at once: a VectorEnv, or a copy for each agent."""
-    limit, size = (
-        plan.settings.resources.simulators,
-        task.vector_size or task.recipe.agent_count or 1,
-    )
-    return limit // size if isinstance(limit, int) else 10**9
+    """How many simulations `resources.simulators` allows on a host.
+
+    A simulation is what is made at once: one copy of the environment, a VectorEnv, or a copy for
+    each of `agents.count`.
+    """
+    limit = plan.settings.resources.simulators
+    size = task.vector_size or task.recipe.agent_count or 1
+    return limit // size if isinstance(limit, int) else _NO_LIMIT
 
 
 @dataclass(frozen=True)
@@ -55,8 +60,8 @@ class SimulatorSizing:
 
     plan: Plan
     task: Task
-    pool: Sequence[Machine]  # the machines that runners can use, or this training's part of one
-    has_hosts: bool = False
+    machines: Sequence[Machine]  # that runners can use, or this training's part of one
+    has_hosts: bool = False  # whether the runners are spread over several hosts
     trainings: int = 1  # that share a host's `resources.simulators`
 
     def place(self, runners: int | str, notices: list[str]) -> Placement:
@@ -78,12 +83,13 @@ class SimulatorSizing:
             notices.append(
                 f"Training has {placement.copies} of its {copies} copies, {self._why_limited}."
             )
-        is_split = placement.copies_per_runner > 1 and (task.recipe.agent_count or 1) == 1
+        has_copies_as_agents = (task.recipe.agent_count or 1) > 1
+        is_split = placement.copies_per_runner > 1 and not has_copies_as_agents
         if task.sharing_doubt and is_split and not task.pace.is_slow:
             notices.append(
                 f"Each copy of the environment gets its own process, since {task.sharing_doubt}."
             )
-        if task.sharing_doubt and (task.recipe.agent_count or 1) > 1:
+        if task.sharing_doubt and has_copies_as_agents:
             notices.append(
                 f"The copies of {plan.described('agents.count')} share a process, though "
                 f"{task.sharing_doubt}. In a trial they were not seen to disturb each other."
@@ -93,12 +99,13 @@ class SimulatorSizing:
     @property
     def final_scorers(self) -> int:
         """The copies that evaluate at once while nothing trains."""
-        return min(self._useful_scorers, self._allowed, self._workers_that_fit)
+        useful = max(self._scorers_for_slow_steps, self._scorers_for_many_steps)
+        return min(useful, self._allowed, self._workers_that_fit)
 
     @property
     def _hosts(self) -> int:
         """How many hosts share the runners. An existing cluster may put them all on one node."""
-        return 1 if self.plan.settings.resources.server_address else len(self.pool)
+        return 1 if self.plan.settings.resources.server_address else len(self.machines)
 
     @property
     def _spare_bytes(self) -> int:
@@ -106,7 +113,7 @@ class SimulatorSizing:
         learner = (
             memory_needs(self.plan, self.task, 1).total() + 2 * PROCESS_BYTES // self.trainings
         )
-        return max(min(machine.memory for machine in self.pool) - learner, 0)
+        return max(min(machine.memory for machine in self.machines) - learner, 0)
 
     @property
     def _workers_that_fit(self) -> int:
@@ -131,6 +138,7 @@ class SimulatorSizing:
 
     @property
     def _why_limited(self) -> str:
+        """The end of the notice for a training that has fewer copies than it asked for."""
         if self.task.can_share or self._allowed <= self._workers_that_fit:
             return f"since {self.plan.described(SIMULATORS)} counts evaluation's too"
         if self._workers_that_fit == MOST_WORKERS:
@@ -140,24 +148,28 @@ class SimulatorSizing:
     @property
     def _most_runners(self) -> int:
         """How many runners there is room for. One on the learner's only CPU counts as none."""
-        room = process_room(self.pool)
+        room = process_room(self.machines)
         return room if room > 1 or self.has_hosts else 0
 
     def _as_asked(self, runners: int, copies: int, notices: list[str]) -> Placement:
+        """The number of runners that the job sets, as far as there is room, each with `copies`."""
         if runners > (most := self._most_runners):
             lowered = f"is lowered to {most}, which the CPUs and memory allow"
             notices.append(f"{self.plan.described(RUNNERS)} {lowered}.")
         return Placement(copies, min(runners, most), on_ray=min(runners, most) > 0)
 
     def _shared_out(self, copies: int, notices: list[str]) -> Placement:
-        """Share the copies out evenly, so more CPUs change the pace and not what is learned."""
+        """Choose the runners for `auto`: as many as pay, and divide the copies evenly.
+
+        The copies stay the same in all, so more CPUs change the pace and not what is learned.
+        """
         settings, step, most = self.plan.settings, self.task.seconds_per_step, self._most_runners
-        is_dear = self.has_hosts or step >= SHARED_STEP_SECONDS
-        is_costly = is_dear or step * copies >= SHARED_BATCH_SECONDS
+        is_step_costly = self.has_hosts or step >= SHARED_STEP_SECONDS
+        is_batch_costly = is_step_costly or step * copies >= SHARED_BATCH_SECONDS
         is_long = step * settings.schedule.train_every_env_steps >= SHARED_ROLLOUT_SECONDS
-        if not (self.has_hosts or (is_costly and is_long and not settings.smoke_test)):
+        if not (self.has_hosts or (is_batch_costly and is_long and not settings.smoke_test)):
             return Placement(copies)
-        most = most if is_dear else min(most, copies // FEWEST_QUICK_ENVS)
+        most = most if is_step_costly else min(most, copies // FEWEST_QUICK_ENVS)
         divisors = [count for count in range(1, min(most, copies) + 1) if copies % count == 0]
         runners = min(most, 1) if self.task.vector_size else max(divisors, default=0)
         leaves_cpus_idle = 0 < 2 * runners <= most and not self.task.vector_size
@@ -189,39 +201,37 @@ class SimulatorSizing:
         if task.can_share:
             fitting = max((self._workers_that_fit - 1) // runners, 1)
             workers = min(simulations, fitting) if task.pace.is_slow else 1
-        alone = self.final_scorers
         spare = min(
             self._allowed - runners * simulations, self._workers_that_fit - runners * workers
         )
-        scorers = max(min(alone, spare), 1)
         return replace(
             placement,
             copies_per_process=math.ceil(placement.copies_per_runner / workers),
             bytes_per_process=self._spare_bytes // (runners * workers + 1),
-            cpus=sum(machine.cpus for machine in self.pool),
-            scorers=scorers,
-            final_scorers=max(alone, min(self._quick_final_scorers, self._allowed)),
+            cpus=sum(machine.cpus for machine in self.machines),
+            scorers=max(min(self._scorers_for_slow_steps, spare), 1),
+            final_scorers=self.final_scorers,
             scorers_wait_for_training=self._allowed == 1,
         )
 
     @property
-    def _quick_final_scorers(self) -> int:
-        """Once the learner has ended, many steps of a quick environment repay a second CPU."""
+    def _scorers_for_many_steps(self) -> int:
+        """Two if the final score takes so many steps that a second CPU pays. Else one."""
         settings = self.plan.settings
         steps = settings.evaluation.final_episodes * self.task.pace.episode_steps
         is_long = steps * settings.env.action_repeat >= SHARED_FINAL_STEPS
         is_light = self.task.pace.process_cpu_seconds < SLOW_START_SECONDS
-        return min(self.pool[0].cpus, 2) if is_long and is_light else 1
+        return min(self.machines[0].cpus, 2) if is_long and is_light else 1
 
     @property
-    def _useful_scorers(self) -> int:
-        """One for each episode, as far as the CPUs keep up. A quick environment needs only one."""
+    def _scorers_for_slow_steps(self) -> int:
+        """For a slow environment, one for each episode as far as the CPUs keep up. Else one."""
         pace, evaluation = self.task.pace, self.plan.settings.evaluation
         if not pace.is_slow:
             return 1
         per_cpu = pace.seconds_per_step / max(pace.cpu_seconds_per_step, 1e-6)
         episodes = max(evaluation.episodes, evaluation.final_episodes)
-        cpus, playing = self.pool[0].cpus, episodes * pace.episode_steps * pace.seconds_per_step
+        cpus, playing = self.machines[0].cpus, episodes * pace.episode_steps * pace.seconds_per_step
         # With more than these, starting one more costs more time than sharing the episodes saves.
         worth_starting = math.sqrt(playing * cpus / max(pace.process_cpu_seconds, 1e-3))
         return max(round(min(cpus * per_cpu, worth_starting, episodes)), 1)

@@ -44,11 +44,11 @@ def place_training(plan: Plan, task: Task, here: Machine, others: Sequence[Machi
     if task.log and others:
         notices.append("A log is learned from on this host, so the others stay idle.")
         others = []
-    pool = _pool(plan, here, others)
+    machines = _usable_machines(plan, here, others)
     wanted = 0 if task.log else plan.settings.resources.env_runners
     gpus = _learner_gpus(plan, task, here.gpus, here.unusable_gpu, notices)
-    placement = SimulatorSizing(plan, task, pool, has_hosts=bool(others)).place(wanted, notices)
-    if 0 < placement.runners < len(pool):
+    placement = SimulatorSizing(plan, task, machines, has_hosts=bool(others)).place(wanted, notices)
+    if 0 < placement.runners < len(machines):
         notices.append(f"rl.{RUNNERS}={placement.runners} leaves some of the hosts idle.")
     if placement.on_ray and not (plan.settings.resources.server_address and others):
         why = "the job has several hosts" if others else f"of {plan.described(RUNNERS)}"
@@ -79,19 +79,21 @@ def place_search(
 ) -> Placement:
     """Decide how many trials run at once. Each has one CPU, so none waits for another's runners."""
     notices = [*_machine_notices(plan, here, others)]
-    search, pool = plan.settings.search, _pool(plan, here, others)
+    search, machines = plan.settings.search, _usable_machines(plan, here, others)
     if plan.settings.resources.env_runners not in ("auto", 0):
         notices.append(
             f"{plan.described(RUNNERS)} is lowered to 0: a search spends its CPUs on trials."
         )
-    present = sum(min(machine.gpus, machine.cpus) for machine in pool)
+    present = sum(min(machine.gpus, machine.cpus) for machine in machines)
     gpus = _learner_gpus(plan, task, present, here.unusable_gpu, notices)
     room = (
-        sum(_trainings_in(machine, plan, task) for machine in pool) if task else process_room(pool)
+        sum(_trainings_in(machine, plan, task) for machine in machines)
+        if task
+        else process_room(machines)
     )
     room = max(min(room, present) if gpus else room, 1)
     if not isinstance(search.max_concurrent, int):
-        at_once = min(room, max(MAX_AUTO_TRIALS, len(pool)), search.trials)
+        at_once = min(room, max(MAX_AUTO_TRIALS, len(machines)), search.trials)
     elif (at_once := min(search.max_concurrent, room)) < search.max_concurrent:
         wanted = plan.described("search.max_concurrent")
         notices.append(f"{wanted} is lowered to {room}, which the machines allow.")
@@ -99,7 +101,9 @@ def place_search(
     needs = memory_needs(plan, task, copies) if task and not search.define else Counter()
     for searched in search.space:  # a trial may well need less of it
         needs.pop(ALIASES.get(searched) or searched.removeprefix("rl."), None)
-    _check_fits(plan, needs, max(machine.memory for machine in pool), "a machine has", "of memory")
+    _check_fits(
+        plan, needs, max(machine.memory for machine in machines), "a machine has", "of memory"
+    )
     placement = Placement(copies, gpus=gpus, at_once=at_once)
     if task:
         trial = _trials_simulators(plan, task, at_once, here, notices)
@@ -124,7 +128,7 @@ def place_trial(plan: Plan, task: Task, search: Placement, here: Machine) -> Pla
 def _trials_simulators(
     plan: Plan, task: Task, at_once: int, here: Machine, notices: list[str]
 ) -> Placement:
-    """A trial has one CPU, and its part of what the trials on its host have together."""
+    """Place one trial's copies, on one CPU and with its share of its host's memory."""
     trials = max(min(at_once, _trainings_in(here, plan, task)), 1)
     share = replace(here, cpus=1, memory=here.memory // trials)
     return SimulatorSizing(plan, task, [share], trainings=trials).place(0, notices)
@@ -162,7 +166,7 @@ def _machine_notices(plan: Plan, here: Machine, others: Sequence[Machine]) -> It
         yield f"WARNING: THIS MACHINE'S GPU CANNOT BE USED: {here.unusable_gpu}."
 
 
-def _pool(plan: Plan, here: Machine, others: Sequence[Machine]) -> list[Machine]:
+def _usable_machines(plan: Plan, here: Machine, others: Sequence[Machine]) -> list[Machine]:
     """The machines on which runners or trials can run."""
     is_elsewhere = plan.settings.resources.server_address and others
     return list(others) if is_elsewhere else [here, *others]
@@ -192,6 +196,7 @@ def _is_large(plan: Plan, task: Task) -> bool:
 def _learner_gpus(
     plan: Plan, task: Task | None, present: int, unusable: str | None, notices: list[str]
 ) -> int:
+    """Whether the learner gets one of the `present` GPUs, as 0 or 1. Refuses too high a wish."""
     wanted = plan.settings.resources.gpus
     if isinstance(wanted, int):
         if wanted > present:
@@ -229,6 +234,7 @@ def _with_learner(
 
 
 def _check_fits(plan: Plan, needs: Counter[str], room: int, holder: str, purpose: str) -> None:
+    """Refuse needs that exceed `room` bytes, and name the setting that needs the most."""
     if needs.total() > room:
         ((largest, size),) = needs.most_common(1)
         raise BadInput(

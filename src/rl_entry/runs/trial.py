@@ -8,16 +8,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import tree
 from ray import tune
-from ray.tune.utils import flatten_dict
 
 from rl_entry.core.errors import BadInput, JobFailure
-from rl_entry.core.events import Callbacks, JobEnded, JobStarted
+from rl_entry.core.events import Callbacks, JobEnded, JobStarted, Row
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.data.rule_trial import with_rule_tried
 from rl_entry.envs.task import SOLE_POLICY, Task
 from rl_entry.evaluation.compliance import Violation
-from rl_entry.logs.inspection import inspect_log
 from rl_entry.logs.opening import log_of
 from rl_entry.platform import fork_server
 from rl_entry.platform.code_snapshot import WithCode
@@ -26,15 +25,14 @@ from rl_entry.platform.imports import heavy_imports
 from rl_entry.platform.machine import this_machine
 from rl_entry.platform.placement import Placement
 from rl_entry.policy.weights import Arrays
-from rl_entry.preflight.environment import inspect_environment, recipe_for
+from rl_entry.preflight.environment import recipe_for
 from rl_entry.reporting.hooks import hooks_for
 from rl_entry.rllib.cluster import restore_home
 from rl_entry.rllib.passthrough import inspect_passthrough
-from rl_entry.runs.one import new_trainer
+from rl_entry.runs.one import inspect_task, new_trainer
 from rl_entry.runs.run import Job
 from rl_entry.runs.sizing import place_trial
 from rl_entry.search.common_environment import on_the_jobs_environment
-from rl_entry.search.ranking import SPARE_WORKER_INDEX
 from rl_entry.search.reports import FAILURE, SHORTFALL, STATE, VALUE, StateInTransit
 from rl_entry.search.space import SearchSpace
 from rl_entry.training.budget import with_evaluation_share
@@ -42,8 +40,7 @@ from rl_entry.training.resume import network_differences
 from rl_entry.training.state import TrainingState
 from rl_entry.training.trainer import Trainer
 
-REPORT_SECONDS = 10.0
-_INDEX_CYCLE = 64  # trials this far apart give their environments the same worker_index
+REPORT_SECONDS = 10.0  # a trial with no news still reports this often
 
 
 @dataclass(frozen=True)
@@ -67,21 +64,17 @@ def trial_job(shared: TrialSetup, sampled: Mapping[str, Any], number: int) -> Jo
         raise BadInput(
             f"the sampled {differing[0]} does not fit the model that the search starts from"
         )
-    index = (1 + shared.placement.scorers) * (number % _INDEX_CYCLE)  # training's comes first
-    if index + shared.placement.scorers >= SPARE_WORKER_INDEX:
-        index += shared.placement.scorers + 1
+    placement = shared.placement.for_trial(number)
+    index = placement.first_worker_index
     plan = on_the_jobs_environment(plan, shared.space.plan, base, index)
     recipe = recipe_for(plan, base.root, like=base)
+    plan, task = inspect_task(plan, recipe, shared.task.spaces.get(SOLE_POLICY), index)
     if shared.task.log:
-        plan, task = inspect_log(plan, recipe, shared.task.spaces[SOLE_POLICY], index)
         log_of(shared.task, plan.settings)  # which refuses a log that has changed
-    else:
-        plan, task = inspect_environment(plan, recipe, index)
     task = replace(task, teacher=shared.task.teacher, earlier_logs=shared.task.earlier_logs)
     if not shared.start_from:
         task = with_rule_tried(plan, task, index)
     plan = with_evaluation_share(inspect_passthrough(plan, task), None)
-    placement = replace(shared.placement, first_worker_index=index)
     placement = place_trial(plan, task, placement, this_machine())
     callbacks = Callbacks(hooks_for(plan, "trial", number))
     return Job(shared.root, plan, task, placement, callbacks, shared.start_from)
@@ -122,16 +115,14 @@ class TrainingTrial(tune.Trainable):
     def _next_report(self, trainer: Trainer) -> dict[str, Any]:
         """Train until there is an evaluation, a rung or the end to tell Tune of."""
         state, started = trainer.state, time.monotonic()
-        rung = min(
-            (r for r in self._shared.rungs if r > state.counters.env_steps), default=math.inf
-        )
+        ahead = (rung for rung in self._shared.rungs if rung > state.counters.env_steps)
+        rung = min(ahead, default=math.inf)
         while True:
             trainer.advance(evaluate_from_env_steps=rung)
             trainer.finish_evaluation()  # a trial has one CPU
             trainer.emit()
-            is_news = (
-                "evaluation_return_mean" in state.history[-1] or state.counters.env_steps >= rung
-            )
+            is_evaluated = "evaluation_return_mean" in state.history[-1]
+            is_news = is_evaluated or state.counters.env_steps >= rung
             if is_news or trainer.stop_reason or time.monotonic() - started > REPORT_SECONDS:
                 break
         if trainer.stop_reason:  # Tune may end the search's last actors without a word
@@ -154,7 +145,7 @@ class TrainingTrial(tune.Trainable):
         assert job.task is not None
         state = TrainingState(job.stored_plan(), job.task.policy_of, job.task.spaces)
         self._trainer = new_trainer(job, state)
-        job.callbacks.emit(JobStarted("train", state.job_id, job.published_plan(), job.policies))
+        job.callbacks.emit(JobStarted("train", state.job_id, job.published_plan()))
         return self._trainer
 
 
@@ -165,5 +156,10 @@ def _value(state: TrainingState, metric: str) -> float | None:
         return state.best_return
     if "evaluation_" in metric:
         rows = rows[: state.selected().iteration]
-    values = (flatten_dict(row).get(key) for row in reversed(rows))
+    values = (_flattened(row).get(key) for row in reversed(rows))
     return next((value for value in values if value is not None), None)
+
+
+def _flattened(row: Row) -> dict[str, Any]:
+    """A row's values by paths such as `info/fill` and `policies/red/return_mean`."""
+    return {"/".join(path): value for path, value in tree.flatten_with_path(row)}

@@ -17,12 +17,12 @@ from rl_entry.evaluation.intervals import Estimate, paired_lead, unpaired_lead
 from rl_entry.evaluation.pool import Pool
 from rl_entry.evaluation.race import Race, Racer, seconds_to_spare
 from rl_entry.evaluation.scorer import EpisodeScorer
+from rl_entry.platform.placement import SEARCH_WORKER_INDEX
 from rl_entry.search.records import Record, is_better
 from rl_entry.training.selection import graphs_of
 from rl_entry.training.state import TrainingState
 
 _RETURN = "evaluation_return_mean"
-SPARE_WORKER_INDEX = 129  # no trial has it, as those go on meanwhile
 
 
 def measure(
@@ -77,7 +77,7 @@ def measure_again(trials: Sequence[tuple[Record, TrainingState, Task, Settings]]
     if not metric.startswith("evaluation_") or settings.smoke_test or trials[0][2].is_estimated:
         return
     episodes = max(settings.evaluation.episodes, *(len(record.samples) for record, *_ in trials))
-    with Pool(1, SPARE_WORKER_INDEX) as pool:
+    with Pool(1, SEARCH_WORKER_INDEX) as pool:
         finalists = [
             Finalist(graphs_of(state.selected()), _setup(state, task, trial_settings), pool)
             for _, state, task, trial_settings in trials
@@ -142,7 +142,7 @@ def _lead(record: Record, other: Record, search: Search) -> Estimate:
 
 def _setup(state: TrainingState, task: Task, settings: Settings) -> EvaluationSetup:
     """The episodes that the trial was evaluated on."""
-    setup = EvaluationSetup.of(task, settings, "selection", SPARE_WORKER_INDEX)
+    setup = EvaluationSetup.of(task, settings, "selection", SEARCH_WORKER_INDEX)
     return replace(setup, opponent=None) if state.is_team_after_all else setup
 
 
