@@ -24,7 +24,8 @@ def setup_of(keys, purpose="final"):
 
 def returns(scorer, contender, numbers):
     results = []
-    scorer.play(contender, numbers, results)
+    scorer.begin(contender, numbers, results)
+    scorer.poll(wait=True)
     return Score.of(scorer.setup.task, results).returns_by_number
 
 

@@ -58,7 +58,8 @@ def test_only_a_trial_that_could_win_plays_more(runs):
         task = replace(run.task, recipe=replace(run.task.recipe, config=config))
         with EpisodeScorer(EvaluationSetup.of(task, run.settings, "selection")) as scorer:
             score = Score(task)
-            scorer.play(graphs_of(run.state.best), range(EPISODES), score.episodes)
+            scorer.begin(graphs_of(run.state.best), range(EPISODES), score.episodes)
+            scorer.poll(wait=True)
         record = Record(number, {}, "completed", score.return_mean)
         measure(record, leader, replace(run.state, best_returns=score.returns), task, run.settings)
         return record

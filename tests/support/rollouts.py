@@ -52,7 +52,8 @@ def transitions(own_batches):
 def played(plan, task, contender, episodes):
     results = []
     with EpisodeScorer(EvaluationSetup.of(task, plan.settings, "final")) as scorer:
-        scorer.play(contender, range(episodes), results)
+        scorer.begin(contender, range(episodes), results)
+        scorer.poll(wait=True)
     return Score.of(task, results)
 
 

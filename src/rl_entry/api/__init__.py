@@ -109,7 +109,7 @@ def plan(
     with _as_pythons_errors():
         given = _inputs(hyperparameters, root, fresh)
         caller = capture_caller(given, *filter(None, [given.root.model_channel]))
-        return call_from_python(partial(_as, caller, partial(_plan, given)))
+        return call_from_python(partial(_with_callers_code, caller, partial(_plan, given)))
 
 
 def evaluate(
@@ -136,7 +136,7 @@ def evaluate(
         }
         file = None if record is None else _path(record, "the record")
         work = partial(_evaluate, location, values, record=file, explore=bool(explore))
-        return call_from_python(partial(_as, capture_caller(given, location), work))
+        return call_from_python(partial(_with_callers_code, capture_caller(given, location), work))
 
 
 def compare(
@@ -156,7 +156,9 @@ def compare(
             raise BadInput(f"episodes must be a whole number above 0, not {shortened(episodes)}")
         given, page = _inputs(hyperparameters or {}, None), _path(page, "page")
         work = partial(_compare, locations, plain_data(episodes), page, given.from_file)
-        return call_from_python(partial(_as, capture_caller(given, *locations), work))
+        return call_from_python(
+            partial(_with_callers_code, capture_caller(given, *locations), work)
+        )
 
 
 @contextlib.contextmanager
@@ -219,7 +221,7 @@ def _train(caller: Caller, given: Inputs, links: list[str]) -> int:
     return starting.train(given.root, read_inputs)
 
 
-def _as(caller: Caller, work: Callable[[], Answer]) -> Answer:
+def _with_callers_code(caller: Caller, work: Callable[[], Answer]) -> Answer:
     with stopping.interruptible():
         caller.adopt()
         return work()

@@ -89,7 +89,7 @@ def _identity_of(value: Any, depth: int = 0) -> bytes:
         parts = [code.co_code, repr(constants), repr(code.co_names), *(value.__defaults__ or ())]
         parts += [cell.cell_contents for cell in cells]
     elif inspect.isclass(value) and (depth == 0 or "<locals>" in value.__qualname__):
-        attributes = [x for name, x in vars(value).items() if name not in _BOOKKEEPING]
+        attributes = [held for name, held in vars(value).items() if name not in _BOOKKEEPING]
         parts = [*value.__bases__, *attributes]
     elif isinstance(value, Callback):
         parts = [type(value), *vars(value), *vars(value).values()]
@@ -118,15 +118,21 @@ class Caller:
 
 def capture_caller(given: Inputs, *models: Path) -> Caller:
     """Capture the definitions that the hyperparameters, or these models, refer to."""
-    text = json.dumps(given.from_file) + "".join(map(_stored_settings, models))
-    known = {name: x for name, x in _given_definitions.items() if f"{MAIN}:{name}" in text}
+    in_this_call = json.dumps(given.from_file)
+    text = in_this_call + "".join(map(_stored_settings, models))
     # What this call names itself wins over a global of that name, and that over an earlier call's.
-    just_given = {n: x for n, x in known.items() if f"{MAIN}:{n}" in json.dumps(given.from_file)}
-    definitions = known | named_in_main(text) | just_given
+    definitions = (
+        _given_and_named_in(text) | named_in_main(text) | _given_and_named_in(in_this_call)
+    )
     try:
         return Caller(snapshot_of_notebook([], text, definitions), code_snapshot.import_path())
     finally:
         fork_server.stop()  # if that needed workers, it leaves no process with the caller
+
+
+def _given_and_named_in(text: str) -> dict[str, Any]:
+    """The definitions that any call was given, and that the text refers to."""
+    return {name: code for name, code in _given_definitions.items() if f"{MAIN}:{name}" in text}
 
 
 def _stored_settings(location: Path) -> str:

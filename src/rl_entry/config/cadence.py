@@ -25,6 +25,8 @@ def _parts(total: int, size: int) -> int:
 
 @dataclass(frozen=True)
 class Cadence:
+    """How many steps or rollouts each of a job's periods really takes."""
+
     steps_per_env: int  # in one rollout
     rollout_steps: int
     rollouts_per_iteration: int

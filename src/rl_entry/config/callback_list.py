@@ -18,6 +18,6 @@ IN_PLACE_OF_RLLIBS = (
 
 
 def identity_of(entry: str | Mapping[str, Any]) -> str:
-    """An entry as one line of text without secrets, which a checkpoint can know it by."""
+    """An entry as one line of text without secrets, by which a checkpoint knows it."""
     name, arguments = name_and_arguments(entry)
     return f"{name} {json.dumps(jsonable(hide(arguments)), sort_keys=True)}" if arguments else name

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from rl_entry.config.value_types import MetricName, Number
+from rl_entry.config.value_types import MetricName, Number, reason_of
 from rl_entry.core.errors import BadInput, did_you_mean
 
 if TYPE_CHECKING:
@@ -92,8 +92,7 @@ def checked_limit(path: str, value: Any) -> float | None:
     try:
         return TypeAdapter(tuple[MetricName, Number | None]).validate_python((key, value))[1]
     except ValidationError as error:
-        reason = error.errors()[0]["msg"]
-    raise BadInput(reason.removeprefix("Value error, ").replace("Input should", "must"))
+        raise BadInput(reason_of(error.errors()[0])) from None
 
 
 def constraint_problems(plan: "Plan") -> Iterator[str]:

@@ -9,6 +9,8 @@ from pydantic.fields import FieldInfo
 
 @dataclass(frozen=True)
 class Facts:
+    """What the product needs to know about a setting, beside its type and default."""
+
     # A job continues from its checkpoint even if this has changed.
     may_change_on_restart: bool = False
     # It is about one run, as the seed is, so fine-tuning does not inherit it from the model.

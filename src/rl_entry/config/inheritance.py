@@ -24,7 +24,9 @@ def restarting(request: Request, stored: Plan) -> Request:
     Where a newer release changed a default or a shipped preset, it keeps the value that it
     started with.
     """
-    inherited = {path: x for path, x in stored.entries.items() if x.set_by is SetBy.MODEL}
+    inherited = {
+        path: entry for path, entry in stored.entries.items() if entry.set_by is SetBy.MODEL
+    }
     if stored.values[_MASK] == "none":  # also where the job no longer says so
         inherited.setdefault(_MASK, Entry("none", SetBy.DEFAULT))
     plan, _ = resolve_what_is_valid(
@@ -85,7 +87,7 @@ def fine_tuning(request: Request, model: Plan) -> Request:
         return request
     # A shipped preset that the model was trained with says nothing new.
     models_presets = {model.preset, model.values[_ALGORITHM].lower()}
-    models_presets |= {x.origin for x in model.entries.values() if x.set_by in PRESETS}
+    models_presets |= {entry.origin for entry in model.entries.values() if entry.set_by in PRESETS}
     new_presets = [
         preset
         for preset in plan.request.presets

@@ -44,22 +44,26 @@ class Place(Enum):
 
 
 def holds_for_whole_search(path: str) -> bool:
+    """Whether a setting is the same for all trials, and so cannot be searched."""
     sections = ("search", "resources", "checkpoint", "tracking")
     return paths.is_under(path, *sections) or path in ("smoke_test", "repeats", "callbacks")
 
 
 def is_platform_key(key: str) -> bool:
+    """Whether SageMaker or its SDK added this hyperparameter, and not the user."""
     return key.startswith("sagemaker_") or key == "_tuning_objective_metric"
 
 
 def as_hyperparameter(path: str) -> str:
-    """Launchers and aliases may write a path with or without `rl.`."""
+    """Put `rl.` before a setting's path, which launchers and aliases may write without it."""
     is_path = "." in path or ":" in path or path in paths.all_paths() or paths.is_section(path)
     return f"rl.{path}" if is_path and not path.startswith("rl.") else path
 
 
 @dataclass
 class Meaning:
+    """What one hyperparameter sets."""
+
     settings: dict[str, Any] = field(default_factory=dict)  # decoded, not yet validated
     notices: list[str] = field(default_factory=list)
     inner_keys: dict[str, str] = field(default_factory=dict)  # by path, where a mapping held it
@@ -75,13 +79,14 @@ class Vocabulary:
     place: Place = Place.HYPERPARAMETER
 
     def interpret(self, override: Override) -> Meaning:
+        """What a hyperparameter sets. Raises BadInput, with a hint, for an unknown name."""
         meaning = self.meaning_of(override)
         if meaning is None:
             raise BadInput(self.unknown(self.follow(override.name) or override.name))
         return meaning
 
     def meaning_of(self, override: Override) -> Meaning | None:
-        """None for a name that this job does not know."""
+        """What a hyperparameter sets, or None for a name that this job does not know."""
         name = self.follow(override.name)
         if name is None:
             return Meaning(notices=[f"{override.key} is left to the job's own code."])
@@ -128,6 +133,7 @@ class Vocabulary:
         return chain[-1]
 
     def validated(self, path: str, value: Any) -> Any:
+        """The value in its setting's type. Raises BadInput, also if the job has no such setting."""
         if path in paths.OPEN_SECTIONS and value is None:
             return None
         if paths.is_section(path):
@@ -141,6 +147,7 @@ class Vocabulary:
         return paths.coerce(self.algorithm, path, value)
 
     def unknown(self, name: str) -> str:
+        """The problem with a name that the job does not know, with a hint if there is one."""
         if name.removeprefix("rl.").startswith(("model.use_attention", "model.attention_")):
             return "attention is not supported; use rl.model.use_lstm or rl.env.frame_stack"
         if name == "input":
@@ -154,16 +161,20 @@ class Vocabulary:
         )
 
     def _hint(self, name: str) -> str:
-        """By what the name is known to mean, and only then by its spelling."""
+        """Offer a valid name: by what this one is known to mean, or else by its spelling."""
         path = name.removeprefix("rl.")
         if self.place is Place.PRESET:
             keyword = "extends" if path in PRESET_KEYS else nearest(path, _PRESET_KEYWORDS)
             if keyword:
                 return f" Did you mean {keyword}?"
-        names = [*self.aliases, *(f"rl.{p}" for p in paths.all_paths()), *self.request.old_names]
+        names = [
+            *self.aliases,
+            *(f"rl.{known}" for known in paths.all_paths()),
+            *self.request.old_names,
+        ]
         if self.place is Place.HYPERPARAMETER:
             names += ("preset", "RLCOACH_PRESET")
-        if hint := self._offer(n for n in (path, f"rl.{path}") if n in names):
+        if hint := self._offer(form for form in (path, f"rl.{path}") if form in names):
             return hint
         *sections, word = path.lower().replace("-", "_").replace("/", ".").split(".")
         for theirs in (".".join([*sections[-1:], word]), word):
@@ -174,7 +185,7 @@ class Vocabulary:
         return self._hint_by_last_word(word, in_section=bool(sections))
 
     def _hint_by_last_word(self, word: str, *, in_section: bool) -> str:
-        """For a name that lacks its section, or stands in the wrong one."""
+        """Offer a valid name for one that lacks its section, or stands in the wrong one."""
         homes: dict[str, list[str]] = {alias: [alias] for alias in self.aliases}
         for path in paths.all_paths():
             homes.setdefault(path.rpartition(".")[2], []).append(f"rl.{path}")

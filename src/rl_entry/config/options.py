@@ -50,9 +50,9 @@ def final_rules(training: Rules, evaluation: Rules) -> dict[str, Any]:
 
 def scored_options(values: Mapping[str, Any]) -> dict[str, Any]:
     """By their paths in `env.options`: evaluation's rules, given a job's settings by path."""
-    tree = nest({path: x for path, x in values.items() if is_under(path, TRAINING, EVALUATION)})
+    tree = nest({path: values[path] for path in values if is_under(path, TRAINING, EVALUATION)})
     training, evaluation = (tree.get(part, {}).get("options", {}) for part in ("env", "evaluation"))
-    return {f"{TRAINING}.{name}": x for name, x in final_rules(training, evaluation).items()}
+    return {f"{TRAINING}.{name}": rule for name, rule in final_rules(training, evaluation).items()}
 
 
 def value_of(rule: Any, level: float, random: "Generator") -> Any:
@@ -99,9 +99,8 @@ def in_words(rules: Rules) -> str:
 
 def rule_problems(plan: "Plan") -> Problems:
     """What is wrong with the job's rules, one line each."""
-    problems, settings = Problems(), plan.settings
-    training, evaluation = settings.env.options, settings.evaluation.options
-    for section, rules in {TRAINING: training, EVALUATION: evaluation}.items():
+    problems, training = Problems(), plan.settings.env.options
+    for section, rules in _by_section(plan.settings).items():
         for name, rule in rules.items():
             with problems.gathered(f"{described(plan, section, name)}: "):
                 if not _NAME.fullmatch(name):
@@ -120,10 +119,7 @@ def rule_problems(plan: "Plan") -> Problems:
 def rule_notices(plan: "Plan") -> Iterator[str]:
     """What the user may not expect of rules that are valid."""
     settings = plan.settings
-    for section, rules in {
-        TRAINING: settings.env.options,
-        EVALUATION: settings.evaluation.options,
-    }.items():
+    for section, rules in _by_section(settings).items():
         for name, rule in rules.items():
             pairs = [
                 [schedule[key] for key in _SCHEDULE] for _, schedule in _schedules({name: rule})
@@ -140,6 +136,10 @@ def rule_notices(plan: "Plan") -> Iterator[str]:
             f"rl.{TRAINING} have ended, at {level:.0%} of the budget. A schedule's `until` ends "
             "it sooner."
         )
+
+
+def _by_section(settings: "Settings") -> dict[str, Rules]:
+    return {TRAINING: settings.env.options, EVALUATION: settings.evaluation.options}
 
 
 def described(plan: "Plan", section: str, name: str) -> str:
@@ -181,6 +181,7 @@ def check_rule(rule: Any) -> None:
 
 
 def _check_numbers(rule: Mapping[str, Any], form: tuple[str, ...]) -> None:
+    """Refuse a range or schedule whose `until`, `log` or order of bounds cannot work."""
     until, is_log = rule.get("until", 1), rule.get("log", False)
     if not (_is_number(until) and 0 < until <= 1):
         raise BadInput("`until` is a share of the budget, so it must be above 0 and at most 1")
@@ -194,6 +195,7 @@ def _check_numbers(rule: Mapping[str, Any], form: tuple[str, ...]) -> None:
 
 
 def _is(rule: Any, form: tuple[str, ...]) -> bool:
+    """Whether a rule has that form: a mapping with any of its keys."""
     return isinstance(rule, Mapping) and any(key in rule for key in form)
 
 
@@ -211,6 +213,7 @@ def _without_none(rules: Rules) -> dict[str, Any]:
 
 
 def _schedules(rules: Rules) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Yield each schedule among the rules, by its name, or as `name.low` or `name.high`."""
     for name, rule in rules.items():
         if _is(rule, _SCHEDULE):
             yield name, rule

@@ -14,7 +14,7 @@ from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.decoding import MAX_DEPTH, decode, mark_integer_keys, too_deep, unquote
 from rl_entry.config.facts import Facts, Section, declared_facts
 from rl_entry.config.schema import RllibSettings
-from rl_entry.config.value_types import one_of
+from rl_entry.config.value_types import one_of, reason_of
 from rl_entry.core.errors import BadInput, shortened
 
 # Sections whose keys are the user's, and not the schema's.
@@ -64,11 +64,16 @@ def _facts(algorithm: str) -> dict[str, Facts]:
 def facts(algorithm: str, path: str) -> Facts:
     """The facts of a setting. A key of the user's has those of the setting that it lies in."""
     known = _facts(algorithm)
-    return next((known[p] for p in (path, *reversed(parents(path))) if p in known), Facts())
+    innermost_first = (path, *reversed(parents(path)))
+    return next((known[name] for name in innermost_first if name in known), Facts())
 
 
 def defaults(algorithm: str) -> dict[str, Any]:
-    declared = {p: f.default for p, f in fields(algorithm).items() if p not in OPEN_SECTIONS}
+    declared = {
+        path: field.default
+        for path, field in fields(algorithm).items()
+        if path not in OPEN_SECTIONS
+    }
     return declared | {"algorithm.name": algorithm, **ALGORITHMS[algorithm].defaults}
 
 
@@ -140,10 +145,16 @@ def coerce(algorithm: str, path: str, value: Any) -> Any:
     except ValidationError as error:
         errors = error.errors()
     # Of a mapping's alternatives, only the faults inside it are to the point.
-    inner = [e for e in errors if isinstance(value, dict) and e["loc"] and e["loc"][-1] in value]
+    inner = [
+        fault
+        for fault in errors
+        if isinstance(value, dict) and fault["loc"] and fault["loc"][-1] in value
+    ]
     if inner:
-        raise BadInput(*(f"in {shortened(e['loc'][-1])}, {_reason(e)}" for e in inner))
-    raise BadInput(", or ".join(dict.fromkeys(map(_reason, errors))))
+        raise BadInput(
+            *(f"in {shortened(fault['loc'][-1])}, {reason_of(fault)}" for fault in inner)
+        )
+    raise BadInput(", or ".join(dict.fromkeys(map(reason_of, errors))))
 
 
 @cache
@@ -152,15 +163,6 @@ def _adapter(algorithm: str, path: str) -> TypeAdapter[Any]:
     metadata = [one_of(*ALGORITHMS)] if path == "algorithm.name" else field.metadata
     constrained: Any = Annotated[field.annotation, Any, *metadata]
     return TypeAdapter(constrained)
-
-
-def _reason(error: Mapping[str, Any]) -> str:
-    if error["type"] == "string_pattern_mismatch":
-        if ":" in error["ctx"]["pattern"]:
-            return "must have the form module:function"
-        return "must name policies with up to 64 letters, digits, - and _"
-    message: str = error["msg"]
-    return message.removeprefix("Value error, ").replace("Input should", "must")
 
 
 def plain_data(value: Any) -> Any:

@@ -85,7 +85,10 @@ class Entry:
 
 @dataclass(frozen=True)
 class Plan:
-    """Only resolving a Request sets its values. What a machine makes of them is a Placement."""
+    """A job's resolved settings, each with what set it, and the notices for the user.
+
+    Only resolving a Request sets its values. What a machine makes of them is a Placement.
+    """
 
     preset: str
     entries: Mapping[str, Entry]  # by path
@@ -104,7 +107,11 @@ class Plan:
     @property
     def found(self) -> dict[str, Any]:
         """By path: the values that the environment turned out to need."""
-        return {p: x.value for p, x in self.entries.items() if x.set_by is SetBy.ENVIRONMENT}
+        return {
+            path: entry.value
+            for path, entry in self.entries.items()
+            if entry.set_by is SetBy.ENVIRONMENT
+        }
 
     @property
     def algorithm(self) -> AlgorithmSpec:
@@ -124,6 +131,7 @@ class Plan:
         return self.entries[path].set_by if path in self.entries else None
 
     def set_by_job(self, path: str) -> bool:
+        """Whether one of the job's hyperparameters set it."""
         return self.set_by(path) is SetBy.HYPERPARAMETER
 
     def set_by_user(self, path: str) -> bool:

@@ -31,7 +31,7 @@ class Preset:
 
 
 def canonical(name: str) -> str:
-    """Case, punctuation, the word `preset` and a file ending do not tell presets apart."""
+    """A preset's name as it is compared: without case, punctuation, `preset` or a file ending."""
     stem = re.sub(r"\.(py|ya?ml)$", "", name.strip().lower())
     letters = re.sub(r"[\W_]", "", stem)
     return letters.removeprefix("preset").removesuffix("preset") or letters
@@ -46,7 +46,7 @@ def _presets_in(folder: Path) -> list[Path]:
 
 
 def find(name: str, folders: Sequence[Path], *, extended_by: Path | None = None) -> Path:
-    """A path wins over a name, and the user's own preset over a shipped one."""
+    """Find a preset's file. A path wins over a name, and the user's preset over a shipped one."""
     for base in (*folders, Path()):
         # os.path answers False, where Path raises, for a name too long to be a file's.
         is_file = os.path.isfile(base / name)  # noqa: PTH113
@@ -55,7 +55,8 @@ def find(name: str, folders: Sequence[Path], *, extended_by: Path | None = None)
     if "/" in name:
         raise BadInput(f"there is no preset file {shortened(name)} (it must end in .yaml or .yml)")
     known = []
-    for folder in (*(f / sub for f in folders for sub in ("", "presets")), SHIPPED):
+    users_folders = (place for folder in folders for place in (folder, folder / "presets"))
+    for folder in (*users_folders, SHIPPED):
         files = [path for path in _presets_in(folder) if path.resolve() != extended_by]
         matches = [path for path in files if canonical(path.name) == canonical(name)]
         if len(matches) > 1:
@@ -86,7 +87,7 @@ def load(name: str, folders: Sequence[Path] = ()) -> list[Preset]:
         except BadInput as error:
             raise BadInput(f"{path}: {error}") from None
         if files[-1] in files[:-1]:
-            raise BadInput(f"`extends` forms a cycle: {' -> '.join(f.stem for f in files)}")
+            raise BadInput(f"`extends` forms a cycle: {' -> '.join(file.stem for file in files)}")
         if len(files) > MAX_EXTENDS:
             raise BadInput(f"`extends` is deeper than the limit of {MAX_EXTENDS} presets")
 

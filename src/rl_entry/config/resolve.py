@@ -75,13 +75,14 @@ class _Resolution:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.overrides = sorted(
-            (o for o in request.overrides if o.name not in PRESET_KEYS), key=lambda o: o.rank
+            (override for override in request.overrides if override.name not in PRESET_KEYS),
+            key=lambda override: override.rank,
         )
         self.problems = Problems(request.problems)
         self.notices = list(request.notices)
         self.entries: dict[str, Entry] = {}
-        self.faulty: set[str] = set()
-        self.from_presets_under: dict[str, list[str]] = {}
+        self.faulty: set[str] = set()  # the paths whose values were refused
+        self.from_presets_under: dict[str, list[str]] = {}  # by section: the paths that presets set
 
     def run(self) -> tuple[Plan, Problems]:
         chain = (list(self.request.presets) or self.load_presets()) if self.request.trains else []
@@ -129,9 +130,9 @@ class _Resolution:
 
     def load_presets(self) -> list[Preset]:
         """The preset that the job or its launcher names, or else the one that fits its keys."""
-        given = [o for o in self.request.overrides if o.name in PRESET_KEYS]
+        given = [override for override in self.request.overrides if override.name in PRESET_KEYS]
         # `preset` is how an old job, which keeps its RLCOACH_PRESET, chooses another on purpose.
-        given.sort(key=lambda o: (o.rank, o.name != "RLCOACH_PRESET"))
+        given.sort(key=lambda override: (override.rank, override.name != "RLCOACH_PRESET"))
         name, label = self.request.launcher_preset, "the launcher's default preset"
         if given:
             name, label = unquote(str(given[-1].value)), str(given[-1])
@@ -159,13 +160,9 @@ class _Resolution:
         """The base preset of a job that has a log, unless the chain names an algorithm."""
         aliases, stored = self.aliases(chain), self.request.inherited.get(_NAME)
         in_presets = any(paths.is_under(path, "data") for path in paths_set_by(chain))
-        if not (
-            self.request.has_log
-            or in_presets
-            or any(self.peek(f"data.{x}", aliases) for x in Data.model_fields)
-        ):
-            return []
-        if any(map(_algorithm_of, chain)):
+        in_keys = (self.peek(f"data.{name}", aliases) for name in Data.model_fields)
+        has_log = self.request.has_log or in_presets or any(in_keys)
+        if not has_log or any(map(_algorithm_of, chain)):
             return []
         if stored and ALGORITHMS[stored.value].learns_from_log:
             return presets.load(self.peek(_NAME, aliases) or stored.value)
@@ -176,11 +173,12 @@ class _Resolution:
         return presets.load(fitting)
 
     def guess_for_log(self, aliases: dict[str, str | None]) -> str:
-        """Until the log has been read: the first algorithm that has all the job's settings."""
-        given = [o.name.removeprefix("rl.") for o in self.overrides]
-        needed = [set(having) for path in given if (having := paths.algorithms_with(path))]
+        """An algorithm to resolve with until the log is read: one that has the job's settings."""
+        given = [override.name.removeprefix("rl.") for override in self.overrides]
+        needed = list(filter(None, map(paths.algorithms_with, given)))
         guesses = ("CQL", "IQL") if self.peek("data.episode", aliases) else ("Bandit", "IQL")
-        return next((name for name in guesses if all(name in x for x in needed)), guesses[0])
+        fitting = (name for name in guesses if all(name in having for having in needed))
+        return next(fitting, guesses[0])
 
     def callbacks(self, vocabulary: Vocabulary) -> Entry:
         """The callbacks that the job or its preset gives, after those of its launcher."""

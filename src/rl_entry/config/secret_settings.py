@@ -51,7 +51,11 @@ def missing_secrets(values: Mapping[str, Any]) -> Iterator[str]:
         for keys in hidden_places(arguments):
             yield ask_again((_WRAPPERS, str(index), *keys))
     with_gaps = [path for path, value in values.items() if HIDDEN in str(value)]
-    related = {p: x for p, x in values.items() if p in with_gaps or paths.is_under(p, *with_gaps)}
+    related = {
+        path: value
+        for path, value in values.items()
+        if path in with_gaps or paths.is_under(path, *with_gaps)
+    }
     yield from map(ask_again, hidden_places(paths.nest(related)))
 
 

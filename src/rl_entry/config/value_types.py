@@ -1,6 +1,7 @@
 """The types of settings. Each reads text by its own rules, and none of them truncates."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -93,6 +94,16 @@ def _metric_name(value: Any) -> str:
     if not re.fullmatch(r"[\w./-]{1,64}", str(value)):
         raise ValueError("must be named with up to 64 letters, digits and . / - _")
     return str(value)
+
+
+def reason_of(error: Mapping[str, Any]) -> str:
+    """One of pydantic's errors for these types, worded as "must be ..."."""
+    if error["type"] == "string_pattern_mismatch":
+        if ":" in error["ctx"]["pattern"]:
+            return "must have the form module:function"
+        return "must name policies with up to 64 letters, digits, - and _"
+    message: str = error["msg"]
+    return message.removeprefix("Value error, ").replace("Input should", "must")
 
 
 Whole = Annotated[int, Field(ge=0, le=LARGEST_COUNT), BeforeValidator(_whole_number)]

@@ -44,7 +44,8 @@ def with_arguments_applied(values: Mapping[str, Any]) -> Mapping[str, Any]:
         if (index := int(match[1])) < len(wrappers):  # resolving reports the others
             name, arguments = name_and_arguments(wrappers[index])
             wrappers[index] = {name: _with_value(arguments, match[2].split("."), values[match[0]])}
-    return {path: x for path, x in values.items() if not is_argument(path)} | {_PATH: wrappers}
+    others = {path: value for path, value in values.items() if not is_argument(path)}
+    return others | {_PATH: wrappers}
 
 
 def _with_value(mapping: Any, keys: Sequence[str], value: Any) -> Any:

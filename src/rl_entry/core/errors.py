@@ -66,7 +66,10 @@ class Problems(list[str]):
 
     @contextmanager
     def gathered(self, prefix: str = "") -> Iterator[None]:
-        """Carries on after bad input, until there is more of it than a message shows."""
+        """Add the block's BadInput to the list, each problem after `prefix`, and carry on.
+
+        Once there are more problems than a message shows, they are raised.
+        """
         try:
             yield
         except BadInput as error:
@@ -82,17 +85,20 @@ class Problems(list[str]):
 
 def one_line(text: str) -> str:
     """Text that is safe to show: with no secret, and no control character to forge a log line."""
-    text = scrub(text)
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(
+        char if char.isprintable() else char.encode("unicode_escape").decode()
+        for char in scrub(text)
+    )
 
 
 def shortened(value: object) -> str:
+    """A value as text for a message: without secrets, and cut off if it is long."""
     text = scrub(str(value))  # first, as a secret that is cut short would not be found
     return text if len(text) <= SHOWN_CHARACTERS else text[:SHOWN_CHARACTERS] + "..."
 
 
 def _without_middle(problem: str) -> str:
-    """A problem starts with its key and ends with its cause."""
+    """Shorten a long problem in the middle: its start holds the key, and its end the cause."""
     half = PROBLEM_CHARACTERS // 2
     return problem if len(problem) <= 2 * half else f"{problem[:half]} ... {problem[-half:]}"
 
@@ -121,24 +127,31 @@ def _words(name: str) -> list[str]:
 
 
 def _is_near(typed: list[str], valid: list[str]) -> bool:
-    """Word by word, so that a long path in common does not make two short names alike."""
+    """Whether two names are alike.
+
+    They are compared word by word, so that a long path in common does not count.
+    """
     if len(typed) != len(valid):
         return "".join(typed) == "".join(valid)
-    return all(
-        _within_edits(a, b, 0 if (size := max(len(a), len(b))) < 3 else 1 if size < 10 else 2)
-        for a, b in zip(typed, valid, strict=True)
-    )
+    for word, other in zip(typed, valid, strict=True):
+        length = max(len(word), len(other))
+        if not _within_edits(word, other, 0 if length < 3 else 1 if length < 10 else 2):
+            return False
+    return True
 
 
-def _within_edits(a: str, b: str, edits: int) -> bool:
-    """An edit drops, adds or changes a letter, or swaps two neighbours."""
-    if a == b or edits == 0 or abs(len(a) - len(b)) > edits:
-        return a == b
-    same = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), None)
-    if same is None:
-        return abs(len(a) - len(b)) == 1  # a longer ending makes another name: clip_range_vf
-    a, b = a[same:], b[same:]
-    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]
-    if a[:2] == b[1::-1]:
-        rests.append((a[2:], b[2:]))
-    return any(_within_edits(x, y, edits - 1) for x, y in rests)
+def _within_edits(word: str, other: str, edits: int) -> bool:
+    """Whether that many edits turn one word into the other.
+
+    An edit drops, adds or changes a letter, or swaps two neighbours.
+    """
+    if word == other or edits == 0 or abs(len(word) - len(other)) > edits:
+        return word == other
+    if word.startswith(other) or other.startswith(word):
+        return abs(len(word) - len(other)) == 1  # a longer ending makes another name: clip_range_vf
+    first = next(place for place, letter in enumerate(word) if letter != other[place])
+    word, other = word[first:], other[first:]
+    rests = [(word[1:], other), (word, other[1:]), (word[1:], other[1:])]
+    if word[:2] == other[1::-1]:
+        rests.append((word[2:], other[2:]))
+    return any(_within_edits(*rest, edits - 1) for rest in rests)

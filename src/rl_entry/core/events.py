@@ -72,7 +72,11 @@ class JobEnded:
 
 
 class Callback:
-    """Override the events that you want. They come from the job's main thread, so be quick."""
+    """One of the job's own listeners, such as the console. Each method hears one kind of event.
+
+    Events come from the job's main thread, so the methods must be quick. What users extend is the
+    class of the same name in `hook.py`, which a `reporting.hooks.Hook` stands for here.
+    """
 
     @property
     def may_end_training(self) -> bool:
@@ -121,6 +125,8 @@ _METHODS: dict[type, str] = {
 
 
 class Callbacks(list[Callback]):
+    """The listeners of a job, which hear each event in this order."""
+
     def emit(self, event: object) -> None:
         for callback in self:
             getattr(callback, _METHODS[type(event)])(event)

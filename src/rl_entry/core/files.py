@@ -9,7 +9,7 @@ _STRAYS = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
 
 
 def is_stray(name: str) -> bool:
-    """Whether a file manager or an editor left it, as macOS leaves `._model` and `.DS_Store`."""
+    """Whether a file is one that file managers and editors leave, such as `.DS_Store`."""
     return name in _STRAYS or (name.startswith(".") and name not in (".", ".."))
 
 

@@ -93,7 +93,7 @@ def _is_option(item: Any) -> bool:
 
 
 def _hide_in_text(text: str) -> str:
-    spans = [match.span(match.lastgroup or 0) for match in _IN_AN_ADDRESS.finditer(text)]
+    spans = _spans_in_addresses(text)
     if match := _WITHOUT_SCHEME.fullmatch(text):
         spans.append(match.span(1))
     for match in _ASSIGNMENT.finditer(text):
@@ -102,6 +102,11 @@ def _hide_in_text(text: str) -> str:
             spans.append(match.span(match.lastgroup or 0))
     remember(text[start:end] for start, end in spans)
     return _without_spans(text, spans)
+
+
+def _spans_in_addresses(text: str) -> list[tuple[int, int]]:
+    """Where the addresses in a text hold a password or a token."""
+    return [match.span(match.lastgroup or 0) for match in _IN_AN_ADDRESS.finditer(text)]
 
 
 def _without_spans(text: str, spans: Iterable[tuple[int, int]]) -> str:
@@ -160,6 +165,7 @@ def remembered() -> frozenset[str]:
 
 
 def forget_all() -> None:
+    """Forget every remembered secret, so that one test cannot affect the next."""
     global _known_pattern
     _known.clear()
     _known_pattern = None
@@ -171,4 +177,4 @@ def scrub(text: str) -> str:
         text = _known_pattern.sub(HIDDEN, text)
     if "://" not in text:
         return text
-    return _without_spans(text, (m.span(m.lastgroup or 0) for m in _IN_AN_ADDRESS.finditer(text)))
+    return _without_spans(text, _spans_in_addresses(text))

@@ -12,6 +12,7 @@ _OWN_FOLDER = str(Path(__file__).parents[1])
 
 
 def is_users(filename: str) -> bool:
+    """Whether a source file is the user's: not Python's, an installed library's or ours."""
     return not filename.startswith((*_LIBRARY_FOLDERS, _OWN_FOLDER, "<"))
 
 
@@ -32,4 +33,5 @@ def where_raised(error: BaseException) -> str:
 
 
 def what_raised(error: BaseException) -> str:
+    """An exception as one line: its type, its message, and the user's line behind it."""
     return one_line(f"{type(error).__name__}: {scrub(str(error))[:500]}{where_raised(error)}")

@@ -48,7 +48,7 @@ class Limits:
     cpu_seconds: float = math.inf  # both count from the first frame, which sets the renderer up
 
 
-BRIEF = Limits(frames=44, pixels=320, seconds=3.0, cpu_seconds=1.1)
+FOR_THE_REPORT = Limits(frames=44, pixels=320, seconds=3.0, cpu_seconds=1.1)
 FULL = Limits(frames=200, pixels=640, seconds=120.0)
 
 

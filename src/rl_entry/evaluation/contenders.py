@@ -35,7 +35,7 @@ class Seat:
 
 
 class Controller:
-    """A contender in some slots, for one episode."""
+    """Chooses the actions of some agents for one episode, as one contender would."""
 
     def __init__(
         self, chooser: Actor | str, spaces: Spaces, seats: list[Seat], seed: list[int]
@@ -67,7 +67,7 @@ class Controller:
         return [self._of_rule(self._chooser, step, row) for row in range(len(step.slots))]
 
     def _of_chance(self, step: TimeStep) -> list[Any]:
-        """Drawn ahead where no mask has a say, as one draw costs more than a simple step."""
+        """Random actions. Without a mask they are drawn ahead, as a draw costs more than a step."""
         rows, layout = len(step.slots), self._spaces.action
         if step.mask is not None:
             return random_actions(layout, step, self._random)

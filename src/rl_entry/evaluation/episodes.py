@@ -115,6 +115,7 @@ class Player(EnvironmentOwner):
         return any(rule.was_clipped for rule in rules)
 
     def choosers(self, contender: Contender) -> Mapping[str, Actor | str]:
+        """By policy: what chooses its actions for this contender."""
         spaces = self._setup.task.spaces
         if isinstance(contender, str):
             return dict.fromkeys(spaces, contender)

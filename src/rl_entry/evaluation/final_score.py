@@ -31,6 +31,8 @@ STOPPED_JOB_SECONDS = 3.0  # for the model of a job that has been asked to stop
 
 @dataclass
 class FinalScore:
+    """How an exported model and its baselines did on the final episodes."""
+
     graphs: Mapping[str, bytes]  # of the model, by policy
     setup: EvaluationSetup
     model: Score
@@ -41,14 +43,14 @@ class FinalScore:
 
     @property
     def notices(self) -> list[str]:
-        shortfalls = [
+        incomplete = [
             f"The baseline {name} played {baseline['episodes']} of {len(self.model.episodes)} "
             f"episodes: {baseline['error']}."
             for name, baseline in self.baselines.items()
             if baseline["error"]
         ]
         cuts = (score.cut_notice for score in (self.model, *self.baseline_scores.values()))
-        notices = next(filter(None, cuts), None), self.model.crash_notice, *shortfalls
+        notices = next(filter(None, cuts), None), self.model.crash_notice, *incomplete
         return list(filter(None, notices))
 
     @property
@@ -77,7 +79,7 @@ class Finalist:
         self.scorer = EpisodeScorer(setup, pool, is_background=is_baseline)
         self.results: list[Result] = []
         self.has_begun = False
-        self.shortfall = "the job was stopped"  # why a baseline played too few, if it did
+        self.why_incomplete = "the job was stopped"  # if a baseline has played too few
         self._seconds = math.inf
 
     @property
@@ -85,7 +87,7 @@ class Finalist:
         return Score.of(self.scorer.setup.task, self.results)
 
     def begin(self, count: int, seconds: float = math.inf) -> None:
-        """Start to play on, until it has that many episodes."""
+        """Start further episodes, so that it will have `count` in all."""
         self.has_begun, self._seconds = True, seconds
         self.scorer.begin(self.contender, range(len(self.results), count), self.results, seconds)
 
@@ -93,11 +95,13 @@ class Finalist:
         """Wait for its episodes. A baseline that fails costs only its own score."""
         try:
             self.scorer.poll(wait=True)
-            self.shortfall = f"its {self._seconds:.3g} s ran out (rl.evaluation.baseline_seconds)"
+            self.why_incomplete = (
+                f"its {self._seconds:.3g} s ran out (rl.evaluation.baseline_seconds)"
+            )
         except JobFailure as failure:
             if not self._is_baseline:
                 raise
-            self.shortfall = one_line(str(failure))
+            self.why_incomplete = one_line(str(failure))
 
     def is_cut_at(self, cut_at: int | None) -> bool:
         """Whether its results are what they would be with that cut."""
@@ -111,12 +115,12 @@ class Finalist:
         again.begin(len(self.results), self._seconds)
         again.finish()
         if len(again.results) < len(self.results):
-            self.shortfall = again.shortfall
+            self.why_incomplete = again.why_incomplete
         self.scorer, self.results = again.scorer, again.results
 
 
 def common_cut(finalists: Sequence[Finalist]) -> int | None:
-    """The cut that suits them all, or None if every episode had an end."""
+    """The steps at which to cut the endless episodes of all of them. None if there are none."""
     scorers = [finalist.scorer for finalist in finalists]
     if not (cuts := [scorer.setup.cut_at for scorer in scorers if scorer.setup.cut_at]):
         return None
@@ -126,7 +130,7 @@ def common_cut(finalists: Sequence[Finalist]) -> int | None:
 
 
 def cut_alike(finalists: Sequence[Finalist]) -> None:
-    """Have those play again whose episodes were cut sooner than another's were, or ended."""
+    """Make scores comparable: whoever had another cut than the common one plays again."""
     cut_at = common_cut(finalists)
     for finalist in finalists:
         if not finalist.is_cut_at(cut_at):
@@ -157,6 +161,7 @@ class Baselines:
                     baseline.begin(self._evaluation.final_episodes)
 
     def finish(self, count: int) -> None:
+        """Wait until each baseline has played `count` episodes, or has run out of time."""
         for baseline in self.by_name.values():
             if not baseline.has_begun:
                 baseline.begin(count, self._seconds)
@@ -246,7 +251,7 @@ def _compared(model: Finalist, baseline: Finalist, cut_at: int | None) -> dict[s
     findings = finding_of(model.score.compliance()), finding_of(score.compliance())
     outcome = lead and outcome_under_constraints(lead.outcome(), *findings)
     is_alike = model.is_cut_at(cut_at) and baseline.is_cut_at(cut_at)
-    error = None if is_complete else baseline.shortfall
+    error = None if is_complete else baseline.why_incomplete
     if not error and not lead:  # they crashed wherever the model's did not
         error = one_line(next(iter(score.crashes.values())))
     pairs = zip(score.returns_by_number, model.score.returns_by_number, strict=False)

@@ -24,6 +24,8 @@ TRIAL_STEPS, TRIAL_SECONDS = 300, 0.2
 
 
 class Order(Enum):
+    """What decides which episode an environment plays next."""
+
     # The seed decides, or else chance does. Any copy can play any episode.
     FREE = auto()
     # Each reset moves on. A new copy reaches an episode by resetting that many times.
@@ -42,7 +44,7 @@ class Examination:
     repeats_itself: bool = False  # a whole episode went the same way twice
 
     def compared_with(self, second: "Examination") -> Order:
-        """Two new copies that start alike follow a sequence. Otherwise chance decides."""
+        """The order, given a second new copy. If both start alike, they follow a sequence."""
         return Order.BY_RESETS if second.checksum == self.checksum else Order.FREE
 
 
@@ -95,7 +97,10 @@ def _checksum(steps: Mapping[str, TimeStep], so_far: int) -> int:
 
 
 def _attributes(env: Any) -> list[tuple[str, Any]]:
-    """Where it could keep its place: in itself, its class, or the user's module that defines it."""
+    """The variables in which an environment could keep its place in a table.
+
+    Those are its own, its class's, and those of the user's module that defines it.
+    """
     inner = getattr(env, "unwrapped", env)
     holders = [inner, type(inner)]
     if is_users_module(module := sys.modules.get(type(inner).__module__)):
@@ -104,7 +109,11 @@ def _attributes(env: Any) -> list[tuple[str, Any]]:
 
 
 def _counters(env: Any) -> list[tuple[str, int]]:
-    return [(name, int(x)) for name, x in _attributes(env) if isinstance(x, int | np.integer)]
+    return [
+        (name, int(value))
+        for name, value in _attributes(env)
+        if isinstance(value, int | np.integer)
+    ]
 
 
 def _holds_iterator(env: Any) -> bool:

@@ -22,11 +22,11 @@ class RemoteWorker(Protocol):
     def close(self) -> None: ...
 
 
-# Given a copy's place in the pool and what it is to make: a worker elsewhere, or None for one here.
+# Given a copy's index in the pool and what it is to make: a worker elsewhere, or None for one here.
 StartElsewhere = Callable[[int, Callable[[], Any]], RemoteWorker | None]
 
 
-class Tenant(Protocol):
+class PoolUser(Protocol):
     """A scorer, as the pool knows it."""
 
     is_background: bool  # it gives way to the others
@@ -43,8 +43,8 @@ class Copy:
     """One worker, with one copy of the environment."""
 
     worker: Worker | RemoteWorker
-    tenant: Tenant
-    place: int  # in the pool. It gives the copy its worker_index
+    scorer: PoolUser
+    index: int  # in the pool. It gives the copy its worker_index
     owed: range = range(0)  # the episodes that it has yet to send
     next_number: int = 0  # the first episode that it has not gone past
     examines: str | None = None  # the environment whose order it is finding out
@@ -66,7 +66,7 @@ class Pool:
     ) -> None:
         self.size, self.first_worker_index, self._elsewhere = size, first_worker_index, elsewhere
         self.copies: list[Copy] = []
-        self.tenants: list[Tenant] = []
+        self.scorers: list[PoolUser] = []
         # While a job trains, half of the copies are kept for the evaluations that it waits for.
         self.background_size = size
         # By environment: its order, or what a first copy showed where it takes a second to tell.
@@ -85,32 +85,35 @@ class Pool:
         if wait:
             busy = (copy.worker for copy in self.copies if not copy.is_idle)
             wait_for_any(worker for worker in busy if isinstance(worker, Worker))
-        for tenant in self.tenants:
-            tenant.take_in()
-        for tenant in sorted(self.tenants, key=lambda tenant: tenant.is_background):
-            tenant.hand_out()
+        for scorer in self.scorers:
+            scorer.take_in()
+        for scorer in sorted(self.scorers, key=lambda scorer: scorer.is_background):
+            scorer.hand_out()
 
     def grow_to(self, size: int) -> None:
         """Take the room that training has left, and let background work have all of it."""
         self.size = self.background_size = max(self.size, size)
 
-    def copies_of(self, tenant: Tenant) -> list[Copy]:
-        return [copy for copy in self.copies if copy.tenant is tenant]
+    def copies_of(self, scorer: PoolUser) -> list[Copy]:
+        return [copy for copy in self.copies if copy.scorer is scorer]
 
-    def new_copy(self, tenant: Tenant, setup: EvaluationSetup, wanted: int = 1) -> Copy | None:
-        """Start a copy, if there is room or idle ones can make some. `wanted` are still to come."""
-        in_background = sum(copy.tenant.is_background and not copy.is_idle for copy in self.copies)
-        if tenant.is_background and in_background >= self.background_size:
+    def new_copy(self, scorer: PoolUser, setup: EvaluationSetup, wanted: int = 1) -> Copy | None:
+        """Start a copy for a scorer, or return None if there is no room.
+
+        To make room it closes idle copies, up to the number that the scorer has still `wanted`.
+        """
+        in_background = sum(copy.scorer.is_background and not copy.is_idle for copy in self.copies)
+        if scorer.is_background and in_background >= self.background_size:
             return None
         if len(self.copies) >= self.size:
             self.retire([copy for copy in self.copies if copy.is_idle][:wanted])
-        free = set(range(self.size)) - {copy.place for copy in self.copies}
+        free = set(range(self.size)) - {copy.index for copy in self.copies}
         if not free:
             return None
-        place = min(free)
-        make = partial(Player, replace(setup, worker_index=self.first_worker_index + place))
-        worker = (self._elsewhere and self._elsewhere(place, make)) or Worker(make)
-        self.copies.append(copy := Copy(worker, tenant, place))
+        index = min(free)
+        make = partial(Player, replace(setup, worker_index=self.first_worker_index + index))
+        worker = (self._elsewhere and self._elsewhere(index, make)) or Worker(make)
+        self.copies.append(copy := Copy(worker, scorer, index))
         return copy
 
     def retire(self, copies: Iterable[Copy]) -> None:
@@ -125,5 +128,5 @@ class Pool:
 
     def close(self) -> None:
         """End all work. The pool can be used again, and still knows the orders."""
-        self.tenants = []
+        self.scorers = []
         self.retire(self.copies)

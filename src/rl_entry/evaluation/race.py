@@ -40,24 +40,30 @@ class Racer:
         return Violation.of(self.constraints, self.infos)
 
     def most_rounds(self, round_episodes: int) -> int:
-        """A good policy lies close to a bound, so with constraints a race may take longer."""
+        """The most rounds that it plays.
+
+        With constraints that may be more, since a good policy lies close to a bound.
+        """
         episodes = max((constraint.episodes for constraint in self.constraints), default=0)
         return max(MOST_ROUNDS, math.ceil(episodes / max(round_episodes, 1)))
 
     @property
     def values(self) -> list[float | None]:
-        """By episode. One that crashed has none."""
-        played = (self.value_of(x) if isinstance(x, Episode) else None for x in self.results)
+        """Its value in each episode, with None for one that crashed."""
+        played = (
+            self.value_of(result) if isinstance(result, Episode) else None
+            for result in self.results
+        )
         return [*self.known, *played]
 
     @property
     def samples(self) -> list[float]:
-        """The values that there are."""
+        """Its values, without the episodes that crashed."""
         return [value for value in self.values if value is not None]
 
     @property
     def simulator_steps(self) -> int:
-        """That it has played in this race."""
+        """The simulator steps that it has played in this race."""
         return sum(each.simulator_steps for each in self.results if isinstance(each, Episode))
 
 
@@ -67,6 +73,8 @@ NextRound = Callable[[Sequence[Racer]], Sequence[Racer]]
 
 @dataclass
 class Race:
+    """Has racers play round after round, for as long as `next_round` returns any."""
+
     scorer: Scorer
     racers: Sequence[Racer]  # those of the latest round
     round_episodes: int

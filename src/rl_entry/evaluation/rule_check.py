@@ -21,7 +21,9 @@ def try_rules(plan: Plan, task: Task) -> Plan:
     evaluation, problems = plan.settings.evaluation, Problems()
     setup = EvaluationSetup.of(task, plan.settings, "final")
     contenders = {"evaluation.opponent": RANDOM} if is_rule(setup.opponent) else {}
-    contenders |= {f"evaluation.baselines.{n}": rule for n, rule in evaluation.baselines.items()}
+    contenders |= {
+        f"evaluation.baselines.{name}": rule for name, rule in evaluation.baselines.items()
+    }
     limit = min(evaluation.baseline_seconds or PATIENCE_SECONDS, PATIENCE_SECONDS, setup.timeout_s)
     hint = ""
     if setup.task.recipe.wrappers:

@@ -57,7 +57,9 @@ class Rule:
             raise RuleFailure(f"{self.reference} raised {what_raised(error)}") from None
         layout = self._layout
         try:
-            action = layout.one_by_one([self._held(leaf, answer) for leaf in layout.leaves])[0]
+            action = layout.one_by_one(
+                [self._checked_leaf(leaf, answer) for leaf in layout.leaves]
+            )[0]
         except (TypeError, ValueError, LookupError) as error:
             raise RuleFailure(
                 f"{self.reference} answered {shortened(repr(answer))}, which is not in the action "
@@ -77,7 +79,7 @@ class Rule:
         self._function = function
         return function
 
-    def _held(self, leaf: ActionLeaf, answer: Any) -> Array:
+    def _checked_leaf(self, leaf: ActionLeaf, answer: Any) -> Array:
         """One leaf of the answer as a batch of one, inside its space. Raises ValueError."""
         values = np.asarray(functools.reduce(operator.getitem, leaf.path, answer))
         if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
@@ -89,7 +91,9 @@ class Rule:
             options = values - leaf.starts
             if ((options < 0) | (options >= leaf.sizes) | (options % 1 != 0)).any():
                 last = np.add(leaf.starts, leaf.sizes) - 1
-                spans = dict.fromkeys(f"{a} to {b}" for a, b in zip(leaf.starts, last, strict=True))
+                spans = dict.fromkeys(
+                    f"{low} to {high}" for low, high in zip(leaf.starts, last, strict=True)
+                )
                 raise ValueError(f"{leaf.name} takes whole numbers from {', '.join(spans)}")
             return values.astype(np.int64).reshape(1, *leaf.shape)
         clipped = values.clip(*leaf.bounds)
@@ -171,6 +175,7 @@ class InnerEnv:
         return result
 
     def _substituted(self, handed_down: Any) -> Any:
+        """The action that the wrappers hand down, with the rules' own in its place."""
         env, actions = self.env, self._actions
         if self._sole_rule:
             # A wrapper that skips frames steps several times, and the rule decides at each.
@@ -185,10 +190,8 @@ class InnerEnv:
             return None if is_finished else actions.get(env.agent_selection, handed_down)
         if isinstance(env, VectorEnv):
             rows = enumerate(iterate(env.action_space, handed_down))
-            chosen, space = (
-                [actions.get(index, row) for index, row in rows],
-                env.single_action_space,
-            )
+            chosen = [actions.get(index, row) for index, row in rows]
+            space = env.single_action_space
             return concatenate(space, chosen, create_empty_array(space, env.num_envs))
         return {agent: copied(actions.get(agent, given)) for agent, given in handed_down.items()}
 

@@ -61,6 +61,8 @@ def info_figures(samples: Sequence[Mapping[str, float]]) -> dict[str, dict[str, 
 
 @dataclass
 class Score:
+    """The episodes that one contender has played on a task."""
+
     task: Task
     episodes: list[Episode] = field(default_factory=list)  # those that did not crash
     crashes: dict[int, str] = field(default_factory=dict)  # the causes, by the episode's number
@@ -68,7 +70,11 @@ class Score:
     @classmethod
     def of(cls, task: Task, results: Sequence[Result]) -> Self:
         """From the results of the episodes 0, 1, 2 and so on."""
-        crashes = {n: result.cause for n, result in enumerate(results) if isinstance(result, Crash)}
+        crashes = {
+            number: result.cause
+            for number, result in enumerate(results)
+            if isinstance(result, Crash)
+        }
         return cls(task, [result for result in results if isinstance(result, Episode)], crashes)
 
     @property
@@ -104,6 +110,7 @@ class Score:
         )
 
     def overall(self) -> dict[str, Any]:
+        """The score as summary.json holds it."""
         paths = count_paths(self.episodes)
         return {
             **statistics_of(self.returns, is_one_path=paths == 1),

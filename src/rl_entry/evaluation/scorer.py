@@ -58,13 +58,6 @@ class Scorer(ABC):
     def drop_opponent(self) -> None:  # noqa: B027
         """From now on, let the contender play every agent."""
 
-    def play(
-        self, contender: Contender, numbers: range, into: list[Result], seconds: float = math.inf
-    ) -> None:
-        """`begin`, and wait for the end."""
-        self.begin(contender, numbers, into, seconds)
-        self.poll(wait=True)
-
 
 def cut_for(lengths: Iterable[int]) -> int:
     """Where to cut episodes that have no end, so that they outlast all of these that had one."""
@@ -123,8 +116,8 @@ class EpisodeScorer(Scorer):
         deadline = time.monotonic() + seconds
         self._assignment = _Assignment(contender, numbers, into, deadline)
         self._last_contender, self._failure = contender, None
-        if self not in pool.tenants:
-            pool.tenants.append(self)
+        if self not in pool.scorers:
+            pool.scorers.append(self)
         pool.advance()
 
     def poll(self, *, wait: bool) -> bool:
@@ -138,7 +131,7 @@ class EpisodeScorer(Scorer):
 
     def close(self) -> None:
         self._assignment = None
-        self._pool.tenants = [tenant for tenant in self._pool.tenants if tenant is not self]
+        self._pool.scorers = [scorer for scorer in self._pool.scorers if scorer is not self]
         self._pool.retire(self._pool.copies_of(self))
 
     def drop_opponent(self) -> None:
@@ -203,7 +196,11 @@ class EpisodeScorer(Scorer):
 
     @property
     def _must_know_order(self) -> bool:
-        """One new copy that plays the final episodes in turn is right for any environment."""
+        """Whether the environment's order must be found before any episode is played.
+
+        It need not be where one new copy plays the final episodes in turn, which is right for any
+        environment.
+        """
         is_shared = self._pool.size > 1 and not stopping.requested()
         return is_shared or self.setup.purpose == "selection"
 
@@ -262,6 +259,7 @@ class EpisodeScorer(Scorer):
             self._pool.retire([copy])
 
     def _append_in_order(self, assignment: _Assignment) -> None:
+        """Hand over the results that have come, as far as no earlier episode is missing."""
         while assignment.missing and (result := assignment.early.pop(assignment.missing[0], None)):
             if isinstance(result, Episode) and result.is_cut and self.setup.cut_at is None:
                 self._cut_from_now_on(assignment)

@@ -22,6 +22,7 @@ from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import load_model
 from rl_entry.reporting.comparison import ComparedJob, Comparison
 from rl_entry.reporting.metrics_file import read_rows
+from rl_entry.reporting.summary_scores import is_estimate
 from rl_entry.training.migrations import with_current_names
 from rl_entry.training.state_files import STATE_FILE, read_description
 
@@ -131,7 +132,7 @@ def _of_job(root: Root, name: str) -> ComparedJob:
         summary["env_steps"],
         score | {"returns": list(map(float, score.get("returns", [])))},
         settings["seed"],
-        [] if "estimate" in score else seeds,  # they share the log's rows, and so its luck
+        [] if is_estimate(score) else seeds,  # they share the log's rows, and so its luck
         summary.get("baselines", {}),
     )
 

@@ -145,6 +145,7 @@ class ProcessContext:
         return cls(current(), adapters.installed(), dict(os.environ), import_path(), Path.cwd())
 
     def adopt(self) -> None:
+        """Give this process the job's secrets, variables, directory, import path and code."""
         secrets.remember(self.known_secrets)
         os.environ.clear()
         os.environ.update(self.variables)
@@ -342,7 +343,7 @@ def _set_values(module: ModuleType) -> None:
 
 
 def checksum(value: Any) -> bytes | None:
-    """Of the value's pickle, or None if it has none."""
+    """A checksum of the value's pickle, or None if it cannot be pickled."""
     digest = hashlib.sha256()
     try:
         SnapshotPickler(SimpleNamespace(write=digest.update), _current.launcher).dump(value)

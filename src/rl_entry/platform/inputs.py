@@ -57,7 +57,7 @@ class Inputs:
 
     @classmethod
     def of(cls, root: Root, hyperparameters: Mapping[str, Any], words: Sequence[str] = ()) -> Self:
-        """With these hyperparameters in place of the root's file."""
+        """Build the inputs from these hyperparameters, in place of the root's file."""
         if len(words) > 2 * MAX_KEYS:
             raise BadInput(f"there are more arguments than the limit of {MAX_KEYS:,}")
         arguments = list(_pairs(words, hyperparameters, problems := Problems()))
@@ -98,7 +98,10 @@ def _pairs(
 
 
 def _is_echo(argument: str, in_file: Any) -> bool:
-    """Whether an argument only repeats the file. Script mode's garble None and mappings."""
+    """Whether an argument only repeats a value of the file.
+
+    Script mode repeats them all as arguments, and garbles None and mappings on the way.
+    """
     try:
         value = decode(in_file) if isinstance(in_file, str) else in_file
         if isinstance(value, dict) and all(f"{key}=" in argument for key in value):

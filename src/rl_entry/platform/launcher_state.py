@@ -61,7 +61,9 @@ def snapshot_of_launcher(folders: Sequence[Path], settings_text: str) -> CodeSna
         code_snapshot.first_folder,
         sys.argv[1:],
         frozenset(name for name in vars(main) if not name.startswith("__")),
-        frozenset(s.name for s in statements if isinstance(s, ast.ClassDef | ast.FunctionDef)),
+        frozenset(
+            node.name for node in statements if isinstance(node, ast.ClassDef | ast.FunctionDef)
+        ),
     )
     sys.modules.setdefault(launcher.module_name, main)  # so that an import of it runs nothing
     code = replace(code.with_sources({str(path): source}), launcher=launcher)
@@ -92,9 +94,7 @@ def snapshot_of_notebook(
     modules = _modules_behind(settings_text)
     code = _with_changed_globals(code, modules)
     values = dict(code.values)
-    for name in (values.keys() & modules.keys()) - {
-        name for name in modules if _is_as_imported(name)
-    }:
+    for name in [name for name in values if name in modules and not _is_as_imported(name)]:
         notice(
             f"{name} may have been edited since it was imported here, so the job takes "
             f"{shortened(', '.join(values.pop(name)))} from its file."
@@ -192,8 +192,8 @@ def _with_changed_globals(code: CodeSnapshot, modules: Mapping[str, ModuleType])
             if is_definition and (value.__module__, value.__name__) == (module_name, name):
                 continue
             here, after_import = checksum(value), imported.get(name, b"absent")
-            is_each_processes = after_import != again.get(name, b"absent")
-            if here == after_import or (is_each_processes and not _is_drawn_data(value)):
+            differs_by_process = after_import != again.get(name, b"absent")
+            if here == after_import or (differs_by_process and not _is_drawn_data(value)):
                 continue
             if here is None:
                 code = _always_importing_the_launcher(code)

@@ -23,7 +23,10 @@ Result = TypeVar("Result")
 
 
 def call_from_launcher(function: Callable[[], Result]) -> Result:
-    """The new process shares this one's terminal, gets its requests to stop, and dies with it."""
+    """Call a function in a new process, on behalf of a launcher that runs as a script.
+
+    The new process shares this one's terminal, gets its requests to stop, and dies with it.
+    """
     call = _Call(function, when_orphaned=signal.SIGKILL)
     has_passed_on = False
     while (answer := call.poll()) is PENDING:
@@ -34,10 +37,11 @@ def call_from_launcher(function: Callable[[], Result]) -> Result:
 
 
 def call_from_python(function: Callable[[], Result]) -> Result:
-    """The new process writes to this one's `sys.stdout` and `sys.stderr`, as a notebook needs.
+    """Call a function in a new process, on behalf of a notebook or another Python program.
 
-    It sets no signal handler here. An interrupt is passed on, and raised once that process has
-    ended in good order. If this process dies, that one is asked to stop.
+    The new process writes to this one's `sys.stdout` and `sys.stderr`. No signal handler is set
+    here. An interrupt is passed on, and raised once that process has ended in good order. If this
+    process dies, that one is asked to stop.
     """
     (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
     relays = [relay(stdout, "stdout"), relay(stderr, "stderr")]

@@ -165,6 +165,7 @@ def _run(root: Root, job: Callable[[], None]) -> int:
 
 
 def _status_of(root: Root, job: Callable[[], None]) -> int:
+    """Run the job, and turn how it ends into an exit status and, if it failed, a failure file."""
     try:
         root.check_usable(keeps_results=Hosts.read(root).is_head)
         job()
@@ -194,7 +195,7 @@ def _fail(root: Root, message: str, status: int) -> int:
 
 
 def _wait(child: int, *lifeline: int) -> int:
-    """The child's exit code, or minus the signal that ended it.
+    """Wait for a child, passing on requests to stop. Returns its exit code, or minus a signal.
 
     A lifeline is a pipe that closes when the supervisor dies. The child is then killed.
     """
@@ -218,7 +219,8 @@ def _wait(child: int, *lifeline: int) -> int:
 def _end_leftovers(not_ours: list[psutil.Process]) -> None:
     deadline = time.monotonic() + 10
     while time.monotonic() < deadline:
-        left = [p for p in psutil.Process().children(recursive=True) if p not in not_ours]
+        below = psutil.Process().children(recursive=True)
+        left = [process for process in below if process not in not_ours]
         if not left:
             return
         for process in left:

@@ -63,9 +63,8 @@ def _fetch_prefix(location: str, folder: Path, region: str | None) -> bool:
     import boto3
 
     name, _, prefix = f"{location.removeprefix('s3://').rstrip('/')}/".partition("/")
-    bucket = boto3.resource("s3", region, endpoint_url=os.environ.get("S3_ENDPOINT_URL")).Bucket(
-        name
-    )
+    s3 = boto3.resource("s3", region, endpoint_url=os.environ.get("S3_ENDPOINT_URL"))
+    bucket = s3.Bucket(name)
     keys = [
         entry.key for entry in bucket.objects.filter(Prefix=prefix) if not entry.key.endswith("/")
     ]

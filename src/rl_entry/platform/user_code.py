@@ -68,7 +68,10 @@ def callable_in(owner: Any, dotted: str) -> Callable[..., Any] | None:
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """Refuses user code that takes longer, and takes back the stop signals if it replaced them."""
+    """Raise BadInput if the user's code in the block takes longer than that.
+
+    Afterwards it puts back the handlers of the stop signals, if that code has replaced them.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return

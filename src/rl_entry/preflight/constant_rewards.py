@@ -60,7 +60,9 @@ def _is_zero(value: ast.expr | None, function: Any, env: Any, depth: int) -> boo
         case ast.Call(func=ast.Attribute(value=ast.Name(id="self"), attr=method)):
             called = _source_of(env, method)
             returned = _returned(called) if called and depth else []
-            return bool(returned) and all(_is_zero(x, called, env, depth - 1) for x in returned)
+            return bool(returned) and all(
+                _is_zero(part, called, env, depth - 1) for part in returned
+            )
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=arguments):
             is_zero_last = bool(arguments) and is_zero(arguments[-1])
             return name in _ZEROS or (name in (*_CONVERSIONS, "fromkeys") and is_zero_last)

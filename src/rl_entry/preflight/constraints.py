@@ -18,7 +18,10 @@ _MOST_EPISODES, _MOST_STEPS, _MOST_SECONDS = 20, 20_000, 3.0
 
 
 def awaits_a_figure(task: Task, simulation: Simulation, step_seconds: Sequence[float]) -> bool:
-    """Whether the probe should play on. Many environments give a figure only at the end."""
+    """Whether the probe should play on, because a constraint's figure has not shown yet.
+
+    Many environments give a figure only at the end of an episode.
+    """
     if not task.recipe.constraints:
         return False
     finished = simulation.tally.finished
@@ -46,11 +49,12 @@ def with_enough_episodes(plan: Plan, task: Task) -> tuple[Plan, Task]:
 
     The narrower the final interval is, the less return a policy gives up to lie clear of a bound.
     """
-    is_open = plan.set_by(_FINAL_EPISODES_PATH) is SetBy.DEFAULT and not task.pace.is_slow
-    if not (task.recipe.constraints and is_open) or plan.settings.evaluation.final_env_steps:
+    is_left_to_us = plan.set_by(_FINAL_EPISODES_PATH) is SetBy.DEFAULT and not task.pace.is_slow
+    if not (task.recipe.constraints and is_left_to_us) or plan.settings.evaluation.final_env_steps:
         return plan, task
     length = task.pace.step_limit or task.pace.episode_steps
-    episodes = next((n for n in _FINAL_EPISODES if n * length <= _FINAL_STEPS), _FINAL_EPISODES[-1])
+    fitting = (count for count in _FINAL_EPISODES if count * length <= _FINAL_STEPS)
+    episodes = next(fitting, _FINAL_EPISODES[-1])
     plan = resolve_again(plan, found={_FINAL_EPISODES_PATH: episodes}).with_notices(
         f"The model is scored on {episodes} episodes, to tell whether it meets the "
         f"constraints (rl.{_FINAL_EPISODES_PATH})."

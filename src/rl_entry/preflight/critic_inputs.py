@@ -1,4 +1,4 @@
-"""Part what a policy observes from what only its critics see, and refuse what cannot be hidden."""
+"""Separate what a policy observes from what only its critics see. Refuses keys that must stay."""
 
 import traceback
 from collections.abc import Collection, Iterator
@@ -32,7 +32,10 @@ _HIDDEN, _CENTRAL = "model.critic_only", "agents.central_critic"
 
 
 def as_policies_see_it(task: Task, critic_only: Collection[str]) -> Task:
-    """The task without the hidden keys, which need not be there. This is all that scoring needs."""
+    """The task without the keys that only critics see, as scoring needs it.
+
+    An environment that is only scored on may lack those keys.
+    """
     if not critic_only:
         return task
     spaces = {policy: each.hiding(critic_only) for policy, each in task.spaces.items()}

@@ -3,27 +3,32 @@
 import contextlib
 import json
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rl_entry.config import options, smoke_test
+from rl_entry.config import options
 from rl_entry.config.algorithms import ALGORITHMS
-from rl_entry.config.algorithms.spec import MINIBATCH, ROLLOUT
 from rl_entry.config.constraints import constraints_of
-from rl_entry.config.plan import Entry, Plan, SetBy
-from rl_entry.config.resolve import resolve_again
+from rl_entry.config.plan import Plan
 from rl_entry.config.schema import Settings
 from rl_entry.core.errors import BadInput, EnvironmentFault, JobFailure, Problems
-from rl_entry.envs.episode import Episode, have_one_sum
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
 from rl_entry.platform import code_snapshot, stopping
 from rl_entry.platform.machine import memory_here
 from rl_entry.platform.user_code import time_limit, use_code_folders
 from rl_entry.platform.worker import Worker
+from rl_entry.preflight.adjustments import (
+    with_first_rewards,
+    with_normalizer,
+    with_opponent,
+    with_short_iterations,
+    with_short_smoke_test,
+    with_varied_play,
+)
 from rl_entry.preflight.constraints import missing_figures, with_enough_episodes
 from rl_entry.preflight.critic_inputs import critic_notices
 from rl_entry.preflight.probe import Findings, Probe
@@ -31,12 +36,8 @@ from rl_entry.preflight.sharing import Doubt
 from rl_entry.spaces.features import FeatureLayout
 from rl_entry.spaces.layout import Spaces
 
-SELF_PLAY_ENTROPY = 0.25  # tuned on tic-tac-toe, where 0.05 is no better than 0
-SHARING_TRIAL_SECONDS, MOST_COPIES_UNTRIED = 10.0, 100
-ITERATION_SECONDS, _ITERATION_STEPS = 15.0, (1000, 200, 40, 8)
-_ITERATION = "schedule.iteration_env_steps"
-_ENTROPY, _OPPONENT = "algorithm.entropy_coeff", "evaluation.opponent"
-_NORMALIZE, _REWARDS = "env.normalize_observations", "evaluation.rewards"
+SHARING_TRIAL_SECONDS = 10.0  # beyond what the environment's own pace needs
+MOST_COPIES_UNTRIED = 100  # of a slow environment, which each get a process without that trial
 
 
 def recipe_for(plan: Plan, root: Path | None, like: Recipe | None = None) -> Recipe:
@@ -72,7 +73,7 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     """
     label, problems = plan.described("env.id"), Problems()
     findings = _findings(plan.settings, recipe, label, worker_index, for_training=True)
-    plan = _with_first_rewards(_with_normalizer(plan, findings), findings)
+    plan = with_first_rewards(with_normalizer(plan, findings), findings)
     if (rewards := plan.settings.evaluation.rewards) != recipe.rewards:
         recipe = replace(recipe, rewards=rewards)  # whether it is a game depends on them
         findings = _findings(plan.settings, recipe, label, worker_index, for_training=True)
@@ -97,10 +98,9 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     problems.raise_any()
     plan = plan.with_notices(*critic_notices(plan, task))
     plan, task = with_enough_episodes(plan, task)
-    plan = _with_opponent(plan.with_notices(*_notices(plan, findings)), task, findings.episodes)
-    return _with_short_iterations(
-        _with_short_smoke_test(_with_varied_play(plan, task, findings.episodes), task), task
-    ), task
+    plan = with_opponent(plan.with_notices(*_notices(plan, findings)), task, findings.episodes)
+    plan = with_varied_play(plan, task, findings.episodes)
+    return with_short_iterations(with_short_smoke_test(plan, task), task), task
 
 
 def find_task(plan: Plan, recipe: Recipe, worker_index: int = 0) -> Task:
@@ -134,7 +134,7 @@ def inspect_for_scoring(plan: Plan, recipe: Recipe) -> tuple[Plan, Task]:
     Problems(missing_figures(plan, findings.info_keys, findings.episodes)).raise_any()
     plan = plan.with_notices(*_notices(plan, findings), *mask_notices(findings.task))
     plan = plan.with_notices(*_unread_options(plan, findings.unread_options))
-    plan = _with_opponent(plan, findings.task, findings.episodes)
+    plan = with_opponent(plan, findings.task, findings.episodes)
     recipe = replace(recipe, spec=findings.task.recipe.spec, interface=findings.wrappers.interface)
     return plan, replace(findings.task, recipe=recipe)
 
@@ -152,6 +152,10 @@ def _findings(
     *,
     for_training: bool = False,
 ) -> Findings:
+    """Probe the environment in a worker. `label` names it in any problem.
+
+    `for_training` also finds what critics see, and whether copies can share a process.
+    """
     _check_room(settings, recipe.agent_count, "rl.agents.count plays")  # before they are made
     with _probe(settings, recipe, label, worker_index) as ask:
         pickled = ask("run", for_training)
@@ -173,7 +177,10 @@ def _check_room(settings: Settings, copies: int | None, holder: str) -> None:
 
 
 def _is_sharing_in_question(settings: Settings, task: Task) -> bool:
-    """Whether several copies would share a process, if they can. Slow ones do only for memory."""
+    """Whether to try two copies in one process, since the job would run them so if it could.
+
+    Copies of a slow environment get a process each, unless they are very many or memory is short.
+    """
     copies = settings.algorithm.num_envs_per_env_runner
     if (task.recipe.agent_count or 1) > 1:
         return True
@@ -276,13 +283,14 @@ def _task_misfits(plan: Plan, task: Task) -> Iterator[str]:
 
 
 def _notices(plan: Plan, findings: Findings) -> Iterator[str]:
+    """What the probe has shown that the user may not expect, such as settings with no effect."""
     settings, task = plan.settings, findings.task
     yield from findings.notices
     yield from task.recipe.sentences()
     if findings.wrappers.is_unrewarded or findings.wrappers.first_rewards is not None:
         yield (
             "In its first steps only the wrappers gave a reward. If theirs is the objective, set "
-            f"rl.{_REWARDS}=wrapped."
+            "rl.evaluation.rewards=wrapped."
         )
     limit, own_limit = settings.env.max_episode_steps, findings.own_step_limit
     if limit and own_limit and own_limit < limit:
@@ -330,116 +338,3 @@ def _unread_options(plan: Plan, names: set[str]) -> Iterator[str]:
             f"rl.{section}.{name} may have no effect: the environment ignores it, as its reset() "
             "and its first steps never read it from `options`."
         )
-
-
-def _with_normalizer(plan: Plan, findings: Findings) -> Plan:
-    """Have the model standardise its observations, in place of a wrapper that did."""
-    if (wrapper := findings.wrappers.replaced_normalizer) is None:
-        return plan
-    if not plan.values[_NORMALIZE] and plan.set_by(_NORMALIZE) is not SetBy.DEFAULT:
-        return plan.with_notices(
-            f"{wrapper} is switched off, since an export cannot hold its statistics. With "
-            f"{plan.described(_NORMALIZE)}, nothing takes its place."
-        )
-    if not plan.values[_NORMALIZE]:
-        plan = resolve_again(plan, found={_NORMALIZE: True})
-    return plan.with_notices(
-        f"The model does the work of {wrapper} (rl.{_NORMALIZE}), so it takes observations that "
-        "are not normalised."
-    )
-
-
-def _with_first_rewards(plan: Plan, findings: Findings) -> Plan:
-    """Score the first wrapper that gives rewards, where the environment has none to score."""
-    first = findings.wrappers.first_rewards
-    if first is None or plan.set_by(_REWARDS) is not SetBy.DEFAULT:
-        return plan
-    plan = resolve_again(plan, found={_REWARDS: first})
-    return plan.with_notices(
-        "Beneath its wrappers the environment has no reward of its own for these agents, so a "
-        f"wrapper's is scored (rl.{_REWARDS}={first})."
-    )
-
-
-def _has_constant_sum(task: Task, episodes: Sequence[Episode]) -> bool:
-    """Whether the agents' returns differed in random play, and always added up to the same."""
-    if task.recipe.agent_count or len(task.policy_of) < 2 or not have_one_sum(episodes):
-        return False
-    return any(len(set(episode.returns.values())) > 1 for episode in episodes)
-
-
-def _is_contest(task: Task, episodes: Sequence[Episode]) -> bool:
-    """Whether one agent's gain is another's loss.
-
-    A constant sum does not show that by itself: a team that pays for each step, and in random play
-    never beats the time limit, has one too. So the sum must be zero, or else be a prize that is the
-    same however long an episode takes, and goes to different agents.
-    """
-    if not _has_constant_sum(task, episodes):
-        return False
-    first, returns = episodes[0], [x for episode in episodes for x in episode.returns.values()]
-    if abs(first.total) <= 1e-6 * max(map(abs, returns)):
-        return True
-    lengths_vary = any(episode.simulator_steps != first.simulator_steps for episode in episodes)
-    return lengths_vary and any(episode.returns != first.returns for episode in episodes)
-
-
-def _with_opponent(plan: Plan, task: Task, episodes: Sequence[Episode]) -> Plan:
-    """Score a contest against random play, since the sum of its returns says nothing of skill."""
-    is_open = plan.settings.evaluation.opponent is None or _OPPONENT in plan.found
-    if not (is_open and _has_constant_sum(task, episodes)):
-        return plan
-    if not _is_contest(task, episodes):
-        return plan.with_notices(
-            f"The agents are scored as a team, though random play always came to "
-            f"{episodes[0].total:.6g}. If they are opponents, set rl.evaluation.opponent=random."
-        )
-    return resolve_again(plan, found={_OPPONENT: "random"}).with_notices(
-        f"The agents' returns always add up to {episodes[0].total:.6g}, so a policy is scored in "
-        "each seat against random play. rl.evaluation.opponent names another opponent."
-    )
-
-
-def _with_varied_play(plan: Plan, task: Task, episodes: Sequence[Episode]) -> Plan:
-    """Raise a contest's entropy bonus.
-
-    Left alone, self-play settles on one line of play, and forgets how to answer any other.
-    """
-    is_open = plan.set_by(_ENTROPY) is SetBy.DEFAULT and plan.settings.evaluation.opponent != "self"
-    has_opponent = plan.settings.evaluation.opponent is not None and plan.set_by_job(_OPPONENT)
-    is_game = _is_contest(task, episodes) or (has_opponent and _has_constant_sum(task, episodes))
-    if not (is_open and is_game):
-        return plan
-    search = plan.settings.search
-    unless = " in trials that do not sample it" if search.trials else ""
-    return resolve_again(plan, found={_ENTROPY: SELF_PLAY_ENTROPY}).with_notices(
-        f"rl.{_ENTROPY} is raised to {SELF_PLAY_ENTROPY}{unless}, so that self-play stays varied."
-    )
-
-
-def _with_short_iterations(plan: Plan, task: Task) -> Plan:
-    """Let a slow job with replay log and save every few seconds. What it learns stays the same."""
-    settings, limit = plan.settings, plan.settings.resources.simulators
-    is_open = plan.set_by(_ITERATION) is SetBy.DEFAULT or _ITERATION in plan.found
-    if not (plan.algorithm.replays and is_open) or settings.stop.iterations or settings.smoke_test:
-        return plan
-    copies = task.vector_size or settings.algorithm.num_envs_per_env_runner
-    copies = min(copies, max(limit - 1, 1)) if isinstance(limit, int) else copies
-    affordable = ITERATION_SECONDS * copies / max(task.seconds_per_step, 1e-9)
-    steps = next((steps for steps in _ITERATION_STEPS if steps <= affordable), 1)
-    return (
-        plan if steps == plan.values[_ITERATION] else resolve_again(plan, found={_ITERATION: steps})
-    )
-
-
-def _with_short_smoke_test(plan: Plan, task: Task) -> Plan:
-    """Shorten a smoke test's rollouts to what a slow environment does in a few seconds."""
-    affordable = max(int(smoke_test.ROLLOUT_SECONDS / max(task.seconds_per_step, 1e-9)), 2)
-    if not plan.settings.smoke_test or plan.values[ROLLOUT] <= affordable:
-        return plan
-    fixed = {
-        path: Entry(min(plan.values[path], affordable), SetBy.ENVIRONMENT)
-        for path in (ROLLOUT, MINIBATCH)
-    }
-    notice = f"The environment is slow, so a rollout is {affordable} steps."
-    return resolve_again(plan, fixed=fixed).with_notices(notice)

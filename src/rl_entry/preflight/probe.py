@@ -89,7 +89,11 @@ class Probe(EnvironmentOwner):
         return SharingTrial(self._task, repeat, self._position, self._seed).doubt()
 
     def run(self, for_training: bool) -> bytes:
-        """The Findings, pickled: reading them may import a class of the user's, or hang."""
+        """Make and step the environment, and return the Findings.
+
+        They are pickled, so that the job can put a time limit on reading them, which may import a
+        class of the user's.
+        """
         try:
             return bytes(cloudpickle.dumps(self._findings(for_training)))
         except JobFailure:
@@ -324,11 +328,9 @@ def _sample_observations(
 def _task(settings: Settings, recipe: Recipe, simulation: Simulation) -> Task:
     """The task as the environment declares it: its agents, their policies and their spaces."""
     declared = simulation.spaces()
-    policy_of, spaces, gym_spaces = (
-        _policies(settings, list(declared), simulation.env),
-        dict[str, Spaces](),
-        {},
-    )
+    policy_of = _policies(settings, list(declared), simulation.env)
+    spaces: dict[str, Spaces] = {}
+    gym_spaces = {}
     for agent, policy in policy_of.items():
         described, gym_spaces[policy] = describe(*declared[agent]), declared[agent][0]
         action = described.action.unbounded_from(settings.env.unbounded_from)

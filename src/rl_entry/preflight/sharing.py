@@ -125,11 +125,8 @@ class SharingTrial(EnvironmentOwner):
         seed_global_generators(seed)
         position = replace(self._position, vector_index=index)
         simulation, _ = self.start(task.recipe, self._action_repeat, position)
-        envs, random = (
-            EnvBatch([simulation], task.policy_of, task.spaces),
-            np.random.default_rng(seed),
-        )
-
+        envs = EnvBatch([simulation], task.policy_of, task.spaces)
+        random = np.random.default_rng(seed)
         inner = getattr(simulation.env, "unwrapped", simulation.env)
         space = getattr(inner, "observation_space", None)
 

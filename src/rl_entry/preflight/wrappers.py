@@ -201,7 +201,9 @@ def _name(layer: Any) -> str:
 def _same(first: Any, second: Any) -> bool:
     """Whether two observations or actions hold the same values, whatever their types."""
     if isinstance(first, Mapping) and isinstance(second, Mapping):
-        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
+        return first.keys() == second.keys() and all(
+            _same(first[key], second[key]) for key in first
+        )
     if isinstance(first, tuple) and isinstance(second, tuple):
         return len(first) == len(second) and all(map(_same, first, second))
     try:

@@ -1,6 +1,6 @@
 """Judge the jobs of a comparison by one set of constraints: all that any of them has."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rl_entry.config.constraints import Constraint
@@ -28,8 +28,11 @@ class ComparedConstraints:
             }
             for job in jobs
         ]
-        by_strictness = sorted(set().union(*stated), key=lambda x: (x.name, x.sign * x.limit))
-        self._bounds: list[Constraint] = list({x.name: x for x in by_strictness}.values())
+        by_strictness = sorted(
+            set().union(*stated), key=lambda bound: (bound.name, bound.sign * bound.limit)
+        )
+        strictest = {bound.name: bound for bound in by_strictness}
+        self._bounds: list[Constraint] = list(strictest.values())
         self._differ = any(bounds != stated[0] for bounds in stated)
         self._results = {job.name: self._judged(job) for job in jobs}
 
@@ -44,7 +47,7 @@ class ComparedConstraints:
         return finding_of(self.to_json(job))
 
     def violation(self, job: "ComparedJob") -> Violation:
-        """By the job's means alone."""
+        """How far the job's means lie outside the bounds. Their intervals do not count."""
         results = self._results[job.name].items()
         means = {key: result["mean"] for key, result in results if result["mean"] is not None}
         return Violation.of(self._bounds, [means])
@@ -66,7 +69,8 @@ class ComparedConstraints:
         for name, results in self._results.items() if self else ():
             yield f"{name} {clauses(results)}."
 
-    def _judged(self, job: "ComparedJob") -> dict[str, Mapping[str, Any]]:
+    def _judged(self, job: "ComparedJob") -> dict[str, dict[str, Any]]:
+        """By key: how the job stands against the common bounds, over its seeds or episodes."""
         results, figures = {}, job.figures
         for key in dict.fromkeys(bound.key for bound in self._bounds):
             bounds = [bound for bound in self._bounds if bound.key == key]
@@ -77,4 +81,4 @@ class ComparedConstraints:
                 results[key] = result_for(bounds, mean, recorded["interval"], recorded["episodes"])
             else:
                 results[key] = result_for(bounds, mean, interval, len(job.returns))
-        return results  # type: ignore[return-value]
+        return results

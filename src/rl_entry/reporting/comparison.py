@@ -32,6 +32,13 @@ from rl_entry.reporting.report_charts import (
     on_one_scale,
     run_style,
 )
+from rl_entry.reporting.summary_scores import (
+    further_margin,
+    is_estimate,
+    is_one_path,
+    log_cannot_tell,
+    scored_seeds,
+)
 from rl_entry.reporting.verdict import display_name, listed, span, with_interval
 
 # With `env.config`, the settings that decide what a score means.
@@ -61,12 +68,12 @@ class ComparedJob:
 
     @property
     def returns(self) -> list[float]:
-        """The exported model's, by episode."""
+        """The exported model's returns, by episode."""
         return list(self.score.get("returns", ()))
 
     @property
     def scored_seeds(self) -> list[Mapping[str, Any]]:
-        return [seed for seed in self.seeds if seed.get("returns")]
+        return scored_seeds(self.seeds)
 
     @property
     def is_over_seeds(self) -> bool:
@@ -84,24 +91,14 @@ class ComparedJob:
         return self.returns[:1] if self.is_one_path else self.returns
 
     @property
-    def cannot_be_told(self) -> bool:
-        """Whether its score is an estimate that its log does not bear out."""
-        return bool(self.score.get("estimate", {}).get("cannot_tell"))
-
-    @property
-    def further_margin(self) -> float:
-        """What an estimate from a log may be off by, beyond what its samples show."""
-        return float(self.score.get("estimate", {}).get("further_margin", 0.0))
-
-    @property
     def interval(self) -> list[float] | None:
-        if "estimate" in self.score:
+        if is_estimate(self.score):
             return self.score["return_interval"]  # type: ignore[no-any-return]
         return mean_of(self.samples).interval
 
     @property
     def is_one_path(self) -> bool:
-        return self.score.get("paths") == 1 and len(self.returns) > 1
+        return is_one_path(self.score)
 
     @property
     def figures(self) -> Mapping[str, Any]:
@@ -129,7 +126,10 @@ class ComparedJob:
         """Sentences on what its mean hides."""
         if self.seeds:
             counts = self.seed_counts()
-            below = [f"{n} fell below {display_name(b)}" for b, n in counts["seeds_below"].items()]
+            below = [
+                f"{count} fell below {display_name(baseline)}"
+                for baseline, count in counts["seeds_below"].items()
+            ]
             parts = [f"{counts['seeds_failed']} of {counts['seeds']} seeds failed", *below]
             yield f"In {self.name}, {listed(parts)}."
         if self.is_one_path:
@@ -138,25 +138,25 @@ class ComparedJob:
     @property
     def scenario(self) -> dict[str, Any]:
         """The settings of the environment that it was scored on, leaving out empty ones."""
-        in_training = {
-            path: value
-            for path, value in self.settings.items()
-            if path in _SCENARIO or is_under(path, "env.config")
-        }
-        in_evaluation = {
-            path.replace("evaluation.env_config", "env.config", 1): value
-            for path, value in self.settings.items()
-            if is_under(path, "evaluation.env_config")
-        }
-        if (arguments := self.settings.get("evaluation.env_arguments")) is not None:
-            in_training = {path: x for path, x in in_training.items() if path in _SCENARIO}
-            in_training |= dict(_leaves("env.config", arguments))
-        if (wrappers := self.settings.get("evaluation.wrappers")) is not None:
-            in_training["env.wrappers"] = wrappers
         if estimate := self.score.get("estimate"):
             return {_LOG: [estimate["log"], estimate["rows"]]}
-        settings = in_training | in_evaluation | scored_options(self.settings)
-        return {path: value for path, value in settings.items() if value not in (None, [], {})}
+        scenario = {path: value for path, value in self.settings.items() if path in _SCENARIO}
+        if (wrappers := self.settings.get("evaluation.wrappers")) is not None:
+            scenario["env.wrappers"] = wrappers
+        if (arguments := self.settings.get("evaluation.env_arguments")) is not None:
+            scenario |= dict(_leaves("env.config", arguments))
+        else:
+            scenario |= self._as_env_config("env.config")
+        scenario |= self._as_env_config("evaluation.env_config") | scored_options(self.settings)
+        return {path: value for path, value in scenario.items() if value not in (None, [], {})}
+
+    def _as_env_config(self, section: str) -> dict[str, Any]:
+        """The settings of that section, by the paths that they would have in `env.config`."""
+        return {
+            "env.config" + path.removeprefix(section): value
+            for path, value in self.settings.items()
+            if is_under(path, section)
+        }
 
 
 class Comparison:
@@ -177,7 +177,9 @@ class Comparison:
         highest = max(closest, key=lambda job: fmean(map(fmean, self._first_returns(job))))
         # Scores on different environments have no order.
         is_elsewhere = {"env.id", _LOG} & set(self.scenario_differences)
-        self.best = None if is_elsewhere or any(job.cannot_be_told for job in jobs) else highest
+        self.best = (
+            None if is_elsewhere or any(log_cannot_tell(job.score) for job in jobs) else highest
+        )
 
     @property
     def headline(self) -> str:
@@ -187,7 +189,7 @@ class Comparison:
         return self._headline_by_return()
 
     def _headline_by_return(self) -> str:
-        if untold := [job.name for job in self.jobs if job.cannot_be_told]:
+        if untold := [job.name for job in self.jobs if log_cannot_tell(job.score)]:
             return f"The log cannot tell how good {listed(untold)} {'are' if untold[1:] else 'is'}"
         if _LOG in self.scenario_differences:
             return "These were not estimated on the same rows of one log"
@@ -209,7 +211,7 @@ class Comparison:
         if self.scenario_differences:
             settings = listed(self.scenario_differences)
             return f"They were scored with different {settings}, which may be the cause."
-        if "estimate" in self.best.score:
+        if is_estimate(self.best.score):
             return "Means and 95% intervals are estimates, from the same held-out rows of a log."
         if self.is_over_seeds:
             return "Means and 95% intervals are over each job's seeds."
@@ -290,7 +292,7 @@ class Comparison:
                 job.samples,
                 self._note(job),
                 is_marked=job is self.best,
-            ).widened_by(job.further_margin)
+            ).widened_by(further_margin(job.score))
             for index, job in enumerate(self.jobs)
         ]
         charts = [
@@ -318,15 +320,19 @@ class Comparison:
             return None
         # An episode that crashed leaves no return, so those after it are out of step.
         has_crashes = any(each.score.get("episodes_crashed") for each in (job, best))
-        is_paired = job.episode_seed == best.episode_seed or "estimate" in job.score
+        is_paired = job.episode_seed == best.episode_seed or is_estimate(job.score)
         returns, bests = self._first_returns(job), self._first_returns(best)
         lead = lead_over_seeds(returns, bests, is_paired=is_paired and not has_crashes)
         lead = lead.among(len(self.jobs))
-        further = job.further_margin + best.further_margin
+        further = further_margin(job.score) + further_margin(best.score)
         return replace(lead, margin=(lead.margin or 0.0) + further) if further else lead
 
     def _first_returns(self, job: ComparedJob) -> list[list[float]]:
-        """By seed, on as many episodes as all jobs played. A table's later rows may be richer."""
+        """By seed: the job's returns on as many episodes as all jobs have played.
+
+        Further ones are left out, as an environment that walks through a table may pay more in its
+        later rows.
+        """
         return [returns[: self._fewest_episodes] for returns in job.returns_by_seed]
 
     def _outcome(self, job: ComparedJob) -> str | None:
@@ -388,7 +394,7 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _unit_of(job: ComparedJob) -> str:
-    if "estimate" in job.score:
+    if is_estimate(job.score):
         return "slices of the log"
     return "seeds" if job.is_over_seeds else "episodes"
 

@@ -12,10 +12,13 @@ from rl_entry.platform.folders import Root
 from rl_entry.reporting.metric_lines import final_line, metric_line
 from rl_entry.reporting.progress import LiveProgress, LogProgress, is_watched
 from rl_entry.reporting.score_table import verdict_for_terminal, wrapped
+from rl_entry.reporting.summary_scores import is_estimate
 from rl_entry.reporting.verdict import Verdict, number
 
 
 class Console(events.Callback):
+    """Prints a job's progress, metric lines and notices, and at its end the verdict."""
+
     def __init__(self, root: Root, *, with_metric_lines: bool = True) -> None:
         self._root, self._with_metric_lines = root, with_metric_lines
         self._progress: LiveProgress | LogProgress | None = None
@@ -76,7 +79,7 @@ def _outcome(summary: Mapping[str, Any]) -> list[str]:
     if is_watched():
         lines += ["", *verdict_for_terminal(Verdict(**summary["verdict_parts"]), summary), ""]
         return lines + [line for text in diagnoses for line in (*wrapped(text), "")]
-    if (evaluation := summary["evaluation"])["episodes"] and "estimate" not in evaluation:
+    if (evaluation := summary["evaluation"])["episodes"] and not is_estimate(evaluation):
         error = evaluation["return_stderr"]
         basis = "1 episode" if evaluation["episodes"] == 1 else "replays of one path"
         if error is not None:
@@ -98,7 +101,7 @@ def _next_steps(root: Root, summary: Mapping[str, Any]) -> list[str]:
     if summary["status"] == "interrupted" and (summary["iterations"] or "search" in summary):
         lines.append(f"To continue, run the same command with --root {job}")
     if summary.get("exported"):
-        is_played = summary["evaluation"]["episodes"] and "estimate" not in summary["evaluation"]
+        is_played = summary["evaluation"]["episodes"] and not is_estimate(summary["evaluation"])
         option = "--gif policy.gif" if is_played or "log" not in summary else "--data NEWER_LOG"
         commands += [f"rl-entry evaluate {model} {option}", f"rl-entry serve --root {job}"]
     if any(root.tensorboard.glob("events.*")):

@@ -71,7 +71,7 @@ def clauses(results: Mapping[str, Result]) -> str:
     return "; it ".join(_clause(key, result) for key, result in results.items())
 
 
-def standing(score: Mapping[str, Any]) -> str:
+def finding_sentence(score: Mapping[str, Any]) -> str:
     """A short sentence on a baseline or a seed, for the report. Empty without constraints."""
     if not (score.get("constraints") and score["episodes"]):
         return ""
@@ -79,7 +79,7 @@ def standing(score: Mapping[str, Any]) -> str:
 
 
 def decided_by_constraints(model: Mapping[str, Any], baseline: Mapping[str, Any]) -> str:
-    """A sentence to follow a baseline's standing, where that and not its return ranks the model."""
+    """A sentence for a baseline against which constraints, and not returns, rank the model."""
     findings = finding_of(model), finding_of(baseline)
     if findings == ("met", "missed"):
         return "So the model, which meets the constraints, is better whatever their returns."
@@ -108,6 +108,7 @@ def _on_result(key: str, summary: Mapping[str, Any], rows: Sequence[Row]) -> Ite
 
 
 def _why_missed(key: str, summary: Mapping[str, Any], rows: Sequence[Row]) -> str:
+    """The likeliest cause of a missed bound, with what to try."""
     if summary.get("status") == "interrupted" or summary.get("stop_reason") == "callback":
         return f"Training was stopped too early to tell whether the bound on {key} can be met."
     result = summary["constraints"][key]

@@ -61,10 +61,16 @@ def _better_in_training(state: "TrainingState", final: "FinalScore") -> Iterator
     if trained is None or len(returns) < FEWEST_EPISODES or final.setup.opponent:
         return
     chance = final.baselines.get(RANDOM, {}).get("return_mean") or 0.0
-    if clear_gain(scored := mean_of(returns), trained) <= FAR_BETTER_SHARE * abs(
-        trained.mean - chance
-    ):
-        return
+    scored = mean_of(returns)
+    if clear_gain(scored, trained) > FAR_BETTER_SHARE * abs(trained.mean - chance):
+        yield (
+            f"The model is far better in training than in evaluation: {number(trained.mean)} "
+            f"against {number(scored.mean)}. {_cause_of_gap(state, final, end)}"
+        )
+
+
+def _cause_of_gap(state: "TrainingState", final: "FinalScore", end: int) -> str:
+    """What differs between the score and the first `end` rows of training, and what to try."""
     options = training_rules(state.stored_plan().settings)
     if any(path.startswith("evaluation.env_config.") for path in state.plan["settings"]):
         remedy = (
@@ -104,10 +110,7 @@ def _better_in_training(state: "TrainingState", final: "FinalScore") -> Iterator
                 "It may need the noise that training adds to its actions, as when an observation "
                 f"hides part of the state: try rl.env.frame_stack=4. {remedy}"
             )
-    yield (
-        f"The model is far better in training than in evaluation: {number(trained.mean)} against "
-        f"{number(scored.mean)}. {remedy}"
-    )
+    return remedy
 
 
 def _more_careful(row: Row, final: "FinalScore") -> Iterator[str]:

@@ -28,7 +28,7 @@ _LIMIT = "algorithm.sample_timeout_s"
 
 
 def hooks_for(plan: Plan, scope: Scope = "job", trial: int | None = None) -> list["Hook"]:
-    """A Hook for each of the plan's `callbacks`. None starts before it hears `JobStarted`."""
+    """A Hook for each of the plan's `callbacks`. Each starts its worker at `JobStarted`."""
     return [Hook(entry, plan, scope, trial) for entry in plan.settings.callbacks]
 
 
@@ -43,28 +43,29 @@ class Hook(events.Callback):
         self, entry: str | Mapping[str, Any], plan: Plan, scope: Scope, trial: int | None
     ) -> None:
         self._entry, self._code_folders = entry, plan.request.code_folders
-        self._whose = {"scope": scope, "seed": plan.settings.seed, "trial": trial}
+        self._scope_fields = {"scope": scope, "seed": plan.settings.seed, "trial": trial}
         self._label = f"the callback {name_and_arguments(entry)[0]}"
         if scope != "job":
-            self._label += f" of {scope} {self._whose[scope]}"
+            self._label += f" of {scope} {self._scope_fields[scope]}"
         self._start_seconds = limit = plan.settings.algorithm.sample_timeout_s
         is_users = plan.set_by(_LIMIT) in (SetBy.HYPERPARAMETER, SetBy.USER_PRESET, SetBy.LINK)
         self._call_seconds = limit if is_users else min(limit, CALL_SECONDS)
         self._worker: Worker | None = None
-        self._events: Sequence[str] = ()  # those that it overrides, while its process lives
-        self._failures: dict[str, str] = {}  # the first of each event
+        self._overridden: Sequence[str] = ()  # its events; none once its process has ended
+        self._failures: dict[str, str] = {}  # by what it was doing: the first failure
         self._last_iteration = 0  # that it was told of
-        self._model: str | None = None
+        self._model: str | None = None  # the folder, once it is exported
 
     @property
     def may_end_training(self) -> bool:
-        return "on_iteration" in self._events
+        return "on_iteration" in self._overridden
 
     @property
     def failures(self) -> list[str]:
         return list(self._failures.values())
 
     def ends_training(self, event: events.IterationEnded) -> str | None:
+        """Call the callback's `on_iteration`, once for each. Returns its name if it said True."""
         if event.row["iteration"] <= self._last_iteration:
             return None
         self._last_iteration = event.row["iteration"]
@@ -72,8 +73,8 @@ class Hook(events.Callback):
         return identity_of(self._entry) if self._tell("on_iteration", **fields) else None
 
     def on_start(self, event: events.JobStarted) -> None:
-        self._worker = Worker(partial(_Host, self._code_folders))
-        self._events = self._ask("its start", self._start_seconds, "start", self._entry) or ()
+        self._worker = Worker(partial(_HookInWorker, self._code_folders))
+        self._overridden = self._ask("its start", self._start_seconds, "start", self._entry) or ()
         self._tell(
             "on_start",
             kind=event.kind,
@@ -83,7 +84,7 @@ class Hook(events.Callback):
         )
 
     def on_iteration(self, event: events.IterationEnded) -> None:
-        self.ends_training(event)  # it has heard of it already, unless the job was stopped
+        self.ends_training(event)  # the trainer has asked that already, unless the job was stopped
 
     def on_evaluation(self, event: events.PolicyScored) -> None:
         self._tell(
@@ -108,14 +109,14 @@ class Hook(events.Callback):
         try:
             self._tell("on_end", summary=event.summary, model=self._model)
         finally:
-            self._events = ()
+            self._overridden = ()
             close_all([self._worker] if self._worker else [])
 
     def _tell(self, event_name: str, **fields: Any) -> bool:
         """Call one of the callback's methods, if it has it. Returns whether that returned True."""
-        if event_name not in self._events:
+        if event_name not in self._overridden:
             return False
-        arguments = event_name, self._whose | fields
+        arguments = event_name, self._scope_fields | fields
         return bool(self._ask(f"its {event_name}", self._call_seconds, "call", *arguments))
 
     def _ask(self, doing: str, limit: float, method: str, *arguments: Any) -> Any:
@@ -145,14 +146,14 @@ class Hook(events.Callback):
         """Give a notice of a fault, unless the same method has raised before."""
         is_over = bool(self._worker and self._worker.is_closed)
         if is_over:
-            self._events = ()
+            self._overridden = ()
         if is_over or doing not in self._failures:
             self._failures[doing] = f"{self._label} failed: {cause}"
             sequel = "The job goes on without it." if is_over else "The job goes on."
             notice(f"{self._failures[doing]} {sequel}")
 
 
-class _Host:
+class _HookInWorker:
     """Holds the user's callback, inside the worker.
 
     Each method returns its result, and a description of what the user's code raised, if anything.

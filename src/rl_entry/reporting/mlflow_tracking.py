@@ -38,9 +38,7 @@ _SENDER_VARIABLES = {  # unless the user has set them
 
 
 class MlflowTracking(events.Callback):
-    """Turns a job's events into updates of its MLflow run, and of a child run for each trial or
-    seed.
-    """
+    """Turns a job's events into updates of its MLflow run. Each trial or seed is a child run."""
 
     def __init__(self, uri: str, experiment: str) -> None:
         label = f"rl.tracking.mlflow_uri={shortened(hide(uri))}"

@@ -6,11 +6,12 @@ from typing import Any
 from rl_entry.evaluation.compliance import Finding, finding_of, outcome_under_constraints
 from rl_entry.evaluation.intervals import FEWEST_SEEDS, Outcome, lead_over_seeds, paired_lead
 from rl_entry.evaluation.score import info_figures
+from rl_entry.reporting.summary_scores import is_estimate, scored_seeds
 
 
 def figures_over_seeds(summary: Mapping[str, Any]) -> dict[str, Any]:
     """What `over_repeats` holds besides the return: the user's figures, and the baselines."""
-    seeds = scored_seeds(summary)
+    seeds = scored_seeds(summary.get("repeats", ()))
     return {
         "seeds_failed": sum(bool(seed["error"]) for seed in summary.get("repeats", ())),
         **info_figures([seed.get("info", {}) for seed in seeds]),
@@ -23,12 +24,11 @@ def figures_over_seeds(summary: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_far_as_the_log_tells(baseline: Mapping[str, Any]) -> dict[str, Any]:
-    """Seeds share a log's rows and the bias of its estimates, so more of them prove nothing."""
-    return {"lead_interval": None, "seeds_are": "unclear"} if "estimate" in baseline else {}
+    """Withdraw the interval and the outcome against a baseline that is an estimate.
 
-
-def scored_seeds(summary: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    return [seed for seed in summary.get("repeats", ()) if seed.get("returns")]
+    Seeds share a log's rows and the bias of its estimates, so more of them prove nothing.
+    """
+    return {"lead_interval": None, "seeds_are": "unclear"} if is_estimate(baseline) else {}
 
 
 def _against(baseline: Mapping[str, Any], seeds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -21,7 +21,11 @@ COLUMNS = {
 
 def policy_columns(policies: Sequence[str]) -> dict[str, str]:
     """A column for each policy's return, unless there is only one policy."""
-    return {f"policies/{p}/return_mean": f"return {p}" for p in policies if len(policies) > 1}
+    return {
+        f"policies/{policy}/return_mean": f"return {policy}"
+        for policy in policies
+        if len(policies) > 1
+    }
 
 
 def columns(policies: Sequence[str]) -> dict[str, str]:
@@ -61,9 +65,12 @@ class LogProgress:
         self._unprinted = cells(row)
         self._seconds_left = row["seconds"] * (1 - share_done) / share_done if share_done else 0.0
         if self._printed_at is None or time.monotonic() - self._printed_at > LOG_ROW_SECONDS:
-            self.close()
+            self._print_latest()
 
     def close(self) -> None:
+        self._print_latest()
+
+    def _print_latest(self) -> None:
         if self._unprinted:
             widths = [
                 max(map(len, pair)) for pair in zip(self._headings, self._unprinted, strict=True)

@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from rl_entry.core.events import Row
-from rl_entry.evaluation.animation import BRIEF, STOPPED, Animation, NoAnimation, Scene, record
+from rl_entry.evaluation.animation import (
+    FOR_THE_REPORT,
+    STOPPED,
+    Animation,
+    NoAnimation,
+    Scene,
+    record,
+)
 from rl_entry.evaluation.compliance import bounds_in
 from rl_entry.evaluation.final_score import FinalScore
 from rl_entry.platform import stopping
@@ -17,8 +24,8 @@ from rl_entry.reporting.behaviour import behaviour_of
 from rl_entry.reporting.constraint_verdict import (
     bound_text,
     decided_by_constraints,
+    finding_sentence,
     measured,
-    standing,
 )
 from rl_entry.reporting.metrics_file import read_rows
 from rl_entry.reporting.pages import filled, write_page
@@ -32,6 +39,7 @@ from rl_entry.reporting.report_charts import (
     on_one_scale,
     run_style,
 )
+from rl_entry.reporting.summary_scores import is_estimate, log_cannot_tell
 from rl_entry.reporting.verdict import (
     Verdict,
     display_name,
@@ -82,7 +90,7 @@ def write_report(
     info_keys = dict.fromkeys(
         key for figures in (*rows, summary["evaluation"]) for key in figures.get("info", {})
     )
-    is_of_log = "log" in summary or "estimate" in summary["evaluation"]
+    is_of_log = "log" in summary or is_estimate(summary["evaluation"])
     subject = "a log" if is_of_log else values["env.id"]
     write_page(
         root.report_file,
@@ -135,11 +143,6 @@ def _is_relevant(path: str, entry: Mapping[str, Any], values: Mapping[str, Any])
     return path.startswith(("seed", "search.", "resources.", "stop.iterations"))
 
 
-def _cannot_tell(score: Mapping[str, Any]) -> bool:
-    """Whether the score is an estimate that the log does not bear out, and so is not shown."""
-    return bool(score.get("estimate", {}).get("cannot_tell"))
-
-
 def _animation(scene: Scene | None) -> tuple[Animation | None, str | None]:
     """Film the scene. Returns the animation, or else the reason why there is none."""
     if scene is None:
@@ -147,7 +150,7 @@ def _animation(scene: Scene | None) -> tuple[Animation | None, str | None]:
     if stopping.requested():
         return None, STOPPED
     try:
-        return record(scene, BRIEF, is_unwanted=stopping.requested), None
+        return record(scene, FOR_THE_REPORT, is_unwanted=stopping.requested), None
     except (NoAnimation, OSError) as error:
         return None, str(error)
 
@@ -161,7 +164,7 @@ def _curve(summary: Mapping[str, Any], rows: Sequence[Row], policy: str | None) 
     score = (summary["policies"][policy] if policy else summary["evaluation"])["return_mean"]
     exported = (
         []
-        if score is None or _cannot_tell(summary["evaluation"])
+        if score is None or log_cannot_tell(summary["evaluation"])
         else [(summary["exported"]["env_steps"], score)]
     )
     series = [
@@ -189,17 +192,23 @@ def _constraints(summary: Mapping[str, Any], rows: Sequence[Row]) -> list[dict[s
     sections = []
     for key, result in summary.get("constraints", {}).items():
         bounds, ends = bounds_in(key, result), [row["env_steps"] for row in (*rows[:1], *rows[-1:])]
-        limits = [Series(str(x), "run7", [(steps, x.limit) for steps in ends]) for x in bounds]
+        limits = [
+            Series(str(bound), "run7", [(steps, bound.limit) for steps in ends]) for bound in bounds
+        ]
         multipliers = [
             Series(str(bound), run_style(index), by_env_step(rows, bound.name, "multipliers"))
             for index, bound in enumerate(bounds)
         ]
         charts = _info_chart(rows, key, limits), chart("Multiplier", "env steps", multipliers)
-        results = [(name, x["constraints"][key]) for name, x in players if x["episodes"]]
+        results = [
+            (name, score["constraints"][key]) for name, score in players if score["episodes"]
+        ]
         sections.append(
             {
                 "title": bound_text(key, result),
-                "players": [(name, x["finding"], measured(key, x)) for name, x in results],
+                "players": [
+                    (name, judged["finding"], measured(key, judged)) for name, judged in results
+                ],
                 "charts": list(filter(None, charts)),
             }
         )
@@ -219,12 +228,12 @@ def _learner_charts(rows: Sequence[Row]) -> list[tuple[Chart, str]]:
 
 def _contenders(summary: Mapping[str, Any]) -> list[ScoreRow]:
     """The exported model's score and each baseline's, on one scale."""
-    if not summary["baselines"] or _cannot_tell(summary["evaluation"]):
+    if not summary["baselines"] or log_cannot_tell(summary["evaluation"]):
         return []
     rows = [ScoreRow.of_score("exported model", "run2", summary["evaluation"], is_marked=True)]
     for name in hardest_first(summary["baselines"]):
         baseline = summary["baselines"][name]
-        if _cannot_tell(baseline):
+        if log_cannot_tell(baseline):
             continue
         notes = (
             [f"{baseline['episodes']} episodes: {baseline['error']}."] if baseline["error"] else []
@@ -235,7 +244,7 @@ def _contenders(summary: Mapping[str, Any]) -> list[ScoreRow]:
                 notes.insert(0, f"{ruling} The model's return minus this one is {lead}.")
             else:
                 notes.insert(0, f"The model {_MODEL_IS[baseline['model_is']]}: {lead}.")
-        note = " ".join([standing(baseline), *notes]).strip()
+        note = " ".join([finding_sentence(baseline), *notes]).strip()
         rows.append(ScoreRow.of_score(display_name(name), "run7", baseline, note))
     return on_one_scale(rows)
 
@@ -247,12 +256,12 @@ def _repeats(root: Root, summary: Mapping[str, Any]) -> dict[str, Any]:
         name, style = f"seed {repeat['seed']}", run_style(index)
         is_best = bool(overall) and repeat["seed"] == overall["best_seed"]
         note = f"Failed: {repeat['error']}" if repeat["error"] else "Exported." if is_best else ""
-        note = f"{note} {standing(repeat)}".strip()
-        score = repeat if "returns" in repeat and not _cannot_tell(repeat) else {"returns": []}
+        note = f"{note} {finding_sentence(repeat)}".strip()
+        score = repeat if "returns" in repeat and not log_cannot_tell(repeat) else {"returns": []}
         rows.append(ScoreRow.of_score(name, style, score, note, is_marked=is_best))
         history = read_rows(root.data_of_seed(repeat["seed"]) / METRICS_FILE)
         series.append(Series(name, style, by_env_step(history, "return_mean")))
-    if "estimate" in summary["evaluation"]:  # the seeds share one log's luck, so no mean is surer
+    if is_estimate(summary["evaluation"]):  # the seeds share one log's luck, so no mean is surer
         return {"standings": on_one_scale(rows), "chart": None}
     means = [
         repeat["return_mean"] for repeat in summary["repeats"] if repeat["return_mean"] is not None
@@ -261,7 +270,7 @@ def _repeats(root: Root, summary: Mapping[str, Any]) -> dict[str, Any]:
     for name, figures in (overall or {}).get("baselines", {}).items():
         baseline, below = summary["baselines"][name], len(figures["seeds_below"])
         note = f"{below} of {len(means)} seeds fell below it{ranking_rule(summary)}."
-        note = f"{standing(baseline)} {note}".strip()
+        note = f"{finding_sentence(baseline)} {note}".strip()
         rows.append(ScoreRow.of(display_name(name), "run7", baseline["returns"], note))
     return {"standings": on_one_scale(rows), "chart": chart("Training return", "env steps", series)}
 
@@ -271,16 +280,22 @@ def _search(search: Mapping[str, Any]) -> dict[str, Any]:
     trials, sign = search["trials"], 1 if search["mode"] == "max" else -1
     valued = [trial for trial in trials if isinstance(trial["value"], int | float)]
     ends = sorted((trial["ended_at_seconds"], trial["value"]) for trial in valued)
-    inside = sorted((x["ended_at_seconds"], x["value"]) for x in valued if not x.get("shortfall"))
+    inside = sorted(
+        (trial["ended_at_seconds"], trial["value"])
+        for trial in valued
+        if not trial.get("shortfall")
+    )
     best_so_far: list[Point] = inside[:1]
     for seconds, value in inside:
         if sign * value > sign * (best := best_so_far[-1][1]):
             best_so_far += [(seconds, best), (seconds, value)]
     best_so_far += [(ends[-1][0], best_so_far[-1][1])] if inside else []
     series = [Series("best so far", "best", best_so_far), Series("trial", "trials", ends)]
-    ranked = sorted(
-        valued, key=lambda x: (x.get("shortfall", 0), x.get("is_tight", False), -sign * x["value"])
-    )
+
+    def rank(trial: Mapping[str, Any]) -> tuple[float, bool, float]:
+        return trial.get("shortfall", 0), trial.get("is_tight", False), -sign * trial["value"]
+
+    ranked = sorted(valued, key=rank)
     ranked += [trial for trial in trials if not isinstance(trial["value"], int | float)]
     seconds_spent: Counter[str] = Counter()
     for trial in trials:

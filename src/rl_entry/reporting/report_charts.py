@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from rl_entry.core.events import Row
 from rl_entry.evaluation.intervals import mean_of
+from rl_entry.reporting.summary_scores import further_margin
 
 Point = tuple[float, float]
 
@@ -88,7 +89,7 @@ class ScoreRow:
     ) -> Self:
         """The row for a summary's score. An estimate from a log has a wider interval."""
         row = cls.of(name, style, score["returns"], note, is_marked=is_marked)
-        return row.widened_by(score.get("estimate", {}).get("further_margin", 0.0))
+        return row.widened_by(further_margin(score))
 
     def widened_by(self, further: float) -> Self:
         return replace(self, margin=(self.margin or 0.0) + further) if further else self

@@ -8,6 +8,7 @@ from typing import Any
 from rl_entry.core.errors import one_line
 from rl_entry.core.tables import aligned
 from rl_entry.evaluation.score import Score
+from rl_entry.reporting.summary_scores import log_cannot_tell
 from rl_entry.reporting.verdict import Verdict, display_name, hardest_first, number, span
 
 _COLUMNS = ("mean", "std", "min", "max", "stderr")
@@ -37,7 +38,7 @@ def verdict_for_terminal(verdict: Verdict, summary: Mapping[str, Any]) -> list[s
     """The lines of a verdict: its headline, a table of the baselines, and its notes."""
     lines = wrapped(f"Verdict: {verdict.headline}")
     model = summary["evaluation"]
-    if model["episodes"] and not model.get("estimate", {}).get("cannot_tell"):
+    if model["episodes"] and not log_cannot_tell(model):
         baselines = summary["baselines"]
         rows = [
             ["", "return", "episodes", "model's lead", "95% interval", "model is"],

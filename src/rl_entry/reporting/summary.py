@@ -13,6 +13,7 @@ from rl_entry.reporting.constraint_verdict import leading_with_constraints
 from rl_entry.reporting.diagnoses import diagnoses
 from rl_entry.reporting.log_verdict import verdict_on_log
 from rl_entry.reporting.over_seeds import figures_over_seeds
+from rl_entry.reporting.summary_scores import is_estimate
 from rl_entry.reporting.trend import TrainingCurve
 from rl_entry.reporting.verdict import verdict_of
 from rl_entry.training.budget import Counters
@@ -87,7 +88,7 @@ def conclude(
     if ended_by or failures:
         summary["callbacks"] = {"ended_training": ended_by, "failures": failures}
     played = final if isinstance(final, FinalScore) else None
-    if "estimate" in summary["evaluation"]:
+    if is_estimate(summary["evaluation"]):
         verdict = verdict_on_log(summary)
     else:
         verdict = verdict_of(summary, played.setup.task.recipe if played else None, curve)

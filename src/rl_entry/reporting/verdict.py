@@ -9,6 +9,7 @@ from rl_entry.envs.recipe import Recipe
 from rl_entry.evaluation.compliance import finding_of
 from rl_entry.evaluation.contenders import RANDOM
 from rl_entry.evaluation.intervals import FEWEST_EPISODES
+from rl_entry.reporting.summary_scores import is_one_path
 from rl_entry.reporting.trend import FEWEST_TO_JUDGE, TrainingCurve, clear_gain
 
 Tone = Literal["good", "plain", "unclear", "bad"]
@@ -187,10 +188,8 @@ def _comparison(name: str, baseline: Mapping[str, Any], model: Mapping[str, Any]
         )
     if not (count := baseline.get("episodes_compared", baseline["episodes"])):
         return f"No episode of {display_name(name)} ended: {baseline['error']}."
-    lead, mean = (
-        baseline["model_lead"],
-        baseline.get("return_mean_compared", baseline["return_mean"]),
-    )
+    lead = baseline["model_lead"]
+    mean = baseline.get("return_mean_compared", baseline["return_mean"])
     episodes = f"{count} episodes" if count > 1 else "episode"
     scores = (
         f"On the same {episodes}, the model scores {number(mean + lead)} "
@@ -206,14 +205,10 @@ def _comparison(name: str, baseline: Mapping[str, Any], model: Mapping[str, Any]
     return f"{scores}: a difference of {number(lead)} every time."
 
 
-def _is_one_path(model: Mapping[str, Any]) -> bool:
-    return bool(model.get("paths") == 1 and model["episodes"] > 1)
-
-
 def _on_paths(model: Mapping[str, Any]) -> Iterator[str]:
     """A sentence on how few different episodes there were, if most were replays."""
     paths, episodes = model.get("paths"), model["episodes"]
-    if _is_one_path(model):
+    if is_one_path(model):
         yield (
             f"All {episodes} of the model's episodes replay one path, so they are one sample: its "
             "score has no interval, and says nothing of other paths. If there are others, have "
@@ -228,7 +223,7 @@ def _on_paths(model: Mapping[str, Any]) -> Iterator[str]:
 
 def _doubts(summary: Mapping[str, Any]) -> Iterator[str]:
     """What the headline must add when the exported model is ahead of every baseline."""
-    if _is_one_path(summary["evaluation"]):
+    if is_one_path(summary["evaluation"]):
         yield "on one path only"
     against = (summary.get("over_repeats") or {}).get("baselines", {})
     below = {seed for figures in against.values() for seed in figures["seeds_below"]}

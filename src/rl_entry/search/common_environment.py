@@ -31,7 +31,7 @@ def on_the_jobs_environment(trial: Plan, job: Plan, like: Recipe, worker_index: 
     trained = find_task(trial, recipe, worker_index)
 
     def environment_without(undone: list[str]) -> Mapping[str, Any]:
-        values = {path: x for path, x in trial.values.items() if path not in undone}
+        values = {path: value for path, value in trial.values.items() if path not in undone}
         values |= {path: job.values[path] for path in undone if path in job.values}
         env: Mapping[str, Any] = {"config": {}, **paths.nest(values)["env"]}
         return env
@@ -73,10 +73,10 @@ def _with_the_jobs_options(trial: Plan, job: Plan) -> Plan:
 
 
 def _differing_paths(trial: Plan, job: Plan) -> Iterator[str]:
-    """The arguments of the environment and its wrappers that the trial has, sampled or linked.
+    """The paths of the environment's and wrappers' arguments in which trial and job differ.
 
-    Where a search chooses between kinds of wrapper, and none of them is scored, each is part of
-    its trial's solution, and stays.
+    Where a search chooses between kinds of wrapper, and none of them is scored, each is part of its
+    trial's solution. That is no such difference.
     """
     if trial.values["env.id"] != job.values["env.id"]:
         return  # the job's arguments are those of another environment

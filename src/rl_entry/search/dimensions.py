@@ -18,6 +18,8 @@ Coerce = Callable[[str, Any], Any]
 
 @dataclass(frozen=True)
 class Dimension:
+    """One searched name, with its choices or else its range."""
+
     name: str
     when: Mapping[str, list[Any]]  # it is sampled only if each of these has one of its values
     choices: list[Any] | None = None
@@ -34,12 +36,19 @@ class Dimension:
                 )
             return trial.suggest_float(self.name, self.low, self.high, step=self.step, log=self.log)
         # Optuna stores only plain values, so a list or a mapping goes in as its JSON.
-        labels = [json.dumps(c) if isinstance(c, list | dict) else c for c in self.choices]
+        labels = [
+            json.dumps(choice) if isinstance(choice, list | dict) else choice
+            for choice in self.choices
+        ]
         return self.choices[labels.index(trial.suggest_categorical(self.name, labels))]
 
 
 def declarations(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """YAML may nest a path's sections. None removes a preset's dimension."""
+    """Yield each searched name with its declaration.
+
+    YAML may nest the sections of a name's path. A declaration of None is left out, which is how a
+    job removes a preset's dimension.
+    """
     for key, value in space.items():
         is_section = isinstance(value, dict) and value and not set(value) & set(_KEYS)
         if is_section and all(isinstance(inner, dict) for inner in value.values()):
@@ -68,7 +77,7 @@ def read_dimension(name: str, declared: Any, coerce: Coerce) -> Dimension:
 
 
 def _accepted(name: str, wanted: Any, coerce: Coerce) -> list[Any]:
-    """A list is several values, unless it is one value of that setting."""
+    """The values that meet a condition. A list is several, unless it is one of that setting."""
     if isinstance(wanted, list):
         try:
             return [wanted, *(coerce(name, value) for value in wanted)]
@@ -83,7 +92,7 @@ def _range(
     low, high = coerce(name, declared["low"]), coerce(name, declared["high"])
     log, step = declared.get("log", False), declared.get("step")
     numbers = [low, high, *([] if step is None else [step])]
-    if not all(type(x) in (int, float) and math.isfinite(x) for x in numbers):
+    if not all(type(number) in (int, float) and math.isfinite(number) for number in numbers):
         raise BadInput("a range needs numbers; use `choices` for anything else")
     if low > high:
         raise BadInput(f"low, {low}, is above high, {high}")
@@ -99,8 +108,11 @@ def _range(
 def in_order(
     dimensions: Mapping[str, Dimension], identify: Callable[[str], str]
 ) -> list[Dimension]:
-    """Each after those that its condition reads. `dimensions` is keyed by what `identify` gives."""
-    reads = {key: [identify(name) for name in d.when] for key, d in dimensions.items()}
+    """Sort dimensions so that each follows those which its conditions read.
+
+    `dimensions` is keyed by what `identify` gives for a name.
+    """
+    reads = {key: list(map(identify, dimension.when)) for key, dimension in dimensions.items()}
     try:
         order = graphlib.TopologicalSorter(reads).static_order()
         return [dimensions[key] for key in order if key in dimensions]

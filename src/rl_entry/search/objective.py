@@ -2,7 +2,6 @@
 
 import faulthandler
 import time
-from collections.abc import Callable
 from typing import Any
 
 from ray import tune
@@ -17,6 +16,8 @@ from rl_entry.rllib.cluster import restore_home
 from rl_entry.search.reports import FAILURE
 
 GRACE_SECONDS = 5.0  # for the report with which `stop.seconds` ends a trial in good order
+
+_report_to_tune = tune.report
 
 
 def longest_silence(settings: Settings, seconds_run: float) -> float:
@@ -33,7 +34,9 @@ def run_objective(config: dict[str, Any], carried: WithCode[Plan]) -> None:
     restore_home()
     plan = carried.unpack()
     use_code_folders(plan.request.code_folders)
-    objective, report = plan.settings.search.objective or "", _watch(plan.settings)
+    objective, watchdog = plan.settings.search.objective or "", _Watchdog(plan.settings)
+    _watchdogs[:], tune.report = [watchdog], _watched_report
+    watchdog.start()
     try:
         if FAILURE in config:
             raise BadInput(config[FAILURE])
@@ -43,30 +46,33 @@ def run_objective(config: dict[str, Any], carried: WithCode[Plan]) -> None:
     except Exception as error:  # not SystemExit, with which Tune ends a trial that ASHA pruned
         returned = {FAILURE: f"{objective} raised {what_raised(error)}"}
     finally:
-        faulthandler.cancel_dump_traceback_later()
+        watchdog.stop()
     if isinstance(returned, dict):
-        report(returned | {"stop_reason": "returned"})
+        _report_to_tune(returned | {"stop_reason": "returned"})
     elif returned is not None:
-        report({plan.settings.search.metric: returned, "stop_reason": "returned"})
+        _report_to_tune({plan.settings.search.metric: returned, "stop_reason": "returned"})
 
 
-_watched: dict[str, Any] = {"report": tune.report}  # the process runs one trial after another
+class _Watchdog:
+    """Ends the process, with its stack, if a trial goes too long without a report."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._started = settings, time.monotonic()
+
+    def start(self) -> None:
+        seconds = longest_silence(self._settings, time.monotonic() - self._started)
+        faulthandler.dump_traceback_later(seconds, exit=True, file=2)
+
+    def stop(self) -> None:
+        faulthandler.cancel_dump_traceback_later()
 
 
-def _watch(settings: Settings) -> Callable[..., None]:
-    """Ends this process with its stack if the objective falls silent. Returns Tune's report."""
-    _watched.update(settings=settings, started=time.monotonic())
-    tune.report = _report
-    _arm()
-    return _watched["report"]  # type: ignore[no-any-return]
+_watchdogs: list[_Watchdog] = []  # the running trial's. The process runs one after another
 
 
-def _report(*arguments: Any, **keywords: Any) -> None:
-    faulthandler.cancel_dump_traceback_later()
-    _watched["report"](*arguments, **keywords)
-    _arm()
-
-
-def _arm() -> None:
-    seconds = longest_silence(_watched["settings"], time.monotonic() - _watched["started"])
-    faulthandler.dump_traceback_later(seconds, exit=True, file=2)
+def _watched_report(*arguments: Any, **keywords: Any) -> None:
+    """Takes the place of `tune.report`, so that each report gives the trial more time."""
+    (watchdog,) = _watchdogs
+    watchdog.stop()
+    _report_to_tune(*arguments, **keywords)
+    watchdog.start()

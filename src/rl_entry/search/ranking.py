@@ -28,10 +28,10 @@ _RETURN = "evaluation_return_mean"
 def measure(
     record: Record, leader: Record | None, state: TrainingState, task: Task, settings: Settings
 ) -> None:
-    """Gives a finished trial its samples. One that could lead plays more, and gets a new value.
+    """Enter a finished trial's samples. One that could lead plays more, and gets a new value.
 
-    Trials share a seed, so they are evaluated on the same episodes. A leader has played all that
-    it will, so its value never falls below that of a trial whose model was dropped.
+    Trials share a seed, so they are evaluated on the same episodes. A leader has played all that it
+    will, so its value never falls below that of a trial whose model was dropped.
     """
     metric, episodes = settings.search.metric, settings.evaluation.episodes
     constraints = task.recipe.constraints

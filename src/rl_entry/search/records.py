@@ -97,7 +97,10 @@ class Record:
         )
 
     def frozen(self) -> FrozenTrial:
-        """As Optuna's trial. A pruned one is complete there, so that both agree on the winner."""
+        """The record as Optuna's trial.
+
+        A pruned one is complete there, so that Optuna and the job agree on the winner.
+        """
         return optuna.trial.create_trial(
             state=TrialState.FAIL if self.value is None else TrialState.COMPLETE,
             value=self.value,
@@ -109,6 +112,7 @@ class Record:
         )
 
     def _without(self, *names: str) -> dict[str, Any]:
+        """The record's fields as JSON, without Optuna's own and without those named."""
         left_out = ("suggested", "distributions", "curve", *names)
         if self.shortfall is None:
             left_out += ("shortfall", "is_tight", "infos", "shortfall_curve")
@@ -120,6 +124,7 @@ def _label(name: str, position: int, choice: Any) -> Any:
 
 
 def is_better(value: float | None, than: float | None, mode: str) -> bool:
+    """Whether `value` beats `than`. Any finite value beats None, and no other beats anything."""
     if value is None or not math.isfinite(value):
         return False
     return than is None or (value > than if mode == "max" else value < than)

@@ -50,13 +50,15 @@ def write_best_preset(root: Root, plan: Plan, best: Record, trial_plan: Plan | N
     search, file = plan.settings.search, root.data / "best-preset.yaml"
     if trial_plan:
         chosen = chosen_values(trial_plan)
-        values = {path: x for path, x in chosen.items() if not holds_for_whole_search(path)}
+        values = {path: value for path, value in chosen.items() if not holds_for_whole_search(path)}
     else:
         values = {
             f"search.{name}": getattr(search, name) for name in ("objective", "metric", "mode")
         }
         values["search.trials"] = 1
-        values |= {f"search.space.{name}": {"choices": [x]} for name, x in best.params.items()}
+        values |= {
+            f"search.space.{name}": {"choices": [value]} for name, value in best.params.items()
+        }
     winner = f"trial {best.number}, with {search.metric} {best.value:.6g}"
     winner += ", which is outside the constraints and comes closest" if best.shortfall else ""
     comments = f"The best of a search: {winner}.", f"  rl-entry train preset={file.name}"

@@ -28,11 +28,13 @@ from rl_entry.platform.user_code import (
 from rl_entry.search.dimensions import Dimension, declarations, in_order, read_dimension
 
 _SPACE = "search.space"
+_EVALUATION_RETURN = "evaluation_return_mean"
+_POLICY_METRICS = (_EVALUATION_RETURN, "return_mean")  # these are also known for each policy
 _METRICS = (
-    *("evaluation_return_mean", "return_mean", "return_min", "return_max"),
+    *(*_POLICY_METRICS, "return_min", "return_max"),
     *("episode_len_mean", "env_steps", "episodes", "seconds"),
 )
-_DEFINE_PROBES = 20
+_DEFINE_PROBES = 20  # the samples that try `search.define`
 
 
 class SearchSpace:
@@ -51,7 +53,7 @@ class SearchSpace:
         self.dimensions = self._read()
 
     def sample(self, trial: Any) -> dict[str, Any]:
-        """Makes an Optuna trial's suggestions. Returns them by name, with any constants."""
+        """Draw values through an Optuna trial. Returns them by name, with any constants."""
         sampled: dict[str, Any] = {}
         for dimension in self.dimensions:
             known = self.plan.values | {self._path(name): value for name, value in sampled.items()}
@@ -91,7 +93,7 @@ class SearchSpace:
         return resolve(replace(request, overrides=[*request.overrides, *overrides], found=found))
 
     def check_define(self) -> None:
-        """Tries the user's function, so that a name it gets wrong is found before any trial."""
+        """Try `search.define`, so that a name which it gets wrong is found before any trial."""
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -110,14 +112,12 @@ class SearchSpace:
 
     def _read(self) -> list[Dimension]:
         """The job's own space, or else its preset's, in the order in which it is sampled."""
-        entries = {p: e for p, e in self.plan.entries.items() if paths.is_under(p, _SPACE)}
+        entries = {
+            path: entry for path, entry in self.plan.entries.items() if paths.is_under(path, _SPACE)
+        }
         given = {path: entry for path, entry in entries.items() if entry.set_by not in PRESETS}
         has_given = any(entry.value is not None for entry in given.values())
-        if (
-            has_given
-            or self.plan.set_by_job("search.define")
-            or self.plan.set_by_job("search.objective")
-        ):
+        if has_given or any(map(self.plan.set_by_job, ("search.define", "search.objective"))):
             if len(given) < len(entries) and not self.search.objective:
                 self.notices.append(f"The job's search space replaces that of {self.plan.preset}.")
             entries = given
@@ -151,6 +151,7 @@ class SearchSpace:
     def _dead_conditions(
         self, dimension: Dimension, dimensions: Mapping[str, Dimension]
     ) -> list[str]:
+        """A problem for each of a dimension's conditions that can never hold."""
         dead = []
         for name, values in dimension.when.items():
             other = dimensions.get(path := self._path(name))
@@ -217,7 +218,9 @@ class SearchSpace:
 
     def environment_notices(self) -> list[str]:
         """Say which searched settings evaluation does not follow."""
-        searched = [] if self.search.objective else [self._path(d.name) for d in self.dimensions]
+        if self.search.objective:
+            return []
+        searched = [self._path(dimension.name) for dimension in self.dimensions]
         sections = ("env.config", "env.wrappers", "env.options")
         names = [path for path in searched if paths.is_under(path, *sections)]
         if not names:
@@ -239,13 +242,10 @@ def inspect_search(plan: Plan, policies: list[str]) -> Plan:
         use_code_folders(plan.request.code_folders)
         with problems.gathered(f"{plan.described('search.objective')}: "), time_limit(limit):
             import_user_callable(search.objective)
-        idle = [p for p in plan.entries if plan.set_by_job(p) and not _reaches_an_objective(p)]
-        plan = plan.with_notices(
-            *(
-                f"{plan.described(p)} has no effect: the objective runs in place of training."
-                for p in idle
-            )
-        )
+        for path in filter(plan.set_by_job, plan.entries):
+            if not _reaches_an_objective(path):
+                why = "the objective runs in place of training"
+                plan = plan.with_notices(f"{plan.described(path)} has no effect: {why}.")
     with problems.gathered():
         space = SearchSpace(plan)
         plan = plan.with_notices(*space.notices, *space.environment_notices())
@@ -257,6 +257,7 @@ def inspect_search(plan: Plan, policies: list[str]) -> Plan:
 
 
 def _reaches_an_objective(path: str) -> bool:
+    """Whether a setting acts in a search of the user's own function."""
     read = ("seed", "smoke_test", "stop.iterations", "stop.seconds", "checkpoint.keep", "callbacks")
     is_limit = path == "algorithm.sample_timeout_s"
     return is_limit or path in read or paths.is_under(path, "search", "resources", "tracking")
@@ -267,7 +268,8 @@ def _metric_problems(plan: Plan, policies: list[str]) -> list[str]:
     if search.objective:
         is_named = plan.set_by("search.metric") is not SetBy.DEFAULT
         return [] if is_named else ["rl.search.metric must name what the objective reports"]
-    known = [*_METRICS, *(f"policies/{p}/{name}" for p in policies for name in _METRICS[:2])]
+    known = list(_METRICS)
+    known += [f"policies/{policy}/{name}" for policy in policies for name in _POLICY_METRICS]
     known += [
         f"{section}.{key}"
         for section in ("info", "evaluation_info")
@@ -275,7 +277,7 @@ def _metric_problems(plan: Plan, policies: list[str]) -> list[str]:
     ]
     if search.metric not in known and (policies or "/" not in search.metric):
         evaluates = plan.settings.evaluation.episodes > 0
-        accepted = [name for name in known if evaluates or not name.endswith(_METRICS[0])]
+        accepted = [name for name in known if evaluates or not name.endswith(_EVALUATION_RETURN)]
         hint = metric_hint(search.metric, accepted) or f" There are {', '.join(accepted)}"
         return [f"{metric}: no such metric.{hint}"]
     if plan.algorithm.learns_from_log and search.metric.rpartition("/")[2].startswith(

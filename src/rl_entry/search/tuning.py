@@ -41,6 +41,8 @@ BEYOND_ANY_VALUE = 1e100
 
 @dataclass(frozen=True)
 class Report:
+    """One result of a running trial, as Tune has passed it on."""
+
     number: int
     result: dict[str, Any]  # flattened; empty if the trial's process died
     is_last: bool
@@ -233,6 +235,7 @@ class _ShownTrial:
 
 
 def as_number(value: Any) -> float | None:
+    """A reported value as a float, or None if it is no finite number."""
     try:
         number = float(value) if not isinstance(value, str) else math.nan
     except (TypeError, ValueError):

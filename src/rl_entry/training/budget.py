@@ -33,6 +33,7 @@ _PERIODS = ("schedule.evaluate_every_env_steps", "schedule.evaluate_every_episod
 
 
 def _shares(settings: Settings, counters: Counters) -> dict[str, float]:
+    """By each bound that the job sets: the share of it that has been used up."""
     limits = {bound: getattr(settings.stop, bound) for bound in BOUNDS}
     return {bound: getattr(counters, bound) / limit for bound, limit in limits.items() if limit}
 
@@ -63,17 +64,23 @@ def may_choose_drawn(settings: Settings) -> bool:
 
 
 def with_evaluation_share(plan: Plan, seconds_per_step: float | None) -> Plan:
-    """Bound periodic evaluation on a slow simulator, unless the job sets its periods or episodes.
+    """Bound periodic evaluation on a slow simulator, unless the job sets periods or episodes.
 
-    A job that continues gives no time, and keeps what was found at its first start.
+    A job that continues passes no `seconds_per_step`, and keeps what its first start found.
     """
-    found = {path: x for path, x in plan.request.found.items() if path not in _FOR_SLOW_SIMULATORS}
+    found = {
+        path: value
+        for path, value in plan.request.found.items()
+        if path not in _FOR_SLOW_SIMULATORS
+    }
     is_slow = _SHARE in plan.request.found
     if seconds_per_step is not None:
         is_slow = seconds_per_step >= SLOW_STEP_SECONDS
-    nobodys = (SetBy.DEFAULT, SetBy.BASE_PRESET, SetBy.MODEL, SetBy.ENVIRONMENT)
-    is_open = all(plan.set_by(path) in nobodys for path in (*_FOR_SLOW_SIMULATORS, *_PERIODS))
-    if is_slow and is_open:
+    unchosen = (SetBy.DEFAULT, SetBy.BASE_PRESET, SetBy.MODEL, SetBy.ENVIRONMENT)
+    is_left_to_us = all(
+        plan.set_by(path) in unchosen for path in (*_FOR_SLOW_SIMULATORS, *_PERIODS)
+    )
+    if is_slow and is_left_to_us:
         found |= _FOR_SLOW_SIMULATORS
         plan = plan.with_notices(
             "The environment is slow, so periodic evaluation plays at most a quarter of "
@@ -107,5 +114,8 @@ def multiplier_progress(settings: Settings, counters: Counters) -> float:
 
 
 def schedule_share(settings: Settings, counters: Counters) -> float:
-    """How far schedules have moved, from 0 to 1. A restart loses nothing, as counters tell it."""
+    """How far schedules have moved, from 0 to 1.
+
+    That is the share of `stop.env_steps`, or without it of the nearest bound.
+    """
     return min(_shares(settings, counters).get("env_steps", share_done(settings, counters)), 1.0)

@@ -23,6 +23,8 @@ MANIFEST = "manifest.json"
 FEWEST_KEPT = 2  # a deletion reaches S3 at once, when the newest checkpoint may not have yet
 SHARED = "shared"  # the folder of files that never change, which several checkpoints list
 REPLAY = "replay"  # how the name of every file of a replay buffer begins
+# SageMaker's sync agent marks a file with another beside it, whose name ends in one of these.
+_UPLOADING, _UPLOADED = ".sagemaker-uploading", ".sagemaker-uploaded"
 _NAME = re.compile(r"checkpoint-(\d+)")
 _FRESH_START = "starts-at-"  # then a number: checkpoints below it are of a discarded job
 _SHARED_NAME = re.compile(rf"\.\./{SHARED}/[0-9a-f]{{16}}-([\w.-]+)")
@@ -157,9 +159,7 @@ class Checkpoints:
                 listed |= {Path(path).name for path in _listed(folder)}
         for file in (self.folder / SHARED).glob("*"):
             is_ours = _SHARED_NAME.fullmatch(f"../{SHARED}/{file.name}")
-            owner = file.name.removesuffix(".sagemaker-uploaded").removesuffix(
-                ".sagemaker-uploading"
-            )
+            owner = file.name.removesuffix(_UPLOADED).removesuffix(_UPLOADING)
             if is_ours and owner not in listed and not _is_uploading(file.with_name(owner)):
                 file.unlink(missing_ok=True)
 
@@ -220,9 +220,8 @@ def _is_dispensable(path: str) -> bool:
 
 def _place(folder: Path, path: str) -> Path:
     """Locate a file that a checkpoint's manifest lists."""
-    return (
-        folder.parent / SHARED / Path(path).name if _SHARED_NAME.fullmatch(path) else folder / path
-    )
+    is_shared = _SHARED_NAME.fullmatch(path)
+    return folder.parent / SHARED / Path(path).name if is_shared else folder / path
 
 
 def _fault(file: Path, checksum: str) -> str | None:
@@ -244,9 +243,7 @@ def _digest(file: Path, _size: int, _changed_at: int) -> str:
 
 def _is_uploading(file: Path) -> bool:
     """Whether SageMaker's sync agent has marked the file as begun, and not yet as done."""
-    started, done = (
-        file.with_name(f"{file.name}.sagemaker-{mark}") for mark in ("uploading", "uploaded")
-    )
+    started, done = (file.with_name(file.name + mark) for mark in (_UPLOADING, _UPLOADED))
     return started.exists() and not done.exists()
 
 

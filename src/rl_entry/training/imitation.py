@@ -20,7 +20,7 @@ from rl_entry.training.budget import Counters, stop_reason
 if TYPE_CHECKING:
     from rl_entry.algorithms.base import Algorithm
 
-RULES_SHARE = 0.2  # of the copying steps are played by the rule, and at least one iteration
+RULES_SHARE = 0.2  # of the copying steps, which the rule plays itself
 # Gradient steps on the examples: one for every so many new ones, and more for the finished copy.
 EXAMPLES_FOR_AN_UPDATE, FEWEST_UPDATES, MOST_UPDATES = 8, 40, 500
 LAST_UPDATES = 1500
@@ -71,7 +71,7 @@ class Imitation:
             self._imitators[policy].take(examples.get(policy, {}))
         self._new_examples: dict[str, list[Arrays]] = {policy: [] for policy in algorithms}
         self._disagreements: list[float] = []
-        self._on_order: deque[RuleRequest] = deque()
+        self._on_order: deque[RuleRequest] = deque()  # for the rollouts that have yet to come
 
     @property
     def is_copying(self) -> bool:
@@ -90,6 +90,7 @@ class Imitation:
         return self._on_order[-1]
 
     def rule_acts(self, counters: Counters) -> bool:
+        """Whether the rule plays at these counters. Later it only labels the policy's steps."""
         is_early = counters.env_steps < RULES_SHARE * self.progress.env_steps
         return self.is_copying and (is_early or counters.iterations == 0)
 
@@ -129,7 +130,7 @@ class Imitation:
         return {"rule_disagreement": fmean(measured)} if measured else {}
 
     def hand_over(self, env_steps: float) -> None:
-        """Set how firmly the rule holds the policies in updates from steps around these."""
+        """Fade the rule out: set its weight and the actor's pace for these env steps."""
         copied = self.progress.env_steps
         share = max(env_steps - copied, 0) / handover_steps(self._settings, self._cadence, copied)
         for imitator in self._imitators.values():
@@ -140,7 +141,10 @@ class Imitation:
 
 
 def fitting_updates(settings: Settings, examples: int, *, is_last: bool) -> int:
-    """The gradient steps after an iteration with that many new examples, or at last with all."""
+    """How many gradient steps fit a policy to its rule, after an iteration of copying.
+
+    `examples` counts the iteration's new ones, or after the last iteration all of them.
+    """
     if settings.smoke_test:
         return FEWEST_UPDATES
     if is_last:

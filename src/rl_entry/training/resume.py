@@ -114,11 +114,10 @@ def _changes(plan: Plan, stored: Plan) -> Iterator[tuple[str, str]]:
         elif old is None:
             if new.set_by is not SetBy.DEFAULT:
                 yield path, f"{plan.described(path)} was not set"
-        elif _as_compared(new) != _as_compared(old) and not _NOT_ASKED_FOR & {
-            new.set_by,
-            old.set_by,
-        }:
-            yield path, f"{plan.described(path)} was {shortened(old.value)}"
+        elif _as_compared(new) != _as_compared(old):
+            is_asked_for = _NOT_ASKED_FOR.isdisjoint((new.set_by, old.set_by))
+            if is_asked_for:
+                yield path, f"{plan.described(path)} was {shortened(old.value)}"
 
 
 def _as_compared(entry: Entry) -> Any:
@@ -172,7 +171,7 @@ def warm_start(model: TrainingState, channel: Path, plan: Plan, task: Task) -> W
 
 
 def network_differences(plan: Plan, other: Plan) -> list[str]:
-    """The settings that keep one's weights from fitting the other."""
+    """The settings in which two plans differ, such that one's weights do not fit the other."""
     if plan.values["algorithm.name"] != other.values["algorithm.name"]:
         return ["algorithm.name"]
     plan, other = plan.without_secrets(), other.without_secrets()
@@ -181,6 +180,7 @@ def network_differences(plan: Plan, other: Plan) -> list[str]:
 
 
 def _is_kept(name: str, plan: Plan) -> bool:
+    """Whether a job that starts from a model takes the array of that name."""
     if name == f"{NETWORK}pi.log_std" and plan.set_by_job("model.log_std_init"):
         return False
     return name.startswith((NETWORK, NORMALIZER, RETURNS, PENALTY))
@@ -192,7 +192,8 @@ def _shapes(spaces: Spaces) -> Any:
 
 def stored_state(folder: Path, channel: Path) -> TrainingState:
     """The training state in an input channel, whose content has been opened as `folder`."""
-    found = next((f for f in (folder / "checkpoint", folder) if (f / STATE_FILE).exists()), None)
+    places = (folder / "checkpoint", folder)  # that of a model, or a checkpoint by itself
+    found = next((place for place in places if (place / STATE_FILE).exists()), None)
     found = found or Checkpoints(folder).newest
     if found and (why := damage(found, own_files_only=True)):
         raise BadInput(f"the checkpoint in {channel} is damaged: {why}")

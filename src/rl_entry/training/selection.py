@@ -59,6 +59,10 @@ class Selection:
             self._turns = None
 
     def _evaluate(self, candidate: Snapshot, is_last: bool) -> Iterator[None]:
+        """Race the candidate against the best so far, and make the winner the best.
+
+        It yields whenever the scorer has been given episodes, so that training goes on meanwhile.
+        """
         state, settings = self._state, self._settings
         self._candidate, self._is_last, self._racers = candidate, is_last, []
         self._drop_needless_opponent()
@@ -66,26 +70,25 @@ class Selection:
             state.candidate = None
             return
         candidate, challenger = yield from self._with_better_actions(candidate)
-        entrants = {challenger: candidate}
-        if state.is_rules_copy(candidate):
-            pass  # it is the first champion itself
-        elif state.best and state.best_return is None:  # a starting model, or a rule's copy
-            best, champion = yield from self._with_better_actions(state.best)
-            entrants[champion] = best
-        elif state.best:
-            entrants[self._racer(state.best, state.best_returns)] = state.best
+        snapshots = {challenger: candidate}
+        if state.best and not state.is_rules_copy(candidate):  # a rule's copy is the best already
+            if state.best_return is None:  # a starting model or a rule's copy, not yet scored
+                best, champion = yield from self._with_better_actions(state.best)
+            else:
+                best, champion = state.best, self._racer(state.best, state.best_returns)
+            snapshots[champion] = best
 
         def next_round(racing: Sequence[Racer]) -> Sequence[Racer]:
             is_worth_it = settings.export.select == "best" and self._can_afford(len(racing))
             return undecided(racing) if is_worth_it and self._has_steps(challenger) else []
 
-        yield from self._race(list(entrants), next_round)
+        yield from self._race(list(snapshots), next_round)
         with stopping.deferred():
             state.candidate = None
             state.evaluation_steps += self._steps_played()
-            if challenger.samples and (winner := _winner(entrants)):
+            if challenger.samples and (winner := _winner(snapshots)):
                 self._record(candidate, Score.of(self._task, challenger.results))
-                state.best = entrants[winner]
+                state.best = snapshots[winner]
                 state.best_return, state.best_returns = fmean(winner.samples), winner.values
                 state.best_infos = winner.infos
 
@@ -164,14 +167,19 @@ class Selection:
             return True
         so_far, in_all = evaluation_allowance(settings, state.counters, self._candidate.env_steps)
         lengths = [episode.simulator_steps for episode in state.recent_episodes[-_RECENT_EPISODES:]]
-        lengths += [x.simulator_steps // len(x.results) for x in self._racers if x.results]
+        lengths += [
+            racer.simulator_steps // len(racer.results) for racer in self._racers if racer.results
+        ]
         length = max(lengths, default=self._candidate.env_steps * settings.env.action_repeat)
         round_steps = settings.evaluation.episodes * length
         spent = state.evaluation_steps + self._steps_played() + rounds * round_steps
         return spent <= so_far and (self._is_last or spent + round_steps <= in_all)
 
     def _has_steps(self, racer: Racer) -> bool:
-        """Whether it may play on. That may not cost more than the training between evaluations."""
+        """Whether a racer may play on: it has taken fewer steps than a period of training.
+
+        The last evaluation has no such limit.
+        """
         settings = self._settings
         if settings.smoke_test and racer.constraints:  # a few episodes always leave one in doubt
             return False
@@ -212,11 +220,11 @@ def _is_clearly_ahead(racer: Racer, other: Racer) -> bool:
     return lead is not None and lead.outcome(FEWEST_EPISODES) == "better"
 
 
-def _winner(entrants: dict[Racer, Snapshot]) -> Racer | None:
-    """The leader. If only that one draws its actions, it has to be clearly ahead."""
-    first = leader(list(entrants))
+def _winner(snapshots: dict[Racer, Snapshot]) -> Racer | None:
+    """The leader of a race. One that draws its actions must be clearly ahead of a fixed one."""
+    first = leader(list(snapshots))
     fixed = [
-        racer for racer, snapshot in entrants.items() if racer.samples and not snapshot.drawing
+        racer for racer, snapshot in snapshots.items() if racer.samples and not snapshot.drawing
     ]
     if first and fixed and first not in fixed and not _is_clearly_ahead(first, fixed[0]):
         return fixed[0]

@@ -124,12 +124,17 @@ class TrainingState:
         rows = [row for row in self.history if row["return_mean"] is not None]
         if not (rows and set_by == SetBy.ENVIRONMENT.name.lower()):
             return False
-        sizes = (abs(x) for episode in self.recent_episodes for x in episode.returns.values())
+        sizes = (
+            abs(value) for episode in self.recent_episodes for value in episode.returns.values()
+        )
         highest_sum = rows[0]["return_max"] + 1e-3 * max(sizes, default=0) + 1e-9
         return any(row["return_mean"] > highest_sum for row in rows)
 
     def stop_reason(self, settings: Settings) -> str | None:
-        """Why it trains no further, if so. A callback's word holds while the job still has it."""
+        """The `stop.*` rule that is met, or else "callback" if one has ended training.
+
+        A callback counts only while the job still names it.
+        """
         is_ended = self.ended_by_callback in [identity_of(entry) for entry in settings.callbacks]
         # A curriculum's easier episodes do not show that a goal is met.
         is_telling = is_past_the_curriculum(settings, self.history, len(self.recent_episodes))
@@ -155,6 +160,7 @@ class TrainingState:
         )
 
     def last(self) -> Snapshot:
+        """The latest weights, as a snapshot."""
         return Snapshot(self.latest, self.counters.iterations, self.counters.env_steps)
 
     def without_experience(self) -> "TrainingState":
@@ -162,6 +168,7 @@ class TrainingState:
         return replace(self, replay={}, examples={})
 
     def is_rules_copy(self, snapshot: Snapshot | None) -> bool:
+        """Whether these are the weights with which copying `imitation.rule` ended."""
         return bool(snapshot and self.copying and snapshot.iteration == self.copying.iteration)
 
     def nominate_latest(self) -> None:
@@ -170,7 +177,10 @@ class TrainingState:
             self.candidate, self.awaits_evaluation = self.last(), False
 
     def selected(self) -> Snapshot:
-        """The policies that are exported. A starting model counts only once it has been scored."""
+        """The policies to export: the best so far, or the latest if `export.select` says so.
+
+        A starting model counts as the best only once it has been scored.
+        """
         best = self.best if self.best_return is not None or self.is_rules_copy(self.best) else None
         if best and self.stored("export.select") == "best":
             return best
@@ -179,4 +189,5 @@ class TrainingState:
         return replace(self.last(), drawing=best.drawing if best else None)
 
     def spend(self, activity: str, seconds: float) -> None:
+        """Add to the time that an activity has taken."""
         self.seconds_spent[activity] = self.seconds_spent.get(activity, 0.0) + seconds

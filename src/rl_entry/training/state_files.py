@@ -181,7 +181,10 @@ def _lines(rows: Iterable[Row]) -> bytes:
 
 
 def _packed(policies: Mapping[str, Arrays]) -> bytes:
-    named = {n: x for p, arrays in policies.items() for n, x in prefixed(f"{p}/", arrays).items()}
+    """The arrays of all policies as one safetensors file, each named after its policy."""
+    named: Arrays = {}
+    for policy, arrays in policies.items():
+        named |= prefixed(f"{policy}/", arrays)
     return safetensors.save({name: np.ascontiguousarray(array) for name, array in named.items()})
 
 
