@@ -144,6 +144,14 @@ def test_the_report_and_the_terminal_set_the_model_beside_the_best_baseline(
     assert max(map(len, lines)) <= 80
 
 
+def test_a_logs_returns_do_not_take_the_place_of_a_baseline_that_has_played(state):
+    final = scored(state, rules("varied"))
+    final.baselines["logged"] = {"episodes": 200, "model_is": "worse", "model_lead": -1e9}
+    behaviour = behaviour_of(final)
+    assert behaviour.baseline == "varied"
+    assert [series.label for series in behaviour.traces[0].series] == ["varied", "exported model"]
+
+
 def test_a_long_episodes_actions_keep_their_shares_though_they_alternate():
     sampler = _ActionSampler(ActionLayout((ActionLeaf("discrete", (), (2,), (0,)),)), 0)
     for step in range(50_000):

@@ -156,6 +156,18 @@ def test_the_best_seed_does_not_speak_for_the_others(levels, tone, headline, sen
     assert summary["over_repeats"]["info"] == {"cost": (scored - 1) / 2}
 
 
+def test_seeds_are_compared_with_all_of_a_logs_episodes_and_not_with_its_first():
+    improving = [0.0] * 20 + [100.0] * 180  # as when the logging policy was still being tuned
+    logged = {"episodes": 200, "returns": improving, "is_from_log": True}
+    seeds = [{"seed": seed, "error": None, "returns": [50.0 + seed] * 20} for seed in range(3)]
+    against = figures_over_seeds({"repeats": seeds, "baselines": {"logged": logged}})["baselines"]
+    assert against["logged"]["lead"] == pytest.approx(51 - 90)
+    assert (against["logged"]["seeds_are"], against["logged"]["seeds_below"]) == (
+        "worse",
+        [0, 1, 2],
+    )
+
+
 def test_the_ends_of_a_narrow_interval_can_be_told_apart():
     assert span([99.3411, 99.3419]) == "99.341 to 99.342"
 

@@ -33,9 +33,9 @@ class Behaviour:
 def behaviour_of(final: FinalScore) -> Behaviour | None:
     if not final.model.episodes:
         return None
-    played = [name for name in hardest_first(final.baselines) if final.baselines[name]["episodes"]]
-    name = played[0] if played else None
-    baseline, label = final.baseline_scores.get(name or ""), display_name(name or "")
+    played = {name: score for name, score in final.baseline_scores.items() if score.episodes}
+    name = next((name for name in hardest_first(final.baselines) if name in played), "")
+    baseline, label = played.get(name), display_name(name)
     # Random play's actions are spread evenly, which takes no picture to know, and would hide the
     # model's.
     values = _values_of(final.model, None if name == RANDOM else baseline)

@@ -4,7 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rl_entry.evaluation.compliance import Finding, finding_of, outcome_under_constraints
-from rl_entry.evaluation.intervals import FEWEST_SEEDS, Outcome, lead_over_seeds, paired_lead
+from rl_entry.evaluation.intervals import (
+    FEWEST_SEEDS,
+    Estimate,
+    Outcome,
+    lead_over_seeds,
+)
 from rl_entry.evaluation.score import info_figures
 from rl_entry.reporting.summary_scores import is_estimate, scored_seeds
 
@@ -33,7 +38,7 @@ def _as_far_as_the_log_tells(baseline: Mapping[str, Any]) -> dict[str, Any]:
 
 def _against(baseline: Mapping[str, Any], seeds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """How the seeds stand against one baseline: together, and each by itself."""
-    lead = lead_over_seeds([seed["returns"] for seed in seeds], [baseline["returns"]])
+    lead = _lead([seed["returns"] for seed in seeds], baseline)
     by_return = lead.outcome(FEWEST_SEEDS) if len(seeds) >= FEWEST_SEEDS else "unclear"
     findings = set(map(finding_of, seeds))
     finding: Finding = findings.pop() if len(findings) == 1 else "unclear"
@@ -45,7 +50,13 @@ def _against(baseline: Mapping[str, Any], seeds: Sequence[Mapping[str, Any]]) ->
     }
 
 
+def _lead(returns_by_seed: Sequence[Sequence[float]], baseline: Mapping[str, Any]) -> Estimate:
+    """The seeds' lead over a baseline: on the same episodes, unless its returns are a log's."""
+    is_paired = not baseline.get("is_from_log")
+    return lead_over_seeds(returns_by_seed, [baseline["returns"]], is_paired=is_paired)
+
+
 def _is_below(seed: Mapping[str, Any], baseline: Mapping[str, Any]) -> bool:
-    lead = paired_lead(seed["returns"], baseline["returns"])
+    lead = _lead([seed["returns"]], baseline)
     by_return: Outcome = "worse" if lead.mean < 0 else "better"
     return outcome_under_constraints(by_return, finding_of(seed), finding_of(baseline)) == "worse"
