@@ -1,4 +1,4 @@
-# The base needs Python 3.11 with venv, and apt. For a GPU, see docs/guides/container.md.
+# The base needs Python 3.11 with venv, and apt. For a GPU, see docs/reference/image.md.
 # This is ECR Public's copy, since Docker Hub throttles CodeBuild's anonymous pulls.
 ARG BASE_IMAGE=public.ecr.aws/docker/library/python:3.11-slim-bookworm
 

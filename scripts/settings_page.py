@@ -40,7 +40,7 @@ FEATURES: dict[str, Feature] = {
     "Bounded Box actions": accepts(values=2),
     "Unbounded Box actions": accepts(values=2, is_bounded=False),
     "Discrete and continuous actions together": accepts(3, values=2),
-    "[Action masks](using-a-model.md#action-masks)": accepts(3),
+    "[Action masks](environment-api.md#action-masks)": accepts(3),
     "[An LSTM](networks.md#memory)": lambda spec: spec.is_recurrent,
     # These are built once for all algorithms.
     "[Frame stacks](networks.md#memory)": lambda _: True,

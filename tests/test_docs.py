@@ -1,5 +1,6 @@
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,16 @@ from support.plans import resolved
 CHECKOUT = Path(__file__).parents[1]
 DOCS = CHECKOUT / "docs"
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+GUIDES = sorted((DOCS / "guides").glob("*.md"))
+PARTS = ["start", "guides", "reference", "internals"]
+
+
+def shell_commands(text):
+    """The commands in a page's shell blocks, each as a list of words."""
+    for kind, block in re.findall(r"```(sh|console)\n(.*?)```", text, re.DOTALL):
+        for line in block.replace("\\\n", " ").splitlines():
+            if kind == "sh" or line.startswith("$ "):
+                yield shlex.split(line.removeprefix("$ "), comments=True)
 
 
 def test_the_settings_page_is_the_schemas():
@@ -32,3 +43,42 @@ def test_the_presets_in_the_docs_resolve(tmp_path, name):
     (text,) = re.findall(r"```yaml\n(.*?)```", (DOCS / name).read_text(), re.DOTALL)
     (tmp_path / "shown.yaml").write_text(text)
     assert inspect_search(resolved({"preset": "shown"}, code=tmp_path), []).notices == ()
+
+
+def test_the_index_lists_every_page_part_by_part():
+    listed = re.findall(r"\]\(([^)#]+)", (DOCS / "README.md").read_text())
+    pages = [page for page in DOCS.rglob("*.md") if page != DOCS / "README.md"]
+    assert sorted(DOCS / link for link in listed) == sorted(pages)
+    folders = [link.partition("/")[0] for link in listed]
+    assert folders == sorted(folders, key=PARTS.index)
+
+
+def test_no_two_pages_share_a_name():
+    """The schema's links name a page without its folder."""
+    names = [page.name for page in DOCS.glob("*/*.md")]
+    assert len(names) == len(set(names))
+
+
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda page: page.name)
+def test_a_guide_has_a_command_near_its_top(guide):
+    top = guide.read_text().splitlines()[:12]
+    assert {"```sh", "```console", "```python"} & set(top)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_settings_in_a_pages_commands_are_accepted(page):
+    folder = CHECKOUT
+    for words in shell_commands(page.read_text()):
+        if words[:1] == ["cd"]:
+            folder = CHECKOUT / words[1]
+            assert folder.is_dir()
+        starts_a_job = words[:1] == ["rl-entry"] and words[1] in ("train", "plan", "submit")
+        # These take their settings from a file that an earlier command makes, or from a launcher.
+        if starts_a_job and not {"--input", "--program", "preset=mine.yaml"} & set(words):
+            resolved(arguments=dict(w.split("=", 1) for w in words if "=" in w), code=folder)
+
+
+def test_the_walk_through_shows_the_examples_own_preset():
+    page = (DOCS / "start" / "walk-through.md").read_text()
+    (shown,) = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    assert (CHECKOUT / "examples/own_environment/thermostat.yaml").read_text().endswith(shown)

@@ -65,7 +65,7 @@ class Env(Section):
     action_mask: Annotated[Text, one_of("auto", "none", or_text=True)] = setting(
         "auto",
         "`auto` takes the observation's `action_mask`, else that of `info`, else the method "
-        "`action_masks()`, else [what else is a mask](environments.md#action-masks). Or another "
+        "`action_masks()`, else [what else is a mask](environment-api.md#action-masks). Or another "
         "key of the observation or of `info`, or `none`",
     )
     frame_stack: Annotated[Count, Field(le=256)] = setting(
@@ -109,9 +109,9 @@ class Env(Section):
     )
     adapt_normalizers: bool = setting(
         True,
-        "The model does the work of a `NormalizeObservation` [wrapper](environments.md#wrappers), "
-        "and `NormalizeReward` acts on learning. `false` leaves the first in the environment, "
-        "and skips the second",
+        "The model does the work of a `NormalizeObservation` "
+        "[wrapper](environment-api.md#wrappers), and `NormalizeReward` acts on learning. `false` "
+        "leaves the first in the environment, and skips the second",
     )
     info_metrics: dict[MetricName, Annotated[str, one_of("last", "sum", "mean", "min", "max")]] = (
         setting(
@@ -271,7 +271,7 @@ class Evaluation(Section):
     max_share: Positive | None = setting(
         None,
         "Periodic evaluations are skipped to keep their steps within this share of training's. "
-        "`None` is no limit, or 0.25 on a [slow simulator](scores.md#slow-simulators)",
+        "`None` is no limit, or 0.25 on a [slow simulator](evaluation.md#slow-simulators)",
     )
     final_episodes: Count = setting(
         20, "Episodes that score the exported model", smoke=2, evaluates=True, final_only=True
@@ -302,7 +302,7 @@ class Evaluation(Section):
     )
     rewards: Annotated[str, one_of("own", "wrapped")] | Whole = setting(
         "own",
-        "[What is scored](environments.md#what-is-scored): the environment's `own` rewards, the "
+        "[What is scored](environment-api.md#what-is-scored): the environment's `own` rewards, the "
         "`wrapped` ones of the outermost wrapper, or those after this many of `env.wrappers`",
         of_the_environment=True,
         evaluates=True,
@@ -419,7 +419,7 @@ class Export(Section):
     actions: Annotated[str, one_of("auto", "fixed", "drawn")] = setting(
         "auto",
         "The export's actions: `fixed` (the most likely), `drawn` as in training, or `auto`, "
-        "which is drawn only where that is [clearly better](scores.md#fixed-or-drawn-actions)",
+        "which is drawn only where that is [clearly better](evaluation.md#fixed-or-drawn-actions)",
     )
 
 

@@ -21,7 +21,7 @@ _BY_MODULE = {
     "gym": "The old gym is not installed, and its stand-in does not serve this import. List gym "
     "in requirements.txt, or use `import gymnasium as gym`",
     "sagemaker_rl": "Of that package only the two launchers are offered; see "
-    "docs/guides/migration.md",
+    "docs/reference/old-jobs.md",
     "h5py": "The old images had it; add the line h5py to requirements.txt beside your code",
     "ray.rllib.agents": "RLlib has removed that package; name the algorithm in `run` instead",
 }

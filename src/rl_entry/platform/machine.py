@@ -19,7 +19,7 @@ GPU_SECONDS = 120
 _COUNT_GPUS = """
 import sys, torch
 if torch.version.cuda is None:
-    sys.exit(f"torch {torch.__version__} is built without CUDA; see docs/guides/container.md")
+    sys.exit(f"torch {torch.__version__} is built without CUDA; see docs/reference/image.md")
 try:
     torch.ones(1, device="cuda").sum().item()
 except Exception as error:
@@ -80,7 +80,7 @@ def _why_gpu_is_hidden() -> str | None:
         return None
     return (
         f"{instance_type} has one, but it is not shown to the container. The image must set "
-        "NVIDIA_VISIBLE_DEVICES=all; see docs/guides/container.md"
+        "NVIDIA_VISIBLE_DEVICES=all; see docs/reference/image.md"
     )
 
 
