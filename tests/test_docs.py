@@ -1,3 +1,4 @@
+import fnmatch
 import re
 import runpy
 import shlex
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from rl_entry.config import paths
 from rl_entry.search.space import inspect_search
 from support.plans import resolved
 
@@ -82,3 +84,11 @@ def test_the_walk_through_shows_the_examples_own_preset():
     page = (DOCS / "start" / "walk-through.md").read_text()
     (shown,) = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert (CHECKOUT / "examples/own_environment/thermostat.yaml").read_text().endswith(shown)
+
+
+def test_the_page_lists_just_the_settings_that_a_restart_may_change():
+    page = (DOCS / "reference" / "checkpoints.md").read_text()
+    (row,) = [line for line in page.splitlines() if "| It continues" in line]
+    patterns, every = re.findall(r"`(.*?)`", row), list(paths.fields("PPO"))
+    listed = {path for pattern in patterns for path in fnmatch.filter(every, pattern)}
+    assert listed == {path for path in every if paths.facts("PPO", path).may_change_on_restart}
