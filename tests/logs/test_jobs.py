@@ -194,6 +194,18 @@ def test_the_model_of_a_log_goes_on_with_a_newer_log(new_job, offer_keys, tmp_pa
     )
     assert "was trained on" in message
 
+    added = offers(1000, seed=2)
+    export = {name: np.append(column, added[name]) for name, column in offers().items()}
+    export = written(tmp_path / "export.csv", export)
+    estimate = printed(second, "evaluate", second.model, "--data", export, "--json")
+    assert estimate["estimate"]["rows"] == 1000
+    third = new_job({"rl.data.path": export, "rl.stop.env_steps": 2048})
+    assert "4,000 of the log's 5,000 rows" in third.train("--input", f"model={second.root}")
+    rows = third.summary["evaluation"]["estimate"]["rows"]
+    assert 170 < rows < 230, "a fifth of the new rows"
+    third.train("rl.stop.env_steps=4096")
+    assert third.summary["evaluation"]["estimate"]["rows"] == rows, "a restart knows them too"
+
 
 def test_a_masked_action_is_neither_learned_nor_chosen(new_job, tmp_path):
     columns = offers()

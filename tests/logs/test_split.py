@@ -6,7 +6,6 @@ import pytest
 from rl_entry.config.schema import Data
 from rl_entry.data.logged import LoggedSteps
 from rl_entry.data.sampler import SampleRequest
-from rl_entry.logs.identity import overlaps, record_of
 from rl_entry.logs.reading import read_log
 from rl_entry.logs.split import Split
 from support.logs import offers, written
@@ -29,24 +28,6 @@ def test_a_customer_is_in_one_part_and_every_row_in_some(read):
     assert sorted(np.concatenate(parts)) == list(range(4000))
     assert [len(set(customers[part])) for part in parts] == [130, 30, 40]
     assert abs(parts[2].mean() - 2000) < 200, "it is not the table's end that is held out"
-
-
-def test_rows_are_known_again_inside_another_table_and_fresh_ones_are_not(read):
-    few_kinds = {"observation": ["segment"]}
-    first, fresh = offers(seed=0), offers(seed=1)
-    record = record_of(read(first, **few_kinds), is_split=True)
-    mixed = {name: np.concatenate([fresh[name], first[name][1000:1500]]) for name in first}
-    assert overlaps(read(mixed, **few_kinds), record)
-    assert not overlaps(read(fresh, **few_kinds), record)
-
-
-def test_distinct_rows_are_known_again_in_any_order(read):
-    first, fresh = (
-        {**offers(seed=n), "age": np.random.default_rng(n).random(4000)} for n in (0, 1)
-    )
-    record = record_of(read(first), is_split=True)
-    assert overlaps(read({name: column[::-1] for name, column in first.items()}), record)
-    assert not overlaps(read(fresh), record)
 
 
 def test_steps_bootstrap_at_a_time_limit_and_never_across_episodes(read):

@@ -72,6 +72,7 @@ class Estimator(ABC):
         """Its part of summary.json."""
         return {
             "method": self.method,
+            "log": self.log.fingerprint,
             "rows": self.rows,
             "probabilities": "fitted" if self.has_fitted_probabilities else "logged",
         }

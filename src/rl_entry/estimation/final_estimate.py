@@ -46,10 +46,8 @@ class FinalEstimate:
         return {"evaluation": overall, "policies": {SOLE_POLICY: returns}, "baselines": baselines}
 
     def _compared(self, baseline: Finding) -> dict[str, Any]:
-        lead, can_tell = (
-            self.model.value - baseline.value,
-            not (self.model.doubts or baseline.doubts),
-        )
+        lead = self.model.value - baseline.value
+        can_tell = not (self.model.doubts or baseline.doubts)
         return self._figures(baseline) | {
             "model_lead": lead.mean,
             "model_lead_interval": lead.interval if can_tell else None,
@@ -83,7 +81,6 @@ class FinalEstimate:
 def estimate_model(
     actor: Actor,
     make_estimator: Callable[[], Estimator],
-    fingerprint: str,
     *,
     with_baselines: bool = True,
 ) -> FinalEstimate:
@@ -96,7 +93,7 @@ def estimate_model(
     return FinalEstimate(
         model,
         len(estimator.episodes),
-        estimator.description() | {"log": fingerprint},
+        estimator.description(),
         estimator.baselines() if with_baselines else {},
         time.monotonic() - started,
     )

@@ -4,6 +4,8 @@ import math
 from functools import lru_cache
 from typing import Literal
 
+import numpy as np
+
 from rl_entry.config.schema import Settings
 from rl_entry.envs.episode import Episode
 from rl_entry.envs.simulation import SOLE_AGENT
@@ -66,11 +68,16 @@ def held_out(opened: OpenLog, purpose: Literal["selection", "final"]) -> Estimat
     return _estimator(log, [Fold(episodes, log.rows_of(episodes), inputs, logging_policy)])
 
 
-def cross_fitted(log: Log) -> Estimator:
-    """The estimator on all of a log: each half is scored by networks that saw the other."""
-    halves, folds = cut(log, shuffled(log), [0.5]), []
+def cross_fitted(log: Log, is_seen: Array | None = None) -> Estimator:
+    """The estimator on all of a log: each half is scored by networks that saw the other.
+
+    The episodes that the policy has seen help to fit the networks, and are not scored.
+    """
+    order = shuffled(log)
+    is_seen = np.zeros(len(order), bool) if is_seen is None else is_seen[order]
+    seen, halves, folds = order[is_seen], cut(log, order[~is_seen], [0.5]), []
     for half, other in (halves, halves[::-1]):
-        episodes, inputs = _enough_of(log, half, "final"), Inputs.of(log, other)
+        episodes, inputs = _enough_of(log, half, "final"), Inputs.of(log, np.append(other, seen))
         folds.append(Fold(episodes, log.rows_of(episodes), inputs, LoggingPolicy(inputs)))
     return _estimator(log, folds)
 

@@ -90,7 +90,7 @@ def evaluate(
     if is_on_log(plan):
         if record or explore:
             raise BadInput("episodes are recorded on a simulator (rl.env.id), and not from a log")
-        log = read_for(model, plan, root.path)
+        log = read_for(model, location, plan, root.path)
         return LogEvaluation(plan, estimate_on(model, log, with_baselines=with_baselines))
     plan, setup = _inspect(model, location, plan, root)
     if plan.settings.callbacks:
@@ -126,7 +126,7 @@ class EvaluationJob:
             )
         self._model = _model_in(channel)
         plan = resolve(evaluating(request, self._model.settings))
-        self._log = read_for(self._model, plan, root.path) if is_on_log(plan) else None
+        self._log = read_for(self._model, channel, plan, root.path) if is_on_log(plan) else None
         if self._log is None:
             plan, self._setup = _inspect(self._model, channel, plan, root)
             self._pool = _pool_for(plan, self._setup.task)

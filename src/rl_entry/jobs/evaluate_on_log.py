@@ -5,18 +5,21 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput
 from rl_entry.core.notices import notice
-from rl_entry.logs.identity import would_flatter
-from rl_entry.logs.inspection import too_few_groups
+from rl_entry.logs.inspection import FEWEST_GROUPS, check_unseen, too_few_groups
 from rl_entry.logs.opening import CHANNEL, OpenLog, open_log
 from rl_entry.platform.folders import Root
 from rl_entry.platform.imports import heavy_imports
+from rl_entry.policy import archive
 from rl_entry.policy.loading import Model
 from rl_entry.reporting.log_verdict import verdict_on_log
 from rl_entry.reporting.verdict import Verdict
 from rl_entry.spaces.log_record import LogRecord
+from rl_entry.training.resume import stored_state
 
 if TYPE_CHECKING:
     from rl_entry.estimation.final_estimate import FinalEstimate
@@ -43,8 +46,8 @@ def is_on_log(plan: Plan) -> bool:
     return plan.settings.data.path is not None or plan.settings.env.id is None
 
 
-def read_for(model: Model, plan: Plan, root: Path) -> OpenLog:
-    """Read the log that a model is to be estimated on. Refuses one that would flatter it."""
+def read_for(model: Model, location: Path, plan: Plan, root: Path) -> OpenLog:
+    """Read the log that the model at `location` is to be estimated on. Raises BadInput."""
     if len(model.policy_of) > 1:
         raise BadInput("a log is of one agent, and the model is of several")
     settings = plan.settings.model_copy(
@@ -55,31 +58,47 @@ def read_for(model: Model, plan: Plan, root: Path) -> OpenLog:
             "the model learned from a log, and has no simulator. Give it a log to be estimated on "
             "(--data, rl.data.path), or a simulator to play (rl.env.id)"
         )
-    opened = open_log(settings, root, model.actor(None).spaces)
+    opened = open_log(settings, root, model.actor(None).spaces).after(_logs_of(model, location))
     if problem := too_few_groups(opened.log):
         raise BadInput(problem)
-    if would_flatter(opened.log, opened.record, _seen_by(model)):
-        raise BadInput(
-            "the log holds rows that the model was trained on, which would flatter it. Give it "
-            "only rows that it has not seen"
-        )
+    _notices_of_seen_rows(opened)  # which refuses a log with too few others
     return opened
 
 
-def _seen_by(model: Model) -> list[LogRecord]:
-    return [*model.manifest.earlier_logs, *filter(None, [model.manifest.log])]
-
-
 def estimate_on(model: Model, opened: OpenLog, *, with_baselines: bool = True) -> "FinalEstimate":
-    """Estimate the model on all rows, or on the held-out ones if it was trained on this log."""
+    """Estimate the model on the rows that it has not seen."""
     with heavy_imports():
         from rl_entry.estimation.final_estimate import estimate_model
         from rl_entry.estimation.scorer import cross_fitted, held_out
 
-    for text in opened.log.notices:
+    for text in (*opened.log.notices, *_notices_of_seen_rows(opened)):
         notice(text)
-    fingerprint, estimator = opened.record.fingerprint, partial(cross_fitted, opened.log)
-    if any(seen.fingerprint == fingerprint for seen in _seen_by(model)):
-        notice("The model was trained on this log, so only the rows that were held out count.")
+    estimator = partial(cross_fitted, opened.log, opened.is_seen)
+    if _is_models_own(opened):
         estimator = partial(held_out, opened, "final")
-    return estimate_model(model.actor(None), estimator, fingerprint, with_baselines=with_baselines)
+    return estimate_model(model.actor(None), estimator, with_baselines=with_baselines)
+
+
+def _logs_of(model: Model, location: Path) -> list[LogRecord]:
+    """The logs that a model has learned from. Only its checkpoint knows their rows."""
+    if not model.manifest.logs:
+        return []
+    with archive.opened(location) as folder:
+        try:
+            return stored_state(folder, location).logs
+        except BadInput as refusal:
+            raise BadInput(
+                "a model is estimated only on rows that it has not seen, and its folder "
+                f"`checkpoint` tells which those are. But {refusal}"
+            ) from None
+
+
+def _is_models_own(opened: OpenLog) -> bool:
+    return any(record.fingerprint == opened.log.fingerprint for record in opened.earlier)
+
+
+def _notices_of_seen_rows(opened: OpenLog) -> list[str]:
+    if not _is_models_own(opened):
+        return check_unseen(opened, np.flatnonzero(~opened.is_seen), fewest_groups=FEWEST_GROUPS)
+    check_unseen(opened, opened.split.reporting, fewest_groups=2)
+    return ["The model was trained on this log, so only the rows that were held out count."]

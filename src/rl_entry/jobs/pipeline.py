@@ -14,6 +14,7 @@ from rl_entry.jobs import outputs
 from rl_entry.jobs.resolving import resolve_job
 from rl_entry.jobs.starting_model import starting_weights, with_earlier_logs, with_teacher
 from rl_entry.jobs.stored_work import StoredWork
+from rl_entry.logs.inspection import inspect_overlap
 from rl_entry.platform import stopping
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.machine import Machine, this_machine
@@ -112,7 +113,8 @@ def inspect(stored: StoredWork, plan: Plan, problems: Problems, inputs: Inputs) 
     if task:
         plan, task = run.as_trained(plan, task)
         plan = try_rules(plan.with_notices(*mask_notices(task)), task)
-        plan, task = with_teacher(plan, with_earlier_logs(plan, task, stored), stored)
+        task = with_earlier_logs(task, stored)
+        plan, task = with_teacher(inspect_overlap(plan, task), task, stored)
         if task.teacher or inputs.root.model_channel is None:  # any other model replaces the rule
             task = with_rule_tried(plan, task)
         plan = with_evaluation_share(plan, None if stored.plan else task.seconds_per_step)

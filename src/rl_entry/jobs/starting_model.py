@@ -12,8 +12,6 @@ from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, Problems
 from rl_entry.envs.task import SOLE_POLICY, Task
 from rl_entry.jobs.stored_work import StoredWork
-from rl_entry.logs.identity import would_flatter
-from rl_entry.logs.opening import log_of
 from rl_entry.policy.actor import Actor
 from rl_entry.policy.on_simulator import SimulatorActor
 from rl_entry.policy.weights import Arrays
@@ -55,16 +53,6 @@ def with_teacher(plan: Plan, task: Task, stored: StoredWork) -> tuple[Plan, Task
     return plan.with_notices(notice), replace(task, teacher=teacher)
 
 
-def with_earlier_logs(plan: Plan, task: Task, stored: StoredWork) -> Task:
-    """Give the task the logs that its starting model has seen. Refuses a score on their rows."""
-    if (model := stored.model) is None:
-        return task
-    seen = [*model.earlier_logs, *filter(None, [model.log])]
-    if task.is_estimated:
-        opened = log_of(task, plan.settings)
-        if would_flatter(opened.log, opened.record, seen):
-            raise BadInput(
-                "the log holds rows that the starting model was trained on, which would "
-                "flatter its score. Give only new rows, or train on them all without the model"
-            )
-    return replace(task, earlier_logs=seen)
+def with_earlier_logs(task: Task, stored: StoredWork) -> Task:
+    """Give the task the logs that its starting model has learned from."""
+    return replace(task, earlier_logs=stored.model.logs) if stored.model else task

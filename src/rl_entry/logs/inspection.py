@@ -17,8 +17,10 @@ from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.simulation import SOLE_AGENT
 from rl_entry.envs.task import SOLE_POLICY, Task
 from rl_entry.logs.log import Log
-from rl_entry.logs.opening import OpenLog, open_log
+from rl_entry.logs.opening import OpenLog, log_of, open_log
+from rl_entry.logs.split import count_groups
 from rl_entry.preflight.environment import find_task, inspect_environment, misfits, recipe_for
+from rl_entry.spaces.actions import Array
 from rl_entry.spaces.features import FeatureLayout
 from rl_entry.spaces.layout import Spaces
 
@@ -74,22 +76,48 @@ def _only_spaces(plan: Plan, task: Task) -> Spaces:
     return task.spaces[SOLE_POLICY]
 
 
-def _unit(log: Log) -> str:
-    """What stays on one side of the split."""
-    if log.group is not None:
-        return "groups"
-    return "rows" if log.edges is None else "episodes"
-
-
 def too_few_groups(log: Log) -> str | None:
     """Why the log cannot be split, if it cannot."""
-    count = log.episodes if log.group is None else len(np.unique(log.group))
-    if count >= FEWEST_GROUPS:
+    if (count := count_groups(log, np.arange(log.episodes))) >= FEWEST_GROUPS:
         return None
-    remedy = ". Cut a long run into episodes, such as weeks" * (_unit(log) == "episodes")
+    remedy = ". Cut a long run into episodes, such as weeks" if log.unit == "episodes" else ""
     return (
-        f"it takes {FEWEST_GROUPS} {_unit(log)} to keep some for an honest score, and the log has "
+        f"it takes {FEWEST_GROUPS} {log.unit} to keep some for an honest score, and the log has "
         f"{count}{remedy}"
+    )
+
+
+def check_unseen(opened: OpenLog, *parts: Array, fewest_groups: int) -> list[str]:
+    """Refuse a log if a model has seen so much that a part has too few groups to score it on.
+
+    The parts hold the episodes that are left. Returns a notice of any that were left out.
+    """
+    log, is_seen = opened.log, opened.is_seen
+    if not is_seen.any():
+        return []
+    seen = f"{log.lengths_of(np.flatnonzero(is_seen)).sum():,} of the log's {len(log):,} rows"
+    if log.unit != "rows":
+        seen += f", counting whole {log.unit}"
+    if any(count_groups(log, part) < fewest_groups for part in parts):
+        raise BadInput(
+            f"the model was trained on {seen}. Those would flatter it, and too few are left to "
+            "score it on. Give it a log with more new rows"
+        )
+    return [f"The model was trained on {seen}, so those are left out of its score."]
+
+
+def inspect_overlap(plan: Plan, task: Task) -> Plan:
+    """Check that a job's log has rows to score it on, which its starting model has not seen."""
+    if not (task.is_estimated and task.earlier_logs):
+        return plan
+    opened = log_of(task, plan.settings)
+    held_out = opened.split.selection, opened.split.reporting
+    if not (notices := check_unseen(opened, *held_out, fewest_groups=2)):
+        return plan
+    selection, reporting = (opened.log.lengths_of(part).sum() for part in held_out)
+    return plan.with_notices(
+        f"{notices[0]} They all train. That leaves {selection:,} rows to compare candidates, and "
+        f"{reporting:,} to give the score."
     )
 
 
@@ -115,7 +143,7 @@ def _notices(plan: Plan, opened: OpenLog) -> Iterator[str]:
             f"{log.lengths_of(part).sum():,}" for part in vars(split).values()
         )
         yield (
-            f"The log has {size}, split by {_unit(log)}: {training} rows train, {selection} "
+            f"The log has {size}, split by {log.unit}: {training} rows train, {selection} "
             f"compare candidates, and {reporting} give the score."
         )
     else:

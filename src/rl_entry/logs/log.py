@@ -1,7 +1,9 @@
 """A log of decisions in memory, with a row for each decision."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -37,6 +39,27 @@ class Log:
     def is_one_step(self) -> bool:
         """Whether every episode is a single decision."""
         return len(self) == self.episodes
+
+    @property
+    def arrays(self) -> list[Array]:
+        optional = (self.probability, self.mask, self.edges, self.terminated, self.group)
+        required = (*self.observation.values(), self.action, self.reward)
+        return [array for array in (*required, *optional) if array is not None]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A checksum of all that was read, which tells it from any other log."""
+        digest = hashlib.sha256()
+        for array in self.arrays:
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    @property
+    def unit(self) -> str:
+        """What stays whole on one side of a split, in the plural."""
+        if self.group is not None:
+            return "groups"
+        return "rows" if self.edges is None else "episodes"
 
     def rows_of(self, episodes: Array) -> Array:
         """The rows of these episodes, one episode after the other."""

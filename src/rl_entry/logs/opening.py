@@ -1,17 +1,22 @@
 """Find a job's log, and read it once in each process that needs it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from rl_entry.config.schema import Settings
 from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.envs.task import SOLE_POLICY, Task
-from rl_entry.logs.identity import record_of
 from rl_entry.logs.log import Log
+from rl_entry.logs.overlap import seen_episodes
+from rl_entry.logs.row_filter import RowFilter
 from rl_entry.logs.split import Split
 from rl_entry.platform.folders import SAGEMAKER_ROOT, Root
+from rl_entry.spaces.actions import Array
 from rl_entry.spaces.layout import Spaces
 from rl_entry.spaces.log_record import LogRecord
 
@@ -25,14 +30,45 @@ class OpenLog:
     log: Log
     is_split: bool
     read_as: str  # the path and the settings
+    earlier: tuple[LogRecord, ...] = ()  # the logs that the model has learned from already
+    _after: dict[tuple[LogRecord, ...], "OpenLog"] = field(default_factory=dict, init=False)
+
+    def after(self, earlier: Sequence[LogRecord]) -> "OpenLog":
+        """The same log, for a model that has learned from these logs already."""
+        if not (key := tuple(earlier)):
+            return self
+        return self._after.setdefault(key, replace(self, earlier=key))
+
+    @cached_property
+    def is_seen(self) -> Array:
+        """For each episode: whether an earlier log held it, or its group. Raises BadInput.
+
+        This very log does not count where it was split, as it holds out the same rows each time.
+        """
+        own = [each for each in self.earlier if each.fingerprint == self.log.fingerprint]
+        if not all(record.is_split for record in own):
+            return np.ones(self.log.episodes, bool)
+        others = [RowFilter.from_bytes(each.row_filter) for each in self.earlier if each not in own]
+        return seen_episodes(self.log, others)
 
     @cached_property
     def split(self) -> Split:
-        return Split.of(self.log) if self.is_split else Split.for_training_alone(self.log)
+        if not self.is_split:
+            return Split.for_training_alone(self.log)
+        split = Split.of(self.log)
+        return split.training_on(self.is_seen) if self.earlier else split
 
     @cached_property
     def record(self) -> LogRecord:
-        return record_of(self.log, is_split=self.is_split)
+        log = self.log
+        return LogRecord(
+            rows=len(log),
+            episodes=None if log.edges is None else log.episodes,
+            fingerprint=log.fingerprint,
+            is_split=self.is_split,
+            size=sum(array.nbytes for array in log.arrays),
+            row_filter=RowFilter.of(log).to_bytes(),
+        )
 
 
 _latest: list[OpenLog] = []  # at most one: a log may take most of the memory
@@ -81,9 +117,9 @@ def open_log(
 def log_of(task: Task, settings: Settings) -> OpenLog:
     """The log that a task was found in. A seed or a trial reads it for itself."""
     opened = open_log(settings, task.recipe.root, task.spaces[SOLE_POLICY])
-    if task.log is None or opened.record.fingerprint != task.log.fingerprint:
+    if task.log is None or opened.log.fingerprint != task.log.fingerprint:
         raise JobFailure("the log has changed since the job began")
-    return opened
+    return opened.after(task.earlier_logs)
 
 
 def _fits(spaces: Spaces, like: Spaces | None, actions: str) -> bool:

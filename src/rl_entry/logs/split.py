@@ -34,6 +34,12 @@ class Split:
         order = shuffled(log)
         return cls(order, order[:0], order[:0])
 
+    def training_on(self, is_seen: Array) -> Self:
+        """The same split, where the episodes that a model has seen train, and are not held out."""
+        held_out = (self.selection, self.reporting)
+        training = np.concatenate([self.training, *(part[is_seen[part]] for part in held_out)])
+        return type(self)(training, *(part[~is_seen[part]] for part in held_out))
+
 
 def shuffled(log: Log) -> Array:
     """All episodes, group by group, in an order that has nothing to do with the table's."""
@@ -43,6 +49,10 @@ def shuffled(log: Log) -> Array:
 def groups_of(log: Log, episodes: Array) -> Array:
     """A number for each episode's group. Without `data.group`, each is a group by itself."""
     return episodes if log.group is None else log.group[episodes]
+
+
+def count_groups(log: Log, episodes: Array) -> int:
+    return len(episodes) if log.group is None else len(np.unique(log.group[episodes]))
 
 
 def cut(log: Log, episodes: Array, shares: list[float]) -> list[Array]:

@@ -7,7 +7,6 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from rl_entry.core.errors import BadInput, shortened
-from rl_entry.spaces.log_record import LogRecord
 
 FORMAT = 2  # what is written; format 1 has a subset of its fields, and loads too
 FILE_NAME = "manifest.json"
@@ -71,9 +70,10 @@ class Manifest(BaseModel):
     evaluation: EvaluationRecord = EvaluationRecord()
     exploration: ExplorationRecord | None = None
     interface: InterfaceRecord | None = None  # None if it is not known
-    log: LogRecord | None = None  # that it was trained on. `environment.id` may then be empty
-    earlier_logs: list[LogRecord] = []  # that the models which it descends from learned from
-    columns: dict[str, Any] = {}  # the `data.*` settings that named that log's columns
+    # The logs that it learned from, after those of the models that it descends from. With any,
+    # `environment.id` may be empty.
+    logs: list[dict[str, Any]] = []
+    columns: dict[str, Any] = {}  # the `data.*` settings that named its own log's columns
     actions: Literal["fixed", "drawn"] = "fixed"  # how it was scored, and is meant to act
 
 

@@ -74,8 +74,7 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
         ),
         exploration=ExplorationRecord(**vars(snapshot.drawing or drawing_of(plan))),
         actions="drawn" if snapshot.drawing else "fixed",
-        log=task.log,
-        earlier_logs=list(task.earlier_logs),
+        logs=[record.to_json() for record in (*task.earlier_logs, task.log) if record],
         columns=settings.data.model_dump(exclude={"path"}, exclude_none=True),
     )
     for file, graph in graphs.items():

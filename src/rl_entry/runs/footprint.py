@@ -95,7 +95,7 @@ def memory_needs(plan: Plan, task: Task, copies: int) -> Counter[str]:
         # With gradients, Adam's two moments, and the copies that are evaluated and saved.
         needs[_NETWORK] += 12 * _FLOAT_BYTES * plan.algorithm.networks * size.weights
     if task.log:
-        needs["data.path"] = task.log.bytes + _LOG_ROW_BYTES * task.log.rows
+        needs["data.path"] = task.log.size + _LOG_ROW_BYTES * task.log.rows
     return needs + Counter({CAPACITY: _replay_bytes(plan, sizes)})
 
 

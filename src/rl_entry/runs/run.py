@@ -74,7 +74,7 @@ class Job:
         assert self.task is not None
         opened = log_of(self.task, self.plan.settings)
         actor = actors_of(graphs, self.task.spaces)[SOLE_POLICY]
-        return estimate_model(actor, lambda: held_out(opened, "final"), opened.record.fingerprint)
+        return estimate_model(actor, lambda: held_out(opened, "final"))
 
     def published_plan(self) -> dict[str, Any]:
         """What `plan --json` prints."""

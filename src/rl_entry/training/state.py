@@ -81,6 +81,11 @@ class TrainingState:
     examples: dict[str, Arrays] = field(default_factory=dict)  # of that rule, while it is needed
 
     @property
+    def logs(self) -> list[LogRecord]:
+        """Every log that its weights have learned from."""
+        return [*self.earlier_logs, *filter(None, [self.log])]
+
+    @property
     def return_mean(self) -> float | None:
         return self.history[-1]["return_mean"] if self.history else None
 

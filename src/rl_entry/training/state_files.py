@@ -40,8 +40,8 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
         "job_id": state.job_id,
         "policy_of": dict(state.policy_of),
         "spaces": {policy: spaces.to_json() for policy, spaces in state.spaces.items()},
-        "log": state.log and asdict(state.log),
-        "earlier_logs": list(map(asdict, state.earlier_logs)),
+        "log": state.log and state.log.to_json(),
+        "earlier_logs": [record.to_json() for record in state.earlier_logs],
         "counters": asdict(state.counters),
         **{
             name: snapshot and {"iteration": snapshot.iteration, "env_steps": snapshot.env_steps}
@@ -64,6 +64,8 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
         described["best"]["drawing"] = state.best.drawing and asdict(state.best.drawing)
     yield StoredFile(STATE_FILE, json.dumps(described).encode)
     yield from _history_files(state)
+    for name, row_filter in {each.filter_name: each.row_filter for each in state.logs}.items():
+        yield StoredFile(name, partial(bytes, row_filter), is_final=True)
     for name, snapshot in {"latest": state.last(), **snapshots}.items():
         if snapshot:
             yield StoredFile(f"{name}.safetensors", partial(_packed, snapshot.policies))
@@ -89,8 +91,8 @@ def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
         plan=stored["plan"],
         policy_of=stored["policy_of"],
         spaces={policy: Spaces.from_json(data) for policy, data in stored["spaces"].items()},
-        log=LogRecord(**stored["log"]) if stored.get("log") else None,
-        earlier_logs=[LogRecord(**record) for record in stored.get("earlier_logs", ())],
+        log=_log_record(stored["log"], files) if stored.get("log") else None,
+        earlier_logs=[_log_record(record, files) for record in stored.get("earlier_logs", ())],
         job_id=stored["job_id"],
         counters=Counters(**stored["counters"]),
         latest=_unpacked(files["latest.safetensors"]),
@@ -118,6 +120,11 @@ def read_state(folder: Path, *, with_replay: bool = True) -> TrainingState:
         read_replay(folder, state)
     migrations.add_graphs(state)
     return state
+
+
+def _log_record(described: Mapping[str, Any], files: Mapping[str, Path]) -> LogRecord:
+    record = LogRecord(**described)
+    return replace(record, row_filter=files[record.filter_name].read_bytes())
 
 
 def read_replay(folder: Path, state: TrainingState) -> None:

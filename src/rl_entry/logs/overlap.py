@@ -1,0 +1,216 @@
+"""Find the rows of a log that a model has seen, so that its score leaves them out.
+
+Equal rows need not be the same decision. Leaving out every row that equals a seen one would keep
+only the rare ones, and bias the score. So a row counts as seen only by one of three signs, none of
+which chance explains:
+
+1. It lies in a run of decisions that the earlier log held in the same order.
+2. Rows hardly ever recur by chance, and the earlier log held this one.
+3. The log holds the whole earlier one, in any order. As many copies of each row are then seen.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rl_entry.core.errors import BadInput
+from rl_entry.logs.log import Log
+from rl_entry.logs.row_filter import Recurrence, RowFilter, RowHashes
+from rl_entry.logs.split import groups_of
+from rl_entry.spaces.actions import Array
+
+# The fewest adjacent runs that must match. Between one-step rows, a customer list in its usual
+# order makes short matches likely. An episode may be short, and soon goes its own way.
+_ADJACENT_RUNS_OF_ROWS, _ADJACENT_RUNS_OF_EPISODES, _ADJACENT_RUNS_OF_CUSTOMERS = 32, 3, 64
+_MOST_CHANCE_MATCHES = 0.02  # the share of new rows that may pass for seen, for the second sign
+_SIGNIFICANCE = 1e-4
+_STANDARD_ERRORS = 4
+
+
+def seen_episodes(log: Log, earlier: Sequence[RowFilter]) -> Array:
+    """For each episode, or row that stands alone: whether it or its group holds a seen row.
+
+    Raises BadInput if the log holds such rows, and they cannot be told from the others.
+    """
+    is_seen = np.zeros(len(log), bool)
+    if earlier:
+        hashes = RowHashes.of(log)
+        for row_filter in earlier:
+            is_seen |= _Overlap(log, hashes, row_filter).seen_rows()
+    return is_seen if log.edges is None else is_seen[log.edges[:-1]]
+
+
+class _Overlap:
+    """Sets a log beside one earlier log. A *value* is what equal rows have in common."""
+
+    def __init__(self, log: Log, hashes: RowHashes, earlier: RowFilter) -> None:
+        self._log, self._hashes, self._earlier = log, hashes, earlier
+        episodes = np.arange(log.episodes)
+        # By row: its group, or else its episode. Those are seen as a whole or not at all.
+        self._units = groups_of(log, episodes).repeat(log.lengths_of(episodes))
+        self._unit_rows = np.bincount(self._units)
+        self._rows_stand_alone = len(self._unit_rows) == len(log)
+        values, self._value_of = np.unique(hashes.rows, return_inverse=True)
+        self._earlier_copies = earlier.copies_of(values)  # by value
+        self._had_equal = self._earlier_copies[self._value_of] > 0  # by row
+        self._had_observation_once = earlier.held_once(hashes.observations)
+
+    def seen_rows(self) -> Array:
+        are_customers_back = self._has_new_decisions_on_old_observations()
+        in_runs = self._whole_units(self._in_runs(are_customers_back), chance=0.0)
+        rest = ~in_runs
+        if not rest.any() or (in_runs & self._had_equal).sum() >= self._earlier.length:
+            return in_runs
+        if not are_customers_back and (by_value := self._by_distinct_values(rest)) is not None:
+            return np.asarray(in_runs | by_value)
+        return np.asarray(in_runs | self._by_counts(rest, are_customers_back))
+
+    def _chance_of_a_single(self, recurrence: Recurrence) -> float:
+        """That a new row has a value which the earlier log held once (Good 1953)."""
+        return 2 * recurrence.twice / self._earlier.length
+
+    def _are_distinct(self, recurrence: Recurrence) -> bool:
+        """Whether the values that the earlier log held once are many, and seldom turn up again."""
+        is_rare = self._chance_of_a_single(recurrence) <= _MOST_CHANCE_MATCHES
+        return is_rare and recurrence.once > max(10 * recurrence.twice, 8)
+
+    def _changed_outcomes(self) -> float:
+        """How many more rows than by chance have a seen observation, but a new action or reward."""
+        earlier = self._earlier
+        chance = self._chance_of_a_single(earlier.observations) + earlier.bloom.error_rate
+        changed = (self._had_observation_once & ~self._had_equal).sum()
+        return float(changed - _most_by_chance(chance * len(self._log)))
+
+    def _has_new_decisions_on_old_observations(self) -> bool:
+        """Whether the same customers, say, were decided on again. Equal rows are then no sign."""
+        unchanged = (self._had_observation_once & self._had_equal).sum()
+        are_distinct = self._are_distinct(self._earlier.observations)
+        return bool(are_distinct and self._changed_outcomes() > unchanged / 3 > 0)
+
+    def _in_runs(self, are_customers_back: bool) -> Array:
+        """The first sign, by row."""
+        length, rows = self._earlier.run_length, len(self._log)
+        needed = max(_ADJACENT_RUNS_OF_EPISODES, length // 2)
+        if self._log.is_one_step:
+            needed = _ADJACENT_RUNS_OF_CUSTOMERS if are_customers_back else _ADJACENT_RUNS_OF_ROWS
+        if not length:
+            return np.zeros(rows, bool)
+        matches = self._earlier.starts_a_run(self._hashes.decisions)
+        edges = np.flatnonzero(np.diff(matches, prepend=False, append=False))
+        starts, ends = edges[::2], edges[1::2]
+        is_long = ends - starts >= needed
+        opened = np.bincount(starts[is_long], minlength=rows + 1)
+        closed = np.bincount(ends[is_long] + length - 1, minlength=rows + 1)
+        return np.asarray((opened - closed).cumsum()[:rows] > 0)
+
+    def _by_distinct_values(self, rest: Array) -> Array | None:
+        """The second sign, for the `rest` of the rows. None if it does not apply to this log."""
+        earlier, error_rate = self._earlier, self._earlier.bloom.error_rate
+        if self._are_distinct(recurrence := earlier.observations):
+            is_single = self._had_observation_once & self._had_equal
+            chance = self._chance_of_a_single(recurrence)
+            chance += error_rate**2 * earlier.most_copies.bit_length()
+        elif self._are_distinct(recurrence := earlier.rows):
+            is_single = self._earlier_copies[self._value_of] == 1
+            chance = self._chance_of_a_single(recurrence) + error_rate
+        else:
+            return None
+        found = int((is_single & rest).sum())
+        if found <= _most_by_chance(chance * rest.sum()):
+            return np.zeros_like(rest)
+        if not self._rows_stand_alone:
+            return self._whole_units(is_single & rest, chance)
+        # Of the rows that recur, as large a share has been seen as of those that do not.
+        share = min(found / max(recurrence.once - (is_single & ~rest).sum(), 1), 1.0)
+        copies = share * self._copies_left(rest)
+        copies = np.floor(copies + np.random.default_rng(0).random(len(copies)))
+        if recurrence is earlier.observations and self._changed_outcomes() > 0:
+            is_single = self._had_observation_once  # or only rows with revised rewards would stay
+        may_recur = rest & ~is_single & (recurrence.once < earlier.length)
+        return np.asarray(is_single | self._first_copies(may_recur, copies))
+
+    def _by_counts(self, rest: Array, are_customers_back: bool) -> Array:
+        """The third sign, for the `rest` of the rows. Refuses an overlap that it cannot place."""
+        old, new = self._copies_left(rest), self._copies_among(rest)
+        old_rows = self._earlier.length - (self._earlier_copies - old).sum()
+        shared = np.minimum(old, new).sum()
+        if shared >= old_rows:
+            if not (self._share_too_many_singles(old, new) or self._are_too_alike(old, new)):
+                return np.zeros_like(rest)
+            if self._rows_stand_alone:
+                return self._first_copies(rest, old)
+        else:
+            # The test needs rows that come by chance, and not a list with each customer once.
+            observations = np.unique(self._hashes.observations[rest], return_counts=True)[1]
+            is_testable = shared == new.sum() or (observations == 1).sum() < 0.8 * new.sum()
+            if are_customers_back or not (is_testable and self._share_too_many_singles(old, new)):
+                return np.zeros_like(rest)
+        raise BadInput(
+            "the log holds rows that the model has seen, which would flatter its score. They are "
+            "in another order and look like its other rows, so they cannot be left out. Keep the "
+            "earlier table's order, or give only new rows"
+        )
+
+    def _share_too_many_singles(self, old: Array, new: Array) -> bool:
+        """Whether more values occur once in each log than two separate logs would have.
+
+        For Poisson counts, however much the logs differ, those are expected to number at most
+        2 sqrt(a b), where a values occur twice in the old and never in the new, and b vice versa.
+        """
+        earlier, together = self._earlier, self._rows_together
+        in_both = ((self._earlier_copies == 1) & (old == 1) & (new == 1)).sum()
+        only_old = max(earlier.rows.twice - (self._earlier_copies == 2).sum(), 0)
+        only_new = ((self._earlier_copies == 0) & (new == 2)).sum()
+        bound = 2 * math.sqrt((only_old + together) * (only_new + together))
+        # Where each customer has a fixed number of rows, it may be twice as many.
+        expected = 2 * bound + earlier.bloom.error_rate * (new == 1).sum()
+        return bool(in_both > together * _most_by_chance(expected / together))
+
+    def _are_too_alike(self, old: Array, new: Array) -> bool:
+        """Whether Pearson's chi-square between the counts is too small for two separate logs."""
+        occurs = old + new > 0
+        old, new = old[occurs], new[occurs]
+        if len(new) < 2 or not old.any():
+            return False
+        share = new.sum() / (old + new).sum()
+        chi_square = (
+            (np.square(new - share * (old + new)) / (old + new)).sum() / share / (1 - share)
+        )
+        ratio, freedom = min(chi_square / (len(new) - 1), 1), (len(new) - 1) / self._rows_together
+        return bool((ratio * math.exp(1 - ratio)) ** (freedom / 2) < _SIGNIFICANCE)  # Chernoff's
+
+    @property
+    def _rows_together(self) -> float:
+        """How many rows come and go together, and so count as one piece of evidence."""
+        return len(self._log) / self._log.episodes
+
+    def _copies_among(self, rows: Array) -> Array:
+        """By value: how many of the flagged rows have it."""
+        return np.bincount(self._value_of[rows], minlength=len(self._earlier_copies))
+
+    def _copies_left(self, rest: Array) -> Array:
+        """By value: its copies in the earlier log, less those that are already known to be seen."""
+        return np.asarray((self._earlier_copies - self._copies_among(~rest)).clip(0))
+
+    def _first_copies(self, among: Array, copies: Array) -> Array:
+        """Flag that many rows of each value, from the top of the table."""
+        rows = np.flatnonzero(among)
+        rows = rows[self._value_of[rows].argsort(kind="stable")]
+        values = self._value_of[rows]
+        is_first = np.zeros_like(among)
+        is_first[rows] = np.arange(len(rows)) - values.searchsorted(values) < copies[values]
+        return is_first
+
+    def _whole_units(self, is_match: Array, chance: float) -> Array:
+        """All rows of each group or episode that has more matches than that chance explains."""
+        matches = np.bincount(self._units, is_match, len(self._unit_rows))
+        is_seen = (matches > _most_by_chance(chance * self._unit_rows)) | (
+            matches == self._unit_rows
+        )
+        return np.asarray(is_seen[self._units])
+
+
+def _most_by_chance(expected: float | Array) -> Array:
+    """A count that a Poisson variable with this mean seldom exceeds. It is 0 for a tiny mean."""
+    return np.asarray((expected + _STANDARD_ERRORS * np.sqrt(expected) + 1) * (expected > 0.01))
