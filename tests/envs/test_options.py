@@ -177,6 +177,13 @@ def test_an_option_that_is_never_read_is_noticed():
     assert WIND not in said
 
 
+def test_an_option_that_is_copied_is_noticed_only_if_nothing_uses_it():
+    keys = DIAL | RISING | {"rl.env.options.bonus": 5, "rl.env.options.wnid": 1}
+    said = notices(planned(keys | made_by("Merges")).plan)
+    assert "wnid may have no effect" in said and said.count("may have no effect") == 1
+    assert "bonus may have no effect" in notices(planned(keys | made_by("Keeps")).plan)
+
+
 def test_another_option_leaves_the_draws_alone():
     task = planned(DIAL | {WIND: {"low": 0.0, "high": 5.0}}).task
     more = replace(task.recipe, options={"gust": {"low": 0, "high": 9}, **task.recipe.options})

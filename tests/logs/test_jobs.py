@@ -8,8 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium import spaces as gym
 
-from rl_entry import load_policy
+from rl_entry import evaluate, load_policy
+from rl_entry.spaces.from_gymnasium import describe
+from support.log_models import linear_model
 from support.logs import (
     OFFER_COLUMNS,
     OFFERS,
@@ -173,6 +176,18 @@ def test_the_model_of_a_log_starts_a_job_on_a_simulator(new_job, tmp_path):
     assert "continues" in job.train("rl.stop.env_steps=6144")
     elsewhere = new_job({"rl.env.id": "Acrobot-v1"})
     assert "has 4 values" in elsewhere.refused("--input", f"model={clone.root}")
+
+
+def test_the_model_of_a_recording_with_a_discrete_observation_starts_a_job(new_job, tmp_path):
+    spaces, file = describe(gym.Discrete(16), gym.Discrete(4)), tmp_path / "played.csv"
+    player = linear_model(tmp_path / "player", spaces, [[0, 1, 1, 0]], "FrozenLake-v1")
+    evaluate(player, {"seed": 0}, 30, record=file, explore=True)
+    clone = new_job({"rl.data.path": str(file), "preset": "bc", "rl.stop.env_steps": 2048})
+    clone.train()
+    with pytest.raises(ValueError, match="whole numbers from"):
+        load_policy(clone.model)({"observation": 1.5})
+    job = new_job({"rl.env.id": "FrozenLake-v1", "seed": 1, "rl.stop.env_steps": 2048})
+    assert "starts by copying it" in job.train("--input", f"model={clone.root}")
 
 
 def test_the_model_of_a_log_goes_on_with_a_newer_log(new_job, offer_keys, tmp_path):

@@ -1,6 +1,8 @@
 """`evaluate --record` writes a log, and the model of a log plays a simulator."""
 
+import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from rl_entry.core.errors import BadInput
 from rl_entry.logs.reading import read_log
 from rl_entry.policy.loading import load_model
 from rl_entry.policy.on_simulator import SimulatorActor
+from rl_entry.serving.prediction import predict_csv, predict_json_lines
 from rl_entry.spaces.from_gymnasium import describe
 from rl_entry.spaces.layout import MaskSource, Spaces
 from support.jobs import ENVIRONMENTS
@@ -82,6 +85,39 @@ def test_a_mask_is_recorded_and_a_fixed_action_is_certain(tmp_path, suffix):
         assert evaluated(again, "rl.env.id=choices:Doors", source).final.model.returns == returns
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+@pytest.mark.parametrize("source", ["observation", "info"])
+def test_predict_gives_the_actions_of_a_models_own_recording(tmp_path, suffix, source):
+    observations = gym.Box(0, 5, (1,))
+    if source == "observation":
+        observations = gym.Dict({"step": observations, "action_mask": gym.Box(0, 1, (4,))})
+    mask = MaskSource(source, "action_mask" if source == "observation" else None)
+    spaces = spaces_of(observations, gym.Discrete(4), mask)
+    model = linear_model(tmp_path / "model", spaces, [[0, 1, 2, 3]], "choices:Doors")
+    evaluated(model, f"rl.env.config.source={source}", record=(file := tmp_path / f"log{suffix}"))
+    predict = predict_csv if suffix == ".csv" else predict_json_lines
+    predict(load_model(model), file.read_text().splitlines(), output := io.StringIO(), None, None)
+    recorded = read_log(file, Data()).action.ravel().tolist()
+    assert list(map(int, re.findall(r"\d", output.getvalue()))) == recorded
+    assert len(set(recorded)) > 1
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".jsonl"])
+def test_a_discrete_observation_comes_back_with_all_its_options(tmp_path, suffix):
+    spaces = spaces_of(gym.Discrete(16), gym.Discrete(4))
+    model = linear_model(tmp_path / "model", spaces, [[0, 0, 0, 0]], "FrozenLake-v1")
+    evaluated(model, record=(file := tmp_path / f"log{suffix}"), explore=True)
+    log = read_log(file, Data())
+    assert (
+        log.spaces.observation == spaces.observation and log.observation["observation"].max() < 15
+    )
+    actor = load_model(linear_model(tmp_path / "again", log.spaces, [[0, 1, 2, 3]])).actor(None)
+    decision = SimulatorActor(actor, spaces).run({"observation": np.array([15])}, None, None)
+    assert decision.actions[0].tolist() == [3]
+    with pytest.raises(BadInput, match="from 0 to 15, where the environment's is from 0 to 63"):
+        SimulatorActor(actor, spaces_of(gym.Discrete(64), gym.Discrete(4)))
+
+
 def test_a_row_is_a_decision_with_the_scored_reward(tmp_path):
     spaces = spaces_of(gym.Box(0, 1, (1,)), gym.Box(0, 100, (1,)))
     model, file = (
@@ -121,10 +157,12 @@ def test_python_records_a_nested_observation_with_densities(tmp_path):
     file = tmp_path / "log.parquet"
     rl_entry.evaluate(model, {"rl.env.max_episode_steps": 20}, 1, record=file, explore=True)
     log, fitted = read_log(file, Data()), read_log(file, Data(), like=spaces)
-    assert log.observation["observation"].shape == (20, 5) and not log.terminated.any()
+    numbers, discrete = log.spaces.observation.leaves
+    assert numbers.shape == (4,) and discrete.sizes == (3,) and not log.terminated.any()
     assert (
-        fitted.observation["observation.position"] == log.observation["observation"][:, 3:]
+        fitted.observation["observation.position"] == log.observation[numbers.name][:, 2:]
     ).all()
+    assert (fitted.observation["observation.flags.0"] == log.observation[discrete.name]).all()
     assert fitted.reward == pytest.approx(-np.square(2 * fitted.action).sum(axis=1), rel=1e-5)
     is_inside = (np.abs(fitted.action) < 1).all(axis=1)
     density = np.exp(-np.square(fitted.action).sum(axis=1) / 2) / (8 * np.pi)

@@ -9,6 +9,7 @@ import inspect
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
@@ -32,6 +33,12 @@ class Feed(Protocol):
 
     def unread(self) -> set[str]:
         """The options that were never read. Raises BadInput if its `reset` cannot take any."""
+
+    def copied(self) -> set[str]:
+        """The options that were taken along with all others, which does not show they are used."""
+
+    def stand_in(self, name: str, value: object) -> None:
+        """Give `reset` this very object for one of the `copied` options, from now on."""
 
 
 def feed_for(stages: Sequence[Any], rules: Rules) -> Feed | None:
@@ -63,6 +70,14 @@ def prepare_sub_env(env: Any) -> None:
         vars(env)[_CALL_FEED] = _OptionFeed([env]).call
 
 
+@dataclass
+class _Reads:
+    """The names of the options that any layer of an environment has ever looked at."""
+
+    in_any_way: set[str] = field(default_factory=set)
+    all_at_once: set[str] = field(default_factory=set)  # as a copy or a loop does
+
+
 class _OptionFeed:
     """Draws the options of each episode of one environment, and gives them to its layers.
 
@@ -74,8 +89,8 @@ class _OptionFeed:
         self._rules: Rules = {}
         self._level = 0.0
         self._generators: dict[str, np.random.Generator] = {}
-        self._read: set[str] = set()  # the names that any layer has ever read
-        self._current = _WatchedOptions({}, self._read)  # of the episode that is under way
+        self._reads, self._stand_ins = _Reads(), dict[str, object]()
+        self._current = _WatchedOptions({}, self._reads)  # of the episode that is under way
         outermost, self._innermost = stages[-1], wrapper_chain(stages[0])[-1]
         self._innermost_takes_options = _takes_options(self._innermost.reset) is not False
         # An entry of `env.wrappers` need not keep its environment in `env`.
@@ -100,11 +115,17 @@ class _OptionFeed:
     def unread(self) -> set[str]:
         if refusal := self.refusal():
             raise BadInput(refusal)
-        return self._rules.keys() - self._read
+        return self._rules.keys() - self._reads.in_any_way
+
+    def copied(self) -> set[str]:
+        return self._rules.keys() & self._reads.all_at_once
+
+    def stand_in(self, name: str, value: object) -> None:
+        self._stand_ins[name] = value
 
     def refusal(self) -> str | None:
         """Why the options cannot act, if neither the environment nor a wrapper has taken them."""
-        if self._read & self._rules.keys() or self._innermost_takes_options:
+        if self._reads.in_any_way & self._rules.keys() or self._innermost_takes_options:
             return None
         return (
             f"its {where_defined(self._innermost, 'reset')} takes no options, so it cannot be "
@@ -127,7 +148,7 @@ class _OptionFeed:
             for name, rule in self._rules.items()
         }
         drawn |= keywords.pop("options", None) or {}  # such as a VectorEnv's `reset_mask`
-        self._current = _WatchedOptions(drawn, self._read)
+        self._current = _WatchedOptions(drawn | self._stand_ins, self._reads)
         return reset(*arguments[:1], **keywords, options=self._current)
 
     def _supply(self, reset: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -140,10 +161,15 @@ class _OptionFeed:
             return reset(*arguments, **keywords)
         if given is None:
             given = self._current
-        elif dropped := self._current.keys() - self._read - given.keys():
-            values = {name: x for name, x in dict.items(self._current) if name in dropped}
-            given = _WatchedOptions(values | dict(given), self._read)
+        elif dropped := dict.keys(self._current) - self._reads.in_any_way - _names_in(given):
+            values = {name: value for name, value in dict.items(self._current) if name in dropped}
+            given = _WatchedOptions(values | dict(given), self._reads)
         return reset(*arguments[:1], **keywords | {"options": given})
+
+
+def _names_in(options: Mapping[str, Any]) -> set[str]:
+    """Its keys, without that counting as a reading."""
+    return set(dict.keys(options) if isinstance(options, dict) else options)
 
 
 def _withhold(reset: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -170,24 +196,34 @@ class _SubEnvFeeds:
             raise BadInput(refusal)
         return set[str].intersection(*self._call("unread"))
 
+    def copied(self) -> set[str]:
+        return set()  # a stand-in could not tell of its use from another process
+
+    def stand_in(self, name: str, value: object) -> None:
+        raise KeyError(name)
+
 
 class _WatchedOptions(dict[str, Any]):
-    """An episode's options, which add the name of each one that is read to a set.
+    """An episode's options, which note the name of each one that is read.
 
-    Going through all of them counts as reading each. A copy goes on noting in the same set.
+    Going through all of them counts as reading each. A copy goes on noting in the same place.
     """
 
-    def __init__(self, values: Mapping[str, Any], read: set[str]) -> None:
+    def __init__(self, values: Mapping[str, Any], reads: _Reads) -> None:
         super().__init__(values)
-        self._read = read
+        self._reads = reads
+
+    def _note_all(self) -> None:
+        self._reads.in_any_way.update(super().keys())
+        self._reads.all_at_once.update(super().keys())
 
     def __getitem__(self, name: str) -> Any:
         value = super().__getitem__(name)
-        self._read.add(name)
+        self._reads.in_any_way.add(name)
         return value
 
     def __contains__(self, name: object) -> bool:
-        self._read.add(str(name))
+        self._reads.in_any_way.add(str(name))
         return super().__contains__(name)
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -197,28 +233,32 @@ class _WatchedOptions(dict[str, Any]):
         return self[name] if name in self else super().setdefault(name, default)
 
     def pop(self, name: str, *default: Any) -> Any:
-        self._read.add(name)
+        self._reads.in_any_way.add(name)
         return super().pop(name, *default)
 
     def __iter__(self) -> Iterator[str]:
-        self._read.update(super().keys())
+        self._note_all()
         return super().__iter__()
 
+    def keys(self) -> Any:
+        self._reads.all_at_once.update(super().keys())  # `dict(options)` goes on to read each
+        return super().keys()
+
     def items(self) -> Any:
-        self._read.update(super().keys())
+        self._note_all()
         return super().items()
 
     def values(self) -> Any:
-        self._read.update(super().keys())
+        self._note_all()
         return super().values()
 
     def copy(self) -> "_WatchedOptions":
-        return _WatchedOptions(dict(super().items()), self._read)
+        return _WatchedOptions(dict(super().items()), self._reads)
 
     __copy__ = copy
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_WatchedOptions":
-        return _WatchedOptions(deepcopy(dict(super().items()), memo), self._read)
+        return _WatchedOptions(deepcopy(dict(super().items()), memo), self._reads)
 
     def __reduce__(self) -> Any:
         return dict, (dict(self.items()),)  # whoever unpickles them may not have rl-entry

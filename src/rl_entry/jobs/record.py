@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rl_entry.core.errors import BadInput
 from rl_entry.core.notices import notice
+from rl_entry.envs.task import SOLE_POLICY
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.final_score import FinalScore
 from rl_entry.logs.writing import check_destination, write_log
@@ -52,7 +53,9 @@ class Recording:
             return
         episodes = [episode.decisions for episode in final.model.episodes]
         replaced = ", in place of the file that was there" if self.file.exists() else ""
-        rows = write_log(self.file, episodes)
+        rows = write_log(
+            self.file, episodes, final.setup.task.spaces[SOLE_POLICY].observation.leaves
+        )
         notice(f"{len(episodes):,} episodes of {rows:,} rows in all are in {self.file}{replaced}.")
         if not isinstance(final.graphs, DrawnGraphs):
             density = "" if "probability" in episodes[0] else ", and have no probability"

@@ -14,9 +14,7 @@ from rl_entry.logs.table.episodes import EpisodeReader
 from rl_entry.logs.table.files import Cells, Table
 from rl_entry.logs.table.formats import first_true
 from rl_entry.logs.table.masks import MaskReader, check_legal
-from rl_entry.logs.table.observations import (
-    ObservationReader,
-)
+from rl_entry.logs.table.observations import ObservationReader
 from rl_entry.logs.table.roles import MASK, Roles, expected_names
 from rl_entry.logs.table.values import LARGEST, GrowingArray, HoldsText, NotANumber, single_numbers
 from rl_entry.spaces.actions import Array
@@ -66,7 +64,7 @@ class _Reading:
         first_words: dict[str, NotANumber],
     ) -> None:
         self._table, self._roles, self._like = table, roles, like
-        self._observations = ObservationReader(roles.observation, like, first_words)
+        self._observations = ObservationReader(roles, like, first_words)
         self._actions = ActionReader(
             roles.action, like.action if like else None, actions, first_words
         )

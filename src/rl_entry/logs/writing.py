@@ -13,6 +13,8 @@ from rl_entry.core.errors import BadInput
 from rl_entry.core.files import write_atomically
 from rl_entry.core.tables import csv_text
 from rl_entry.spaces.actions import Array
+from rl_entry.spaces.columns import range_column
+from rl_entry.spaces.layout import Leaf
 
 Columns = Mapping[str, Array]
 
@@ -24,12 +26,20 @@ def check_destination(path: Path) -> None:
         raise BadInput(f"--record: {path} is no file")
 
 
-def write_log(path: Path, episodes: Sequence[Columns]) -> int:
-    """Write the whole file or nothing, and return the number of rows. Raises BadInput."""
+def write_log(path: Path, episodes: Sequence[Columns], leaves: Sequence[Leaf]) -> int:
+    """Write the whole file or nothing, and return the number of rows. Raises BadInput.
+
+    `leaves` are the observation's. Numbers would not show which are discrete, nor their options.
+    """
     lengths = [len(episode["step"]) for episode in episodes]
     columns = {"episode": np.arange(len(episodes)).repeat(lengths)}
     for name in ("step", *episodes[0]):
         columns[name] = np.concatenate([episode[name] for episode in episodes])
+    for leaf in leaves:
+        if leaf.kind == "discrete" and leaf.name in columns:
+            ends = np.column_stack([leaf.starts, np.add(leaf.starts, leaf.sizes) - 1])
+            cell = ends.reshape(*leaf.shape, 2)
+            columns[range_column(leaf.name)] = np.broadcast_to(cell, (sum(lengths), *cell.shape))
     content = _writer_for(path)(columns)
     try:
         write_atomically(

@@ -1,7 +1,8 @@
 """How the model of a log is spoken to: in the log's own columns, and in its labels."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import tree
@@ -29,6 +30,19 @@ class NamedColumns:
         mask = spaces.mask
         # The column of the mask, unless there is none or it lies among the observation's values.
         self.mask_name = (mask.key or MASK) if mask and mask.start is None else None
+
+    @classmethod
+    def of_recording(cls, spaces: Spaces) -> Self:
+        """For the columns that `evaluate --record` writes: one for each leaf, and the mask."""
+        leaves = spaces.observation.leaves
+        columns = tuple(
+            Column(leaf.name, leaf.shape, places.start)
+            for leaf, places in zip(leaves, leaf_places(leaves), strict=True)
+            if leaf not in spaces.leaves_of_only_the_mask
+        )
+        named = cls(replace(spaces, observation=replace(spaces.observation, columns=columns)))
+        named.mask_name = MASK if spaces.mask else None
+        return named
 
     def applies_to(self, observation: Any) -> bool:
         """Whether an observation is to be read by its columns, and not as its space holds it."""
@@ -68,8 +82,8 @@ class NamedColumns:
             masks = np.array([self.flags(cell) for cell in _cells(rows, self.mask_name)])
             if spaces.has_mask_input:
                 inputs[MASK] = masks
-            else:
-                flat[:, [place for leaf in spaces.mask_leaves for place in places[leaf]]] = masks
+            elif held := spaces.leaves_of_only_the_mask:
+                flat[:, [place for leaf in held for place in places[leaf]]] = masks
         for leaf, span in places.items():
             inputs[leaf.name] = leaf.batch(flat[:, span.start : span.stop].reshape(-1, *leaf.shape))
         return inputs

@@ -1,5 +1,6 @@
 """Let the model of a log play a simulator, whose spaces it has never seen."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -35,6 +36,7 @@ class SimulatorActor(Actor):
             raise BadInput("the model needs an action mask, and the environment gives none")
         self._seen = simulator.features.leaves
         self._sources = _places(model.observation.columns, self._seen, "observation")
+        _check_knows_options(model.observation.leaves, self._seen, self._sources)
         self._targets = _places(model.action.log_columns, simulator.action.leaves, "action")
         self._options = _options(model.action, simulator.action, self._targets)
         if model.mask and -1 in self._options:
@@ -106,6 +108,31 @@ def _places(columns: Sequence[Column], leaves: Sequence[Leaf | ActionLeaf], what
         f"{spans[-1].stop}, in {shortened(', '.join(leaf.name for leaf in leaves))}. It must hold "
         "them in that order, or be a Dict with the columns as its keys"
     )
+
+
+def _check_knows_options(
+    model: Sequence[Leaf], simulator: Sequence[Leaf], sources: Sequence[int]
+) -> None:
+    """Refuse a simulator that can show more than the options of a discrete value of the model."""
+
+    def options_by_value(leaves: Sequence[Leaf]) -> list[range | None]:
+        return [
+            range(leaf.starts[value], leaf.starts[value] + leaf.sizes[value])
+            if leaf.sizes
+            else None
+            for leaf in leaves
+            for value in range(math.prod(leaf.shape))
+        ]
+
+    shown = options_by_value(simulator)
+    for known, source in zip(options_by_value(model), sources, strict=True):
+        given = shown[source]
+        if known and not (given and given[0] in known and given[-1] in known):
+            found = f"from {given[0]} to {given[-1]}" if given else "no discrete value"
+            raise BadInput(
+                f"the model observes a discrete value from {known[0]} to {known[-1]}, where the "
+                f"environment's is {found}"
+            )
 
 
 def _options(model: ActionLayout, simulator: ActionLayout, targets: Sequence[int]) -> list[int]:

@@ -27,6 +27,7 @@ from rl_entry.envs.vector import Vectorized
 from rl_entry.platform import adapters, code_snapshot
 from rl_entry.platform.user_code import import_user_callable
 from rl_entry.preflight.constraints import awaits_a_figure
+from rl_entry.preflight.copied_options import OptionTrial
 from rl_entry.preflight.critic_inputs import as_policies_see_it, with_critic_inputs
 from rl_entry.preflight.sharing import Doubt, SharingTrial
 from rl_entry.preflight.wrappers import WrapperFindings, WrapperProbe
@@ -125,7 +126,7 @@ class Probe(EnvironmentOwner):
             task = with_critic_inputs(task, settings, simulation)
         else:
             task = as_policies_see_it(task, settings.model.critic_only)
-        return Findings(
+        findings = Findings(
             task,
             [
                 *adapters.installed().environment_notices(made.env),
@@ -139,6 +140,12 @@ class Probe(EnvironmentOwner):
             wrappers,
             made.options.unread() if made.options else set(),
         )
+        # A slow start is not worth paying again for a notice.
+        if made.options and (copied := made.options.copied()) and task.pace.start_seconds < 1:
+            self.close()
+            trial = OptionTrial(self._task, settings.env.action_repeat, self._position, self._seed)
+            findings.unread_options.update(trial.ignored(copied))
+        return findings
 
     def _with_masks(
         self, task: Task, simulation: Simulation, steps: Mapping[str, TimeStep]

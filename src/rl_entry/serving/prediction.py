@@ -1,10 +1,12 @@
 """Write the actions for a file of observations, in the file's own format, as it is read."""
 
+import copy
 import json
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
 from typing import Any, TextIO
 
+from rl_entry.core.cells import find_headings
 from rl_entry.core.errors import shortened
 from rl_entry.core.notices import notice
 from rl_entry.core.tables import csv_text
@@ -17,6 +19,7 @@ from rl_entry.serving.queries import Query, decide, nested_inputs
 from rl_entry.spaces.actions import ActionLayout
 
 _MOST_KEY_NOTICES = 10
+_IN_EVERY_RECORDING = ("episode", "step", "reward", "terminated")
 _REQUEST_SETTINGS = ("policy", "explore", "states")
 
 
@@ -32,8 +35,13 @@ def predict_csv(
 
     Whatever had to be assumed draws a notice. Raises ValueError for a file that does not fit.
     """
-    actor = model.actor(policy)
-    table = open_csv(lines, actor, id_column, has_header=has_header, doubts_lone_zero=True)
+    rest = iter(lines)
+    top = list(islice(rest, 1))
+    headings = find_headings(top, _IN_EVERY_RECORDING)
+    actor = _reading(model.actor(policy), headings.names if headings else ())
+    table = open_csv(
+        chain(top, rest), actor, id_column, has_header=has_header, doubts_lone_zero=True
+    )
     for assumption in table.assumptions:
         notice(f"it is assumed that {assumption.what}.")
     names = _action_names(actor.spaces.action)
@@ -43,6 +51,18 @@ def predict_csv(
         if table.id_name is not None:
             rows = [[query.id, *row] for query, row in zip(answers.queries, rows, strict=True)]
         output.write(csv_text(rows))
+
+
+def _reading(actor: Actor, columns: Collection[str]) -> Actor:
+    """The actor, or for the columns of a recording of its play, a copy that takes those."""
+    recorded = NamedColumns.of_recording(actor.spaces)
+    if not {*_IN_EVERY_RECORDING, *recorded.names} <= set(columns):
+        return actor
+    if actor.named and actor.named.names != recorded.names:
+        return actor  # the model of a log, whose columns are others
+    reader = copy.copy(actor)
+    reader.named = recorded
+    return reader
 
 
 def _action_names(layout: ActionLayout) -> list[str]:
@@ -81,7 +101,8 @@ def predict_json_lines(
             batches = json_requests.answer_line(model, query, policy)
             output.writelines([*json_requests.answer_object(batches, echoed(query)), "\n"])
         return
-    actor = model.actor(policy)
+    keys = first.observation if isinstance(first.observation, dict) else ()
+    actor = _reading(model.actor(policy), keys)
     for answers in decide(actor, _unwrapped(queries, actor, id_key), nested_inputs):
         for query, action in zip(answers.queries, answers.actions(), strict=True):
             output.write(json.dumps(echoed(query) | {"action": action}) + "\n")

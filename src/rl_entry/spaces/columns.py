@@ -45,6 +45,11 @@ def leaf_places(leaves: Sequence[_Shaped]) -> list[range]:
     return places
 
 
+def range_column(name: str) -> str:
+    """The column of a recording that holds the first and last option of this discrete one."""
+    return f"range.{name}"
+
+
 def never_seen(text: str, known: Sequence[str]) -> str:
     """The cause for refusing a category or a label that was not in a model's log."""
     return (

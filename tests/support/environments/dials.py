@@ -1,5 +1,7 @@
 """Environments that show the options of their episode: they observe `wind`, and are paid it."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -51,6 +53,26 @@ class Insistent(Dial):
 class Deaf(Dial):
     def reset(self, *, seed=None, options=None):
         return super().reset(seed=seed)
+
+
+class Keeps(Dial):
+    """Copies its options, and then looks for none of them."""
+
+    def reset(self, *, seed=None, options=None):
+        self.conditions = {**options}
+        return super().reset(seed=seed)
+
+
+class Merges(Dial):
+    def reset(self, *, seed=None, options=None):
+        conditions = {"wind": 0.0} | dict(options)
+        self.prize = SimpleNamespace(**conditions)
+        return super().reset(seed=seed, options=conditions)
+
+    def step(self, action):
+        if self.steps > STEPS:  # which random play never comes to
+            print(self.prize.bonus)
+        return super().step(action)
 
 
 class Closed(Dial):

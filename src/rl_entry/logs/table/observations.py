@@ -9,7 +9,8 @@ from rl_entry.core.errors import BadInput, shortened
 from rl_entry.logs.table.files import Cells
 from rl_entry.logs.table.formats import first_true
 from rl_entry.logs.table.placing import paired, parts_of, placed
-from rl_entry.logs.table.values import ColumnReader, GrowingArray, NotANumber
+from rl_entry.logs.table.roles import Roles
+from rl_entry.logs.table.values import ColumnReader, GrowingArray, NotANumber, numbers
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.columns import Column, leaf_places
 from rl_entry.spaces.layout import Leaf, ObservationLayout, Spaces
@@ -22,9 +23,9 @@ class ObservationReader:
     """
 
     def __init__(
-        self, names: Sequence[str], like: Spaces | None, first_words: Mapping[str, NotANumber]
+        self, roles: Roles, like: Spaces | None, first_words: Mapping[str, NotANumber]
     ) -> None:
-        self._like = like
+        self._like, self._range_columns, names = like, roles.ranges, roles.observation
         self._known: dict[str, tuple[str, ...]] = {}
         if like:
             columns = like.observation.columns
@@ -36,7 +37,7 @@ class ObservationReader:
             ColumnReader(
                 name,
                 known=self._known.get(name, ()),
-                may_be_text=not like,
+                may_be_text=not like and name not in roles.ranges,
                 first_word=first_words.get(name),
             )
             for name in names
@@ -46,7 +47,7 @@ class ObservationReader:
     def add(self, batch: Mapping[str, Cells]) -> None:
         values = [reader.read(batch[reader.name]) for reader in self._readers]
         if not self._arrays:
-            self._layout = self._fitted(self._like) if self._like else self._described()
+            self._layout = self._fitted(self._like) if self._like else self._described(batch)
             unfilled = self._like.leaves_of_only_the_mask if self._like else []
             for leaf in (leaf for leaf in self._layout.leaves if leaf not in unfilled):
                 self._arrays[leaf] = GrowingArray(_stored_type(leaf), leaf.shape)
@@ -57,22 +58,30 @@ class ObservationReader:
         for leaf, span in zip(self._layout.leaves, places, strict=True):
             if leaf in self._arrays:
                 rows = flat[:, span.start : span.stop]
-                if self._like and leaf.kind != "box":
+                if leaf.kind == "binary" or leaf.sizes:
                     self._check_options(leaf, rows, span.start, batch)
                 self._arrays[leaf].add(rows)
 
-    def _described(self) -> ObservationLayout:
-        """One Box for the numbers, and one discrete leaf for any categories."""
-        numeric = [reader for reader in self._readers if not reader.is_text]
+    def _described(self, batch: Mapping[str, Cells]) -> ObservationLayout:
+        """A leaf for each kind of column that there is: numbers, discrete values and text."""
         textual = [reader for reader in self._readers if reader.is_text]
+        discrete = [reader for reader in self._readers if reader.name in self._range_columns]
+        numeric = [reader for reader in self._readers if reader not in (*textual, *discrete)]
         starts, width = {}, 0
-        for reader in (*numeric, *textual):
+        for reader in (*numeric, *discrete, *textual):
             starts[reader.name], width = width, width + reader.width
         leaves = []
         if numeric:
             is_one_list = len(numeric) == 1 and numeric[0].shape
-            shape = numeric[0].shape if is_one_list else (width - len(textual),)
-            leaves.append(Leaf(("numbers",) if textual else (), "box", shape))
+            shape = numeric[0].shape if is_one_list else (sum(each.width for each in numeric),)
+            leaves.append(Leaf(("numbers",) if textual or discrete else (), "box", shape))
+        if discrete:
+            ranges = [_range_in(batch[self._range_columns[each.name]], each) for each in discrete]
+            first, last = np.concatenate(ranges).T
+            path = ("discrete",) if numeric or textual else ()
+            shape = discrete[0].shape if len(discrete) == 1 else (len(first),)
+            sizes = tuple((last - first + 1).tolist())
+            leaves.append(Leaf(path, "discrete", shape, sizes, tuple(first.tolist())))
         if textual:  # its sizes are known after the last row
             leaves.append(Leaf(("categories",), "discrete", (len(textual),)))
         columns = (Column(each.name, each.shape, starts[each.name]) for each in self._readers)
@@ -101,9 +110,10 @@ class ObservationReader:
         if (index := first_true(is_outside.ravel())) is not None:
             row, value = divmod(index, rows.shape[1])
             name = column_at(self._layout.columns, start + value).name
+            whose = "the policy's" if self._like else "the recording's"
             raise batch[name].fault(
                 row,
-                f"{rows[row, value]:g} is outside the policy's {leaf.name}, which holds whole "
+                f"{rows[row, value]:g} is outside {whose} {leaf.name}, which holds whole "
                 f"numbers from {first[value]} to {last[value]}",
             )
 
@@ -111,9 +121,9 @@ class ObservationReader:
         """After the last row: the space, and by leaf the array of observations."""
         layout = self._layout
         arrays = {leaf.name: growing.array for leaf, growing in self._arrays.items()}
-        if self._like or layout.leaves[-1].kind == "box":
+        if self._like or not any(reader.is_text for reader in self._readers):
             return layout, arrays
-        *numeric, leaf = layout.leaves
+        *others, leaf = layout.leaves
         codes, columns = arrays[leaf.name], list(layout.columns)
         sizes: list[int] = []
         for index, reader in enumerate(self._readers):
@@ -123,7 +133,7 @@ class ObservationReader:
                 columns[index] = replace(columns[index], categories=categories)
                 sizes.append(len(categories))
         leaf = replace(leaf, sizes=tuple(sizes), starts=(0,) * len(sizes))
-        return ObservationLayout((*numeric, leaf), tuple(columns)), arrays
+        return ObservationLayout((*others, leaf), tuple(columns)), arrays
 
     def notices(self) -> Iterator[str]:
         """Say which columns were found to hold categories."""
@@ -131,12 +141,25 @@ class ObservationReader:
         counts = [f"{shortened(each.name)} ({len(each.categories()[0])})" for each in textual]
         if counts:
             yield f"These columns are read as that many categories: {', '.join(counts)}."
+        if self._range_columns:
+            names = shortened(", ".join(self._range_columns))
+            yield f"These columns are read as discrete, as they were recorded: {names}."
         for doubt in filter(None, (reader.two_spellings() for reader in textual)):
             yield f"{doubt}. They are two categories."
 
 
 def column_at(columns: Sequence[Column], place: int) -> Column:
     return next(each for each in columns if each.start <= place < each.start + each.width)
+
+
+def _range_in(cells: Cells, column: ColumnReader) -> Array:
+    """The first and last option of each of a discrete column's values, as [width, 2]."""
+    ends = numbers(cells)[0]
+    if ends.shape == (*column.shape, 2) and (ends == np.rint(ends)).all():
+        ends = ends.reshape(-1, 2)
+        if (np.abs(ends) < 2**24).all() and (ends[:, 0] <= ends[:, 1]).all():
+            return np.asarray(ends, np.int64)
+    raise cells.fault(0, f"it must hold the first and last option of {shortened(column.name)}")
 
 
 def _stored_type(leaf: Leaf) -> type:

@@ -9,7 +9,7 @@ from typing import Self
 from rl_entry.config.schema import Data
 from rl_entry.core.errors import Problems, shortened
 from rl_entry.logs.table.files import Table
-from rl_entry.spaces.columns import Column
+from rl_entry.spaces.columns import Column, range_column
 from rl_entry.spaces.layout import Spaces
 
 MASK = "action_mask"
@@ -45,6 +45,7 @@ class Roles:
     terminated: str | None
     group: str | None
     mask: str | None
+    ranges: dict[str, str]  # by column of a discrete observation: the one that holds its range
     is_recorded: bool  # the job named none of the first three
 
     @classmethod
@@ -71,6 +72,11 @@ class Roles:
             or (name if is_recorded and name in table.columns else None)
             for setting, name in _RECORDED.items()
         }
+        ranges = {
+            name: range_column(name)
+            for name in observation
+            if not like and all(range_column(name) in file.columns for file in table.files)
+        }
         roles = cls(
             observation,
             action,
@@ -78,6 +84,7 @@ class Roles:
             **further,
             group=data.group,
             mask=mask_column,
+            ranges=ranges,
             is_recorded=is_recorded,
         )
         problems.extend(roles._clashes())
@@ -91,7 +98,7 @@ class Roles:
         """By column: the setting that names it."""
         single = ("reward", *_RECORDED, "group")
         named = {
-            **dict.fromkeys(self.observation, "rl.data.observation"),
+            **dict.fromkeys([*self.observation, *self.ranges.values()], "rl.data.observation"),
             **dict.fromkeys(self.action, "rl.data.action"),
             **{getattr(self, setting): f"rl.data.{setting}" for setting in single},
             self.mask: "rl.env.action_mask",
