@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rl_entry.config.decoding import decode
+from rl_entry.config.decoding import decoded_if_possible
 from rl_entry.config.evaluation_only import is_evaluation
 from rl_entry.config.names import PRESET_KEYS, as_hyperparameter, is_platform_key
 from rl_entry.config.presets import DEFAULT_PRESET
@@ -120,7 +120,7 @@ class Launcher:
                     self._map(given)
 
     def _map(self, given: Override) -> None:
-        value, applied_before = _decoded(given.value), len(self._applied)
+        value, applied_before = decoded_if_possible(given.value), len(self._applied)
         self._mapping = given, value
         try:
             self._guarded("mapping it", self.map_hyperparameter, given.key, value)
@@ -160,11 +160,3 @@ def _hook_entries(given: Any) -> list[Any]:
             setattr(sys.modules[code_snapshot.MAIN], name, hook)
             entries.append(f"{code_snapshot.MAIN}:{name}")
     return entries
-
-
-def _decoded(value: Any) -> Any:
-    """A hyperparameter's value. Text that cannot be decoded is left for its setting to judge."""
-    try:
-        return decode(value) if isinstance(value, str) else value
-    except BadInput:
-        return value

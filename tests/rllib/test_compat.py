@@ -2,10 +2,13 @@
 
 import inspect
 import re
+from pathlib import Path
 
 import pytest
 import ray
 
+import rl_entry
+from rl_entry.algorithms.dqn import DQN
 from rl_entry.rllib import compat
 from support.plans import running, trained
 
@@ -84,3 +87,21 @@ def test_the_head_of_rllibs_module_for_cloning_can_be_replaced():
     from ray.rllib.algorithms.bc.torch.default_bc_torch_rl_module import DefaultBCTorchRLModule
 
     assert "self._pi_head(" in inspect.getsource(DefaultBCTorchRLModule._forward)
+
+
+def test_dqns_critics_have_the_names_by_which_a_starting_model_loses_them():
+    from ray.rllib.algorithms.dqn.default_dqn_rl_module import DefaultDQNRLModule
+
+    source = inspect.getsource(DefaultDQNRLModule)
+    for prefix in DQN.critic_weights:
+        assert f"self.{prefix.removesuffix('.')} = " in source
+
+
+def test_no_other_module_imports_what_is_private_to_ray():
+    imports = re.compile(r"^ *(?:from|import) ray\b(?:[^\n(]*\([^)]*|.*)", re.MULTILINE)
+    with_private_names = {
+        file
+        for file in Path(rl_entry.__file__).parent.rglob("*.py")
+        if any(re.search(r"\b_", line) for line in imports.findall(file.read_text()))
+    }
+    assert with_private_names == {Path(compat.__file__)}

@@ -76,9 +76,8 @@ class Endpoint:
 
     def deletions(self) -> dict[str, Fields]:
         """The requests that remove this deployment. One that `deploy` did not make is refused."""
-        if not (model := self.describe("Model")) or not at(
-            model, f"PrimaryContainer.Environment.{MARK}"
-        ):
+        model = self.describe("Model")
+        if not model or not at(model, f"PrimaryContainer.Environment.{MARK}"):
             region = self._account.session.region_name
             raise BadInput(f"rl-entry has deployed nothing named {self.name} in {region}")
         return self.deletions_for(model["PrimaryContainer"])

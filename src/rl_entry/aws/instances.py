@@ -153,4 +153,5 @@ def _is_known_vector(plan: Plan) -> bool:
 
 
 def _hidden_weights(plan: Plan) -> int:
-    return sum(a * b for a, b in itertools.pairwise(plan.values["model.fcnet_hiddens"]))
+    widths = plan.values["model.fcnet_hiddens"]
+    return sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))

@@ -36,9 +36,10 @@ def rehearse(
     near: Sequence[Path],
     seconds: float,
 ) -> tuple[Plan | None, list[str]]:
-    """Returns the Plan of a job that trains, if it can be known here, and the notices.
+    """Check a job's settings and code here, before it is submitted.
 
-    `root` holds the job's code; `near` is where more of it may lie.
+    Returns the Plan of a job that trains, if it can be known here, and the notices. `root` holds
+    the job's code; `near` is where more of it may lie.
     """
     program = root.code / name if (name := hyperparameters.get(PROGRAM_KEY)) else None
     inputs = Inputs(root, hyperparameters, program=program)

@@ -71,7 +71,7 @@ def _as_shown(request: Fields, submission: Submission) -> Fields:
     """The request without the secrets in the user's variables. Our own token is never used."""
     variables = request.get("Environment", {})
     drawn = {TOKEN_VARIABLE} - (submission.variables(Problems()) or {}).keys()
-    shown = {name: x if name in drawn else hide(x, name) for name, x in variables.items()}
+    shown = {name: text if name in drawn else hide(text, name) for name, text in variables.items()}
     return request | {"Environment": shown}
 
 

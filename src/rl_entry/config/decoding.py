@@ -74,6 +74,19 @@ def decode(text: str) -> Any:
         return text
 
 
+def decoded(value: Any) -> Any:
+    """Decode a value that is still text. Any other is returned as it is."""
+    return decode(value) if isinstance(value, str) else value
+
+
+def decoded_if_possible(value: Any) -> Any:
+    """Like `decoded`, but text that cannot be decoded stays text, for its reader to judge."""
+    try:
+        return decoded(value)
+    except BadInput:
+        return value
+
+
 def _literal(node: ast.expr | None) -> Any:
     """Evaluate a parsed Python literal.
 

@@ -11,7 +11,7 @@ from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
 
 # Either key makes a job an evaluation. They are what AWS's evaluate-ray.py and -coach.py took.
-_LENGTH_KEYS = {
+LENGTH_KEYS = {
     "evaluate_episodes": "evaluation.final_episodes",
     "evaluate_steps": "evaluation.final_env_steps",
 }
@@ -20,7 +20,7 @@ _LENGTH_KEYS = {
 def is_evaluation(request: Request) -> bool:
     """Whether the job only evaluates. A launcher may declare such a key for its own use."""
     names = {override.name for override in request.overrides} - request.aliases.keys()
-    return bool(names & _LENGTH_KEYS.keys())
+    return bool(names & LENGTH_KEYS.keys())
 
 
 def evaluating(request: Request, recorded: Mapping[str, Any]) -> Request:
@@ -34,8 +34,8 @@ def evaluating(request: Request, recorded: Mapping[str, Any]) -> Request:
             overrides.append(given)
         elif unquote(str(given.value)).upper() != algorithm:
             notices.append(f"{given} has no effect: the model's algorithm.name is {algorithm}.")
-    if _LENGTH_KEYS.keys() <= {given.name for given in overrides}:
-        problems.append(f"{' and '.join(_LENGTH_KEYS)} both say how long; keep one")
+    if LENGTH_KEYS.keys() <= {given.name for given in overrides}:
+        problems.append(f"{' and '.join(LENGTH_KEYS)} both say how long; keep one")
     # A preset has no say in what is evaluated, but it may declare the names that the job uses.
     declared = resolve_what_is_valid(request)[0].request.declared_aliases
     return replace(
@@ -43,7 +43,7 @@ def evaluating(request: Request, recorded: Mapping[str, Any]) -> Request:
         overrides=overrides,
         launcher_preset=None,
         presets=(),
-        aliases={**_LENGTH_KEYS, "env": "env.id", **declared},
+        aliases={**LENGTH_KEYS, "env": "env.id", **declared},
         links={},
         inherited={
             path: Entry(value, SetBy.MODEL, "the model") for path, value in recorded.items()

@@ -1,12 +1,10 @@
 """Which settings and hyperparameters may hold a secret, and asking for one that was not stored."""
 
-import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rl_entry.config import paths, wrapper_list
-from rl_entry.config.decoding import decode
-from rl_entry.core.errors import BadInput
+from rl_entry.config.decoding import decoded_if_possible
 from rl_entry.core.secrets import HIDDEN, hidden_places, hide, names_a_secret
 
 _WRAPPERS = "env.wrappers"
@@ -31,11 +29,8 @@ def hide_hyperparameter(key: str, value: Any) -> Any:
     """A hyperparameter's value without its secrets. Text that holds none stays as it was typed."""
     if paths.is_under(key.removeprefix("rl."), *paths.MAPS, "constraints"):
         return value
-    decoded = value
-    with contextlib.suppress(BadInput):
-        decoded = decode(value) if isinstance(value, str) else value
     try:
-        hidden = hide(decoded, key)
+        hidden = hide(decoded_if_possible(value), key)
     except RecursionError:  # a launcher's value that holds itself, which resolving refuses
         return HIDDEN
     return hidden if any(True for _ in hidden_places(hidden)) else value

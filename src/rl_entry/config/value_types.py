@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from rl_entry.config.decoding import decode
+from rl_entry.config.decoding import decoded
 from rl_entry.core.errors import did_you_mean
 
 LARGEST_COUNT = 10**15
@@ -14,7 +14,7 @@ _REFERENCE = r"[\w.]+:[\w.]+"
 
 
 def _number(value: Any) -> Any:
-    value = decode(value) if isinstance(value, str) else value
+    value = decoded(value)
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError("must be a number")
     return value

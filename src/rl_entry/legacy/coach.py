@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from rl_entry.config.decoding import decoded_if_possible
 from rl_entry.config.names import ALIASES, PRESET_KEYS, Vocabulary, as_hyperparameter
 from rl_entry.config.request import Override, Rank, Request
 from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput, Problems, shortened
 from rl_entry.launcher import Launcher
 from rl_entry.old_jobs.advice import launcher_notices
-from rl_entry.old_jobs.rules import decoded
 
 if TYPE_CHECKING:
     from rl_entry.platform.inputs import Inputs
@@ -70,13 +70,13 @@ class SageMakerCoachPresetLauncher(Launcher):
         )
         super()._map_all(rest, self._problems)
         self._as_mapped = {
-            applied.name: _readable(applied.value)
+            applied.name: decoded_if_possible(applied.value)
             for applied in self._applied
             if applied.name not in PRESET_KEYS
         }
         self.hyperparameters.hp_dict.update(self._as_mapped)
         return parser.parse_args(
-            [f"--{given.key}={_readable(given.value)}" for given in for_parser]
+            [f"--{given.key}={decoded_if_possible(given.value)}" for given in for_parser]
         )
 
     def _map_all(self, inputs: "Inputs", problems: Problems) -> None:
@@ -117,10 +117,3 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> Any:
         raise BadInput(f"the launcher's own arguments: {message}")
-
-
-def _readable(value: Any) -> Any:
-    """Decode a value for the launcher's code. Text that cannot be decoded stays text."""
-    with contextlib.suppress(BadInput):
-        return decoded(value)
-    return value

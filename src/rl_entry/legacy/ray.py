@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from rl_entry.config.decoding import decoded
+from rl_entry.config.evaluation_only import LENGTH_KEYS
 from rl_entry.config.names import ALIASES, PRESET_KEYS
 from rl_entry.config.request import Request
 from rl_entry.core.errors import BadInput
@@ -16,13 +18,10 @@ from rl_entry.old_jobs import ray_agents, registries
 from rl_entry.old_jobs.advice import launcher_notices
 from rl_entry.old_jobs.ray_experiment import with_experiment
 from rl_entry.old_jobs.ray_names import RAY_KEYS
-from rl_entry.old_jobs.rules import decoded
 from rl_entry.platform.machine import this_machine
 from rl_entry.platform.user_code import USER_ERRORS
 
 _ENV_KEYS = ("rl.training.env", "rl.training.config.env", "rl.env.id")
-# What the old evaluate-ray.py took.
-_EVALUATION_KEYS = ("evaluate_episodes", "evaluate_steps")
 _NEVER_CALLED = (
     *("launch", "ray_init_config", "start_ray_cluster", "join_ray_cluster", "set_up_checkpoint"),
     *("save_checkpoint_and_serving_model", "create_tf_serving_model", "_save_tf_model"),
@@ -52,7 +51,7 @@ class SageMakerRayLauncher(Launcher):
 
     def map_hyperparameter(self, name: str, value: Any) -> None:
         """Apply the keys that we know. Any other outside `rl.` is left to the user's code."""
-        is_ours = name in (*ALIASES, *self.aliases, *RAY_KEYS, *_EVALUATION_KEYS, "repeats")
+        is_ours = name in (*ALIASES, *self.aliases, *RAY_KEYS, *LENGTH_KEYS)
         if is_ours or name.startswith("rl."):
             super().map_hyperparameter(name, value)
 

@@ -16,7 +16,7 @@ class OldJobAdapters(Adapters):
         finder.offer_stand_ins()
 
     def launcher_globals(self, source: bytes) -> dict[str, Any]:
-        return finder.launcher_globals(source)
+        return missing_imports.module_globals(source)
 
     def import_advice(self, error: BaseException) -> str:
         return advice.import_advice(error)

@@ -6,9 +6,10 @@ lies below it.
 
 from typing import Any
 
+from rl_entry.config.decoding import decoded
 from rl_entry.config.request import Translation
 from rl_entry.core.errors import BadInput
-from rl_entry.old_jobs.rules import Rule, by_algorithm, by_value, decoded, no_effect, refused, sets
+from rl_entry.old_jobs.rules import Rule, by_algorithm, by_value, no_effect, refused, sets
 
 ALGORITHM = "agent_params.algorithm"
 NETWORK = "agent_params.network_wrappers.main"

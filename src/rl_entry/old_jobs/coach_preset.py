@@ -108,7 +108,8 @@ def _read(manager: Recorder, preset: OldPreset, request: Request) -> None:
     for path, value in values.items():
         preset.take(path, value)
     if episodes := preset.settings.get("schedule.train_every_episodes"):
-        copies = max(n for n in range(1, coach_defaults.MOST_COPIES + 1) if episodes % n == 0)
+        possible = range(1, coach_defaults.MOST_COPIES + 1)
+        copies = max(count for count in possible if episodes % count == 0)
         preset.defaults["algorithm.num_envs_per_env_runner"] = copies
     if preset.plan(request).set_by_job("stop.env_steps"):
         preset.settings.pop("stop.episodes", None)  # Coach had one budget, in either unit

@@ -27,11 +27,14 @@ _RAY_NAMES = {
 
 
 def is_old_job(request: Request, inputs: Inputs) -> bool:
+    """Whether the job gives a hyperparameter by its old name, or came from RLEstimator."""
     has_old_name = any(is_old_name(override.name) for override in request.overrides)
     return has_old_name or inputs.text("sagemaker_estimator") == "RLEstimator"
 
 
 class OldMetrics(Callback):
+    """Prints a job's progress as Coach and as old Ray did, for the metrics that match those."""
+
     def __init__(self, *, is_tuned: bool) -> None:
         self._is_tuned = is_tuned
         self._row: Mapping[str, Any] = {"episodes": 0, "env_steps": 0, "iteration": 0}

@@ -7,6 +7,7 @@ from typing import Any
 
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.consistency import BOUNDS
+from rl_entry.config.decoding import decoded
 from rl_entry.config.request import Request
 from rl_entry.config.value_types import LARGEST_COUNT
 from rl_entry.core.errors import BadInput, Problems
@@ -14,7 +15,6 @@ from rl_entry.old_jobs.old_preset import OldPreset, over_the_budget
 from rl_entry.old_jobs.ray_agents import SECTION_KEYS, MultiAgentSection, read_section
 from rl_entry.old_jobs.ray_names import REPLACEMENTS
 from rl_entry.old_jobs.registries import ray_creators
-from rl_entry.old_jobs.rules import decoded
 
 _CONFIG = "training.config"
 _AGENTS = f"{_CONFIG}.multiagent"

@@ -8,10 +8,11 @@ import math
 from typing import Any
 
 from rl_entry.config.callback_list import IN_PLACE_OF_RLLIBS
+from rl_entry.config.decoding import decoded
 from rl_entry.config.paths import all_paths, is_under
 from rl_entry.config.request import Translation
 from rl_entry.core.errors import BadInput
-from rl_entry.old_jobs.rules import Rule, by_algorithm, by_value, decoded, no_effect, refused, sets
+from rl_entry.old_jobs.rules import Rule, by_algorithm, by_value, no_effect, refused, sets
 
 _TORCH = no_effect("torch is the only framework")
 _TENSORFLOW = refused(

@@ -39,6 +39,7 @@ def ray_creators() -> dict[str, bytes]:
 
 
 def register_creators(launcher: Any, module_name: str) -> None:
+    """Have a Ray launcher register its environments, and note its module as one that has."""
     getattr(launcher, "_register_environments", launcher.register_env_creator)()
     _registered_launchers.add(module_name)
 

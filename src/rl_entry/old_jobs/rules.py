@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rl_entry.config.algorithms import ALGORITHMS
-from rl_entry.config.decoding import decode
+from rl_entry.config.decoding import decoded
 from rl_entry.config.request import Translation
 from rl_entry.core.errors import BadInput
 
@@ -15,11 +15,6 @@ Rule = str | Callable[[Any, str], Translation]
 def applied(rule: Rule, value: Any, algorithm: str) -> Translation:
     """Translate a value by a rule."""
     return Translation({rule: value}) if isinstance(rule, str) else rule(value, algorithm)
-
-
-def decoded(value: Any) -> Any:
-    """Decode a value that is still a hyperparameter's text. Any other is returned as it is."""
-    return decode(value) if isinstance(value, str) else value
 
 
 def no_effect(why: str) -> Rule:

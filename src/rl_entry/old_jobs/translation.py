@@ -3,11 +3,12 @@
 from typing import Any
 
 from rl_entry.config import paths
+from rl_entry.config.decoding import decoded
 from rl_entry.config.request import Translation
 from rl_entry.core.errors import Problems, shortened
 from rl_entry.old_jobs.coach_names import COACH_KEYS, COACH_PATHS
 from rl_entry.old_jobs.ray_names import RAY_KEYS, RAY_PATHS
-from rl_entry.old_jobs.rules import Rule, applied, decoded
+from rl_entry.old_jobs.rules import Rule, applied
 
 RULES: dict[str, Rule] = {
     **{f"rl.{path}": rule for path, rule in (COACH_PATHS | RAY_PATHS).items()},

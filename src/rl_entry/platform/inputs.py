@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from rl_entry.config.decoding import MAX_KEYS, decode, read_json_object, unquote
+from rl_entry.config.decoding import MAX_KEYS, decode, decoded, read_json_object, unquote
 from rl_entry.config.request import Override, Rank
 from rl_entry.config.secret_settings import hide_hyperparameter
 from rl_entry.core.errors import BadInput, Problems, shortened
@@ -103,7 +103,7 @@ def _is_echo(argument: str, in_file: Any) -> bool:
     Script mode repeats them all as arguments, and garbles None and mappings on the way.
     """
     try:
-        value = decode(in_file) if isinstance(in_file, str) else in_file
+        value = decoded(in_file)
         if isinstance(value, dict) and all(f"{key}=" in argument for key in value):
             return True
         return bool(decode(argument) == value) or (value is None and not argument)

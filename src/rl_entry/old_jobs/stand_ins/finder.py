@@ -99,8 +99,3 @@ def _is_asked_for(package: str) -> bool:
     # A file that tries gym and falls back on Gymnasium must go on getting Gymnasium.
     falls_back = package == "gym" and any(map(_IMPORTS_GYMNASIUM.match, linecache.getlines(file)))
     return is_users(file) and not falls_back
-
-
-def launcher_globals(source: bytes) -> dict[str, Any]:
-    """The globals with which an old launcher can import what is no longer installed."""
-    return missing_imports.module_globals(source)
