@@ -2,12 +2,20 @@
 
 import numpy as np
 import pytest
+import torch
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from rl_entry.config.schema import Data
-from rl_entry.estimation.scorer import cross_fitted
+from rl_entry.estimation import regression
+from rl_entry.estimation.final_estimate import estimate_model
+from rl_entry.estimation.scorer import LogScorer, cross_fitted
 from rl_entry.estimation.value import Sides, Value
+from rl_entry.logs.opening import log_of
 from rl_entry.logs.reading import read_log
-from support.logs import DAYS, OFFERS, SALES, SEGMENTS, offers, walks, written
+from rl_entry.policy.loading import load_model
+from support.log_models import linear_model
+from support.logs import DAYS, OFFER_COLUMNS, OFFERS, SALES, SEGMENTS, offers, walks, written
+from support.plans import planned
 
 pytestmark = pytest.mark.slow
 BEST = SALES.max(axis=1).mean()
@@ -90,3 +98,27 @@ def test_fitted_q_and_importance_sampling_find_the_return_of_a_policy_over_episo
     assert not found.doubts and covers(found.value, truth)
     assert found.value.mean == pytest.approx(truth, abs=0.4)
     assert found.figures["importance_sampling"] == pytest.approx(truth, abs=1.2)
+
+
+def test_estimates_take_one_thread_and_give_the_others_back(tmp_path, monkeypatch):
+    def threads():
+        return {torch.get_num_threads(), *(pool["num_threads"] for pool in threadpool_info())}
+
+    def noting(inputs, rows):
+        seen.update(threads())
+        return observed(inputs, rows)
+
+    seen, observed, before = set(), regression.Inputs.observed, torch.get_num_threads()
+    monkeypatch.setattr(regression.Inputs, "observed", noting)
+    file = written(tmp_path / "log.csv", offers(200))
+    job = planned(OFFER_COLUMNS | {"rl.data.path": file}, base={})
+    log = log_of(job.task, job.plan.settings).log
+    model = load_model(linear_model(tmp_path / "model", log.spaces, np.zeros((2, 3))))
+    try:
+        torch.set_num_threads(2)
+        with threadpool_limits(2):
+            LogScorer(job.task, job.plan.settings).begin(model.graphs, range(5), [])
+            estimate_model(model.actor(None), lambda: cross_fitted(log))
+            assert seen == {1} and threads() == {2}
+    finally:
+        torch.set_num_threads(before)

@@ -305,6 +305,12 @@ def test_several_action_columns(read):
     assert log.action.tolist() == [[0, 1], [1, 0]]
 
 
+def test_a_forbidden_choice_is_blamed_on_its_own_column(read):
+    columns = simple(["u", "v"], c=["p", "q"], action_mask=[[1, 1, 1, 1], [1, 1, 1, 0]])
+    with pytest.raises(BadInput, match="row 3, column c: the row's action mask forbids"):
+        read(columns, SIMPLE | {"action": "a,c"})
+
+
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
 @pytest.mark.parametrize("masks", [[[0, 1], [1, 1]], [["v", "never"], ["v", "u"]]])
 def test_a_mask_holds_flags_or_labels(read, masks, suffix):

@@ -1,5 +1,6 @@
 """What the algorithms that learn from a log share."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -40,9 +41,8 @@ class FromLog(Algorithm):
         rewards = log.reward[rows].astype(float)
         # Where no episode's length is at stake, a constant reward changes no decision.
         lengths = log.lengths_of(opened.split.training[:ROWS_FOR_STATISTICS])
-        never_ends = log.terminated is not None and not log.terminated.any()
         looks_ahead = hasattr(settings.algorithm, "tau")
-        can_centre = never_ends or not looks_ahead or lengths.min() == lengths.max()
+        can_centre = log.never_ends or not looks_ahead or lengths.min() == lengths.max()
         self._reward_centre = float(rewards.mean()) if can_centre else 0.0
         size = float(np.sqrt(np.square(rewards - self._reward_centre).mean()))
         self._reward_gain = settings.env.reward_scale / (size or 1.0)
@@ -51,16 +51,18 @@ class FromLog(Algorithm):
 
     def learn(self, batch: Batch, env_steps: int) -> dict[str, float]:
         size, steps = self.settings.algorithm.minibatch_size, batch["is_step"].shape[1]
-        count = -(-steps // size)  # the last minibatch is filled up from the first
+        count = math.ceil(steps / size)  # the last minibatch is filled up from the first
         for part in self.in_parts(np.resize(np.arange(steps), (count, size))):
             self._latest = self._minibatches(batch, part)
             loss = self.descend(self._latest)
-        if self._targets and env_steps % self.cadence.target_sync_steps < steps:
+        has_passed_a_sync = env_steps % self.cadence.target_sync_steps < steps
+        if self._targets and has_passed_a_sync:
             self._targets.sync(self.settings.algorithm.tau)
         return {"loss": float(loss)}
 
     @property
     def last_minibatch(self) -> Minibatch:
+        """That of the latest gradient step, on which the parts of the loss are measured."""
         return {name: column[-1] for name, column in self._latest.items()}
 
     def _minibatches(self, batch: Batch, slots: Array) -> Minibatches:
@@ -93,4 +95,5 @@ class FromLog(Algorithm):
         self.preprocessing.standardize_by(*self.moments.mean_and_gain())
 
     def logged_actions(self, minibatch: Minibatch) -> Any:
+        """A minibatch's actions, in the form that RLlib's losses and distributions take."""
         return in_action_space(minibatch["actions"], self.spaces.action)

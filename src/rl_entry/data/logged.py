@@ -28,7 +28,7 @@ class LoggedSteps(Source):
         self._log, self._episodes, self._steps = log, episodes, rollout_steps
         self._n_step, self._gamma = n_step, gamma
         self._on_order: deque[SampleRequest] = deque()
-        self._ends: Array | None = None  # by episode: the steps that can be drawn, up to its end
+        self._ends: Array | None = None  # the running total of each episode's steps that are drawn
         if log.edges is not None:
             # Nothing is known of what followed the last row before a time limit.
             is_cut_off = ~self._terminates(episodes) & (n_step is not None)
@@ -55,7 +55,7 @@ class LoggedSteps(Source):
             "n_step": steps,
             "is_step": np.ones(len(rows), bool),
         }
-        for name, column in of_the_step.items():
+        for name, column in of_the_step.items():  # these are zero in a second row
             batch[name] = np.stack([column, np.zeros_like(column)][: len(observed)])
         return Rollout({SOLE_POLICY: batch}, Tally(decisions=len(rows)))
 

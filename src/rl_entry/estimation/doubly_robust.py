@@ -19,6 +19,7 @@ from rl_entry.estimation.value import Finding, Sides, Value, effective_rows, sup
 from rl_entry.logs.log import Log
 from rl_entry.policy.named_columns import in_labels
 from rl_entry.spaces.actions import Array
+from rl_entry.spaces.columns import Label
 
 _UPDATES = 1500
 _CONSTANTS_TRIED, _CONSTANTS_CHECKED, _ROWS_TO_TRY_ON = 1000, 5, 1000
@@ -101,11 +102,11 @@ class DoublyRobust(Estimator):
 
     def baselines(self) -> dict[str, Finding]:
         actions = list(map(self._best_constant, self.folds, self._models))
-        constant = self._finding(list(map(self._on_rows, actions, (x.rows for x in self.folds))))
+        pairs = zip(actions, self.folds, strict=True)
+        constant = self._finding([self._on_rows(action, fold.rows) for action, fold in pairs])
         layout = self.log.spaces.action
         parts = in_labels(layout, layout.decoded(actions[0][None]))
-        answer = [label for part in parts for label in part.ravel().tolist()]
-        answer = [float(f"{x:.7g}") if isinstance(x, float) else x for x in answer]  # of float32
+        answer = [_as_logged(label) for part in parts for label in part.ravel().tolist()]
         figures = constant.figures | {"action": answer if answer[1:] else answer[0]}
         return super().baselines() | {"best_constant": replace(constant, figures=figures)}
 
@@ -150,7 +151,8 @@ class DoublyRobust(Estimator):
             self._terms_on(fold, model, fold.rows, chosen)
             for fold, model, chosen in zip(self.folds, self._models, actions, strict=True)
         ]
-        return _Terms(*map(np.concatenate, zip(*(vars(x).values() for x in by_fold), strict=True)))
+        by_field = zip(*(vars(terms).values() for terms in by_fold), strict=True)
+        return _Terms(*map(np.concatenate, by_field))
 
     def _terms_on(self, fold: Fold, model: RewardModel, rows: Array, actions: Array) -> _Terms:
         return _Terms(
@@ -184,6 +186,11 @@ class DoublyRobust(Estimator):
                 is_forbidden = ~legal[:, int(action[choice])]
                 actions[is_forbidden, choice] = legal[is_forbidden].argmax(axis=1)
         return actions
+
+
+def _as_logged(label: Label) -> Label:
+    """A label or quantity without the digits that a float32 gains when it is widened."""
+    return float(f"{label:.7g}") if isinstance(label, float) else label
 
 
 def _weighted_mean(rewards: Array, weights: Array) -> float | None:

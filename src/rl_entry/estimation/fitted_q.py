@@ -84,10 +84,8 @@ class FittedQ(Estimator):
         if not any(kinds):
             return Value(self._limits[0], np.zeros(self.groups[-1] + 1)), 0.0
         blend = _mean_of([_mean_of(fits) for fits in kinds if fits])
-        mean, influence = (
-            np.clip(blend.mean, *self._limits),
-            np.bincount(self.groups, blend.influence),
-        )
+        mean = np.clip(blend.mean, *self._limits)
+        influence = np.bincount(self.groups, blend.influence)
         return Value(float(mean), influence), effective_rows(blend.weights)
 
     def _with_bias(self, value: Value, fits: Sequence[Fit]) -> Value:
@@ -110,11 +108,7 @@ class FittedQ(Estimator):
 
     def _linear(self, outlooks: Sequence[Outlook], most: int | None = None) -> list[Fit]:
         """The linear fits that have settled on a return that is possible."""
-        pairs, (worst, best), fits = (
-            list(zip(self._prepared, outlooks, strict=True)),
-            self._limits,
-            [],
-        )
+        pairs, fits = list(zip(self._prepared, outlooks, strict=True)), []
         for smoothness in _SMOOTHNESSES[:most]:
             by_fold = [
                 fit
@@ -122,6 +116,7 @@ class FittedQ(Estimator):
                 if (fit := linear_fit(each.steps, each.logged, chosen, self._horizon, smoothness))
             ]
             fits += [_joined(by_fold)] if len(by_fold) == len(pairs) else []
+        worst, best = self._limits
         slack = (best - worst) / 10
         return [fit for fit in fits if worst - slack <= fit.mean <= best + slack]
 
@@ -144,10 +139,8 @@ class FittedQ(Estimator):
         It is None if too few episodes follow the policy to their end.
         """
         lengths = self.log.lengths_of(self.episodes)
-        rewards, firsts = (
-            self.log.reward[self.log.rows_of(self.episodes)],
-            lengths.cumsum() - lengths,
-        )
+        rewards = self.log.reward[self.log.rows_of(self.episodes)]
+        firsts = lengths.cumsum() - lengths
         weights, influence, mean = np.ones(len(lengths)), np.zeros(len(lengths)), 0.0
         for step in range(lengths.max()):
             running, earned = lengths > step, np.zeros(len(lengths))

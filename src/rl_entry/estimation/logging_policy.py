@@ -58,12 +58,14 @@ class LoggingPolicy:
         return np.asarray(differs & (self._log.probability[rows] >= _SURE))
 
     def is_deterministic(self, rows: Array) -> bool:
+        """Whether it all but always took the one action that the observation foretold."""
         has_values = len(self._sizes) > self._choices
         if self._log.probability is not None and not has_values:
             is_sure = np.abs(self._log.probability[rows] - 1) <= 1 - _SURE
             return bool(is_sure.mean() >= _PREDICTABLE_CHOICES)
         is_predicted = (self._fitted(rows, self._log.action[rows]) > 0.5).all(axis=1)
-        return bool(is_predicted.mean() >= (_PREDICTABLE_CHOICES, _PREDICTABLE_VALUES)[has_values])
+        enough = _PREDICTABLE_VALUES if has_values else _PREDICTABLE_CHOICES
+        return bool(is_predicted.mean() >= enough)
 
     def _indices(self, actions: Array) -> Array:
         """The option of each choice, and then the cell of each continuous value."""

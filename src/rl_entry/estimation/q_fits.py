@@ -37,14 +37,14 @@ def linear_fit(
     It is None if the fit diverges.
     """
     spread = logged.reward.std() or 1.0
-    features, policys = (_features(each, spread, smoothness) for each in (logged, chosen))
-    known, following = features * steps.is_known[:, None], steps.following(policys)
+    features, of_policy = (_features(each, spread, smoothness) for each in (logged, chosen))
+    known, following = features * steps.is_known[:, None], steps.following(of_policy)
     inverse, inverse_of_known = _inverse_gram(features), _inverse_gram(known)
     # With k steps left, Q is features @ w[k], where w[k] = of_reward + transition @ w[k - 1].
     of_reward = inverse @ (features.T @ steps.rewards)
     transition = inverse_of_known @ (known.T @ following)
     by_steps_left = [np.zeros_like(of_reward)]
-    expected = [policys[steps.is_first].mean(axis=0)]  # the policy's mean features at each step
+    expected = [of_policy[steps.is_first].mean(axis=0)]  # the policy's mean features at each step
     for _ in range(horizon):
         by_steps_left.append(of_reward + transition @ by_steps_left[-1])
         expected.append(expected[-1] @ transition)
@@ -56,7 +56,7 @@ def linear_fit(
     through_values = inverse_of_known @ (visits.T @ np.array(by_steps_left[-2::-1]))
     by_row = weights * (steps.rewards - features @ of_reward)
     by_row += ((known @ through_values) * (following - known @ transition)).sum(axis=1)
-    return _fit(steps, policys[steps.is_first] @ by_steps_left[-1], by_row, weights)
+    return _fit(steps, of_policy[steps.is_first] @ by_steps_left[-1], by_row, weights)
 
 
 def neighbour_fits(

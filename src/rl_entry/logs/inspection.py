@@ -31,11 +31,9 @@ _SAMPLES = 16  # observations that check the export
 
 def fitting_algorithm(plan: Plan, root: Path) -> str:
     """The algorithm for a log of this shape, for a job that names none."""
-    like = (
-        _only_spaces(plan, find_task(plan, recipe_for(plan, root)))
-        if plan.values["env.id"]
-        else None
-    )
+    like = None
+    if plan.values["env.id"]:
+        like = _only_spaces(plan, find_task(plan, recipe_for(plan, root)))
     log = open_log(plan.settings, root, like).log
     action = log.spaces.action
     if not action.sizes:
@@ -125,8 +123,7 @@ def _problems(plan: Plan, opened: OpenLog) -> Iterator[str]:
     log, name = opened.log, plan.settings.algorithm.name
     if opened.is_split and (problem := too_few_groups(log)):
         yield problem
-    never_ends = log.terminated is not None and not log.terminated.any()
-    if name in ("CQL", "IQL") and never_ends and log.is_one_step:
+    if name in ("CQL", "IQL") and log.never_ends and log.is_one_step:
         yield (
             f"{name} needs to see what followed a decision, but each episode is one row that is "
             "not terminated. For one-step decisions, leave out rl.data.episode and .terminated"

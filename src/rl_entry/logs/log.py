@@ -41,6 +41,11 @@ class Log:
         return len(self) == self.episodes
 
     @property
+    def never_ends(self) -> bool:
+        """Whether every episode is known to have been cut off, as by a time limit."""
+        return self.terminated is not None and not self.terminated.any()
+
+    @property
     def arrays(self) -> list[Array]:
         optional = (self.probability, self.mask, self.edges, self.terminated, self.group)
         required = (*self.observation.values(), self.action, self.reward)

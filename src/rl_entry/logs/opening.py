@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from rl_entry.spaces.actions import Array
 from rl_entry.spaces.layout import Spaces
 from rl_entry.spaces.log_record import LogRecord
 
+if TYPE_CHECKING:
+    from rl_entry.logs.table.actions import ActionKind
+
 CHANNEL = "data"
 
 
@@ -29,7 +32,7 @@ class OpenLog:
 
     log: Log
     is_split: bool
-    read_as: str  # the path and the settings
+    read_as: str  # the path and the settings, which tell whether it must be read again
     earlier: tuple[LogRecord, ...] = ()  # the logs that the model has learned from already
     _after: dict[tuple[LogRecord, ...], "OpenLog"] = field(default_factory=dict, init=False)
 
@@ -99,7 +102,7 @@ def open_log(
     settings: Settings,
     root: Path | None,
     like: Spaces | None = None,
-    actions: Literal["auto", "labels", "quantities"] = "auto",
+    actions: "ActionKind" = "auto",
 ) -> OpenLog:
     """Read the job's log, into the spaces `like` if they are given. Raises BadInput."""
     from rl_entry.logs.reading import read_log  # pyarrow takes a while to import
@@ -122,9 +125,10 @@ def log_of(task: Task, settings: Settings) -> OpenLog:
     return opened.after(task.earlier_logs)
 
 
-def _fits(spaces: Spaces, like: Spaces | None, actions: str) -> bool:
+def _fits(spaces: Spaces, like: Spaces | None, actions: "ActionKind") -> bool:
+    """Whether a log that was read into `spaces` would come out the same with these arguments."""
     if like is not None:
         return spaces == like and like.observation.columns in ((), spaces.observation.columns)
-    return {"labels": not spaces.action.values, "quantities": not spaces.action.sizes}.get(
-        actions, True
-    )
+    if actions == "labels":
+        return not spaces.action.values
+    return actions == "auto" or not spaces.action.sizes

@@ -7,6 +7,8 @@ which chance explains:
 1. It lies in a run of decisions that the earlier log held in the same order.
 2. Rows hardly ever recur by chance, and the earlier log held this one.
 3. The log holds the whole earlier one, in any order. As many copies of each row are then seen.
+
+The first sign is looked for everywhere, and the others among the rows that it leaves.
 """
 
 import math
@@ -22,7 +24,7 @@ from rl_entry.spaces.actions import Array
 
 # The fewest adjacent runs that must match. Between one-step rows, a customer list in its usual
 # order makes short matches likely. An episode may be short, and soon goes its own way.
-_ADJACENT_RUNS_OF_ROWS, _ADJACENT_RUNS_OF_EPISODES, _ADJACENT_RUNS_OF_CUSTOMERS = 32, 3, 64
+_ADJACENT_RUNS_OF_ROWS, _ADJACENT_RUNS_OF_CUSTOMERS, _ADJACENT_RUNS_OF_EPISODES = 32, 64, 3
 _MOST_CHANCE_MATCHES = 0.02  # the share of new rows that may pass for seen, for the second sign
 _SIGNIFICANCE = 1e-4
 _STANDARD_ERRORS = 4
@@ -107,11 +109,13 @@ class _Overlap:
     def _by_distinct_values(self, rest: Array) -> Array | None:
         """The second sign, for the `rest` of the rows. None if it does not apply to this log."""
         earlier, error_rate = self._earlier, self._earlier.bloom.error_rate
-        if self._are_distinct(recurrence := earlier.observations):
+        by_observation = self._are_distinct(earlier.observations)
+        recurrence = earlier.observations if by_observation else earlier.rows
+        if by_observation:
             is_single = self._had_observation_once & self._had_equal
             chance = self._chance_of_a_single(recurrence)
             chance += error_rate**2 * earlier.most_copies.bit_length()
-        elif self._are_distinct(recurrence := earlier.rows):
+        elif self._are_distinct(recurrence):
             is_single = self._earlier_copies[self._value_of] == 1
             chance = self._chance_of_a_single(recurrence) + error_rate
         else:
@@ -125,7 +129,7 @@ class _Overlap:
         share = min(found / max(recurrence.once - (is_single & ~rest).sum(), 1), 1.0)
         copies = share * self._copies_left(rest)
         copies = np.floor(copies + np.random.default_rng(0).random(len(copies)))
-        if recurrence is earlier.observations and self._changed_outcomes() > 0:
+        if by_observation and self._changed_outcomes() > 0:
             is_single = self._had_observation_once  # or only rows with revised rewards would stay
         may_recur = rest & ~is_single & (recurrence.once < earlier.length)
         return np.asarray(is_single | self._first_copies(may_recur, copies))

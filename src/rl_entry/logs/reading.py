@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rl_entry.config.schema import Data
 from rl_entry.core.errors import BadInput
+from rl_entry.envs.masks import KEY as MASK_COLUMN
 from rl_entry.logs.log import Log
 from rl_entry.logs.table.actions import ActionKind, ActionReader, action_notices
 from rl_entry.logs.table.episodes import EpisodeReader
@@ -15,7 +16,7 @@ from rl_entry.logs.table.files import Cells, Table
 from rl_entry.logs.table.formats import first_true
 from rl_entry.logs.table.masks import MaskReader, check_legal
 from rl_entry.logs.table.observations import ObservationReader
-from rl_entry.logs.table.roles import MASK, Roles, expected_names
+from rl_entry.logs.table.roles import Roles, expected_names
 from rl_entry.logs.table.values import LARGEST, GrowingArray, HoldsText, NotANumber, single_numbers
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.columns import leaf_places
@@ -39,13 +40,13 @@ def read_log(
     """
     table = Table(path, expected_names(data, like))
     roles = Roles.of(table, data, mask, like)
-    if like and like.mask and like.mask.start is None and not roles.mask:
+    if like and like.mask and _needs_mask_column(like) and not roles.mask:
         raise BadInput(
-            f"the policy needs an action mask, but the log has no column {like.mask.key or MASK}. "
-            f"{table.listing}"
+            "the policy needs an action mask, but the log has no column "
+            f"{like.mask.key or MASK_COLUMN}. {table.listing}"
         )
     first_words: dict[str, NotANumber] = {}
-    while True:
+    while True:  # once more for each column that turns out to hold text
         try:
             return _Reading(table, roles, like, actions, first_words).log()
         except HoldsText as found:
@@ -70,8 +71,8 @@ class _Reading:
         )
         self._episodes = EpisodeReader(roles, table)
         self._rewards, self._probabilities = GrowingArray(np.float32), GrowingArray(np.float32)
-        is_masked = not like or (like.mask and like.mask.start is None)
-        self._masks = MaskReader(roles.mask) if roles.mask and is_masked else None
+        takes_mask_column = not like or _needs_mask_column(like)
+        self._masks = MaskReader(roles.mask) if roles.mask and takes_mask_column else None
 
     def log(self) -> Log:
         table, roles, like = self._table, self._roles, self._like
@@ -86,13 +87,8 @@ class _Reading:
         if self._masks and not like:
             action_layout = self._masks.with_unlogged_options(action_layout)
         action = self._actions.encoded(action_layout, table)
-        if (
-            roles.probability
-            and probability is not None
-            and not (action_layout.values or are_chances)
-        ):
-            place, content = table.cell(int((probability > 1).argmax()), roles.probability)
-            raise BadInput(f"{place}: {_no_probability(content)}")
+        if not action_layout.values:
+            self._refuse_densities()
         spaces = Spaces(layout, action_layout)
         spaces = replace(like, observation=layout, action=action_layout) if like else spaces
         spaces, mask = self._masked(spaces, observation)
@@ -135,6 +131,13 @@ class _Reading:
         if self._masks and roles.mask:
             self._masks.add(batch[roles.mask])
 
+    def _refuse_densities(self) -> None:
+        """Refuse a probability above 1, which only a quantity can have."""
+        name = self._roles.probability
+        if name and (row := first_true(self._probabilities.array > 1)) is not None:
+            place, content = self._table.cell(row, name)
+            raise BadInput(f"{place}: {_no_probability(content)}")
+
     def _masked(self, spaces: Spaces, observation: dict[str, Array]) -> tuple[Spaces, Array | None]:
         """The spaces with their mask, and the masks. Adds those to an observation with a mask."""
         if not self._masks:
@@ -146,12 +149,17 @@ class _Reading:
                 "out, set rl.env.action_mask=none"
             )
         masks, lists_labels = self._masks.finish(spaces.action, self._table)
-        source = spaces.mask or MaskSource("info", None if name == MASK else name)
+        source = spaces.mask or MaskSource("info", None if name == MASK_COLUMN else name)
         leaves = spaces.leaves_of_only_the_mask
         for leaf, places in zip(leaves, leaf_places(leaves), strict=True):
             part = masks[:, places.start : places.stop].astype(np.int8)
             observation[leaf.name] = part.reshape(-1, *leaf.shape)
         return replace(spaces, mask=replace(source, lists_labels=lists_labels)), masks
+
+
+def _needs_mask_column(spaces: Spaces) -> bool:
+    """Whether the spaces have a mask, and it does not lie among a flat observation's values."""
+    return spaces.mask is not None and spaces.mask.start is None
 
 
 def _no_probability(content: str) -> str:

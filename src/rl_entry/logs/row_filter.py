@@ -1,5 +1,6 @@
 """What a model keeps of a log's rows, so that it knows them again in any other table."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -28,9 +29,11 @@ class RowHashes(NamedTuple):
 
     @classmethod
     def of(cls, log: Log) -> Self:
-        hashes = cls(*np.empty((3, len(log)), np.uint64))
+        hashes = cls(*(np.empty(len(log), np.uint64) for _ in cls._fields))
         parts = sum(leaf.size for leaf in log.observation.values()) // _VALUES_AT_ONCE + 1
-        for rows in np.array_split(np.arange(len(log)), min(parts, len(log))):
+        size = math.ceil(len(log) / parts)
+        for start in range(0, len(log), size):
+            rows = np.arange(start, min(start + size, len(log)))
             observations = _hashed(_bits(list(log.inputs(rows).values())))
             # Quantities are rounded, since another model holds them in other units.
             actions = (_bits(log.spaces.action.decoded(log.action[rows])) + 2**11) >> 12
@@ -64,12 +67,11 @@ class RowFilter:
 
     @classmethod
     def of(cls, log: Log) -> Self:
-        hashes = RowHashes.of(log)
-        run_length, runs = _shortest_distinct_runs(hashes.decisions)
-        observations, counts = np.unique(hashes.observations, return_counts=True)
+        observations, runs, rows = RowHashes.of(log)  # each is replaced in turn, to save memory
+        run_length, runs = _shortest_distinct_runs(runs)
+        observations, counts = _counted(observations)
         of_observations, observations = Recurrence.of(counts), observations[counts == 1]
-        rows, counts = np.unique(hashes.rows, return_counts=True)
-        del hashes
+        rows, counts = _counted(rows)
         keys = len(runs) + len(observations) + int(np.bitwise_count(counts).sum())
         bloom, most_copies = BloomFilter.with_room_for(keys), int(counts.max())
         bloom.add(observations + _OBSERVATION)
@@ -112,7 +114,7 @@ def _shortest_distinct_runs(decisions: Array) -> tuple[int, Array]:
     """The least length at which runs of adjacent decisions seldom recur, and those that do not."""
     runs, length = decisions, 1
     while length <= min(_LONGEST_RUN, len(decisions)):
-        distinct, counts = np.unique(runs, return_counts=True)
+        distinct, counts = _counted(runs.copy())
         recurring = 1 - (counts == 1).sum() / len(runs)
         if recurring <= (_RECURRING_RUNS if length < _LONGEST_RUN else _RECURRING_LONGEST_RUNS):
             return length, distinct[counts == 1]
@@ -121,6 +123,14 @@ def _shortest_distinct_runs(decisions: Array) -> tuple[int, Array]:
             break  # it is sorted by its values, as a table of other rows might be too
         runs, length = _twice_as_long(runs, length), 2 * length
     return 0, decisions[:0]
+
+
+def _counted(hashes: Array) -> tuple[Array, Array]:
+    """As `np.unique` with counts, in half the memory. It sorts the hashes in place."""
+    hashes.sort()
+    is_first = np.append(True, hashes[1:] != hashes[:-1])
+    counts = np.diff(np.flatnonzero(is_first).astype(np.int32), append=np.int32(len(hashes)))
+    return hashes[is_first], counts
 
 
 def _twice_as_long(runs: Array, length: int) -> Array:

@@ -38,7 +38,7 @@ class Model:
         """By path: the settings that make the model's environment, and score it as its job did."""
         manifest, environment = self.manifest, self.manifest.environment
         masks = [actor.spaces.mask for actor in self.actors.values() if actor.spaces.mask]
-        held_out = manifest.evaluation.env_config
+        held_out, limits = manifest.evaluation.env_config, manifest.evaluation.constraints
         if (simulators := manifest.evaluation.simulators) != "auto":
             simulators = max(simulators, environment.agent_count or 1)  # those are alive together
         recorded = {
@@ -56,7 +56,7 @@ class Model:
             "evaluation.action_repeat": manifest.action_repeat,
             **{f"evaluation.env_config.{key}": value for key, value in held_out.items()},
             "evaluation.baselines": manifest.evaluation.baselines,
-            **{f"constraints.{name}": x for name, x in manifest.evaluation.constraints.items()},
+            **{f"constraints.{name}": limit for name, limit in limits.items()},
             "evaluation.rewards": manifest.evaluation.rewards,
             "resources.simulators": simulators,
             "evaluation.opponent": manifest.evaluation.opponent,
@@ -107,15 +107,8 @@ def load_model(source: Path, known_as: Path | None = None) -> Model:
             if hashlib.sha256(graph).hexdigest() != record.sha256:
                 raise BadInput(f"the model in {location} is damaged: {record.file} has changed")
             try:
-                spaces, exploration = (
-                    Spaces.from_json(manifest.spaces[policy]),
-                    manifest.exploration,
-                )
-                explorer = (
-                    Explorer(spaces.action, exploration.kind, exploration.epsilon)
-                    if exploration
-                    else None
-                )
+                spaces, how = Spaces.from_json(manifest.spaces[policy]), manifest.exploration
+                explorer = Explorer(spaces.action, how.kind, how.epsilon) if how else None
                 actors[policy] = Actor(graph, spaces, explorer, draws=manifest.actions == "drawn")
             except Exception as error:  # onnxruntime's errors have no common base
                 cause = f"{record.file} cannot be loaded: {shortened(repr(error))}"

@@ -140,8 +140,9 @@ class NamedColumns:
     def example(self) -> dict[str, Any]:
         """A row that the model takes, in which every action is legal."""
         leaves = self._spaces.observation.leaves
-        flat = np.concatenate([np.ones(np.prod(leaf.shape, dtype=int)) for leaf in leaves])
-        for leaf, places in zip(leaves, leaf_places(leaves), strict=True):
+        spans = leaf_places(leaves)
+        flat = np.empty(spans[-1].stop)
+        for leaf, places in zip(leaves, spans, strict=True):
             flat[places] = leaf.starts or 1
         row: dict[str, Any] = {
             column.name: column.categories[0]

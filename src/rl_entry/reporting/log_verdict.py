@@ -36,8 +36,8 @@ def verdict_on_log(summary: Mapping[str, Any]) -> Verdict:
 
 def _headline(baselines: Mapping[str, Any]) -> tuple[Tone, str]:
     def where(outcome: str) -> str:
-        names = [display_name(name) for name, x in baselines.items() if x["model_is"] == outcome]
-        return listed(names) if names else ""
+        names = [name for name, baseline in baselines.items() if baseline["model_is"] == outcome]
+        return listed(list(map(display_name, names))) if names else ""
 
     better, worse, unclear = map(where, ("better", "worse", "unclear"))
     if worse:
@@ -96,13 +96,12 @@ def _on_method(model: Mapping[str, Any]) -> Iterator[str]:
 def _on_seeds(summary: Mapping[str, Any]) -> Iterator[str]:
     seeds = summary.get("repeats", ())
     if overall := summary.get("over_repeats"):
-        means = [seed["return_mean"] for seed in seeds if seed["return_mean"] is not None]
-        spread = f" Their estimates go from {number(min(means))} to {number(max(means))}."
         yield (
             f"The model is that of seed {overall['best_seed']}, which did best of "
             f"{overall['seeds']} on the selection rows."
-            + spread
-            * (not summary["evaluation"]["estimate"]["cannot_tell"])
         )
+        means = [seed["return_mean"] for seed in seeds if seed["return_mean"] is not None]
+        if means and not summary["evaluation"]["estimate"]["cannot_tell"]:
+            yield f"Their estimates go from {number(min(means))} to {number(max(means))}."
     if failed := [seed["seed"] for seed in seeds if seed["error"]]:
         yield f"Training failed with seed{'s' * (len(failed) > 1)} {listed(failed)}."

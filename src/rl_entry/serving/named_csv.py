@@ -126,9 +126,9 @@ def _names_a_column(headings: Headings, named: NamedColumns) -> bool:
 
 
 def _delimiter(top: list[str], count: int) -> str:
-    """The delimiter that splits the first row into that many cells."""
-    for delimiter in ";\t|,":
+    """The delimiter that splits the first row into that many cells, or else the comma."""
+    for delimiter in ";\t|":
         first = next(split_records(top, delimiter, 0, count, checks_quotes=False), None)
         if count > 1 and first and len(first.cells) == count:
-            break
-    return delimiter
+            return delimiter
+    return ","

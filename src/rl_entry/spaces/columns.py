@@ -45,6 +45,11 @@ def leaf_places(leaves: Sequence[_Shaped]) -> list[range]:
     return places
 
 
+def column_at(columns: Sequence[Column], place: int) -> Column:
+    """The column that holds the value at this place."""
+    return next(each for each in columns if each.start <= place < each.start + each.width)
+
+
 def range_column(name: str) -> str:
     """The column of a recording that holds the first and last option of this discrete one."""
     return f"range.{name}"

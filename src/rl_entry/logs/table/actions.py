@@ -10,7 +10,6 @@ import pyarrow as pa
 from rl_entry.core.errors import BadInput, shortened
 from rl_entry.logs.table.files import Cells, Table
 from rl_entry.logs.table.formats import first_true
-from rl_entry.logs.table.observations import column_at
 from rl_entry.logs.table.placing import paired, parts_of, placed
 from rl_entry.logs.table.values import (
     FEW_VALUES,
@@ -20,7 +19,7 @@ from rl_entry.logs.table.values import (
     NotANumber,
 )
 from rl_entry.spaces.actions import ActionLayout, ActionLeaf, Array
-from rl_entry.spaces.columns import Column, Label, leaf_places
+from rl_entry.spaces.columns import Column, Label, column_at, leaf_places
 
 ActionKind = Literal["auto", "labels", "quantities"]
 
@@ -104,7 +103,10 @@ class ActionReader:
         return ActionLayout(tuple(leaves), tuple(columns))
 
     def _labels(self, reader: ColumnReader, values: Array) -> tuple[Label, ...] | None:
-        """The different values in order, or None if they are too many to be labels."""
+        """The different values in order, or None if they are too many to be labels.
+
+        For text, each of the `values` becomes the index of its label.
+        """
         if reader.is_text:
             categories, sorted_codes = reader.categories()
             if doubt := reader.two_spellings():
@@ -132,6 +134,7 @@ class ActionReader:
         all_labels: Sequence[tuple[Label, ...] | None],
         looks_discrete: bool,
     ) -> ActionLeaf:
+        """Describe the values at `places` as one leaf: all labels, or else all quantities."""
         values = [growing.array for growing in self._values[places]]
         labels = [each for each in all_labels[places] if each is not None]
         is_whole, are_countable = all(map(_is_whole, values)), len(labels) == len(values)
@@ -143,9 +146,12 @@ class ActionReader:
         are_labels = self._kind == "labels"
         if self._kind == "auto" and are_countable:
             is_few = max(map(len, labels)) <= FEW_VALUES
-            are_labels = isinstance(labels[0][0], str) or (
-                (is_few or looks_discrete) if is_whole else (is_few and not shape)
-            )
+            if isinstance(labels[0][0], str):
+                are_labels = True
+            elif is_whole:
+                are_labels = is_few or looks_discrete
+            else:
+                are_labels = is_few and not shape  # such as a few prices, in one column
         if are_labels:
             return labelled_leaf(path, shape, labels)
         low, high = [each.min() for each in values], [each.max() for each in values]
@@ -193,9 +199,8 @@ class ActionReader:
             return indices, labels[indices] != logged
         centre, radius = (each[value] for each in leaf.centre_and_radius)
         low, high = (each[value] for each in leaf.bounds)
-        if (
-            self._like and self._like.log_columns
-        ):  # its bounds are only what one log happened to hold
+        # The bounds of a log's model are only what that log happened to hold.
+        if self._like and self._like.log_columns:
             return (logged.astype(float) - centre) / (radius or 1), nowhere
         inside = logged.astype(float).clip(low, high)
         is_outside = np.abs(logged - inside) > _ROUNDING * np.maximum(np.abs(inside), radius)

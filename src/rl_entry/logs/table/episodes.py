@@ -13,14 +13,10 @@ from rl_entry.logs.table.files import Cells, Table
 from rl_entry.logs.table.formats import first_true
 from rl_entry.logs.table.order import OrderReader
 from rl_entry.logs.table.roles import Roles
-from rl_entry.logs.table.values import (
-    EMPTY,
-    GrowingArray,
-    distinct_texts,
-    texts,
-)
+from rl_entry.logs.table.values import EMPTY, GrowingArray, distinct_texts, first_with, texts
 from rl_entry.spaces.actions import Array
 
+_NO_ID = frozenset(("", "nan", "NaN", "#N/A"))
 _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), False),
@@ -58,6 +54,7 @@ class EpisodeReader:
             self._ends.add(_flags(batch[roles.terminated]))
 
     def finish(self) -> Episodes:
+        """After the last row: the episodes. Raises BadInput for one that is not whole."""
         roles = self._roles
         groups = _numbered(self._groups) if roles.group else None
         if not roles.episode:
@@ -110,10 +107,9 @@ class EpisodeReader:
         return apart
 
     def _sorted_rows(self, ids: Array, order: Array) -> Array | None:
-        is_sorted = (ids[1:] >= ids[:-1]).all()
-        if is_sorted and not (
-            len(order) and ((order[1:] < order[:-1]) & (ids[1:] == ids[:-1])).any()
-        ):
+        """The table's rows by episode and then by order, or None if that is how they stand."""
+        goes_back = len(order) and ((order[1:] < order[:-1]) & (ids[1:] == ids[:-1])).any()
+        if (ids[1:] >= ids[:-1]).all() and not goes_back:
             return None
         if not len(order):
             return ids.argsort(kind="stable").astype(ids.dtype)
@@ -121,6 +117,7 @@ class EpisodeReader:
         return rows[ids[rows].argsort(kind="stable")]
 
     def _check_steps(self, steps: Array, rows: Array | None, continues: Array) -> None:
+        """Refuse an episode whose steps do not count up by one."""
         if (index := first_true((np.diff(steps) != 1) & continues)) is None:
             return
         before, after = steps[index : index + 2]
@@ -173,8 +170,8 @@ def _hashes(cells: Cells) -> Array:
     if first_true(pc.ends_with(tidy, ".0")) is not None:  # whole numbers, in a column of floats
         tidy = pc.replace_substring_regex(tidy, r"^(-?\d+)\.0$", r"\1")
     ids, indices = distinct_texts(replace(cells, array=tidy))
-    for missing in {"", "nan", "NaN", "#N/A"}.intersection(ids):
-        raise cells.fault(int((indices == ids.index(missing)).argmax()), EMPTY)
+    if missing := _NO_ID.intersection(ids):
+        raise cells.fault(first_with(indices, min(map(ids.index, missing))), EMPTY)
     return np.fromiter(map(hash, ids), np.int64, len(ids))[indices]
 
 
@@ -200,5 +197,5 @@ def _flags(cells: Cells) -> Array:
     if None in flags:
         word = words[position := flags.index(None)].strip()
         cause = f"{shortened(word)} is neither true nor false, 1 nor 0" if word else EMPTY
-        raise cells.fault(int((indices == position).argmax()), cause)
+        raise cells.fault(first_with(indices, position), cause)
     return np.array(flags)[indices]

@@ -12,9 +12,16 @@ from rl_entry.core.errors import BadInput, shortened
 from rl_entry.logs.table.actions import labelled_leaf
 from rl_entry.logs.table.files import Cells, Table
 from rl_entry.logs.table.formats import first_true
-from rl_entry.logs.table.values import EMPTY, GrowingArray, distinct_texts, is_list, plain
+from rl_entry.logs.table.values import (
+    EMPTY,
+    GrowingArray,
+    distinct_texts,
+    first_with,
+    is_list,
+    plain,
+)
 from rl_entry.spaces.actions import ActionLayout, Array
-from rl_entry.spaces.columns import mask_of_flags, mask_of_labels
+from rl_entry.spaces.columns import column_at, leaf_places, mask_of_flags, mask_of_labels
 
 
 class MaskReader:
@@ -34,7 +41,7 @@ class MaskReader:
             if None in lists:
                 text = texts[position := lists.index(None)].strip()
                 cause = f"{shortened(text)} is no list, such as [1, 0, 1]" if text else EMPTY
-                raise cells.fault(int((indices == position).argmax()), cause)
+                raise cells.fault(first_with(indices, position), cause)
         codes = [self._codes.setdefault(_items(each), len(self._codes)) for each in lists]
         self._rows.add(np.array(codes)[indices])
 
@@ -60,7 +67,7 @@ class MaskReader:
             if lists_labels := listed.count(None) < masks.count(None):
                 masks = listed
         if None in masks:
-            row = int((self._rows.array == masks.index(None)).argmax())
+            row = first_with(self._rows.array, masks.index(None))
             place, content = table.cell(row, self._name)
             listing = shortened(", ".join(str(label) for each in labels for label in each))
             raise BadInput(
@@ -77,11 +84,13 @@ def _items(nested: Sequence[Any]) -> tuple[str, ...]:
 
 def check_legal(masks: Array, actions: Array, layout: ActionLayout, table: Table) -> None:
     """Refuse a logged action that its mask forbids."""
+    spans = zip(layout.leaves, leaf_places(layout.leaves), strict=True)
+    places = [place for leaf, span in spans if leaf.kind == "discrete" for place in span]
     for choice, block in enumerate(layout.blocks):
         chosen = actions[:, choice].astype(np.int32)
         is_legal = np.take_along_axis(masks[:, block], chosen[:, None], axis=1)[:, 0]
         if len(layout.blocks) > 1 or layout.values:  # a choice with no legal option takes its first
             is_legal |= (chosen == 0) & ~masks[:, block].any(axis=1)
         if (row := first_true(~is_legal)) is not None:
-            place, action = table.cell(row, layout.log_columns[0].name)
+            place, action = table.cell(row, column_at(layout.log_columns, places[choice]).name)
             raise BadInput(f"{place}: the row's action mask forbids its action, {action}")

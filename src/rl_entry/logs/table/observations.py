@@ -1,6 +1,6 @@
 """Gather a log's observations, and describe their space."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from rl_entry.logs.table.placing import paired, parts_of, placed
 from rl_entry.logs.table.roles import Roles
 from rl_entry.logs.table.values import ColumnReader, GrowingArray, NotANumber, numbers
 from rl_entry.spaces.actions import Array
-from rl_entry.spaces.columns import Column, leaf_places
+from rl_entry.spaces.columns import Column, column_at, leaf_places
 from rl_entry.spaces.layout import Leaf, ObservationLayout, Spaces
 
 
@@ -146,10 +146,6 @@ class ObservationReader:
             yield f"These columns are read as discrete, as they were recorded: {names}."
         for doubt in filter(None, (reader.two_spellings() for reader in textual)):
             yield f"{doubt}. They are two categories."
-
-
-def column_at(columns: Sequence[Column], place: int) -> Column:
-    return next(each for each in columns if each.start <= place < each.start + each.width)
 
 
 def _range_in(cells: Cells, column: ColumnReader) -> Array:

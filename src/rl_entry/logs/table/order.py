@@ -94,7 +94,7 @@ class OrderReader:
             )
         if self._may_start_with == {"day"}:
             day, month = np.divmod((values // _SECONDS_A_DAY % 10_000).astype(np.int32), 100)
-            values += (month - day) * 99 * _SECONDS_A_DAY
+            values += (month - day) * 99 * _SECONDS_A_DAY  # which turns DDMM into MMDD
         return values
 
 
@@ -107,7 +107,7 @@ def _year_first(cells: Cells) -> Any:
     try:
         return tidy.cast(kind)
     except pa.ArrowInvalid:
-        for index in range(len(tidy)):
+        for index in range(len(tidy)):  # to find the cell at fault
             try:
                 tidy[index : index + 1].cast(kind)
             except pa.ArrowInvalid:

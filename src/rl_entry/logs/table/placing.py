@@ -47,10 +47,8 @@ def placed(shapes: dict[str, tuple[int, ...]], parts: Sequence[Part], what: str)
     `shapes` holds the shape of each column's cells. Raises BadInput if they do not fill the parts.
     """
     widths = {name: math.prod(shape) for name, shape in shapes.items()}
-    found = ", ".join(name + f" ({width})" * (width > 1) for name, width in widths.items())
-    needed = ", ".join(
-        part.names[0] + f" ({len(part.places)})" * (len(part.places) > 1) for part in parts
-    )
+    found = ", ".join(_with_width(name, width) for name, width in widths.items())
+    needed = ", ".join(_with_width(part.names[0], len(part.places)) for part in parts)
     misfit = BadInput(
         f"rl.data.{what}: the log has {sum(widths.values())} values, in {shortened(found)}, but "
         f"the policy's {what} has {sum(len(part.places) for part in parts)}, in {shortened(needed)}"
@@ -72,3 +70,7 @@ def placed(shapes: dict[str, tuple[int, ...]], parts: Sequence[Part], what: str)
     if free:
         raise misfit
     return [Column(name, shape, starts[name]) for name, shape in shapes.items()]
+
+
+def _with_width(name: str, width: int) -> str:
+    return f"{name} ({width})" if width > 1 else name

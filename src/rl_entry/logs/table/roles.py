@@ -8,11 +8,11 @@ from typing import Self
 
 from rl_entry.config.schema import Data
 from rl_entry.core.errors import Problems, shortened
+from rl_entry.envs.masks import KEY as MASK_COLUMN
 from rl_entry.logs.table.files import Table
 from rl_entry.spaces.columns import Column, range_column
 from rl_entry.spaces.layout import Spaces
 
-MASK = "action_mask"
 # By setting: the further columns that `evaluate --record` writes.
 _RECORDED = {
     "probability": "probability",
@@ -166,8 +166,8 @@ def _unnamed(table: Table, stem: str, of_the_model: Sequence[Column]) -> list[st
 def _mask_column(table: Table, setting: str, like: Spaces | None) -> str | None:
     if setting == "none":
         return None
-    names = [MASK if setting == "auto" else setting]
+    names = [MASK_COLUMN if setting == "auto" else setting]
     if like and like.mask:  # a simulator's key need not be the log's name for it
-        names += [like.mask.key or MASK, MASK]
+        names += [like.mask.key or MASK_COLUMN, MASK_COLUMN]
     found = next((name for name in names if name in table.columns), None)
     return found or (None if setting == "auto" or like else setting)

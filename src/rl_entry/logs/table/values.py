@@ -114,7 +114,7 @@ class ColumnReader:
         codes, counts = [], np.bincount(indices).tolist()
         for position, text in enumerate(texts):
             if (category := category_in(text)) not in self._codes:
-                self._add(category, cells, int((indices == position).argmax()))
+                self._add(category, cells, first_with(indices, position))
             self._counts[category] += counts[position]
             codes.append(self._codes[category])
         return np.array(codes)[indices]
@@ -166,7 +166,8 @@ class ColumnReader:
         if not words and any(re.match(_CODE, text) for text in counts):
             return
         if not words:
-            raise self._first_word or AssertionError
+            assert self._first_word is not None  # as nothing else makes a column one of text
+            raise self._first_word
         is_few = len(counts) <= FEW_VALUES
         dressed = [
             text
@@ -220,6 +221,11 @@ def distinct_texts(cells: Cells) -> tuple[list[str], Array]:
     return encoded.dictionary.to_pylist(), as_numpy(encoded.indices)
 
 
+def first_with(codes: Array, code: int) -> int:
+    """The index of the first cell that has this code."""
+    return int((codes == code).argmax())
+
+
 def single_numbers(cells: Cells, largest: float = LARGEST) -> Array:
     """The cells of a column that has one number in each."""
     values = numbers(cells, largest=largest)
@@ -239,12 +245,11 @@ def numbers(cells: Cells, *, codes_are_text: bool = False, largest: float = LARG
         values = _printed_lists(replace(cells, array=array), shape)
     else:
         values = _printed_numbers(replace(cells, array=array))
-        may_hold_codes = codes_are_text and (values == np.rint(values)).all()
-        if (
-            may_hold_codes
-            and (at := first_true(pc.match_substring_regex(array, _CODE))) is not None
-        ):
-            raise NotANumber(f"{cells.place(at)}: {array[at]} is a code, among other numbers")
+        if codes_are_text and (values == np.rint(values)).all():
+            index = first_true(pc.match_substring_regex(array, _CODE))
+            if index is not None:
+                cause = f"{array[index]} is a code, among other numbers"
+                raise NotANumber(f"{cells.place(index)}: {cause}")
     if (index := first_true(~(np.abs(values) <= largest).ravel())) is not None:
         value = values.ravel()[index]
         cause = "is too large" if np.isfinite(value) else "is not a finite number"
@@ -325,6 +330,7 @@ def _list_shape(cells: Cells, text: str) -> tuple[int, ...] | None:
 
 
 def _printed_lists(cells: Cells, shape: tuple[int, ...]) -> Array:
+    """Lists of that shape from text, as JSON, Python or NumPy prints them."""
     array, width = cells.array, math.prod(shape)
     if first_true(pc.match_substring(array, "(")) is not None:
         array = pc.replace_substring_regex(array, rf"{NUMPY_WORDS}|[()]", " ")
@@ -336,7 +342,7 @@ def _printed_lists(cells: Cells, shape: tuple[int, ...]) -> Array:
     values = _printed_numbers(items, in_list=True)
     if (index := first_true(lengths != width)) is not None:
         raise cells.fault(index, _other_length((int(lengths[index]),), (width,)))
-    if (index := first_true(~np.isfinite(values))) is None:
+    if np.isfinite(values).all():  # or else that is the fault to tell of
         is_closed = pc.match_substring_regex(cells.array, r"[\])]\s*$")
         if (index := first_true(pc.invert(is_closed))) is not None:
             raise cells.fault(index, "the list is not closed")
@@ -344,6 +350,7 @@ def _printed_lists(cells: Cells, shape: tuple[int, ...]) -> Array:
 
 
 def _typed_lists(cells: Cells) -> Array:
+    """Lists from Parquet or JSON, which may be nested."""
     lengths = as_numpy(pc.list_value_length(cells.array))
     if not lengths[0]:
         raise cells.fault(0, "the list is empty")
