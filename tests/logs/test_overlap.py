@@ -83,9 +83,18 @@ def test_a_reordered_export_leaves_just_its_new_rows(after, observation, new_row
     assert rows(left) == rows(added)
 
 
-def test_a_reordered_part_of_recurring_rows_is_refused(after):
+@pytest.mark.parametrize("new_rows", [0, 2000])
+def test_a_reordered_part_of_recurring_rows_is_refused(after, new_rows):
+    new = shuffled(joined(taken(table(), slice(2000)), table(new_rows, seed=1)))
     with pytest.raises(BadInput, match="cannot be left out"):
-        after(table(), shuffled(taken(table(), slice(2000))), RECURRING).is_seen.any()
+        after(table(), new, RECURRING).is_seen.any()
+
+
+def test_a_reordered_part_of_rows_that_recur_now_and_then_is_refused(after):
+    old, added = (each | {"spend": each["spend"].round(4)} for each in (table(), table(seed=1)))
+    assert not after(old, added, DISTINCT).is_seen.any()
+    with pytest.raises(BadInput, match="cannot be left out"):
+        after(old, shuffled(joined(taken(old, slice(1000)), added)), DISTINCT).is_seen.any()
 
 
 def test_rows_that_recur_among_distinct_ones_are_left_out_in_proportion(after):

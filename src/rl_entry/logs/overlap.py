@@ -8,7 +8,8 @@ which chance explains:
 2. Rows hardly ever recur by chance, and the earlier log held this one.
 3. The log holds the whole earlier one, in any order. As many copies of each row are then seen.
 
-The first sign is looked for everywhere, and the others among the rows that it leaves.
+The first sign is looked for everywhere, and the others among the rows that it leaves. If none
+places them, and yet the logs are more alike than separate ones can be, the log is refused.
 """
 
 import math
@@ -18,7 +19,7 @@ import numpy as np
 
 from rl_entry.core.errors import BadInput
 from rl_entry.logs.log import Log
-from rl_entry.logs.row_filter import Recurrence, RowFilter, RowHashes
+from rl_entry.logs.row_filter import Recurrence, RowFilter, RowHashes, with_rewards
 from rl_entry.logs.split import groups_of
 from rl_entry.spaces.actions import Array
 
@@ -27,6 +28,8 @@ from rl_entry.spaces.actions import Array
 _ADJACENT_RUNS_OF_ROWS, _ADJACENT_RUNS_OF_CUSTOMERS, _ADJACENT_RUNS_OF_EPISODES = 32, 64, 3
 _MOST_CHANCE_MATCHES = 0.02  # the share of new rows that may pass for seen, for the second sign
 _SIGNIFICANCE = 1e-4
+_ALIKE = 0.85  # of a chi-square's mean. Customers who come back with their habits lower it a little
+_MOST_DECISIONS, _MOST_REWARDS = 100_000, 8  # whose luck is compared
 _STANDARD_ERRORS = 4
 
 
@@ -53,10 +56,11 @@ class _Overlap:
         self._units = groups_of(log, episodes).repeat(log.lengths_of(episodes))
         self._unit_rows = np.bincount(self._units)
         self._rows_stand_alone = len(self._unit_rows) == len(log)
-        values, self._value_of = np.unique(hashes.rows, return_inverse=True)
-        self._earlier_copies = earlier.copies_of(values)  # by value
+        self._values, self._value_of = np.unique(hashes.rows, return_inverse=True)
+        self._earlier_copies = earlier.copies_of(self._values)  # by value
         self._had_equal = self._earlier_copies[self._value_of] > 0  # by row
         self._had_observation_once = earlier.held_once(hashes.observations)
+        self._were_most_once = earlier.observations.once > earlier.length / 2
 
     def seen_rows(self) -> Array:
         are_customers_back = self._has_new_decisions_on_old_observations()
@@ -87,8 +91,8 @@ class _Overlap:
     def _has_new_decisions_on_old_observations(self) -> bool:
         """Whether the same customers, say, were decided on again. Equal rows are then no sign."""
         unchanged = (self._had_observation_once & self._had_equal).sum()
-        are_distinct = self._are_distinct(self._earlier.observations)
-        return bool(are_distinct and self._changed_outcomes() > unchanged / 3 > 0)
+        can_tell = self._were_most_once or self._are_distinct(self._earlier.observations)
+        return bool(can_tell and self._changed_outcomes() > unchanged / 3 > 0)
 
     def _in_runs(self, are_customers_back: bool) -> Array:
         """The first sign, by row."""
@@ -140,21 +144,23 @@ class _Overlap:
         old_rows = self._earlier.length - (self._earlier_copies - old).sum()
         shared = np.minimum(old, new).sum()
         if shared >= old_rows:
-            if not (self._share_too_many_singles(old, new) or self._are_too_alike(old, new)):
-                return np.zeros_like(rest)
-            if self._rows_stand_alone:
+            is_overlap = self._share_too_many_singles(old, new) or self._are_counts_alike(old, new)
+            if is_overlap and self._rows_stand_alone:
                 return self._first_copies(rest, old)
         else:
-            # The test needs rows that come by chance, and not a list with each customer once.
+            # Singles would mislead in a list with each customer once, after several such lists.
             observations = np.unique(self._hashes.observations[rest], return_counts=True)[1]
-            is_testable = shared == new.sum() or (observations == 1).sum() < 0.8 * new.sum()
-            if are_customers_back or not (is_testable and self._share_too_many_singles(old, new)):
-                return np.zeros_like(rest)
-        raise BadInput(
-            "the log holds rows that the model has seen, which would flatter its score. They are "
-            "in another order and look like its other rows, so they cannot be left out. Keep the "
-            "earlier table's order, or give only new rows"
-        )
+            is_list = (observations == 1).sum() > 0.8 * new.sum() and not self._were_most_once
+            singles_tell = (shared == new.sum() or not is_list) and not are_customers_back
+            is_overlap = singles_tell and self._share_too_many_singles(old, new)
+            is_overlap = is_overlap or self._are_rewards_alike(rest)
+        if is_overlap:
+            raise BadInput(
+                "the log holds rows that the model has seen, which would flatter its score. They "
+                "are in another order and look like its other rows, so they cannot be left out. "
+                "Keep the earlier table's order, or give only new rows"
+            )
+        return np.zeros_like(rest)
 
     def _share_too_many_singles(self, old: Array, new: Array) -> bool:
         """Whether more values occur once in each log than two separate logs would have.
@@ -171,18 +177,40 @@ class _Overlap:
         expected = 2 * bound + earlier.bloom.error_rate * (new == 1).sum()
         return bool(in_both > together * _most_by_chance(expected / together))
 
+    def _are_counts_alike(self, old: Array, new: Array) -> bool:
+        """Whether the values are about as frequent in both logs, beyond what chance allows."""
+        return self._are_too_alike(old[None], new[None])
+
+    def _are_rewards_alike(self, rest: Array) -> bool:
+        """Whether equal decisions had the same luck in both logs, beyond what chance allows."""
+        rewards, frequencies = np.unique(self._log.reward[rest], return_counts=True)
+        rewards = rewards[frequencies.argsort()[-_MOST_REWARDS:]]
+        decisions = np.unique(self._hashes.decisions[rest])[:_MOST_DECISIONS]
+        # Each of those decisions with each of those rewards, whether or not this log has it.
+        rows = with_rewards(decisions.repeat(len(rewards)), np.tile(rewards, len(decisions)))
+        places = self._values.searchsorted(rows).clip(max=len(self._values) - 1)
+        is_here, shape = self._values[places] == rows, (len(decisions), len(rewards))
+        old = np.where(is_here, self._copies_left(rest)[places], self._earlier.copies_of(rows))
+        new = np.where(is_here, self._copies_among(rest)[places], 0)
+        return self._are_too_alike(old.reshape(shape), new.reshape(shape))
+
     def _are_too_alike(self, old: Array, new: Array) -> bool:
-        """Whether Pearson's chi-square between the counts is too small for two separate logs."""
-        occurs = old + new > 0
-        old, new = old[occurs], new[occurs]
-        if len(new) < 2 or not old.any():
+        """Whether Pearson's chi-square is too small for two separate logs, over pairs of counts.
+
+        Each row of the two arrays is one such pair. A world that has changed only raises it.
+        """
+        is_in_both = old.any(axis=1) & new.any(axis=1)
+        new, both = new[is_in_both], (old + new)[is_in_both]
+        totals, freedoms = both.sum(axis=1), (both > 0).sum(axis=1) - 1
+        if not freedoms.any():
             return False
-        share = new.sum() / (old + new).sum()
-        chi_square = (
-            (np.square(new - share * (old + new)) / (old + new)).sum() / share / (1 - share)
-        )
-        ratio, freedom = min(chi_square / (len(new) - 1), 1), (len(new) - 1) / self._rows_together
-        return bool((ratio * math.exp(1 - ratio)) ** (freedom / 2) < _SIGNIFICANCE)  # Chernoff's
+        shares = new.sum(axis=1) / totals
+        squares = (np.square(new - shares[:, None] * both) / both.clip(1)).sum(axis=1)
+        chi_square = (squares / shares / (1 - shares)).sum()
+        ratio = chi_square / (freedoms * totals / (totals - 1)).sum()  # to its mean by chance
+        evidence = freedoms[totals > 2].sum() / self._rows_together
+        tail = (ratio * math.exp(1 - ratio)) ** (evidence / 2)  # Chernoff's bound
+        return bool(ratio < _ALIKE and tail < _SIGNIFICANCE)
 
     @property
     def _rows_together(self) -> float:

@@ -39,8 +39,13 @@ class RowHashes(NamedTuple):
             actions = (_bits(log.spaces.action.decoded(log.action[rows])) + 2**11) >> 12
             decisions = scrambled(observations) + _hashed(actions)
             hashes.observations[rows], hashes.decisions[rows] = observations, decisions
-            hashes.rows[rows] = scrambled(decisions) + _hashed(_bits([log.reward[rows, None]]))
+            hashes.rows[rows] = with_rewards(decisions, log.reward[rows])
         return hashes
+
+
+def with_rewards(decisions: Array, rewards: Array) -> Array:
+    """The hashes of the rows in which these decisions earned these rewards."""
+    return np.asarray(scrambled(decisions) + _hashed(_bits([rewards[:, None]])))
 
 
 class Recurrence(NamedTuple):
