@@ -8,6 +8,8 @@ from rl_entry.old_jobs.stand_ins import missing_imports
 from rl_entry.platform.code_snapshot import CodeSnapshot
 from support.jobs import TINY, Job
 
+pytest_plugins = ["support.quick"]
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import onnxruntime by itself
 os.environ["OMP_WAIT_POLICY"] = (
     "PASSIVE"  # tests run side by side, and spinning threads starve them

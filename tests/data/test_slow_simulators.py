@@ -65,6 +65,7 @@ def test_no_copy_waits_for_another_within_a_rollout(tmp_path):
         assert collected(run)["policy"]["is_step"].sum(axis=0).tolist() == [32] * 4
 
 
+@pytest.mark.slow
 def test_rollouts_are_collected_while_the_learner_is_away_and_none_beyond_the_budget(tmp_path):
     with running(DQN | noted("Noted", tmp_path) | {"rl.stop.env_steps": 400}) as run:
         (tmp_path / "training").touch()
@@ -80,6 +81,7 @@ def test_rollouts_are_collected_while_the_learner_is_away_and_none_beyond_the_bu
     assert not list(tmp_path.glob("alive-*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{}, SAC | {"rl.stop.env_steps": 400}], ids=["PPO", "SAC"])
 def test_a_seed_learns_the_same_whatever_the_pace_and_the_processes(keys):
     keys = keys | FOUR | {"rl.env.id": "simulators:Waiting"}
@@ -88,6 +90,7 @@ def test_a_seed_learns_the_same_whatever_the_pace_and_the_processes(keys):
     assert np.array_equal(*(network_of(run.state.latest["policy"]) for run in (quick, slow)))
 
 
+@pytest.mark.slow
 def test_a_seed_learns_the_same_from_global_generators_whatever_the_processes():
     keys = FOUR | {"rl.env.id": "simulators:DrawsGlobally"}
     quick, slow = (trained(keys | {"rl.env.config.seconds": seconds}) for seconds in (0, 0.002))
@@ -96,6 +99,7 @@ def test_a_seed_learns_the_same_from_global_generators_whatever_the_processes():
     assert planned().task.global_generators == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("copies", "more", "updates", "syncs"),
     [
@@ -117,12 +121,14 @@ def test_updates_and_targets_keep_their_rate_when_a_rollout_grows(copies, more, 
     assert (learner.optimizer._steps.item(), len(synced)) == (updates, syncs)
 
 
+@pytest.mark.slow
 def test_the_lag_changes_which_weights_act():
     keys = SAC | FOUR | {"rl.stop.env_steps": 400}
     ahead, in_turns = (trained(keys | {"rl.algorithm.lag_steps": lag}) for lag in (32, 0))
     assert not np.allclose(*(network_of(run.state.latest["policy"]) for run in (ahead, in_turns)))
 
 
+@pytest.mark.slow
 def test_networks_too_large_for_a_socket_reach_the_workers(tmp_path):
     keys = DQN | noted("Noted", tmp_path) | {"rl.model.fcnet_hiddens": [512, 512]}
     assert trained(keys).state.counters.env_steps == 96
@@ -147,6 +153,7 @@ def test_a_limit_on_copies_holds_for_each_host():
     assert job.placement.copies == 8 and "of its 8 copies" not in notices(job.plan)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [{}, DQN], ids=["PPO", "DQN"])
 @pytest.mark.parametrize("how", ["raises", "dies", "hangs"])
 def test_a_copy_in_trouble_costs_the_others_nothing(tmp_path, monkeypatch, algorithm, how):
@@ -160,6 +167,7 @@ def test_a_copy_in_trouble_costs_the_others_nothing(tmp_path, monkeypatch, algor
     assert {episode.simulator_steps for episode in run.state.recent_episodes} == {5}
 
 
+@pytest.mark.slow
 def test_a_copy_that_leaks_is_replaced_before_memory_runs_out(tmp_path):
     keys = noted("Leaky", tmp_path, seconds=0.01) | {"rl.algorithm.num_envs_per_env_runner": 1}
     job = planned(keys | {"rl.schedule.train_every_env_steps": 32, "rl.stop.env_steps": 10**4})
@@ -182,6 +190,7 @@ def flaky(file, chance, length):
     return FOUR | keys | {f"rl.env.config.{key}": value for key, value in config.items()}
 
 
+@pytest.mark.slow
 def test_a_job_survives_a_crash_in_every_thousand_episodes(tmp_path):
     with running(flaky(tmp_path / "on", 0.001, 1) | {"rl.stop.env_steps": 20_000}) as run:
         (tmp_path / "on").touch()
@@ -189,6 +198,7 @@ def test_a_job_survives_a_crash_in_every_thousand_episodes(tmp_path):
     assert run.source._recovery.replacements.total() > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("iterations_before", "restarts"), [(0, 3), (2, 10)])
 def test_an_environment_that_always_crashes_ends_the_job(tmp_path, iterations_before, restarts):
     with running(flaky(tmp_path / "on", 1, 5) | {"rl.stop.env_steps": 10**6}) as run:
@@ -200,6 +210,7 @@ def test_an_environment_that_always_crashes_ends_the_job(tmp_path, iterations_be
             run.advance()
 
 
+@pytest.mark.slow
 def test_a_number_of_restarts_is_the_limit_for_the_whole_run(tmp_path):
     keys = flaky(tmp_path / "on", 0.001, 5) | {"rl.algorithm.max_num_env_runner_restarts": 2}
     with running(keys | {"rl.stop.env_steps": 10**6}) as run:

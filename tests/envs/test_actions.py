@@ -11,6 +11,7 @@ from support.plans import DQN, fitted, refusal, trained
 from support.rollouts import env
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fast", [True, False])
 def test_each_part_of_a_mixed_action_is_learned_and_exported(fast, tmp_path):
     keys = {"rl.stop.env_steps": 6144, "rl.schedule.train_every_env_steps": 256}

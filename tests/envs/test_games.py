@@ -8,6 +8,7 @@ from support.rollouts import batches, env, final_score, played, transitions, wor
 NIM = env("choices:Nim") | {"rl.agents.policies": "shared"}
 
 
+@pytest.mark.slow
 def test_a_move_is_credited_with_what_follows_until_the_agents_next_turn():
     moves = transitions(batches(NIM)["shared"])
     assert {(reward, ended) for _, reward, ended, _ in moves} == {(0, False), (1, True), (-1, True)}
@@ -57,6 +58,7 @@ def test_a_search_ranks_its_trials_against_the_opponent(job):
     assert load_policy(job.model)(1, mask=[1, 0, 0]) == 1
 
 
+@pytest.mark.slow
 def test_self_play_learns_to_beat_random_play():
     keys = {"rl.stop.env_steps": 8192, "rl.schedule.train_every_env_steps": 512}
     run = trained(NIM | keys | {"rl.algorithm.lr": 0.003, "rl.evaluation.episodes": 0})

@@ -16,6 +16,7 @@ OFTEN = {"rl.schedule.evaluate_every_env_steps": 128, "rl.stop.env_steps": 512}
 ONE_COPY = {"rl.algorithm.num_envs_per_env_runner": 1}
 
 
+@pytest.mark.slow
 def test_evaluation_does_not_rewind_the_global_generator(tmp_path):
     trained(env("habits:Reseeds", notes=tmp_path / "notes") | OFTEN | ONE_COPY)
     draws = [line.split() for line in (tmp_path / "notes").read_text().splitlines()]
@@ -23,6 +24,7 @@ def test_evaluation_does_not_rewind_the_global_generator(tmp_path):
     assert len({draw for pid, draw in draws if pid == sampler}) == episodes == 512 // 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -37,6 +39,7 @@ def test_evaluation_takes_nothing_of_a_training_copys(keys):
     assert scores == [5 * len(run.task.policy_of)] * 4
 
 
+@pytest.mark.slow
 def test_a_constructor_that_fails_in_mid_job_is_tried_again(tmp_path):
     run = trained(env("habits:BusyOnce", marker=tmp_path / "failed"))
     assert (tmp_path / "failed").exists() and run.state.best_return == 5
@@ -58,6 +61,7 @@ def test_evaluate_repeats_the_jobs_score(job):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["raise", "exit"])
 def test_every_copy_is_closed_though_closing_fails(how, tmp_path, capfd):
     run = trained(env("habits:Closes", how=how, notes=tmp_path / "notes") | {"rl.agents.count": 2})

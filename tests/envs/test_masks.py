@@ -31,6 +31,7 @@ def exported(keys, folder):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize(
     "keys",
@@ -48,6 +49,7 @@ def test_an_illegal_action_is_never_taken(keys, algorithm):
     assert len(played(run.plan, run.task, "random", 4).episodes) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fast", [True, False])
 @pytest.mark.parametrize("source", ["observation", "info", "method"])
 def test_each_part_of_a_multidiscrete_is_masked(source, fast, tmp_path):
@@ -61,6 +63,7 @@ def test_each_part_of_a_multidiscrete_is_masked(source, fast, tmp_path):
         assert policy([0], mask=mask).tolist() == [2, 1]
 
 
+@pytest.mark.slow
 def test_dqns_target_leaves_out_what_is_illegal():
     """Were the locked doors in it, the value would be that of the door that pays 3 each time."""
     keys = DQN | doors() | {"rl.algorithm.gamma": 1, "rl.algorithm.lr": 0.01}
@@ -90,6 +93,7 @@ def test_a_faulty_mask_is_refused(keys, cause):
     assert cause in refusal(keys, step=fitted)
 
 
+@pytest.mark.slow
 def test_a_mask_that_empties_later_ends_the_job():
     with pytest.raises(JobFailure, match=r"allows no action.*choices\.py"):
         trained(doors(fault="empty", after=151) | {"rl.algorithm.num_envs_per_env_runner": 1})
@@ -182,12 +186,14 @@ def model(tmp_path_factory):
     return exported(doors(), tmp_path_factory.mktemp("model"))
 
 
+@pytest.mark.slow
 def test_the_graph_applies_the_mask(model):
     session = onnxruntime.InferenceSession(model / "policy.onnx")
     feed = {"observation": np.zeros((4, 1), np.float32), "action_mask": np.eye(4, dtype=bool)}
     assert session.run(["action"], feed)[0].tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_the_network_does_not_see_the_mask(tmp_path):
     policy = load_policy(exported(doors(source="observation"), tmp_path))
 
@@ -200,6 +206,7 @@ def test_the_network_does_not_see_the_mask(tmp_path):
     assert two[1] / two[3] == pytest.approx(every[1] / every[3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
 def test_drawn_actions_are_as_frequent_as_their_probabilities_say(algorithm, tmp_path):
     policy, rows = load_policy(exported(ALGORITHMS[algorithm] | doors(), tmp_path)), 20_000
@@ -208,6 +215,7 @@ def test_drawn_actions_are_as_frequent_as_their_probabilities_say(algorithm, tmp
     assert np.exp(logs) == pytest.approx(np.bincount(actions)[actions] / rows, abs=0.015)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mask", "cause"),
     [(None, "needs the action mask"), ([1, 0], "it needs 4"), ([0] * 4, "allows no action")],
@@ -220,6 +228,7 @@ def test_a_call_with_no_usable_mask_is_refused(model, mask, cause):
         answer(load_model(model), json.dumps(request).encode(), JSON, JSON, None)
 
 
+@pytest.mark.slow
 def test_a_request_carries_masks(model):
     request = {"observations": [[0], [0]], "masks": [[0, 0, 1, 0], [1, 0, 0, 0]], "explore": True}
     reply = answer(load_model(model), json.dumps(request).encode(), JSON, JSON, None)

@@ -11,6 +11,7 @@ WHOLE_EPISODES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "length", "reason"),
     [

@@ -28,6 +28,7 @@ def test_numbers_come_in_any_form(name, total, form, discrete):
         (env("guides:Copied", num_agents=3), 18),
         (env("guides:adapted"), 6),
         (env("guides:loose_env", form="list"), 6),
+        (env("guides:InTurns"), 9),
         (env("teams:Turns"), 9),
         (env("styles:Shifts", twist="no flags"), 8),
     ],
@@ -39,6 +40,7 @@ def test_the_usual_skeletons_are_played_to_their_end(keys, total):
     assert random_score(keys).returns == [total] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Loose", "LooseTeam"])
 def test_an_action_changed_in_place_is_held_and_learned_as_it_was_chosen(name):
     for own in batches(env(f"styles:{name}") | {"rl.env.action_repeat": 2}).values():
@@ -46,12 +48,14 @@ def test_an_action_changed_in_place_is_held_and_learned_as_it_was_chosen(name):
         assert all(abs(batch["action"]).max() < 10 for batch in own)
 
 
+@pytest.mark.slow
 def test_a_finished_agent_is_still_paid():
     keys = env("styles:Shifts", twist="paid later")
     assert random_score(keys).episodes[0].returns == {"day": 12, "night": 6}
     assert transitions(batches(keys)["day"][1:]) == {(0, 1, False, 1), (1, 11, True, 2)}
 
 
+@pytest.mark.slow
 def test_an_agent_that_comes_back_starts_anew():
     keys = env("styles:Shifts", twist="comes back")
     assert random_score(keys).episodes[0].returns == {"day": 4, "night": 6}
@@ -59,6 +63,7 @@ def test_an_agent_that_comes_back_starts_anew():
     assert transitions(batches(keys)["day"]) == lives
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [{}, DQN], ids=["PPO", "DQN"])
 @pytest.mark.parametrize(
     "keys",
@@ -71,6 +76,7 @@ def test_a_time_limit_is_a_truncation_with_its_last_observation(keys, algorithm)
         assert transitions(own) == {(0, 1, False, 1), *rest}
 
 
+@pytest.mark.slow
 def test_a_time_limit_is_a_truncation_for_agents_that_take_turns():
     for own in batches(env("teams:Turns") | {"rl.env.max_episode_steps": 4}).values():
         assert all(batch["is_step"].any() and not batch["terminated"].any() for batch in own)

@@ -6,6 +6,7 @@ from support.rollouts import batches, env, final_score, random_score, transition
 MODES = ["NextStep", "SameStep", "Disabled"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [{}, DQN], ids=["PPO", "DQN"])
 @pytest.mark.parametrize("mode", MODES)
 def test_each_autoreset_mode_gives_true_steps_and_final_observations(mode, algorithm):
@@ -23,6 +24,7 @@ def test_a_score_is_of_complete_episodes(mode, kind):
     assert score.returns == pytest.approx([(2 + 6 + 12) / 3] * 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["observation", "info", "method"])
 @pytest.mark.parametrize("mode", MODES)
 def test_the_masks_of_its_copies_are_obeyed(mode, source):
@@ -32,6 +34,7 @@ def test_the_masks_of_its_copies_are_obeyed(mode, source):
     assert [episode.simulator_steps for episode in final_score(run, 2).episodes] == [3, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_the_mask_at_a_time_limit_reaches_the_learner(mode):
     for batch in batches(env("choices:pool", mode=mode, source="info"))["policy"]:
@@ -39,6 +42,7 @@ def test_the_mask_at_a_time_limit_reaches_the_learner(mode):
         assert is_cut.any() and (batch["mask"][is_cut].sum(axis=1) == 2).all()
 
 
+@pytest.mark.slow
 def test_gymnasiums_own_vectorised_cartpole_trains():
     run = trained(env("gymnasium:make_vec", id="CartPole-v1", num_envs=4))
     assert run.placement.copies == 4

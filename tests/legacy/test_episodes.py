@@ -7,6 +7,7 @@ ROLLOUT, PERIOD = "rl.schedule.train_every_episodes", "rl.schedule.evaluate_ever
 BASE = {key: value for key, value in TINY.items() if "train_every" not in key}
 
 
+@pytest.mark.slow
 def test_a_rollout_in_episodes_is_shared_among_the_copies():
     job = {ROLLOUT: 5, "rl.env.id": "toys:Counter", "rl.algorithm.num_envs_per_env_runner": 2}
     with running(job | {"rl.schedule.evaluate_every_env_steps": 50}, base=BASE) as run:

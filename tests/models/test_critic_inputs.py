@@ -20,7 +20,7 @@ from support.rollouts import batches, env, final_score
 HIDDEN = {"rl.model.critic_only": ["luck", "fog_mask"], "rl.evaluation.episodes": 0}
 CENTRAL = {"rl.agents.central_critic": True, "rl.algorithm.num_envs_per_env_runner": 1}
 LSTM = {"rl.model.use_lstm": True, "rl.model.lstm_cell_size": 8}
-ENCODER = {"rl.model.encoder": "privileged:CueEncoder"}
+ENCODER = {"rl.model.encoder": "own_networks:CueEncoder"}
 FAST = {"rl.fast_path": True}
 
 

@@ -36,6 +36,7 @@ def assert_drawn_as_often_as_said(actions, log_probabilities):
     np.testing.assert_allclose(counts / DRAWS, np.exp(log_probabilities[first]), atol=0.025)
 
 
+@pytest.mark.slow
 def test_choices_follow_rllibs_distribution(exported):
     run = trained(SKEWED | acting("choices"))
     actions, found, outputs = draws(run, policy := exported(run))
@@ -47,6 +48,7 @@ def test_choices_follow_rllibs_distribution(exported):
     assert len({policy.sample([0, 0])[1] for _ in range(20)}) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [SKEWED, DQN | {"rl.algorithm.epsilon_final": 0.3}])
 def test_only_legal_options_are_drawn(exported, keys):
     run = trained(keys | {"rl.env.id": "recall:Cue", "rl.env.config.mask": "info"})
@@ -59,6 +61,7 @@ def test_only_legal_options_are_drawn(exported, keys):
     assert_drawn_as_often_as_said(actions, found)
 
 
+@pytest.mark.slow
 def test_a_clipped_value_counts_with_its_density_or_with_the_tail_beyond_its_bound(exported):
     run = trained(SKEWED | acting("value") | {"rl.model.log_std_init": 0})
     actions, found, outputs = draws(run, exported(run))
@@ -73,6 +76,7 @@ def test_a_clipped_value_counts_with_its_density_or_with_the_tail_beyond_its_bou
     np.testing.assert_allclose(found, expected, 1e-3)
 
 
+@pytest.mark.slow
 def test_a_rounded_value_counts_with_all_that_round_to_it(exported):
     run = trained(SKEWED | acting("count"))
     actions, found, _ = draws(run, exported(run))
@@ -81,6 +85,7 @@ def test_a_rounded_value_counts_with_all_that_round_to_it(exported):
     assert_drawn_as_often_as_said(actions, found)
 
 
+@pytest.mark.slow
 def test_the_parts_of_a_mixed_action_add_up(exported):
     run = trained(SKEWED | acting("mixed"))
     actions, found, outputs = draws(run, exported(run))
@@ -88,6 +93,7 @@ def test_the_parts_of_a_mixed_action_add_up(exported):
     np.testing.assert_allclose(found, rllibs(run, outputs).logp(parts), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SAC", "TQC"])
 def test_a_squashed_value_follows_torchs_distribution(exported, name):
     run = trained(SAC | acting("value") | {"rl.algorithm.name": name})

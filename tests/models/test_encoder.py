@@ -29,6 +29,7 @@ def encoders(run):
     return {name: x for name, x in modules if isinstance(x, own_networks.Normed)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ONLINE)
 def test_it_learns_in_training_mode_and_acts_in_evaluation_mode(name):
     with running(job_for(name) | NORMED | {"rl.model.encoder_config.width": 5}) as run:
@@ -63,6 +64,7 @@ def test_it_learns_in_training_mode_and_acts_in_evaluation_mode(name):
             np.testing.assert_array_equal(array, after[key], key)
 
 
+@pytest.mark.slow
 def test_it_gets_floats_in_the_form_of_its_space_without_the_mask():
     spot = {"rl.env.id": "recall:Spot", "rl.env.config.flip": True, "rl.env.frame_stack": 2}
     for keys, shapes in [
@@ -80,6 +82,7 @@ def test_it_gets_floats_in_the_form_of_its_space_without_the_mask():
             assert (given[0]["picture"].min(), given[0]["picture"].max()) == (0, 1)
 
 
+@pytest.mark.slow
 def test_attention_recurrence_and_embeddings_are_exported(exported):
     run = trained(DQN | {"rl.env.id": "recall:Spot", "rl.model.encoder": "own_networks:Assorted"})
     pictures = run.task.samples["policy"]["observation"]
@@ -87,6 +90,7 @@ def test_attention_recurrence_and_embeddings_are_exported(exported):
     assert [exported(run)(pictures[0])] == expected[:1].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["PPO", "DQN", "SAC"])
 def test_tensors_that_it_moves_are_still_learned_stored_and_restored(name):
     def after_a_restart(moves):
@@ -154,6 +158,7 @@ def line_of(text):
     return max(number for number, line in enumerate(lines, start=1) if text in line)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause", "line"),
     [

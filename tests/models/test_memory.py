@@ -64,6 +64,7 @@ SHORT = {
 }
 
 
+@pytest.mark.slow
 def test_each_agent_has_its_own_stack_which_starts_with_the_episode():
     team = {"rl.env.id": "teams:Zoo", "rl.agents.policies": "shared"}
     with running(SHORT | STACK | team) as run:
@@ -73,6 +74,7 @@ def test_each_agent_has_its_own_stack_which_starts_with_the_episode():
             assert set(stacks[:, 2]) == {0, 1, 2, 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -97,6 +99,7 @@ def test_the_learner_replays_the_states_that_the_runner_had(keys):
         assert max(lengths) == 2
 
 
+@pytest.mark.slow
 def test_the_graph_takes_and_returns_one_state(exported, tmp_path):
     keys = {"rl.env.config.continuous": True, "rl.algorithm.num_epochs": 1}
     policy = exported(trained(CUE | LSTM | STACK | keys))

@@ -63,6 +63,7 @@ def test_a_layout_makes_a_picture_of_floats():
     assert "picture of 8 by 5" in notices(fitted(grey | {"rl.env.pictures": "channels_last"})[0])
 
 
+@pytest.mark.slow
 def test_kernels_and_strides_may_be_lists():
     filters = {"rl.model.conv_filters": [[4, [3, 2], [2, 1]], [6, [2, 2], 1, "valid"]]}
     network = trained(DQN | SPOT | filters).policies.algorithms["policy"].network
@@ -92,6 +93,7 @@ def test_a_small_picture_task_is_learned(name, exported, mean_return):
     assert mean_return(exported(run), Spot(**run.settings.env.config)) >= 0.95  # a guess earns 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys", [DQN, SAC | {"rl.env.config.continuous": True}], ids=["DQN", "SAC"]
 )

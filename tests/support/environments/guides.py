@@ -6,7 +6,7 @@ from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 from ray.tune import register_env
 
 from styles import Loose, LooseTeam
-from teams import Zoo
+from teams import Turns, Zoo
 
 
 class AsksForContext(Loose):
@@ -28,6 +28,12 @@ class OneSpaceForAll(MultiAgentEnv):
     def step(self, actions):
         seen, rewards, ended, _, infos = self.team.step(actions)
         return seen, rewards, {"__all__": ended[0]}, {"__all__": False}, infos
+
+
+class InTurns(Turns, MultiAgentEnv):
+    def __init__(self, config=None):
+        Turns.__init__(self)
+        MultiAgentEnv.__init__(self)
 
 
 Copied = make_multi_agent(lambda config: Loose())

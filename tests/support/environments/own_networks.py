@@ -25,6 +25,17 @@ class Normed(nn.Module):
         return self.frozen(self.layers(flat)) + self.shift
 
 
+class CueEncoder(nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        assert list(space) == ["cue"]
+        self.layer = nn.Linear(1, 4)
+
+    def forward(self, observation):
+        assert list(observation) == ["cue"]
+        return self.layer(observation["cue"])
+
+
 class Assorted(nn.Module):
     """Layers that an exporter finds hard, over the rows of a picture."""
 

@@ -4,7 +4,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
-from torch import nn
 
 UNIT = spaces.Box(-1, 1, (1,))
 PICTURE = spaces.Box(0, 255, (6, 6, 1), np.uint8)
@@ -43,17 +42,6 @@ class Luck(gym.Env):
         reward = float(side == (self.cue > 0)) + 10 * self.luck
         self.steps += 1
         return self.observe(), reward, self.steps == 4, False, {}
-
-
-class CueEncoder(nn.Module):
-    def __init__(self, space):
-        super().__init__()
-        assert list(space) == ["cue"]
-        self.layer = nn.Linear(1, 4)
-
-    def forward(self, observation):
-        assert list(observation) == ["cue"]
-        return self.layer(observation["cue"])
 
 
 class Relay(ParallelEnv):

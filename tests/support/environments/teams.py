@@ -1,23 +1,24 @@
-"""Environments with several agents."""
+"""Environments with several agents.
+
+Those with RLlib's API do not extend its class, as in guides.py: that import takes a worker seconds.
+"""
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
-from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from toys import Spaces
 
 SEEN = spaces.Box(0, 10, (1,))
 
 
-class Turns(MultiAgentEnv):
+class Turns:
     """Two agents move in turn, six moves in all. Each move pays 1 to `a` or 2 to `b`."""
 
     def __init__(self, config=None):
         self.agents = self.possible_agents = ["a", "b"]
         self.observation_spaces = {"a": SEEN, "b": spaces.Discrete(7)}
         self.action_spaces = {"a": spaces.Discrete(2), "b": spaces.Box(0, 1, (2,))}
-        super().__init__()
 
     def reset(self, *, seed=None, options=None):
         self.moves = 0
@@ -58,7 +59,7 @@ class Zoo(ParallelEnv):
         return seen, dict.fromkeys(acted, 1.0), ended, dict.fromkeys(acted, False), {}
 
 
-class Varied(MultiAgentEnv):
+class Varied:
     """An agent for each pair of spaces, named for what it observes."""
 
     def __init__(self, config):
@@ -66,7 +67,6 @@ class Varied(MultiAgentEnv):
         self.agents = self.possible_agents = list(self.members)
         self.observation_spaces = {n: own.observation_space for n, own in self.members.items()}
         self.action_spaces = {name: own.action_space for name, own in self.members.items()}
-        super().__init__()
 
     def reset(self, *, seed=None, options=None):
         return {name: own.reset()[0] for name, own in self.members.items()}, {}
