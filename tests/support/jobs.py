@@ -6,12 +6,13 @@ They are forked from a server that has torch and RLlib imported, which saves eac
 
 import contextlib
 import json
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
@@ -19,20 +20,7 @@ COMMAND = str(Path(sys.executable).with_name("rl-entry"))
 ENVIRONMENTS = Path(__file__).parent / "environments"
 
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(
-    [
-        "rl_entry.cli",
-        "rl_entry.jobs.entry",
-        "rl_entry.launcher",
-        "rl_entry.algorithms.policies",
-        "rl_entry.algorithms.ppo",
-        "rl_entry.algorithms.dqn",
-        "rl_entry.algorithms.tqc",
-        "rl_entry.algorithms.accelerators.traced_gradient",
-        "rl_entry.reporting.report",
-        *("optuna", "tensorboardX", "torch.onnx", "PIL.Image"),
-    ]
-)
+_forks.set_forkserver_preload(["support.warm"])
 
 # A job of two short iterations. It goes in the file, so that a test's arguments win over it.
 TINY = {
@@ -48,7 +36,15 @@ TINY = {
 RATES = 'rl.search.space.training_learning_rate={"low": 1e-4, "high": 1e-1, "log": true}'
 
 
+def _start_fork_server():
+    """Start it unless it runs. It takes no path from this process, and must find `support.warm`."""
+    paths = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(paths)):
+        multiprocessing.forkserver.ensure_running()
+
+
 def _run_forked(arguments, folder, environment, log):
+    assert "support.warm" in sys.modules, "the fork server could not import support.warm"
     os.chdir(folder)
     # pytest has put the test environments there, but a job must find its code by itself.
     sys.path[:] = [entry for entry in sys.path if entry != str(ENVIRONMENTS)]
@@ -86,6 +82,7 @@ class Process:
                     stderr=output,
                 )
         else:
+            _start_fork_server()
             self._process = _forks.Process(
                 target=_run_forked, args=(arguments, folder, environment, log)
             )

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,12 @@ def write_page(file: Path, template: str, **values: Any) -> None:
 
 def filled(template: str, **values: Any) -> str:
     """Fill `<template>.html.jinja` of this package with the values."""
+    return templates().get_template(f"{template}.html.jinja").render(**values)
+
+
+@cache
+def templates() -> jinja2.Environment:
+    """This package's templates. Each is compiled once, when it is first used."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rl_entry.reporting", ""),
         autoescape=True,
@@ -32,7 +39,7 @@ def filled(template: str, **values: Any) -> str:
         "setting": setting_text,
         "base64": lambda content: base64.b64encode(content).decode(),
     }
-    return environment.get_template(f"{template}.html.jinja").render(**values)
+    return environment
 
 
 def setting_text(value: Any, digits: int = 12) -> str:

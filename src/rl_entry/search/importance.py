@@ -3,8 +3,6 @@
 import warnings
 from collections.abc import Sequence
 
-from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
-
 from rl_entry.search.records import Record, new_study
 
 FEWEST_TRIALS = 6
@@ -16,6 +14,9 @@ def importance_of(records: Sequence[Record], mode: str) -> dict[str, float]:
     valued = [record for record in records if record.value is not None][:MOST_TRIALS]
     if len(valued) < FEWEST_TRIALS or len({record.value for record in valued}) < 2:
         return {}
+    # This imports scikit-learn wherever that is installed, which would delay every search's start.
+    from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+
     # It asks how the best trials differ from all. The usual tenth of a short search is one trial.
     evaluator = PedAnovaImportanceEvaluator(target_quantile=max(0.1, min(0.5, 4 / len(valued))))
     try:
