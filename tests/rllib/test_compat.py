@@ -71,6 +71,11 @@ def test_ray_sets_its_signal_handler_through_the_function_that_we_replace():
     assert "RAY_DISABLE_FAILURE_SIGNAL_HANDLER" in inspect.getsource(ray._private.ray_constants)
 
 
+def test_a_head_starts_its_idle_services_through_the_methods_that_we_replace():
+    source = inspect.getsource(ray._private.node.Node.start_head_processes)
+    assert "self.start_monitor()" in source and "self.start_api_server(" in source
+
+
 def test_ray_init_takes_the_address_to_listen_on():
     (argument,) = compat.listening_on("10.0.0.1")
     assert f'"{argument}"' in inspect.getsource(ray.init)

@@ -86,6 +86,7 @@ class Cluster:
             token = self._hosts.token if self._workers else secrets.token_hex(32)
             os.environ.update(RAY_AUTH_MODE="token", **{TOKEN_VARIABLE: token})
             compat.keep_signal_handlers()
+            compat.start_no_idle_services()
             with self._ray_environment(), _blaming_ray("Ray did not start"):
                 context = ray.init(
                     address="local",

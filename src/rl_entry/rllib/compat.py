@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import ray
-from ray._private import auto_init_hook, ray_constants, utils
+from ray._private import auto_init_hook, node, ray_constants, utils
 
 
 def _require_ray() -> None:
@@ -33,6 +33,15 @@ def keep_signal_handlers() -> None:
     """Stop `ray.init` from replacing our SIGTERM handler with one that exits without saving."""
     utils.set_sigterm_handler = lambda sigterm_handler: None
     ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
+
+
+def start_no_idle_services() -> None:
+    """Stop `ray.init` from starting the autoscaler's monitor and the dashboard's server.
+
+    Neither has any work on a cluster of fixed size with no dashboard, and each imports all of Ray.
+    """
+    for method in ("start_monitor", "start_api_server"):
+        setattr(node.Node, method, lambda *_arguments, **_options: None)
 
 
 def listening_on(address: str | None) -> dict[str, Any]:
