@@ -12,7 +12,7 @@ from statistics import fmean
 from common import CPUS, heading, row, train
 
 SEEDS = range(3)
-DEFAULT_JOB, ITS_SEEDS = "mountaincarcontinuous-clippedppo", range(10)
+DEFAULT_JOB, ITS_SEEDS = "mountaincarcontinuous-clippedppo", range(1000, 1020)
 
 
 def generic(algorithm: str, task: str, steps: int) -> list[str]:
@@ -53,7 +53,7 @@ if __name__ == "__main__":
             ]
             for name in sys.argv[1:] or JOBS
         }
-        heading("Job", "Env steps", "Score by seed, from 0", "Mean", "Best baseline's mean")
+        heading("Job", "Env steps", "Score by seed", "Mean", "Best baseline's mean")
         for name, futures in started.items():
             summaries = [future.result().summary for future in futures]
             scores = [summary["evaluation"]["return_mean"] for summary in summaries]

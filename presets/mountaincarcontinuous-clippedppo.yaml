@@ -8,13 +8,14 @@ env:
   action_repeat: 8
   reward_scale: 0.1
   # Position is measured from the valley's floor. Velocity is magnified far more, so that the policy
-  # tells the direction of a car that hardly moves. Otherwise a start at rest there runs out of time.
+  # tells the direction of a car that hardly moves. With three times as much, it may learn to brake
+  # such a car, which noise keeps it from ever seeing in training.
   observation_offset: [-0.52, 0]
-  observation_scale: [5, 1200]
+  observation_scale: [2.2, 400]
   normalize_observations: false
 algorithm:
   num_envs_per_env_runner: 32
-  gamma: 0.99998  # the score counts only fuel, but at 1 the policy cuts the time limit too fine
+  gamma: 0.99995  # the score counts only fuel, but nearer 1 the policy cuts the time limit too fine
   lambda_: 0.95
   lr: 5e-3
   clip_param: 0.3
@@ -23,8 +24,10 @@ algorithm:
   target_kl: null  # with so little noise, any useful step is a large divergence
 model:
   fcnet_hiddens: [32, 32]
-  # Noise costs fuel, so learning it would shrink it before the goal is found.
-  log_std_init: -0.6
+  # Noise costs fuel, so learning it would shrink it before the goal is found. And since it
+  # costs the same in every step, much of it favours a dash of two swings, which scores 96.6 and is
+  # a local optimum even once the noise has gone. With less than this, a short job may miss the goal.
+  log_std_init: -0.85
   log_std_final: -3.5
   log_std_min_rollouts: 40  # or a job of few updates loses its noise before it finds the goal
 schedule:
