@@ -62,6 +62,8 @@ CASES = {
     | {"rl.agents.count": 3, "rl.agents.policies": {0: "a", 1: "a", 2: "b"}},
     "agents that take turns": EVERY_TERM | {"rl.env.id": "teams:Turns"},
     "mixed actions": EVERY_TERM | TOYS | {"rl.env.config.action": "mixed"},
+    "mixed actions with a mask": EVERY_TERM
+    | {"rl.env.id": "toys:Gates", "rl.env.config.action": "mixed"},
     "silu, no critic": {"rl.model.fcnet_activation": "silu", "rl.rllib.use_critic": False},
 }
 PLAIN_DQN = {"rl.algorithm.dueling": False, "rl.algorithm.double_q": False}

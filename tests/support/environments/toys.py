@@ -59,7 +59,8 @@ class Gates(Spaces):
         return np.arange(3) != self.steps % 3
 
     def step(self, action):
-        assert self.action_masks()[action + 1], action
+        option = action["gear"] if isinstance(action, dict) else action + 1
+        assert self.action_masks()[option], action
         return super().step(action)
 
 

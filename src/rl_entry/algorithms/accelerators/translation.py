@@ -190,6 +190,21 @@ def _select_backward(
     return writer.node("Pad", writer.node("Unsqueeze", tensor, [dim]), pads, "", [dim])
 
 
+def _slice_backward(
+    writer: GraphWriter,
+    tensor: Traced,
+    sizes: Sequence[int],
+    dim: int,
+    start: int,
+    _end: int,
+    step: int,
+) -> str:
+    if step != 1:
+        raise Untraceable("a slice with a step has no translation")
+    before, _, _ = slice(start, None).indices(sizes[dim])
+    return writer.node("Pad", tensor, [before, sizes[dim] - before - tensor.shape[dim]], "", [dim])
+
+
 def _sort(writer: GraphWriter, tensor: Traced, dim: int = -1, descending: bool = False) -> str:
     output = writer.result.position or 0
     return writer.node(
@@ -305,6 +320,7 @@ _OPERATIONS: dict[str, Callable[..., str]] = {
         "Concat", *(writer.node("Unsqueeze", part, [dim]) for part in parts), axis=dim
     ),
     "slice": _slice,
+    "slice_backward": _slice_backward,
     "split": _split,
     "split_with_sizes": _split,
     "select": lambda writer, tensor, dim, index: writer.node("Gather", tensor, index, axis=dim),
