@@ -194,3 +194,12 @@ def test_quantities_are_shaped_and_clipped_to_the_box(tmp_path):
     assert decision.actions[0].tolist() == [[5], [8]]
     with pytest.raises(BadInput, match="answers quantities"):
         SimulatorActor(actor, spaces_of(gym.Box(0, 1, (1,)), gym.Discrete(11)))
+
+
+def test_the_model_of_a_log_plays_a_picture_whose_layout_training_would_ask_for(tmp_path):
+    shape = [5, 6, 7]
+    width = int(np.prod(shape))
+    text = "x,a,r\n" + "".join(f'"{[0] * width}",{action},0\n' for action in (0, 1))
+    model = model_of_log(tmp_path, text, np.zeros((width, 2)), observation="x")
+    keys = {"rl.env.id": "recall:Spot", "rl.env.config.shape": shape}
+    assert rl_entry.evaluate(model, keys | {"rl.resources.simulators": "auto"})["episodes"] == 20

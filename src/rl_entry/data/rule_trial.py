@@ -39,7 +39,7 @@ def with_rule_tried(plan: Plan, task: Task, worker_index: int = 0) -> Task:
         except (RuleFailure, Hung) as failure:
             raise BadInput(str(failure)) from None
     task = replace(task, rule_seconds=seconds)
-    if changed and task.can_share and (task.recipe.agent_count or 1) == 1:
+    if changed and task.can_share and not task.recipe.has_copies_as_agents:
         return replace(task, can_share=False, sharing_doubt=f"the rule keeps state in {changed}")
     return task
 

@@ -94,6 +94,11 @@ class Recipe:
     options: Mapping[str, Any] = field(default_factory=dict)  # the rules of `env.options`
 
     @property
+    def has_copies_as_agents(self) -> bool:
+        """Whether `agents.count` plays several copies as one team, and so in one process."""
+        return (self.agent_count or 1) > 1
+
+    @property
     def scored_wrappers(self) -> int:
         """How many of the wrappers, from the first, the score depends on."""
         if isinstance(self.rewards, int):

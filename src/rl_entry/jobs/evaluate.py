@@ -42,7 +42,7 @@ from rl_entry.reporting.constraint_verdict import leading_with_constraints
 from rl_entry.reporting.score_table import score_table
 from rl_entry.reporting.summary import conclude, summary_of
 from rl_entry.reporting.verdict import Verdict, verdict_of
-from rl_entry.runs.simulator_sizing import SimulatorSizing
+from rl_entry.runs.scorer_sizing import scorers_without_training
 from rl_entry.training.resume import stored_state
 from rl_entry.training.state import new_job_id
 
@@ -206,9 +206,7 @@ def _inspect(model: Model, location: Path, plan: Plan, root: Root) -> tuple[Plan
 
 def _pool_for(plan: Plan, task: Task) -> Pool:
     """A pool with as many copies of the environment as this machine has a use for."""
-    if plan.settings.resources.simulators == 1:  # a VectorEnv, too, is then made only once
-        return Pool(1)
-    return Pool(SimulatorSizing(plan, task, [this_machine()]).final_scorers)
+    return Pool(scorers_without_training(plan, task, this_machine()))
 
 
 def _usable(recorded: EnvSpec, plan: Plan, location: Path) -> EnvSpec | None:

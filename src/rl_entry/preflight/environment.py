@@ -182,7 +182,7 @@ def _is_sharing_in_question(settings: Settings, task: Task) -> bool:
     Copies of a slow environment get a process each, unless they are very many or memory is short.
     """
     copies = settings.algorithm.num_envs_per_env_runner
-    if (task.recipe.agent_count or 1) > 1:
+    if task.recipe.has_copies_as_agents:
         return True
     if task.vector_size or copies == 1 or settings.resources.simulators in (1, 2):
         return False
@@ -198,13 +198,13 @@ def _with_sharing(task: Task, ask: Callable[..., Any]) -> Task:
         + 10 * (pace.start_seconds + pace.reset_seconds)
         + 100 * pace.step_seconds
     )
-    if (task.recipe.agent_count or 1) > 1:
+    if task.recipe.has_copies_as_agents:
         limit *= 3  # a doubt is then followed up in a longer trial
     try:
         doubt = ask("try_sharing", limit=limit, doing="trying two copies in one process")
     except JobFailure as failure:
         doubt = Doubt(f"its trial with a second copy failed ({failure})", is_proven=False)
-    if doubt and doubt.is_proven and (task.recipe.agent_count or 1) > 1:
+    if doubt and doubt.is_proven and task.recipe.has_copies_as_agents:
         raise BadInput(
             f"rl.agents.count plays its copies in one process, but {doubt.reason}. Leave "
             "rl.agents.count out, and each copy gets its own process"

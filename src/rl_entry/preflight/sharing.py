@@ -55,7 +55,7 @@ class SharingTrial(EnvironmentOwner):
     def __init__(self, task: Task, action_repeat: int, position: Position, seed: int) -> None:
         super().__init__()
         # The agents of `agents.count` are copies, which have to share a process.
-        self._needs_proof = (task.recipe.agent_count or 1) > 1
+        self._needs_proof = task.recipe.has_copies_as_agents
         if task.recipe.agent_count:
             policy = next(iter(task.spaces))
             recipe = replace(task.recipe, agent_count=None)

@@ -20,6 +20,8 @@ from rl_entry.envs.task import Task
 from rl_entry.spaces.features import FeatureLayout, convolved_shape
 from rl_entry.spaces.layout import ObservationLayout, Spaces
 
+GIB = 2**30
+PROCESS_BYTES = GIB // 2  # Python with torch and RLlib
 COPIES = "algorithm.num_envs_per_env_runner"
 _NETWORK = "model.fcnet_hiddens"
 _FLOAT_BYTES = 4

@@ -1,28 +1,24 @@
-"""Decide how many copies of the environment are alive, and which processes hold them."""
+"""Decide how many copies of the environment train, and which processes hold them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from rl_entry.config.plan import Plan
-from rl_entry.envs.pace import SLOW_START_SECONDS
 from rl_entry.envs.task import Task
 from rl_entry.platform.machine import Machine
 from rl_entry.platform.placement import Placement
-from rl_entry.runs.footprint import COPIES, memory_needs
+from rl_entry.runs.footprint import COPIES, PROCESS_BYTES, memory_needs
+from rl_entry.runs.scorer_sizing import final_scorers, scorers_for_slow_steps
+from rl_entry.runs.simulator_limits import SimulatorLimits, allowed_simulations
 
-GIB = 2**30
-PROCESS_BYTES = GIB // 2  # Python with torch and RLlib
-MOST_WORKERS = 128  # on a host, unless `resources.simulators` says otherwise
-_NO_LIMIT = 10**9
-_HEADROOM = 1.5  # a worker's memory over what the preflight saw of it
 # More runners pay when an environment is slow, or a step of all of them costs far more than asking
 # the policy, which each runner repeats. A rollout must also cost more than a round trip.
 SHARED_STEP_SECONDS, SHARED_BATCH_SECONDS, SHARED_ROLLOUT_SECONDS = 0.25e-3, 0.5e-3, 0.005
 FEWEST_QUICK_ENVS = 8  # for each runner
-SHARED_FINAL_STEPS = 10_000  # a quick environment's final score this long gets a second CPU
 
-RUNNERS, SIMULATORS = "resources.env_runners", "resources.simulators"
+RUNNERS = "resources.env_runners"
 
 
 def process_room(machines: Sequence[Machine]) -> int:
@@ -40,18 +36,7 @@ def wanted_copies(plan: Plan, task: Task) -> int:
 def trainings_within_limit(plan: Plan, task: Task) -> int:
     """How many seeds or trials `resources.simulators` lets run at once on one host."""
     simulations = 1 if task.vector_size else wanted_copies(plan, task)
-    return max(_allowed_simulations(plan, task) // (simulations + 1), 1)
-
-
-def _allowed_simulations(plan: Plan, task: Task) -> int:
-    """How many simulations `resources.simulators` allows on a host.
-
-    A simulation is what is made at once: one copy of the environment, a VectorEnv, or a copy for
-    each of `agents.count`.
-    """
-    limit = plan.settings.resources.simulators
-    size = task.vector_size or task.recipe.agent_count or 1
-    return limit // size if isinstance(limit, int) else _NO_LIMIT
+    return max(allowed_simulations(plan, task) // (simulations + 1), 1)
 
 
 @dataclass(frozen=True)
@@ -76,74 +61,29 @@ class SimulatorSizing:
             placement = self._as_asked(runners, copies, notices)
             copies = placement.copies
         else:
-            most = copies if task.vector_size else self._for_training * self._hosts
+            most = copies if task.vector_size else self._limits.for_training * self._hosts
             placement = self._shared_out(min(copies, most), notices)
         placement = self._within_limit(placement)
         if placement.copies < copies:
             notices.append(
-                f"Training has {placement.copies} of its {copies} copies, {self._why_limited}."
+                f"Training has {placement.copies} of its {copies} copies, {self._limits.reason}."
             )
-        has_copies_as_agents = (task.recipe.agent_count or 1) > 1
-        is_split = placement.copies_per_runner > 1 and not has_copies_as_agents
-        if task.sharing_doubt and is_split and not task.pace.is_slow:
-            notices.append(
-                f"Each copy of the environment gets its own process, since {task.sharing_doubt}."
-            )
-        if task.sharing_doubt and has_copies_as_agents:
-            notices.append(
-                f"The copies of {plan.described('agents.count')} share a process, though "
-                f"{task.sharing_doubt}. In a trial they were not seen to disturb each other."
-            )
+        if task.sharing_doubt:
+            notices.extend(self._sharing_notices(placement))
         return self._with_workers(placement)
-
-    @property
-    def final_scorers(self) -> int:
-        """The copies that evaluate at once while nothing trains."""
-        useful = max(self._scorers_for_slow_steps, self._scorers_for_many_steps)
-        return min(useful, self._allowed, self._workers_that_fit)
 
     @property
     def _hosts(self) -> int:
         """How many hosts share the runners. An existing cluster may put them all on one node."""
         return 1 if self.plan.settings.resources.server_address else len(self.machines)
 
-    @property
-    def _spare_bytes(self) -> int:
-        """The memory of a host that is left for workers."""
-        learner = (
-            memory_needs(self.plan, self.task, 1).total() + 2 * PROCESS_BYTES // self.trainings
-        )
-        return max(min(machine.memory for machine in self.machines) - learner, 0)
-
-    @property
-    def _workers_that_fit(self) -> int:
-        """How many workers one host's memory holds. At least two: to train, and to evaluate."""
-        fitting = int(self._spare_bytes / max(_HEADROOM * self.task.pace.process_bytes, 1))
-        is_auto = self.plan.settings.resources.simulators == "auto"
-        return max(min(fitting, MOST_WORKERS) if is_auto else fitting, 2)
-
-    @property
-    def _allowed(self) -> int:
-        """The simulations of this training that may be alive at once on a host."""
-        settings = self.plan.settings
-        if settings.resources.simulators == "auto" and settings.most_simulators == 1:
-            return 1
-        return max(_allowed_simulations(self.plan, self.task) // self.trainings, 1)
-
-    @property
-    def _for_training(self) -> int:
-        """The most simulations that train on one host. One place is kept for evaluation."""
-        alive = self._allowed if self.task.can_share else min(self._allowed, self._workers_that_fit)
-        return max(alive - 1, 1)
-
-    @property
-    def _why_limited(self) -> str:
-        """The end of the notice for a training that has fewer copies than it asked for."""
-        if self.task.can_share or self._allowed <= self._workers_that_fit:
-            return f"since {self.plan.described(SIMULATORS)} counts evaluation's too"
-        if self._workers_that_fit == MOST_WORKERS:
-            return f"since each needs a process. rl.{SIMULATORS} allows more than {MOST_WORKERS}"
-        return f"since each needs a process of {self.task.pace.process_bytes / GIB:.2f} GiB"
+    @cached_property
+    def _limits(self) -> SimulatorLimits:
+        """The limits of the smallest host, once the learner has taken its memory."""
+        plan, task = self.plan, self.task
+        learner = memory_needs(plan, task, 1).total() + 2 * PROCESS_BYTES // self.trainings
+        spare_bytes = max(min(machine.memory for machine in self.machines) - learner, 0)
+        return SimulatorLimits(plan, task, spare_bytes, self.trainings)
 
     @property
     def _most_runners(self) -> int:
@@ -183,55 +123,43 @@ class SimulatorSizing:
             return Placement(copies)
         return Placement(copies // runners, runners, on_ray=self.has_hosts)
 
+    def _sharing_notices(self, placement: Placement) -> Iterator[str]:
+        """Tell what follows from the doubt that copies can share a process."""
+        task, doubt = self.task, self.task.sharing_doubt
+        if task.recipe.has_copies_as_agents:
+            yield (
+                f"The copies of {self.plan.described('agents.count')} share a process, though "
+                f"{doubt}. In a trial they were not seen to disturb each other."
+            )
+        elif placement.copies_per_runner > 1 and not task.pace.is_slow:
+            yield f"Each copy of the environment gets its own process, since {doubt}."
+
     def _runners_on_a_host(self, runners: int) -> int:
         return math.ceil(max(runners, 1) / self._hosts)
 
     def _within_limit(self, placement: Placement) -> Placement:
         """Take away runners and copies until no host has more than it may."""
-        runners = min(placement.runners, self._for_training * self._hosts)
-        most = self._for_training // self._runners_on_a_host(runners)
+        runners = min(placement.runners, self._limits.for_training * self._hosts)
+        most = self._limits.for_training // self._runners_on_a_host(runners)
         copies = self.task.vector_size or min(placement.copies_per_runner, most)
         return replace(placement, runners=runners, copies_per_runner=copies)
 
     def _with_workers(self, placement: Placement) -> Placement:
         """Say how many of a runner's copies share a worker, and how many evaluate at once."""
-        task, runners = self.task, self._runners_on_a_host(placement.runners)
+        task, limits, cpus = self.task, self._limits, self.machines[0].cpus
+        runners = self._runners_on_a_host(placement.runners)
         simulations = 1 if task.vector_size else placement.copies_per_runner  # of a runner
         workers = simulations  # of a runner
         if task.can_share:
-            fitting = max((self._workers_that_fit - 1) // runners, 1)
+            fitting = max((limits.workers - 1) // runners, 1)
             workers = min(simulations, fitting) if task.pace.is_slow else 1
-        spare = min(
-            self._allowed - runners * simulations, self._workers_that_fit - runners * workers
-        )
+        spare = min(limits.simulations - runners * simulations, limits.workers - runners * workers)
         return replace(
             placement,
             copies_per_process=math.ceil(placement.copies_per_runner / workers),
-            bytes_per_process=self._spare_bytes // (runners * workers + 1),
+            bytes_per_process=limits.spare_bytes // (runners * workers + 1),
             cpus=sum(machine.cpus for machine in self.machines),
-            scorers=max(min(self._scorers_for_slow_steps, spare), 1),
-            final_scorers=self.final_scorers,
-            scorers_wait_for_training=self._allowed == 1,
+            scorers=max(min(scorers_for_slow_steps(self.plan, task, cpus), spare), 1),
+            final_scorers=final_scorers(limits, cpus),
+            scorers_wait_for_training=limits.simulations == 1,
         )
-
-    @property
-    def _scorers_for_many_steps(self) -> int:
-        """Two if the final score takes so many steps that a second CPU pays. Else one."""
-        settings = self.plan.settings
-        steps = settings.evaluation.final_episodes * self.task.pace.episode_steps
-        is_long = steps * settings.env.action_repeat >= SHARED_FINAL_STEPS
-        is_light = self.task.pace.process_cpu_seconds < SLOW_START_SECONDS
-        return min(self.machines[0].cpus, 2) if is_long and is_light else 1
-
-    @property
-    def _scorers_for_slow_steps(self) -> int:
-        """For a slow environment, one for each episode as far as the CPUs keep up. Else one."""
-        pace, evaluation = self.task.pace, self.plan.settings.evaluation
-        if not pace.is_slow:
-            return 1
-        per_cpu = pace.seconds_per_step / max(pace.cpu_seconds_per_step, 1e-6)
-        episodes = max(evaluation.episodes, evaluation.final_episodes)
-        cpus, playing = self.machines[0].cpus, episodes * pace.episode_steps * pace.seconds_per_step
-        # With more than these, starting one more costs more time than sharing the episodes saves.
-        worth_starting = math.sqrt(playing * cpus / max(pace.process_cpu_seconds, 1e-3))
-        return max(round(min(cpus * per_cpu, worth_starting, episodes)), 1)

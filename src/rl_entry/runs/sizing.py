@@ -17,10 +17,15 @@ from rl_entry.core.errors import BadInput
 from rl_entry.envs.task import Task
 from rl_entry.platform.machine import Machine
 from rl_entry.platform.placement import Placement
-from rl_entry.runs.footprint import PolicySize, disk_needs, memory_needs, policy_sizes
-from rl_entry.runs.simulator_sizing import (
+from rl_entry.runs.footprint import (
     GIB,
     PROCESS_BYTES,
+    PolicySize,
+    disk_needs,
+    memory_needs,
+    policy_sizes,
+)
+from rl_entry.runs.simulator_sizing import (
     RUNNERS,
     SimulatorSizing,
     process_room,
