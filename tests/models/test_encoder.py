@@ -158,7 +158,6 @@ def line_of(text):
     return max(number for number, line in enumerate(lines, start=1) if text in line)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause", "line"),
     [
