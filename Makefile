@@ -23,8 +23,10 @@ endif
 train: install
 	$(BIN)/rl-entry train $(ARGS)
 
+# One more process than two cores, as tests also wait. Each takes neighbouring tests, which share
+# their trained fixtures.
 test: install-dev
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 test-quick: install-dev
 	$(BIN)/pytest -m 'not slow and not image' $(ARGS)
