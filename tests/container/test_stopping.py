@@ -10,12 +10,12 @@ import pytest
 from rl_entry import load_policy
 from rl_entry.training.checkpoints import Checkpoints
 from support.jobs import wait_until
+from support.machine import needs_two_cpus
 
 pytestmark = pytest.mark.slow
 
 ENDLESS = "rl.stop.env_steps=1e9"
 REMOTE = "rl.resources.env_runners=2"
-needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 
 
 def faulty(fault, after=200, marker=None):
