@@ -1,8 +1,11 @@
+import copy
 import json
 
+import gymnasium as gym
 import pytest
 
 from rl_entry import load_policy
+from rl_entry.envs.wrappers import watch_observations
 from support.plans import fitted, refusal, resolved
 from support.rollouts import env, random_score, words
 
@@ -72,3 +75,13 @@ def test_the_export_records_its_wrappers_and_takes_what_they_give(job):
 def test_a_space_of_the_users_own_class_trains(job):
     job.train(*words(env("styles:OwnSpace")))
     assert job.summary["evaluation"]["return_mean"] == 6
+
+
+def test_a_copy_of_a_layer_whose_mask_is_watched_steps_by_itself():
+    layer = gym.make("CartPole-v1").unwrapped
+    latest_observation = watch_observations(layer)
+    observation, _ = layer.reset(seed=0)
+    state = layer.state.copy()
+    copy.deepcopy(layer).step(0)  # as a rule does that looks ahead
+    assert latest_observation() is observation
+    assert (layer.state == state).all()

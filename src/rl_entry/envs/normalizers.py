@@ -13,7 +13,7 @@ import numpy as np
 
 from rl_entry.envs.rewards import Meter
 from rl_entry.envs.sub_envs import chain_with_sub_env
-from rl_entry.envs.wrappers import intercept, layers, wrapper_chain
+from rl_entry.envs.wrappers import intercept, layers, normalizes_rewards, wrapper_chain
 from rl_entry.platform.user_code import USER_ERRORS
 
 _SWITCHED_OFF = "_rl_entry_switched_off"
@@ -42,7 +42,7 @@ def switch_off_observation_normalizers(env: Any) -> None:
 
 def _switch_off(layer: Any) -> None:
     method = next((name for name in _METHODS if inspect.ismethod(getattr(layer, name, None))), None)
-    if method and not is_switched_off(layer) and "return_rms" not in vars(layer):
+    if method and not is_switched_off(layer) and not normalizes_rewards(layer):
         intercept(layer, method, _as_declared)
         vars(layer)[_SWITCHED_OFF] = True
 
@@ -93,12 +93,7 @@ def bypass_reward_normalizers(env: Any, *, only_unmetered: bool) -> None:
     parts: Sequence[Any] = list({id(part): part for part in held_environments(env)}.values())
     parts = [part for part in parts if not Meter.of(part)] if only_unmetered else [env, *parts]
     for part in parts:
-        normalizers = [
-            layer
-            for layer in layers(part)
-            if {"return_rms", "env"} <= getattr(layer, "__dict__", {}).keys()
-        ]
-        if normalizers:
+        if normalizers := list(filter(normalizes_rewards, layers(part))):
             _Bypass(normalizers[-1].env, part)
 
 

@@ -17,7 +17,13 @@ from gymnasium.vector import VectorEnv
 from rl_entry.core.errors import EnvironmentFault
 from rl_entry.envs.episode import finite_number
 from rl_entry.envs.lives import Lives
-from rl_entry.envs.wrappers import can_intercept, intercept, is_kind_of, wrapper_chain
+from rl_entry.envs.wrappers import (
+    can_intercept,
+    intercept,
+    is_kind_of,
+    normalizes_rewards,
+    wrapper_chain,
+)
 
 _METER = "_rl_entry_meter"  # the attribute of the outermost layer that holds it
 # In a sub-environment's info: the step's scored reward, if that is another, and a lost life.
@@ -32,7 +38,7 @@ def own_layer(env: Any) -> Any:
     """
     chain = wrapper_chain(env)
     for wrapper, inner in reversed(list(pairwise(chain))):
-        if is_kind_of(wrapper, "ClipReward") or "return_rms" in vars(wrapper):
+        if is_kind_of(wrapper, "ClipReward") or normalizes_rewards(wrapper):
             return inner
         if is_kind_of(wrapper, "Monitor", "EpisodeStatistics"):
             return wrapper

@@ -13,6 +13,7 @@ from rl_entry.core.tracebacks import what_raised
 from rl_entry.platform.user_code import USER_ERRORS, import_user_callable
 
 _MOST_LAYERS = 100  # ends the search through an environment that holds itself
+_OBSERVATION_WATCH = "_rl_entry_observation_watch"  # the attribute of a layer that holds it
 
 
 def wrapped(env: Any, wrapper: str | Mapping[str, Any]) -> Any:
@@ -71,6 +72,11 @@ def intercept(layer: Any, method: str, handler: Callable[..., Any]) -> None:
     vars(layer)[method] = functools.update_wrapper(functools.partial(handler, original), original)
 
 
+def normalizes_rewards(layer: Any) -> bool:
+    """Whether it is a NormalizeReward, or one of its copies in other libraries."""
+    return {"return_rms", "env"} <= getattr(layer, "__dict__", {}).keys()
+
+
 def can_intercept(layer: Any) -> bool:
     return hasattr(layer, "__dict__") and hasattr(layer, "step") and hasattr(layer, "reset")
 
@@ -97,23 +103,23 @@ def watch_observations(layer: Any) -> Callable[..., Any]:
     """
     if hasattr(layer, "agent_iter"):  # PettingZoo's AEC API can simply be asked
         return layer.observe  # type: ignore[no-any-return]
-    if (watcher := vars(layer).get("_latest_observation")) is not None:
-        return watcher  # type: ignore[no-any-return]
-    latest: Any = None
+    if _OBSERVATION_WATCH not in vars(layer):
+        vars(layer)[_OBSERVATION_WATCH] = _ObservationWatch(layer)
+    return vars(layer)[_OBSERVATION_WATCH].latest  # type: ignore[no-any-return]
 
-    def keeping(method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            nonlocal latest
-            result = method(*arguments, **keywords)
-            latest = result[0]
-            return result
 
-        return call
+class _ObservationWatch:
+    """Keeps the observation that a layer's `reset` or `step` has last returned."""
 
-    def latest_observation(*agent_id: Any) -> Any:
-        return latest.get(*agent_id) if agent_id else latest
+    def __init__(self, layer: Any) -> None:
+        self._observation: Any = None
+        intercept(layer, "reset", self._keep)
+        intercept(layer, "step", self._keep)
 
-    layer.reset, layer.step = keeping(layer.reset), keeping(layer.step)
-    layer._latest_observation = latest_observation
-    return latest_observation
+    def latest(self, *agent_id: Any) -> Any:
+        return self._observation.get(*agent_id) if agent_id else self._observation
+
+    def _keep(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        result = method(*arguments, **keywords)
+        self._observation = result[0]
+        return result
