@@ -5,6 +5,7 @@ import json
 import signal
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, random_actions
 from rl_entry.envs.episode import Episode
 from rl_entry.envs.simulation import FIRST
 from rl_entry.jobs.pipeline import plan_job
+from rl_entry.preflight import environment
 from rl_entry.runs.one import new_trainer
 from rl_entry.runs.trial import TrialSetup, trial_job
 from rl_entry.search.space import SearchSpace
@@ -31,6 +33,7 @@ from support.plans import (
     ONE_CPU,
     SAC,
     TQC,
+    fitted,
     inputs_of,
     notices,
     planned,
@@ -175,6 +178,14 @@ def test_an_option_that_is_never_read_is_noticed():
     said = notices(planned(DIAL | RISING | {"rl.evaluation.options.wnid": 1}).plan)
     assert "rl.evaluation.options.wnid may have no effect" in said
     assert WIND not in said
+
+
+def test_an_evaluation_with_its_own_config_and_options_is_tried_once(monkeypatch):
+    workers = mock.Mock(wraps=environment.Worker)
+    monkeypatch.setattr(environment, "Worker", workers)
+    held_out = {"rl.evaluation.env_config.sutton_barto_reward": True}
+    fitted({"rl.env.id": "CartPole-v1"} | RISING | held_out)
+    assert workers.call_count == 2  # for training, and for evaluation
 
 
 def test_an_option_that_is_copied_is_noticed_only_if_nothing_uses_it():

@@ -1,6 +1,7 @@
 """Each fails when Ray changes what `compat` relies on. test_isolation.py shows why."""
 
 import inspect
+import pickle
 import re
 from pathlib import Path
 
@@ -102,11 +103,21 @@ def test_dqns_critics_have_the_names_by_which_a_starting_model_loses_them():
         assert f"self.{prefix.removesuffix('.')} = " in source
 
 
-def test_no_other_module_imports_what_is_private_to_ray():
+def test_an_environment_that_is_registered_before_ray_starts_is_found(monkeypatch):
+    from ray.tune import registry
+
+    monkeypatch.setattr(registry._global_registry, "_to_flush", {})
+    registry.register_env("waiting", dict)
+    assert pickle.loads(compat.registered_env_creators()["waiting"]) is dict
+
+
+def test_no_other_module_uses_what_is_private_to_ray():
     imports = re.compile(r"^ *(?:from|import) ray\b(?:[^\n(]*\([^)]*|.*)", re.MULTILINE)
+    attributes = re.compile(r"\b(?:ray|tune)(?:\.\w+)+")
     with_private_names = {
         file
         for file in Path(rl_entry.__file__).parent.rglob("*.py")
-        if any(re.search(r"\b_", line) for line in imports.findall(file.read_text()))
+        for use in (*imports.findall(file.read_text()), *attributes.findall(file.read_text()))
+        if re.search(r"\b_(?!_)", use)
     }
     assert with_private_names == {Path(compat.__file__)}

@@ -9,6 +9,7 @@ import torch
 
 from rl_entry.algorithms.base import Algorithm, Minibatch, Minibatches
 from rl_entry.algorithms.target_networks import TargetNetworks
+from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.cadence import Cadence
 from rl_entry.data.batch import Batch
 from rl_entry.data.moments import Moments
@@ -41,7 +42,7 @@ class FromLog(Algorithm):
         rewards = log.reward[rows].astype(float)
         # Where no episode's length is at stake, a constant reward changes no decision.
         lengths = log.lengths_of(opened.split.training[:ROWS_FOR_STATISTICS])
-        looks_ahead = hasattr(settings.algorithm, "tau")
+        looks_ahead = ALGORITHMS[settings.algorithm.name].looks_ahead
         can_centre = log.never_ends or not looks_ahead or lengths.min() == lengths.max()
         self._reward_centre = float(rewards.mean()) if can_centre else 0.0
         size = float(np.sqrt(np.square(rewards - self._reward_centre).mean()))

@@ -18,7 +18,7 @@ _IN_STEPS = {
 }
 
 
-def _parts(total: int, size: int) -> int:
+def _ceil_div(total: int, size: int) -> int:
     """How many parts of that size it takes to cover the total."""
     return -(-total // size)
 
@@ -44,32 +44,33 @@ class Cadence:
         """The env steps at which updates fell due, within the rollout that ended at these."""
         if self.update_steps == self.rollout_steps:
             return range(env_steps, env_steps + 1)
-        first = (
-            max(env_steps - self.rollout_steps, 0) // self.update_steps + 1
-        ) * self.update_steps
-        return range(first, env_steps + 1, self.update_steps)
+        due_before = max(env_steps - self.rollout_steps, 0) // self.update_steps
+        return range((due_before + 1) * self.update_steps, env_steps + 1, self.update_steps)
 
     @classmethod
     def of(cls, settings: Settings, environments: int) -> Self:
         """For a job that trains on that many copies of its environment."""
         schedule = settings.schedule
-        steps_per_env = _parts(schedule.train_every_env_steps, environments)
+        steps_per_env = _ceil_div(schedule.train_every_env_steps, environments)
         rollout = steps_per_env * environments
-        rollouts, lag_steps = 1, getattr(settings.algorithm, "lag_steps", 0)
+        rollouts = 1
         algorithm = ALGORITHMS[settings.algorithm.name]
         if algorithm.replays or algorithm.learns_from_log:
-            rollouts = _parts(schedule.iteration_env_steps, rollout)
+            rollouts = _ceil_div(schedule.iteration_env_steps, rollout)
         keeps_rate = getattr(settings.algorithm, "keep_update_rate", False)
         update = schedule.train_every_env_steps if keeps_rate else rollout
+        lag_steps = getattr(settings.algorithm, "lag_steps", 0)
         return cls(
             steps_per_env=steps_per_env,
             rollout_steps=rollout,
             rollouts_per_iteration=rollouts,
-            iterations_per_evaluation=_parts(schedule.evaluate_every_env_steps, rollout * rollouts),
-            target_sync_steps=_parts(schedule.target_sync_env_steps or update, update) * update,
+            iterations_per_evaluation=_ceil_div(
+                schedule.evaluate_every_env_steps, rollout * rollouts
+            ),
+            target_sync_steps=_ceil_div(schedule.target_sync_env_steps or update, update) * update,
             update_steps=update,
-            episodes_per_env=_parts(schedule.train_every_episodes or 0, environments),
-            rollouts_ahead=_parts(lag_steps, steps_per_env),
+            episodes_per_env=_ceil_div(schedule.train_every_episodes or 0, environments),
+            rollouts_ahead=_ceil_div(lag_steps, steps_per_env),
         )
 
 
@@ -104,17 +105,11 @@ def rounding_notices(plan: Plan, environments: int) -> Iterator[str]:
             cadence.target_sync_steps,
             f"rollouts of {cadence.update_steps}",
         )
-        stop_unit = rollout
-    else:
-        stop_unit = rollout if plan.algorithm.learns_from_log else iteration
     if settings.evaluation.episodes:
         period = cadence.iterations_per_evaluation * iteration
         rounded["schedule.evaluate_every_env_steps"] = (period, f"iterations of {iteration}")
     if (budget := settings.stop.env_steps) is not None and budget < LARGEST_COUNT:
-        rounded["stop.env_steps"] = (
-            _parts(budget, stop_unit) * stop_unit,
-            f"rollouts of {rollout}",
-        )
+        rounded["stop.env_steps"] = (_ceil_div(budget, rollout) * rollout, f"rollouts of {rollout}")
     if settings.schedule.evaluate_every_episodes:
         rounded.pop("schedule.evaluate_every_env_steps", None)
     if settings.schedule.train_every_episodes:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,12 @@ from typing import Any
 from rl_entry.config import paths
 from rl_entry.config.decoding import jsonable
 from rl_entry.config.plan import without_stored_secrets
-from rl_entry.config.request import Request
 from rl_entry.config.secret_settings import hide_setting
 from rl_entry.core.errors import BadInput, Problems, shortened
 from rl_entry.core.notices import notice, notices_sent_to
 from rl_entry.evaluation.final_score import FinalScore
-from rl_entry.jobs.evaluate import evaluate
+from rl_entry.jobs.evaluate import ReadRequest, evaluate
 from rl_entry.platform.folders import METRICS_FILE, Root
-from rl_entry.platform.inputs import Inputs
 from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import load_model
 from rl_entry.reporting.comparison import ComparedJob, Comparison
@@ -31,7 +29,7 @@ EPISODES = 20
 
 def compare(
     locations: Sequence[Path],
-    read_request: Callable[[Inputs], Request],
+    read_request: ReadRequest,
     episodes: int | None,
     hyperparameters: Mapping[str, Any] | None = None,
 ) -> Comparison:
@@ -86,7 +84,7 @@ def _names(locations: Sequence[Path]) -> list[str]:
 def _scored_anew(
     job: ComparedJob,
     location: Path,
-    read_request: Callable[[Inputs], Request],
+    read_request: ReadRequest,
     seed: int,
     episodes: int,
     hyperparameters: Mapping[str, Any],

@@ -3,9 +3,8 @@
 Each ends in a Request and a snapshot of the user's code, which `pipeline` then trains or plans.
 """
 
-import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
@@ -14,28 +13,17 @@ from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput
-from rl_entry.core.events import Callbacks
-from rl_entry.core.files import write_json
 from rl_entry.core.notices import notice
-from rl_entry.jobs import outputs, pipeline
-from rl_entry.jobs.evaluate import EvaluationJob
-from rl_entry.jobs.stored_work import StoredWork
+from rl_entry.jobs import pipeline
+from rl_entry.jobs.evaluation_job import EvaluationJob
+from rl_entry.jobs.stopped_at_start import report_stop_before_training
 from rl_entry.platform import code_snapshot, stopping
-from rl_entry.platform.folders import Root
 from rl_entry.platform.hosts import Hosts
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.launcher_state import snapshot_of_launcher
 from rl_entry.platform.program import run_program
 from rl_entry.platform.rendezvous import Rendezvous
 from rl_entry.platform.script_mode import local_code, user_code
-from rl_entry.policy.loading import load_model
-from rl_entry.reporting.console import Console
-from rl_entry.reporting.summary import summary_of
-from rl_entry.reporting.verdict import verdict_of
-from rl_entry.runs.run import Job
-from rl_entry.training.checkpoints import FEWEST_KEPT, Checkpoints
-from rl_entry.training.state import TrainingState
-from rl_entry.training.state_files import state_files
 
 Result = TypeVar("Result")
 
@@ -52,12 +40,12 @@ class Planned:
     published: dict[str, Any]  # what `plan --json` prints
 
 
-def train(inputs: Inputs, plain: RequestReader) -> None:
-    """Fetch the user's code, and train through its launcher, or else through the `plain` one."""
+def train(inputs: Inputs, default_launcher: RequestReader) -> None:
+    """Fetch the user's code, and train through its launcher, or else through the default one."""
     with _hosts_joined(inputs) as rendezvous, user_code(inputs) as (inputs, arguments):
         if (program := inputs.program) is None:
             _snapshot_folders(inputs)
-            _train(plain._request(inputs), inputs, rendezvous)
+            _train(default_launcher._request(inputs), inputs, rendezvous)
             return
 
         def train_through(launcher: RequestReader) -> None:
@@ -77,12 +65,12 @@ def train_request(request: Request, inputs: Inputs) -> None:
         _train(request, inputs, rendezvous)
 
 
-def plan(inputs: Inputs, plain: RequestReader) -> Planned:
-    """Plan a job through its launcher, or else through the `plain` one, with local code only."""
+def plan(inputs: Inputs, default_launcher: RequestReader) -> Planned:
+    """Plan a job through its launcher, or else through the default one, with local code only."""
     with local_code(inputs) as (inputs, arguments, notices):
         if inputs.program is None:
             _snapshot_folders(inputs)
-            return plan_request(plain._request(inputs), inputs, notices)
+            return plan_request(default_launcher._request(inputs), inputs, notices)
         return with_launcher(
             inputs,
             lambda launcher: plan_request(launchers_request(launcher, inputs), inputs, notices),
@@ -143,40 +131,5 @@ def _hosts_joined(inputs: Inputs) -> Iterator[Rendezvous]:
             yield rendezvous
         except KeyboardInterrupt:
             if rendezvous.hosts.is_head and not stopping.failure():
-                _report_stop_before_training(inputs)
+                report_stop_before_training(inputs)
             raise
-
-
-def _has_scored(root: Root) -> bool:
-    """Whether the root's summary is of a job that only evaluates, and has played its episodes."""
-    with suppress(ValueError, LookupError):
-        summary = json.loads(root.summary_file.read_bytes())
-        return summary["exported"] is None and bool(summary["evaluation"]["episodes"])
-    return False
-
-
-def _report_stop_before_training(inputs: Inputs) -> None:
-    """Leave outputs for a job that was stopped before it began to train.
-
-    It exports what earlier starts of the job have trained, unless their outputs are there already.
-    The job may have been installing its packages, so nothing here runs the user's code.
-    """
-    root = inputs.root
-    with suppress(BadInput):
-        if root.summary_file.exists() and (_has_scored(root) or load_model(root.model)):
-            return
-    stored = StoredWork(root, fresh=inputs.fresh)
-    stored.read_checkpoint()
-    if stored.plan is None:
-        if stored.checkpoints and stored.checkpoints.newest is None:
-            nothing = TrainingState(plan={"settings": {}, "notices": []})
-            Checkpoints(root.checkpoints).save(state_files(nothing), FEWEST_KEPT)
-        summary = summary_of(stop_reason=None)
-        summary |= verdict_of(summary).to_json()
-        write_json(root.summary_file, summary)
-        return
-    stored_plan, run = stored.restore(stored.plan)
-    job = Job(root, stored_plan, callbacks=Callbacks([Console(root)]))
-    write_json(root.plan_file, stored_plan.to_json())
-    outputs.export(job, winner := run.winner(job))
-    outputs.report(job, winner, None, None, run.report(job))

@@ -1,6 +1,5 @@
-"""Score a finished model: for `evaluate` and `compare`, or as a SageMaker job of its own."""
+"""Score a finished model on a simulator or a log, for `evaluate` and `compare`."""
 
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,35 +15,28 @@ from rl_entry.config.resolve import resolve
 from rl_entry.config.secret_settings import ask_again
 from rl_entry.config.swept_option import check_single_values
 from rl_entry.core.errors import BadInput, Problems
-from rl_entry.core.events import JobStarted
-from rl_entry.core.notices import notice, notices_sent_to
+from rl_entry.core.notices import notice
 from rl_entry.core.secrets import hidden_places, hide
 from rl_entry.envs.faults import naming
 from rl_entry.envs.task import SOLE_POLICY, Task
 from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.final_score import FinalScore, score_model
 from rl_entry.evaluation.pool import Pool
-from rl_entry.jobs import outputs
 from rl_entry.jobs.evaluate_on_log import LogEvaluation, estimate_on, is_on_log, read_for
 from rl_entry.jobs.record import Recording
-from rl_entry.platform import code_snapshot, stopping
+from rl_entry.platform import code_snapshot
 from rl_entry.platform.folders import Root
 from rl_entry.platform.inputs import Inputs
 from rl_entry.platform.machine import this_machine
-from rl_entry.policy.archive import opened
 from rl_entry.policy.loading import Model, load_model
 from rl_entry.policy.on_simulator import SimulatorActor
-from rl_entry.policy.writing import write_model
 from rl_entry.preflight.environment import inspect_for_scoring, inspect_name, recipe_for
-from rl_entry.preflight.hooks import inspect_hooks
 from rl_entry.preflight.named_code import refused_code
 from rl_entry.reporting.constraint_verdict import leading_with_constraints
-from rl_entry.reporting.score_table import score_table
-from rl_entry.reporting.summary import conclude, summary_of
 from rl_entry.reporting.verdict import Verdict, verdict_of
 from rl_entry.runs.scorer_sizing import scorers_without_training
-from rl_entry.training.resume import stored_state
-from rl_entry.training.state import new_job_id
+
+ReadRequest = Callable[[Inputs], Request]  # how a launcher reads a job's hyperparameters
 
 
 @dataclass(frozen=True)
@@ -72,7 +64,7 @@ class Evaluation:
 
 def evaluate(
     location: Path,
-    read_request: Callable[[Inputs], Request],
+    read_request: ReadRequest,
     hyperparameters: Mapping[str, Any],
     words: Sequence[str] = (),
     *,
@@ -92,12 +84,12 @@ def evaluate(
             raise BadInput("episodes are recorded on a simulator (rl.env.id), and not from a log")
         log = read_for(model, location, plan, root.path)
         return LogEvaluation(plan, estimate_on(model, log, with_baselines=with_baselines))
-    plan, setup = _inspect(model, location, plan, root)
+    plan, setup = inspect_model(model, location, plan, root)
     if plan.settings.callbacks:
         plan = plan.with_notices(f"{plan.described('callbacks')} has no effect: only jobs call it.")
     for text in plan.notices:
         notice(text)
-    pool = _pool_for(plan, setup.task)
+    pool = pool_for(plan, setup.task)
     recording = Recording(record, explore)
     graphs, setup = recording.graphs_of(model), recording.applied_to(setup)
     final = score_model(graphs, setup, plan.settings, pool, with_baselines=with_baselines)
@@ -109,77 +101,19 @@ def evaluate(
     return Evaluation(plan, final)
 
 
-class EvaluationJob:
-    """A SageMaker job that scores the model in its input channel, and trains nothing.
-
-    Making one reads and checks everything, and writes nothing.
-    """
-
-    def __init__(self, request: Request, inputs: Inputs) -> None:
-        self._root = root = inputs.root
-        if (channel := root.model_channel) is None:
-            raise BadInput(
-                "evaluate_episodes and evaluate_steps score an earlier job's model, but the job "
-                f"has no `model` or `checkpoint` channel in {root.channel('model').parent}. To "
-                "evaluate during training, use evaluation_episodes",
-                *request.problems,
-            )
-        self._model = _model_in(channel)
-        plan = resolve(evaluating(request, self._model.settings))
-        self._log = read_for(self._model, channel, plan, root.path) if is_on_log(plan) else None
-        if self._log is None:
-            plan, self._setup = _inspect(self._model, channel, plan, root)
-            self._pool = _pool_for(plan, self._setup.task)
-        notices = [f"The job trains nothing. It evaluates the model in {channel}."]
-        if channel != root.channel("model") and root.channel("model").exists():
-            notices.append("The `model` channel is not used: `checkpoint` wins.")
-        if self._log:
-            notices.append(
-                "It is estimated on the whole log, so the number of episodes has no effect."
-            )
-        if inputs.fresh:
-            notices.append("--fresh has no effect: the job only evaluates.")
-        self.plan = inspect_hooks(plan).with_notices(*notices)
-
-    def run(self, idle_hosts: int) -> None:
-        root, plan, model = self._root, self.plan, self._model
-        callbacks = outputs.callbacks_for(plan, root)
-        if idle_hosts:
-            plan = plan.with_notices(f"Evaluation uses one host, so {idle_hosts} more stay idle.")
-        outputs.announce(root, plan, plan.to_json())
-        with notices_sent_to(callbacks.notice), outputs.failure_told_to(callbacks):
-            callbacks.emit(JobStarted("evaluate", new_job_id(), plan.to_json()))
-            if self._log:
-                with stopping.interruptible():
-                    estimate = estimate_on(model, self._log)
-                callbacks.emit(estimate.event())
-                conclude(root, summary_of("evaluate_episodes", final=estimate), callbacks, estimate)
-                return
-            is_in_steps = plan.settings.evaluation.final_env_steps is not None
-            final = score_model(model.graphs, self._setup, plan.settings, self._pool)
-            is_stopped = final.was_interrupted or stopping.requested()
-            length_key = "evaluate_steps" if is_in_steps else "evaluate_episodes"
-            summary = summary_of(None if is_stopped else length_key, final=final)
-            summary["seconds_spent"] = {"evaluation": round(final.seconds, 3)}
-            if final.model.episodes:
-                for name in ("Mean", "Max", "Min"):
-                    print(f"{name} Reward: {summary['evaluation'][f'return_{name.lower()}']:.8g}")
-                print(score_table(final.model, final.baselines))
-            outputs.announce_score(final, callbacks)
-            conclude(root, summary, callbacks, final)
-        if is_stopped:
-            raise KeyboardInterrupt
-
-
-def _inspect(model: Model, location: Path, plan: Plan, root: Root) -> tuple[Plan, EvaluationSetup]:
+def inspect_model(
+    model: Model, location: Path, plan: Plan, root: Root
+) -> tuple[Plan, EvaluationSetup]:
     """Try the environment that the model's own settings name, with the job's changes."""
     check_single_values(plan, model.settings)
     recipe, record = recipe_for(plan, root.path), model.manifest.environment
-    seen = model.manifest.evaluation.rewards
-    if recipe.rewards != seen and any(actor.takes_reward for actor in model.actors.values()):
+    rewards_in_training = model.manifest.evaluation.rewards
+    if recipe.rewards != rewards_in_training and any(
+        actor.takes_reward for actor in model.actors.values()
+    ):
         raise BadInput(
             f"{plan.described('evaluation.rewards')}: the model sees the rewards that it is scored "
-            f"on, and was trained with rl.evaluation.rewards={seen}"
+            f"on, and was trained with rl.evaluation.rewards={rewards_in_training}"
         )
     if recipe.id == record.id and record.entry_point:
         name, keywords = record.id.rpartition(":")[2], with_infinities(record.registered_config)
@@ -204,7 +138,7 @@ def _inspect(model: Model, location: Path, plan: Plan, root: Root) -> tuple[Plan
     return plan, EvaluationSetup.of(task, plan.settings, "final")
 
 
-def _pool_for(plan: Plan, task: Task) -> Pool:
+def pool_for(plan: Plan, task: Task) -> Pool:
     """A pool with as many copies of the environment as this machine has a use for."""
     return Pool(scorers_without_training(plan, task, this_machine()))
 
@@ -238,15 +172,3 @@ def _explain_if_unregistered(plan: Plan) -> None:
             "registers it, run that launcher with evaluate_episodes=N and the model in its "
             "`model` channel"
         ) from None
-
-
-def _model_in(channel: Path) -> Model:
-    """The model in an input channel. A checkpoint gives the one that its job would export."""
-    with opened(channel) as folder:
-        if any(folder.glob("*.onnx")):
-            return load_model(folder, channel)
-        state = stored_state(folder, channel)
-    plan = state.stored_plan()
-    with tempfile.TemporaryDirectory() as scratch:
-        write_model(state.selected(), state.task_for(plan, None), plan, Path(scratch))
-        return load_model(Path(scratch))

@@ -61,7 +61,7 @@ def read_for(model: Model, location: Path, plan: Plan, root: Path) -> OpenLog:
     opened = open_log(settings, root, model.actor(None).spaces).after(_logs_of(model, location))
     if problem := too_few_groups(opened.log):
         raise BadInput(problem)
-    _notices_of_seen_rows(opened)  # which refuses a log with too few others
+    _check_seen_rows(opened)
     return opened
 
 
@@ -71,7 +71,7 @@ def estimate_on(model: Model, opened: OpenLog, *, with_baselines: bool = True) -
         from rl_entry.estimation.final_estimate import estimate_model
         from rl_entry.estimation.scorer import cross_fitted, held_out
 
-    for text in (*opened.log.notices, *_notices_of_seen_rows(opened)):
+    for text in (*opened.log.notices, *_check_seen_rows(opened)):
         notice(text)
     estimator = partial(cross_fitted, opened.log, opened.is_seen)
     if _is_models_own(opened):
@@ -94,10 +94,12 @@ def _logs_of(model: Model, location: Path) -> list[LogRecord]:
 
 
 def _is_models_own(opened: OpenLog) -> bool:
+    """Whether the model, or one that it descends from, was trained on this very log."""
     return any(record.fingerprint == opened.log.fingerprint for record in opened.earlier)
 
 
-def _notices_of_seen_rows(opened: OpenLog) -> list[str]:
+def _check_seen_rows(opened: OpenLog) -> list[str]:
+    """Refuse a log with too few rows that the model has not seen. Returns notices of the others."""
     if not _is_models_own(opened):
         return check_unseen(opened, np.flatnonzero(~opened.is_seen), fewest_groups=FEWEST_GROUPS)
     check_unseen(opened, opened.split.reporting, fewest_groups=2)

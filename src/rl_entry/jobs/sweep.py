@@ -13,12 +13,10 @@ from rl_entry.core.errors import BadInput, JobFailure, shortened
 from rl_entry.core.notices import notice, notices_sent_to
 from rl_entry.core.secrets import hide
 from rl_entry.core.tables import aligned
-from rl_entry.jobs.evaluate import Evaluation
+from rl_entry.jobs.evaluate import Evaluation, ReadRequest
 from rl_entry.jobs.evaluate_on_log import LogEvaluation
 from rl_entry.platform.inputs import Inputs
 from rl_entry.reporting.verdict import display_name, number, span
-
-ReadRequest = Callable[[Inputs], Request]
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,7 @@ def _problems(plan: Plan, opened: OpenLog) -> Iterator[str]:
     log, name = opened.log, plan.settings.algorithm.name
     if opened.is_split and (problem := too_few_groups(log)):
         yield problem
-    if name in ("CQL", "IQL") and log.never_ends and log.is_one_step:
+    if plan.algorithm.looks_ahead and log.never_ends and log.is_one_step:
         yield (
             f"{name} needs to see what followed a decision, but each episode is one row that is "
             "not terminated. For one-step decisions, leave out rl.data.episode and .terminated"
@@ -149,7 +149,7 @@ def _notices(plan: Plan, opened: OpenLog) -> Iterator[str]:
         yield f"{name} fits a log of this shape. rl.algorithm.name chooses another."
     if name == "Bandit" and not log.is_one_step:
         yield "Bandit takes the action that earns most at once, whatever follows. CQL looks ahead."
-    if name in ("CQL", "IQL") and log.edges is not None and log.terminated is None:
+    if plan.algorithm.looks_ahead and log.edges is not None and log.terminated is None:
         yield (
             "Each episode's last row counts as a true end. If some were cut off by a time limit, "
             "tell them apart with rl.data.terminated."

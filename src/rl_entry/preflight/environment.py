@@ -77,16 +77,7 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     if (rewards := plan.settings.evaluation.rewards) != recipe.rewards:
         recipe = replace(recipe, rewards=rewards)  # whether it is a game depends on them
         findings = _findings(plan.settings, recipe, label, worker_index, for_training=True)
-    task, evaluation = findings.task, plan.settings.evaluation
-    changes, scored = evaluation.env_config, task.recipe.for_evaluation(evaluation)
-    if changes or (scored.config, scored.wrappers) != (recipe.config, recipe.wrappers):
-        label = f"{label} with rl.evaluation.{'env_config' if changes else 'wrappers'}"
-        held_out = _findings(plan.settings, scored, label, worker_index)
-        task = replace(task, recipe=replace(task.recipe, interface=held_out.wrappers.interface))
-        if (held_out.task.policy_of, held_out.task.spaces) != (task.policy_of, task.acting_spaces):
-            problems.append(f"{label}: its agents or spaces differ from those of training")
-        plan = plan.with_notices(*_unread("evaluation.env_config", changes, held_out))
-    plan = _with_options_tried(plan, findings, worker_index)
+    plan, task = _with_scored_environment_tried(plan, findings, worker_index, problems)
     for spaces in task.spaces.values():
         with problems.gathered():
             problems.extend(misfits(plan, spaces))
@@ -122,11 +113,11 @@ def inspect_for_scoring(plan: Plan, recipe: Recipe) -> tuple[Plan, Task]:
     """Try the environment of a job that only evaluates. The task's recipe is the one given."""
     settings, evaluation = plan.settings, plan.settings.evaluation
     # A baseline that only the model names may be missing here, which costs only its own score.
-    is_jobs = plan.set_by_job("evaluation.baselines")
+    is_named_by_job = plan.set_by_job("evaluation.baselines")
     required = {
         name: rule
         for name, rule in evaluation.baselines.items()
-        if is_jobs or plan.set_by_job(f"evaluation.baselines.{name}")
+        if is_named_by_job or plan.set_by_job(f"evaluation.baselines.{name}")
     }
     evaluation = evaluation.model_copy(update={"baselines": required})
     settings = settings.model_copy(update={"evaluation": evaluation})
@@ -145,6 +136,38 @@ def mask_notices(task: Task) -> list[str]:
         columns = (mask.key or "action_mask" for mask in masks)
         return [f"Actions are masked by the log's column {column}." for column in columns]
     return [f"Actions are masked by {mask}." for mask in masks]
+
+
+def _with_scored_environment_tried(
+    plan: Plan, training: Findings, worker_index: int, problems: Problems
+) -> tuple[Plan, Task]:
+    """Try the environment that policies are scored on, if it is another than training's.
+
+    The Plan gets a notice of each option that neither of the two reads.
+    """
+    task, evaluation = training.task, plan.settings.evaluation
+    trained, scored = task.recipe, task.recipe.for_evaluation(evaluation)
+    has_other_recipe = (scored.config, scored.wrappers) != (trained.config, trained.wrappers)
+    is_made_otherwise = evaluation.env_config or has_other_recipe
+    if not (is_made_otherwise or scored.options != trained.options):
+        return plan.with_notices(*_unread_options(plan, training.unread_options)), task
+
+    difference = "the options of evaluation"
+    if is_made_otherwise:
+        difference = f"rl.evaluation.{'env_config' if evaluation.env_config else 'wrappers'}"
+    label = f"{plan.described('env.id')} with {difference}"
+    held_out = _findings(plan.settings, scored, label, worker_index)
+    if is_made_otherwise:
+        task = replace(task, recipe=replace(trained, interface=held_out.wrappers.interface))
+        if (held_out.task.policy_of, held_out.task.spaces) != (task.policy_of, task.acting_spaces):
+            problems.append(f"{label}: its agents or spaces differ from those of training")
+        plan = plan.with_notices(
+            *_unread_keys("evaluation.env_config", evaluation.env_config, held_out)
+        )
+    read = trained.options.keys() - training.unread_options
+    read |= scored.options.keys() - held_out.unread_options
+    unread = (training.unread_options | held_out.unread_options) - read
+    return plan.with_notices(*_unread_options(plan, unread)), task
 
 
 def _findings(
@@ -301,7 +324,7 @@ def _notices(plan: Plan, findings: Findings) -> Iterator[str]:
             f"{plan.described('env.max_episode_steps')} has no effect: the environment comes "
             f"wrapped in its own limit of {own_limit} steps."
         )
-    yield from _unread("env.config", settings.env.config, findings)
+    yield from _unread_keys("env.config", settings.env.config, findings)
     for key in sorted(settings.env.info_metrics.keys() - findings.info_keys):
         when = "first episodes" if findings.episodes else "first steps"
         yield f"rl.env.info_metrics.{key} may have no effect: the info of its {when} lacks it."
@@ -318,20 +341,9 @@ def _notices(plan: Plan, findings: Findings) -> Iterator[str]:
                 yield f"{plan.described(path)} has no effect: the actions are discrete."
 
 
-def _unread(section: str, config: dict[str, Any], findings: Findings) -> Iterator[str]:
+def _unread_keys(section: str, config: dict[str, Any], findings: Findings) -> Iterator[str]:
     for key in sorted(findings.unread_keys & config.keys()):
         yield f"rl.{section}.{key} may have no effect: its first steps never read it."
-
-
-def _with_options_tried(plan: Plan, training: Findings, worker_index: int) -> Plan:
-    """Try evaluation's options too, where they are others, and tell of any that are never read."""
-    recipe, unread = training.task.recipe, training.unread_options
-    if (scored := recipe.for_evaluation(plan.settings.evaluation)).options != recipe.options:
-        label = f"{plan.described('env.id')} with the options of evaluation"
-        in_evaluation = _findings(plan.settings, scored, label, worker_index).unread_options
-        read = (recipe.options.keys() - unread) | (scored.options.keys() - in_evaluation)
-        unread = (unread | in_evaluation) - read
-    return plan.with_notices(*_unread_options(plan, unread))
 
 
 def _unread_options(plan: Plan, names: set[str]) -> Iterator[str]:

@@ -1,8 +1,6 @@
 """Make the environment once and take a few random steps, to learn what it is."""
 
 import contextlib
-import re
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,27 +10,32 @@ import cloudpickle
 import numpy as np
 
 from rl_entry.config.schema import Settings
-from rl_entry.core.errors import BadInput, JobFailure, Problems, did_you_mean
+from rl_entry.core.errors import BadInput, JobFailure
 from rl_entry.core.tracebacks import what_raised
 from rl_entry.envs.context import Position
 from rl_entry.envs.env_batch import EnvBatch, EnvironmentOwner, TimeStep, random_actions
 from rl_entry.envs.episode import Episode, have_one_sum
 from rl_entry.envs.global_generators import generator_states
-from rl_entry.envs.masks import declared_mask, find_mask, unused_mask_notices
-from rl_entry.envs.pace import GUESSED_EPISODE_STEPS, Pace, Stopwatch, process_bytes
+from rl_entry.envs.masks import find_mask, unused_mask_notices
+from rl_entry.envs.pace import (
+    GUESSED_EPISODE_STEPS,
+    SLOW_START_SECONDS,
+    Pace,
+    Stopwatch,
+    process_bytes,
+)
 from rl_entry.envs.recipe import Recipe
-from rl_entry.envs.simulation import SOLE_AGENT, Simulation
-from rl_entry.envs.task import SOLE_POLICY, Task, draw_seed
-from rl_entry.envs.vector import Vectorized
+from rl_entry.envs.simulation import Simulation
+from rl_entry.envs.task import Task, draw_seed
 from rl_entry.platform import adapters, code_snapshot
 from rl_entry.platform.user_code import import_user_callable
 from rl_entry.preflight.constraints import awaits_a_figure
 from rl_entry.preflight.copied_options import OptionTrial
 from rl_entry.preflight.critic_inputs import as_policies_see_it, with_critic_inputs
+from rl_entry.preflight.declared_task import declared_task, with_mask
 from rl_entry.preflight.sharing import Doubt, SharingTrial
 from rl_entry.preflight.wrappers import WrapperFindings, WrapperProbe
 from rl_entry.spaces.actions import Array
-from rl_entry.spaces.from_gymnasium import describe
 from rl_entry.spaces.layout import MaskSource, ObservationLayout, Spaces
 
 SAMPLE_ROWS = 8  # real observations to check an export on. As many are drawn from the space
@@ -43,7 +46,6 @@ PROBE_SECONDS = 0.3
 EPISODE_SECONDS = 2.0  # while it is unknown how long an episode is, which the forecast needs
 # The first reset may include a warm-up, so each further one is timed if those before took less.
 _RESET_SECONDS = 1.0, 0.02, 0.02
-MOST_OPTIONS = 1_000_000
 _LARGEST_DRAWN_VALUE = 100.0
 _FAR_ABOVE_ONE = 16.0
 
@@ -68,10 +70,11 @@ class Probe(EnvironmentOwner):
 
     def __init__(self, settings: Settings, recipe: Recipe, worker_index: int) -> None:
         super().__init__()
-        self._settings, self._recipe, runners = settings, recipe, settings.resources.env_runners
+        self._settings, self._recipe = settings, recipe
+        runners = settings.resources.env_runners
         self._position = Position(worker_index, 0, runners if isinstance(runners, int) else 0)
         self._starts = Stopwatch()
-        self._lookalikes: set[str] = set()
+        self._unused_mask_notices: set[str] = set()
         self._unused_mask: MaskSource | None = None
         self._seed = draw_seed("training", settings.seed)
 
@@ -113,10 +116,11 @@ class Probe(EnvironmentOwner):
             simulation, made = self.start(recipe, settings.env.action_repeat, self._position)
         self._cpu_seconds_at_start = time.process_time()
         self._step_limit = min(filter(None, (made.step_limit, made.own_step_limit)), default=None)
-        task = _with_declared_masks(_task(settings, recipe, simulation), settings.env.action_mask)
+        task = declared_task(settings, recipe, simulation)
         wrapper_probe = WrapperProbe(recipe, made, simulation)
         before = generator_states()
-        task, episodes = self._play(task, simulation), simulation.tally.finished
+        task = self._play(task, simulation)
+        episodes = simulation.tally.finished
         drawn_from = (name for name, state in generator_states().items() if state != before[name])
         task = replace(task, global_generators=tuple(drawn_from))
         wrappers = wrapper_probe.findings()
@@ -128,26 +132,27 @@ class Probe(EnvironmentOwner):
             task = as_policies_see_it(task, settings.model.critic_only)
         findings = Findings(
             task,
-            [
+            notices=[
                 *adapters.installed().environment_notices(made.env),
-                *sorted(self._lookalikes),
+                *sorted(self._unused_mask_notices),
             ],
-            episodes,
-            {key for played in (*episodes, simulation.episode()) for key in played.info},
-            made.config.unread if made.config is not None else set(),
-            made.own_step_limit,
-            self._unused_mask,
-            wrappers,
-            made.options.unread() if made.options else set(),
+            episodes=episodes,
+            info_keys={key for played in (*episodes, simulation.episode()) for key in played.info},
+            unread_keys=made.config.unread if made.config is not None else set(),
+            own_step_limit=made.own_step_limit,
+            unused_mask=self._unused_mask,
+            wrappers=wrappers,
+            unread_options=made.options.unread() if made.options else set(),
         )
         # A slow start is not worth paying again for a notice.
-        if made.options and (copied := made.options.copied()) and task.pace.start_seconds < 1:
+        is_quick = task.pace.start_seconds < SLOW_START_SECONDS
+        if made.options and (copied := made.options.copied()) and is_quick:
             self.close()
             trial = OptionTrial(self._task, settings.env.action_repeat, self._position, self._seed)
             findings.unread_options.update(trial.ignored(copied))
         return findings
 
-    def _with_masks(
+    def _with_new_masks(
         self, task: Task, simulation: Simulation, steps: Mapping[str, TimeStep]
     ) -> Task:
         """The task with any masks that show now, for the policies that are about to act.
@@ -162,10 +167,10 @@ class Probe(EnvironmentOwner):
             for agent in due:
                 if isinstance(given := simulation.info_of(agent), Mapping):
                     info.update(given)
-            task = self._with_mask(task, simulation, due[0], step.observation, info)
+            task = self._with_mask_of_agent(task, simulation, due[0], step.observation, info)
         return task
 
-    def _with_mask(
+    def _with_mask_of_agent(
         self,
         task: Task,
         simulation: Simulation,
@@ -182,9 +187,9 @@ class Probe(EnvironmentOwner):
                 self._unused_mask = find_mask("auto", *evidence) or self._unused_mask
         mask = find_mask(setting, *evidence)
         if mask and (spaces.action.sizes or setting != "auto"):
-            return replace(task, spaces={**task.spaces, policy: _masked(spaces, mask)})
+            return replace(task, spaces={**task.spaces, policy: with_mask(spaces, mask)})
         if setting == "auto" and spaces.action.sizes:
-            self._lookalikes.update(unused_mask_notices(spaces, simulation.env, info))
+            self._unused_mask_notices.update(unused_mask_notices(spaces, simulation.env, info))
         return task
 
     def _play(self, task: Task, simulation: Simulation) -> Task:
@@ -206,7 +211,7 @@ class Probe(EnvironmentOwner):
         while True:
             # In a game, an agent's mask may first show when its turn comes.
             early = {policy: steps[policy] for policy in steps if len(seen[policy]) < PROBE_STEPS}
-            if (masked := self._with_masks(task, simulation, early)) is not task:
+            if (masked := self._with_new_masks(task, simulation, early)) is not task:
                 return self._play(masked, simulation)
             wants_more = _wants_more(task, stepping.seconds, envs.tally.finished, self._step_limit)
             if not (wants_more or awaits_a_figure(task, simulation, stepping.seconds)):
@@ -228,7 +233,7 @@ class Probe(EnvironmentOwner):
                 leaves = task.spaces[policy].observation.leaves
                 no_rows = {leaf.name: np.zeros((0, *leaf.shape)) for leaf in leaves}
                 with contextlib.suppress(BadInput):
-                    task = self._with_mask(task, simulation, agent, no_rows, {})
+                    task = self._with_mask_of_agent(task, simulation, agent, no_rows, {})
         spaces, samples = {}, {}
         for policy, declared in task.spaces.items():
             task.gym_spaces[policy].seed(self._seed)
@@ -271,27 +276,6 @@ def _wants_more(
     return steps < PROBE_STEPS and seconds < (PROBE_SECONDS if is_length_known else EPISODE_SECONDS)
 
 
-def _masked(spaces: Spaces, mask: MaskSource) -> Spaces:
-    """The spaces with this mask. Raises BadInput if they cannot have one."""
-    if not spaces.action.sizes:
-        raise BadInput("it has an action mask, and no discrete action that it could mask")
-    if not (spaces := replace(spaces, mask=mask)).features.width:
-        raise BadInput("its observation holds nothing but the action mask")
-    return spaces
-
-
-def _with_declared_masks(task: Task, setting: str) -> Task:
-    """The task with the masks that its observation spaces declare.
-
-    These are found before any step, since an agent may sit out all the steps of the probe.
-    """
-    spaces = dict(task.spaces)
-    for policy, declared in task.spaces.items():
-        if mask := declared_mask(setting, declared):
-            spaces[policy] = _masked(declared, mask)
-    return replace(task, spaces=spaces)
-
-
 def _as_it_behaves(
     layout: ObservationLayout, seen: Sequence[Mapping[str, Array]]
 ) -> ObservationLayout:
@@ -330,67 +314,3 @@ def _sample_observations(
             values = np.nan_to_num(values).clip(-_LARGEST_DRAWN_VALUE, _LARGEST_DRAWN_VALUE)
         samples[leaf.name] = np.concatenate([*(row[leaf.name] for row in real), leaf.batch(values)])
     return samples
-
-
-def _task(settings: Settings, recipe: Recipe, simulation: Simulation) -> Task:
-    """The task as the environment declares it: its agents, their policies and their spaces."""
-    declared = simulation.spaces()
-    policy_of = _policies(settings, list(declared), simulation.env)
-    spaces: dict[str, Spaces] = {}
-    gym_spaces = {}
-    for agent, policy in policy_of.items():
-        described, gym_spaces[policy] = describe(*declared[agent]), declared[agent][0]
-        action = described.action.unbounded_from(settings.env.unbounded_from)
-        described = replace(described, action=action)
-        if spaces.setdefault(policy, described) != described:
-            raise BadInput(f"agent {agent} cannot share policy {policy}: their spaces differ")
-        width, options = described.observation.width, described.action.options
-        if options > MOST_OPTIONS or width > sys.maxsize >> 32:
-            raise BadInput(
-                f"its spaces are too large to learn: {width:,} values are observed, and there are "
-                f"{options:,} actions (at most {MOST_OPTIONS:,})"
-            )
-    size = simulation.env.num_envs if isinstance(simulation, Vectorized) else None
-    return Task(recipe, policy_of, spaces, gym_spaces, vector_size=size)
-
-
-def _policies(settings: Settings, agents: list[str], env: Any) -> dict[str, str]:
-    """The policy of each agent, following `agents.policies`."""
-    # An empty map leaves the choice to the environment.
-    wanted = settings.agents.policies or adapters.installed().policy_mapping(env) or "separate"
-    count = settings.agents.count
-    if agents == [SOLE_AGENT] and count is None:
-        if isinstance(wanted, dict):
-            raise BadInput("rl.agents.policies maps agents, but it has one; set rl.agents.count")
-        return {SOLE_AGENT: SOLE_POLICY}
-    if count not in (None, len(agents)):
-        raise BadInput(
-            f"it has {len(agents)} agents of its own, but rl.agents.count={count}. "
-            "Set their number through rl.env.config, and rl.agents.count to None"
-        )
-    if unprintable := [agent for agent in agents if not agent.isprintable()]:
-        raise BadInput(f"its agent {unprintable[0]!r} has a name that cannot be stored")
-    if isinstance(wanted, dict):
-        return _mapped(wanted, agents)
-    if wanted == "shared":
-        return dict.fromkeys(agents, "shared")
-    # A policy's id names its file, so only an agent id that is safe there can serve as one.
-    if all(re.fullmatch(r"[A-Za-z][\w-]{0,63}", agent, re.ASCII) for agent in agents):
-        return {agent: agent for agent in agents}
-    return {agent: f"policy{number}" for number, agent in enumerate(agents, start=1)}
-
-
-def _mapped(wanted: Mapping[str, str], agents: Sequence[str]) -> dict[str, str]:
-    """Check that the user's mapping of agents to policies covers exactly these agents."""
-    problems = Problems()
-    for name in wanted:
-        if name not in agents:
-            problems.append(
-                f"rl.agents.policies names no agent of it: {name}.{did_you_mean(name, agents)} "
-                f"Its agents are {', '.join(agents)}"
-            )
-    for agent in agents:
-        if agent not in wanted:
-            problems.append(f"rl.agents.policies gives agent {agent} no policy")
-    problems.raise_any()
-    return {agent: wanted[agent] for agent in agents}

@@ -25,7 +25,8 @@ PROCESS_BYTES = GIB // 2  # Python with torch and RLlib
 COPIES = "algorithm.num_envs_per_env_runner"
 _NETWORK = "model.fcnet_hiddens"
 _FLOAT_BYTES = 4
-_LOG_ROW_BYTES = 40  # beside the log itself: the split, and the rows that are being estimated on
+# Beside the log itself. The most is needed while the filter of its rows is made.
+_LOG_ROW_BYTES = 46
 _COPY_BYTES = 8_000  # of the smallest environment, with its generator
 # A buffer is written in chunks, and those of earlier checkpoints stay a while.
 _REPLAY_OVERHEAD = 1.1

@@ -25,16 +25,16 @@ from rl_entry.spaces.features import FeatureLayout, Picture, convolved_shape
 from rl_entry.training.imitation import fitting_updates
 
 # Seconds on the machine of docs/reference/benchmarks.md. `_slowness` scales them to this one.
-_REFERENCE_LOOP = 2.6e-3
-_START = 6.0  # with the export and the report
-_RAY_START = 8.0
-_POLICY_CALL = 45e-6  # in a worker, for each step
-_ROW = 4e-6  # likewise, for each agent of each copy
-_REQUEST = 0.5e-3  # likewise, for each rollout
+_REFERENCE_LOOP_SECONDS = 2.6e-3
+_START_SECONDS = 6.0  # with the export and the report
+_RAY_START_SECONDS = 8.0
+_POLICY_CALL_SECONDS = 45e-6  # in a worker, for each step
+_ROW_SECONDS = 4e-6  # likewise, for each agent of each copy
+_REQUEST_SECONDS = 0.5e-3  # likewise, for each rollout
 _FAST_UPDATE, _GENERAL_UPDATE = 0.13e-3, 0.7e-3  # for each network, beside its arithmetic
 _COPYING_UPDATE = 0.8e-3  # on examples of a rule, beside its arithmetic
 _ONE_STEP_ESTIMATE, _EPISODES_ESTIMATE = 1.5, 4.0  # for a training on a log, or its final score
-_MULTIPLICATION = 1 / 26e9
+_MULTIPLY_SECONDS = 1 / 26e9
 
 _COPYING_ROWS = 256  # in one update on examples of a rule
 _STRAGGLING = 1.04  # the slowest copy's time for a rollout, over the mean
@@ -138,7 +138,7 @@ class _Timing:
         trainings = settings.search.trials or settings.repeats
         turns = math.ceil(trainings / placement.at_once)
         has_ray = placement.on_ray or settings.search.trials > 0
-        start = (_START + _RAY_START * has_ray) * _slowness()
+        start = (_START_SECONDS + _RAY_START_SECONDS * has_ray) * _slowness()
         processes = placement.workers + placement.scorers
         start += (1 + turns * processes / placement.cpus) * pace.process_cpu_seconds
         if self.task.is_estimated:
@@ -184,8 +184,10 @@ class _Timing:
 
     def _policy_call(self, copies: float) -> float:
         """The seconds that a worker needs to choose the actions of that many copies."""
-        rows = sum(agents * (_ROW + work * _MULTIPLICATION) for agents, work in self._networks())
-        return (len(self.task.spaces) * _POLICY_CALL + copies * rows) * _slowness()
+        rows = sum(
+            agents * (_ROW_SECONDS + work * _MULTIPLY_SECONDS) for agents, work in self._networks()
+        )
+        return (len(self.task.spaces) * _POLICY_CALL_SECONDS + copies * rows) * _slowness()
 
     def _sampling(self) -> tuple[float, float]:
         """The seconds of sampling for each env step of the job, and the CPU seconds."""
@@ -193,7 +195,10 @@ class _Timing:
             return 0.0, 0.0
         placement, pace = self.placement, self.task.pace
         sharing = placement.copies / placement.workers
-        ours = self._policy_call(sharing) + _REQUEST * _slowness() / self._cadence.steps_per_env
+        ours = (
+            self._policy_call(sharing)
+            + _REQUEST_SECONDS * _slowness() / self._cadence.steps_per_env
+        )
         cpu = pace.cpu_seconds_per_step + ours / sharing
         side_by_side = (pace.seconds_per_step * sharing + ours) / placement.copies
         if pace.is_slow and not self._cadence.rollouts_ahead:
@@ -213,7 +218,7 @@ class _Timing:
                 updates = 1 / rows
             else:
                 updates = agents * values["algorithm.num_epochs"] / rows
-            arithmetic = _PASSES * rows * work * _MULTIPLICATION / gain
+            arithmetic = _PASSES * rows * work * _MULTIPLY_SECONDS / gain
             seconds += updates * self.plan.algorithm.networks * (fixed + arithmetic)
         return seconds * _slowness()
 
@@ -238,7 +243,7 @@ class _Timing:
         else:
             updates += (held + 2 * steps) * 10 / settings.algorithm.minibatch_size
         seconds = sum(
-            _COPYING_UPDATE + _PASSES * _COPYING_ROWS * work * _MULTIPLICATION
+            _COPYING_UPDATE + _PASSES * _COPYING_ROWS * work * _MULTIPLY_SECONDS
             for _, work in self._networks()
         )
         asking = steps * self.task.rule_seconds / min(placement.workers, placement.cpus)
@@ -307,7 +312,7 @@ def _slowness() -> float:
         started = time.thread_time()
         sum(number * number for number in range(50_000))
         durations.append(time.thread_time() - started)
-    return min(durations) / _REFERENCE_LOOP or 1.0
+    return min(durations) / _REFERENCE_LOOP_SECONDS or 1.0
 
 
 def _rounded(seconds: float) -> float:

@@ -62,7 +62,8 @@ def new_trainer(job: Job, state: TrainingState) -> Trainer:
 
 def _logged_steps(plan: Plan, task: Task) -> LoggedSteps:
     opened, values = log_of(task, plan.settings), plan.values
-    n_step, gamma = values.get("algorithm.n_step"), values["algorithm.gamma"]
+    n_step = values["algorithm.n_step"] if plan.algorithm.looks_ahead else None
+    gamma = values["algorithm.gamma"]
     return LoggedSteps(opened.log, opened.split.training, values[ROLLOUT], n_step, gamma)
 
 

@@ -125,7 +125,7 @@ class LogSpec(AlgorithmSpec):
 
     def idle_settings(self, plan: "Plan") -> dict[str, str]:
         idle = dict.fromkeys(_ONLY_FOR_SAMPLING, "the job learns from a log")
-        if "algorithm.tau" not in plan.entries:
+        if not self.looks_ahead:
             name = plan.values["algorithm.name"]
             unused = ("algorithm.gamma", "schedule.target_sync_env_steps")
             idle |= dict.fromkeys(unused, f"{name} does not look ahead")
@@ -151,6 +151,7 @@ class BCSpec(LogSpec):
     settings = BCSettings
     actions = "any action space"
     exploration = "stochastic"
+    looks_ahead = False
     networks = 1
 
     def accepts(self, choices: Sequence[int], values: int, *, is_bounded: bool) -> bool:
@@ -174,6 +175,7 @@ class ActionValuesSpec(LogSpec):
 
 class BanditSpec(ActionValuesSpec):
     settings = BanditSettings
+    looks_ahead = False
     networks = 1
     passes, budget_range = 6, (204_800, 5_120_000)
 

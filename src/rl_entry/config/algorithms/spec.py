@@ -24,6 +24,7 @@ class AlgorithmSpec:
     exploration: ClassVar[Exploration]  # how a network's outputs become an action
     replays: ClassVar[bool] = False  # it learns from a buffer, and not from each rollout alone
     learns_from_log: ClassVar[bool] = False  # and not from a simulator
+    looks_ahead: ClassVar[bool] = True  # it values an action by later rewards too
     is_recurrent: ClassVar[bool] = False  # it can have an LSTM
     networks: ClassVar[int] = 2  # about how many it holds, for sizing
 
