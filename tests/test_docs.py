@@ -47,6 +47,11 @@ def test_the_presets_in_the_docs_resolve(tmp_path, name):
     assert inspect_search(resolved({"preset": "shown"}, code=tmp_path), []).notices == ()
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_block_of_code_starts_on_its_own_line(page):
+    assert not re.findall(r"\S *```", page.read_text())
+
+
 def test_the_index_lists_every_page_part_by_part():
     listed = re.findall(r"\]\(([^)#]+)", (DOCS / "README.md").read_text())
     pages = [page for page in DOCS.rglob("*.md") if page != DOCS / "README.md"]
@@ -89,6 +94,7 @@ def test_the_walk_through_shows_the_examples_own_preset():
 def test_the_page_lists_just_the_settings_that_a_restart_may_change():
     page = (DOCS / "reference" / "checkpoints.md").read_text()
     (row,) = [line for line in page.splitlines() if "| It continues" in line]
-    patterns, every = re.findall(r"`(.*?)`", row), list(paths.fields("PPO"))
+    patterns, every = re.findall(r"`(.*?)`", row), paths.all_paths()
     listed = {path for pattern in patterns for path in fnmatch.filter(every, pattern)}
-    assert listed == {path for path in every if paths.facts("PPO", path).may_change_on_restart}
+    facts = {path: paths.facts(paths.algorithms_with(path)[0], path) for path in every}
+    assert listed == {path for path in every if facts[path].may_change_on_restart}
