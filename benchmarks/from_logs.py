@@ -61,7 +61,7 @@ def _one_log(
         log = read_log(folder / "log.parquet", Data())
     estimator = held_out(OpenLog(log, is_split=True, read_as=""), "final")
     best = offers.chances(customers).argmax(axis=1)[:, None].astype(np.float32)
-    found = estimator.finding(lambda rows: best[rows])
+    found = estimator.assess(lambda rows: best[rows])
     everyone, logged_actions, *_ = offers.logged(100_000, random)
     truth = offers.chances(everyone).max(axis=1).mean()
     lead = truth - offers.chances(everyone)[np.arange(len(everyone)), logged_actions].mean()
@@ -158,7 +158,7 @@ def open_bandit(folder: str) -> None:
     for campaign, published in (("all", 0.0035), ("men", 0.0051), ("women", 0.0048)):
         log = read_log(Path(folder) / "bts" / campaign / f"{campaign}.csv", data)
         drawn = np.random.default_rng(0).integers(log.spaces.action.options, size=(len(log), 1))
-        found = cross_fitted(log).finding(np.float32(drawn).__getitem__)
+        found = cross_fitted(log).assess(np.float32(drawn).__getitem__)
         shown = _percent(found.value.mean), _percent(*found.value.interval)
         row(campaign, _percent(published), *shown, round(found.effective_rows), bool(found.doubts))
 

@@ -11,7 +11,7 @@ from rl_entry.envs.task import draw_seed
 from rl_entry.policy.loading import load_model
 from rl_entry.search.space import SearchSpace
 from rl_entry.serving.queries import Query, decide, nested_inputs
-from rl_entry.training.budget import with_evaluation_share
+from rl_entry.training.evaluation_schedule import with_evaluation_share
 from rl_entry.training.resume import forget_stale_scores
 from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import read_state

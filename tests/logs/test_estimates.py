@@ -42,7 +42,7 @@ def covers(value, truth):
 @pytest.mark.parametrize("named", [{"probability": "chance"}, {}], ids=["logged", "fitted"])
 def test_one_step_values_of_a_policy_the_logger_and_the_best_constant(of_offers, named):
     estimator, best = of_offers(columns := offers(chances=(0.6, 0.3, 0.1)), **named)
-    found, baselines = estimator.finding(best), estimator.baselines()
+    found, baselines = estimator.assess(best), estimator.baselines()
     assert covers(found.value, BEST) and np.ptp(found.value.interval) < 0.15 and not found.doubts
     effective = 4000 / np.mean([1 / 0.6, 1 / 0.3, 10])  # fitted weights vary more
     assert found.effective_rows == pytest.approx(effective, rel=0.15 if named else 0.25)
@@ -73,7 +73,7 @@ def test_a_deterministic_logger_tells_nothing_and_the_interval_allows_for_that(o
     sold = np.random.default_rng(0).random(4000) < SALES[segments, is_old]
     columns |= {"offer": OFFERS[is_old], "chance": np.ones(4000), "sold": sold}
     estimator, best = of_offers(columns, **named)
-    found = estimator.finding(best)
+    found = estimator.assess(best)
     assert "deterministic" in found.doubts[0] and "overlap" in found.doubts[1]
     assert covers(found.value, BEST) and np.ptp(found.value.interval) > 0.5
 
@@ -81,7 +81,7 @@ def test_a_deterministic_logger_tells_nothing_and_the_interval_allows_for_that(o
 def test_probabilities_that_are_not_the_loggers_are_noticed(of_offers):
     columns = offers()
     estimator, best = of_offers(columns | {"chance": columns["chance"] / 2}, probability="chance")
-    assert "do not fit" in estimator.finding(best).doubts[0]
+    assert "do not fit" in estimator.assess(best).doubts[0]
 
 
 def test_fitted_q_and_importance_sampling_find_the_return_of_a_policy_over_episodes(tmp_path):
@@ -94,7 +94,7 @@ def test_fitted_q_and_importance_sampling_find_the_return_of_a_policy_over_episo
         return np.float32(np.tile(np.arange(DAYS) < 2, len(episodes))[:, None])
 
     truth = (0 + 1 + 2 + 1 + 0 - 1) - 0.5 * (2 - 4)
-    found = cross_fitted(log).finding(right_for_two_days)
+    found = cross_fitted(log).assess(right_for_two_days)
     assert not found.doubts and covers(found.value, truth)
     assert found.value.mean == pytest.approx(truth, abs=0.4)
     assert found.figures["importance_sampling"] == pytest.approx(truth, abs=1.2)

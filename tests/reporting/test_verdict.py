@@ -4,9 +4,10 @@ import pytest
 
 from rl_entry.envs.recipe import Recipe
 from rl_entry.reporting.diagnoses import diagnoses
+from rl_entry.reporting.formatting import span
 from rl_entry.reporting.over_seeds import figures_over_seeds
 from rl_entry.reporting.trend import TrainingCurve, clear_gain
-from rl_entry.reporting.verdict import span, verdict_of
+from rl_entry.reporting.verdict import verdict_of
 from support.plans import trained
 
 RISING = [

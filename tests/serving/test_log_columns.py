@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from rl_entry import load_policy
-from rl_entry.aws import deploying
+from rl_entry.aws import endpoint_check
 from rl_entry.cli import main
 from rl_entry.config.schema import Data
 from rl_entry.logs.reading import read_log
@@ -103,10 +103,10 @@ def test_every_form_of_request_takes_the_columns(model_of):
     assert [json.loads(line)["action"] for line in predicted(folder, lines).splitlines()] == ANSWERS
     assert predicted(folder, json.dumps({"observation": ROWS[1]})) == '{"action": "mail"}\n'
     assert "has no column age" in predicted(folder, "city,past\nOslo,[0 0]")
-    body, expected = deploying._sample_request(load_model(folder))
-    assert deploying._agree(served(folder, body), expected["actions"]) and expected["actions"] == [
-        "mail"
-    ]
+    body, expected = endpoint_check.sample_request(load_model(folder))
+    assert endpoint_check._agree(served(folder, body), expected["actions"]) and expected[
+        "actions"
+    ] == ["mail"]
 
 
 def test_numbers_may_also_come_as_an_array_and_labels_keep_their_type(model_of):
@@ -146,6 +146,6 @@ def test_a_mask_is_a_column_of_flags_or_labels(model_of):
     assert served(folder, {"observations": [{"x": 1}], "masks": [["b"]]}) == ["b"]
     assert served(folder, log, CSV) == served(folder, "1,1,0\n1,0,1", CSV) == ["a", "b"]
     assert predicted(folder, '{"x": 1, "mask": [0, 1]}') == '{"action": "b"}\n'
-    assert deploying._sample_request(load_model(folder))[1] == {"actions": ["a"]}
+    assert endpoint_check.sample_request(load_model(folder))[1] == {"actions": ["a"]}
     with pytest.raises(ValueError, match="in the column action_mask"):
         policy({"x": 1})

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from rl_entry import starting
 from rl_entry.api.caller import Caller, capture_caller, plain_data, plain_hyperparameters
 from rl_entry.config.decoding import MAX_KEYS
-from rl_entry.core.errors import BadInput, JobFailure, shortened
+from rl_entry.core.errors import BadInput, JobFailure, as_builtin_errors, shortened
 from rl_entry.platform import code_snapshot, stopping
 from rl_entry.platform.folders import MODEL_CHANNELS, Root, find_root
 from rl_entry.platform.inputs import Inputs
@@ -82,7 +82,7 @@ def train(
     Raises ValueError for bad input, and RuntimeError if the job fails. On an interrupt the job
     saves and exports its work, and KeyboardInterrupt is raised after that.
     """
-    with _as_pythons_errors():
+    with _public_call():
         given = _inputs(hyperparameters, root, fresh)
         if not isinstance(inputs, Mapping | None):
             raise BadInput("inputs must be a dict from the names of channels to paths")
@@ -106,7 +106,7 @@ def plan(
     fresh: bool = False,
 ) -> dict[str, Any]:
     """Check a job, and return what `rl-entry plan --json` prints. Raises ValueError."""
-    with _as_pythons_errors():
+    with _public_call():
         given = _inputs(hyperparameters, root, fresh)
         caller = capture_caller(given, *filter(None, [given.root.model_channel]))
         return call_from_python(partial(_with_callers_code, caller, partial(_plan, given)))
@@ -126,7 +126,7 @@ def evaluate(
     scenario, a baseline or the `seed`. Raises ValueError, or RuntimeError if the environment fails.
     With `record`, the episodes are written to that file as a log. `explore` draws the actions.
     """
-    with _as_pythons_errors():
+    with _public_call():
         location = model.model if isinstance(model, Result) else _path(model, "the model")
         given = _inputs(hyperparameters, None)
         values = {
@@ -150,7 +150,7 @@ def compare(
     With `episodes`, every model is scored anew on that many. The curves are written to `page`.
     With `hyperparameters`, as `evaluate` takes them, they are scored anew too. Raises ValueError.
     """
-    with _as_pythons_errors():
+    with _public_call():
         locations = [_path(job, "each job") for job in jobs]
         if episodes is not None and not (isinstance(episodes, Integral) and episodes > 0):
             raise BadInput(f"episodes must be a whole number above 0, not {shortened(episodes)}")
@@ -162,14 +162,11 @@ def compare(
 
 
 @contextlib.contextmanager
-def _as_pythons_errors() -> Iterator[None]:
+def _public_call() -> Iterator[None]:
+    """Raise Python's own errors. A worker that is importing the caller's script stops here."""
     code_snapshot.stop_if_importing()
-    try:
+    with as_builtin_errors():
         yield
-    except BadInput as error:
-        raise ValueError(str(error)) from None
-    except JobFailure as error:
-        raise RuntimeError(str(error)) from None
 
 
 def _failure_in(root: Root, status: int) -> JobFailure:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_entry.config.decoding import MAX_DEPTH, mark_integer_keys, too_deep
+from rl_entry.config.paths import PASSED_TO_THE_ENV
 from rl_entry.core.errors import BadInput
 from rl_entry.core.hook import Callback
 from rl_entry.platform import code_snapshot, fork_server
@@ -53,10 +54,7 @@ def plain_data(value: Any, depth: int = 0) -> Any:
 
 def plain_hyperparameters(given: Mapping[str, Any]) -> dict[str, Any]:
     """Each value as plain data. The environment's arguments keep their integer keys."""
-    sections = (
-        *("rl.env.config", "rl.evaluation.env_config"),
-        *("rl.env.options", "rl.evaluation.options"),
-    )
+    sections = tuple(f"rl.{section}" for section in PASSED_TO_THE_ENV)
     plain_data(given)  # refuses what is nested without end
     return {
         str(key): plain_data(mark_integer_keys(value) if str(key).startswith(sections) else value)

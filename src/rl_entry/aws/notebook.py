@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rl_entry.aws import require_extra
-from rl_entry.core.errors import BadInput, JobFailure, did_you_mean
+from rl_entry.core.errors import as_builtin_errors, did_you_mean
 
 
 def submit(
@@ -22,13 +22,9 @@ def submit(
 
     Raises ValueError for bad input, and RuntimeError if AWS refuses or an awaited job fails.
     """
-    try:
+    with as_builtin_errors():
         require_extra()
         return _submit(hyperparameters or {}, wait, dry_run, options)
-    except BadInput as error:
-        raise ValueError(str(error)) from None
-    except JobFailure as error:
-        raise RuntimeError(str(error)) from None
 
 
 def _submit(

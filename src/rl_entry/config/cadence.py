@@ -11,6 +11,7 @@ from rl_entry.config.schema import Settings
 from rl_entry.config.value_types import LARGEST_COUNT
 
 ROLLOUT_EPISODES = "schedule.train_every_episodes"
+EVALUATION_PERIODS = ("schedule.evaluate_every_env_steps", "schedule.evaluate_every_episodes")
 # By a period in episodes: the one in steps that it takes the place of.
 _IN_STEPS = {
     ROLLOUT_EPISODES: "schedule.train_every_env_steps",

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.algorithms.spec import Conflict
-from rl_entry.config.cadence import unit_conflicts, with_one_unit
+from rl_entry.config.cadence import EVALUATION_PERIODS, unit_conflicts, with_one_unit
 from rl_entry.config.imitation import idle_without_rule, with_rule
 from rl_entry.config.paths import is_under
 from rl_entry.config.plan import Draft, Plan
@@ -93,8 +93,7 @@ def _idle_settings(plan: Plan) -> Iterator[str]:
     if not settings.tracking.mlflow_uri:
         idle["tracking.experiment"] = "there is no rl.tracking.mlflow_uri"
     if settings.evaluation.episodes == 0:
-        periods = ("schedule.evaluate_every_env_steps", "schedule.evaluate_every_episodes")
-        idle |= dict.fromkeys(periods, "periodic evaluation has 0 episodes")
+        idle |= dict.fromkeys(EVALUATION_PERIODS, "periodic evaluation has 0 episodes")
         if settings.export.select == "best":
             idle["export.select"] = "with no periodic evaluation, the last policy is exported"
     if settings.search.trials == 0:

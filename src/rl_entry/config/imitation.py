@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from rl_entry.config.cadence import Cadence
+from rl_entry.config.cadence import EVALUATION_PERIODS, Cadence
 from rl_entry.config.plan import Draft, Plan, SetBy
 from rl_entry.config.schema import Settings
 
@@ -14,8 +14,8 @@ FEWEST_HANDOVER_UPDATES = 1500
 MOST_AUTO_STEPS, AUTO_STEPS_WITHOUT_BUDGET = 20_480, 8192
 
 _BASELINES, _NOISE = "evaluation.baselines", "imitation.noise"
-_EPISODES, _PERIOD = "evaluation.episodes", "schedule.evaluate_every_env_steps"
-_PERIOD_IN_EPISODES = "schedule.evaluate_every_episodes"
+_EPISODES = "evaluation.episodes"
+_PERIOD_IN_STEPS, _PERIOD_IN_EPISODES = EVALUATION_PERIODS
 _NEVER = 10**12  # env steps
 # Presets explore as if nothing were known, which would throw the copy away.
 _GENTLE_EXPLORATION = {
@@ -101,7 +101,7 @@ def _with_enough_evaluation(plan: Draft) -> Draft:
     )
     if settings.most_simulators == 1 and settings.resources.simulators == "auto":
         plan = plan.following("resources.simulators", 1, RULE)  # as no evaluation had implied
-    period = _PERIOD_IN_EPISODES if plan.values[_PERIOD_IN_EPISODES] else _PERIOD
+    period = _PERIOD_IN_EPISODES if plan.values[_PERIOD_IN_EPISODES] else _PERIOD_IN_STEPS
     longer = plan.values[period] * FEWEST_CHAMPION_EPISODES / episodes if episodes else _NEVER
     plan = plan.following(period, min(math.ceil(longer), _NEVER), RULE)
     return plan.following(_EPISODES, FEWEST_CHAMPION_EPISODES, RULE)

@@ -9,8 +9,9 @@ from rl_entry.config import paths
 from rl_entry.config.algorithms import DEFAULT_ALGORITHM
 from rl_entry.config.imitation import RULE, STARTING_MODEL
 from rl_entry.config.plan import PRESETS, Entry, Plan, SetBy
+from rl_entry.config.presets import paths_set_by
 from rl_entry.config.request import Request
-from rl_entry.config.resolve import paths_set_by, resolve_what_is_valid
+from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import shortened
 
 _ALGORITHM, _MASK = "algorithm.name", "env.action_mask"

@@ -17,10 +17,15 @@ from rl_entry.config.schema import RllibSettings
 from rl_entry.config.value_types import one_of, reason_of
 from rl_entry.core.errors import BadInput, shortened
 
+# Sections whose values the environment gets as they are.
+PASSED_TO_THE_ENV = ("env.config", "evaluation.env_config", "env.options", "evaluation.options")
 # Sections whose keys are the user's, and not the schema's.
 OPEN_SECTIONS = (
-    *("env.config", "evaluation.env_config", "model.encoder_config"),
-    *("env.options", "evaluation.options", "rllib", "search.space", constraints.SECTION),
+    *PASSED_TO_THE_ENV,
+    "model.encoder_config",
+    "rllib",
+    "search.space",
+    constraints.SECTION,
 )
 # Settings that map keys of the user's to values of one type.
 MAPS = ("agents.policies", "env.info_metrics", "evaluation.baselines")
@@ -136,7 +141,7 @@ def coerce(algorithm: str, path: str, value: Any) -> Any:
         return coerce(algorithm, owner, {key: value})[key]
     if is_under(path, constraints.SECTION):
         return constraints.checked_limit(path, value)
-    if is_under(path, "env.config", "evaluation.env_config", "env.options", "evaluation.options"):
+    if is_under(path, *PASSED_TO_THE_ENV):
         return plain_data(mark_integer_keys(value))
     if is_open(path) and path not in _rllib_fields():
         return plain_data(value)

@@ -1,12 +1,16 @@
 """Find presets, read their YAML and follow `extends`."""
 
+import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from rl_entry.config import paths
+from rl_entry.config.algorithms import DEFAULT_ALGORITHM
 from rl_entry.config.yaml_files import read_yaml
 from rl_entry.core.errors import BadInput, did_you_mean, shortened
 
@@ -28,6 +32,32 @@ class Preset:
     aliases: dict[str, Any]
     links: dict[str, Any]
     is_shipped: bool = field(default=False, compare=False)
+
+    def leaves(self) -> Iterator[tuple[str, Any]]:
+        """Each of its settings by its dotted path, with the value as it was written."""
+        for key, value in self.settings.items():
+            for path, item in paths.leaves(key.removeprefix("rl."), value):
+                # A section whose lines are all commented out reads as null.
+                if item is not None or path in paths.OPEN_SECTIONS or not paths.is_section(path):
+                    yield path, item
+
+    @cached_property
+    def algorithm(self) -> str | None:
+        """The algorithm that it names, if that is a valid one."""
+        with contextlib.suppress(BadInput, KeyError):
+            written = dict(self.leaves())["algorithm.name"]
+            return str(paths.coerce(DEFAULT_ALGORITHM, "algorithm.name", written))
+        return None
+
+    @property
+    def is_base(self) -> bool:
+        """Whether it is an algorithm's shipped preset for any environment."""
+        return self.is_shipped and self.name == (self.algorithm or "").lower()
+
+
+def paths_set_by(chain: Sequence[Preset]) -> set[str]:
+    """The settings that any of these presets sets."""
+    return {path for preset in chain for path, _ in preset.leaves()}
 
 
 def canonical(name: str) -> str:

@@ -6,7 +6,7 @@ and every search trial go through it.
 
 import contextlib
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -101,13 +101,13 @@ class _Resolution:
         self.notices += follow_links(self.entries, links, vocabulary, self.problems)
         callbacks = self.callbacks(vocabulary)
         self.inherit()
-        self.fill_in()
+        self.enter_found_and_fixed()
         self.entries[callback_list.PATH] = callbacks  # stored work never gets to name this code
         self.check_wrapper_arguments()
 
-        name, request = chain[-1].name if chain else "none", replace(request, presets=chain)
-        plan = Draft(name, self.entries, (), replace(request, drawn_seed=seed))
-        plan = plan.with_notices(*self.notices)
+        name = chain[-1].name if chain else "none"
+        request = replace(request, presets=chain, drawn_seed=seed)
+        plan = Draft(name, self.entries, (), request).with_notices(*self.notices)
         if request.trains:
             plan = shrink(plan) if plan.settings.smoke_test else plan
             plan = check_consistency(plan, self.faulty, self.problems)
@@ -125,8 +125,8 @@ class _Resolution:
         """The job's algorithm, which decides what settings there are."""
         if not self.request.trains and (recorded := self.request.inherited[_NAME]):
             return str(recorded.value)
-        named = [name for preset in chain if (name := _algorithm_of(preset))]
-        return self.peek(_NAME, aliases) or (named[-1] if named else DEFAULT_ALGORITHM)
+        named = [preset.algorithm for preset in chain if preset.algorithm]
+        return self.given_value(_NAME, aliases) or (named[-1] if named else DEFAULT_ALGORITHM)
 
     def load_presets(self) -> list[Preset]:
         """The preset that the job or its launcher names, or else the one that fits its keys."""
@@ -150,8 +150,10 @@ class _Resolution:
             return for_log
         aliases = self.aliases([])
         stored = self.request.inherited.get(_NAME)
-        named = self.peek(_NAME, aliases)
-        has_task = self.peek("env.id", aliases) or (named and ALGORITHMS[named].learns_from_log)
+        named = self.given_value(_NAME, aliases)
+        has_task = self.given_value("env.id", aliases) or (
+            named and ALGORITHMS[named].learns_from_log
+        )
         if name is None and stored is None and not has_task:
             return presets.load(presets.DEFAULT_PRESET)
         return presets.load(named or (stored.value if stored else DEFAULT_ALGORITHM))
@@ -159,14 +161,14 @@ class _Resolution:
     def presets_for_log(self, chain: list[Preset]) -> list[Preset]:
         """The base preset of a job that has a log, unless the chain names an algorithm."""
         aliases, stored = self.aliases(chain), self.request.inherited.get(_NAME)
-        in_presets = any(paths.is_under(path, "data") for path in paths_set_by(chain))
-        in_keys = (self.peek(f"data.{name}", aliases) for name in Data.model_fields)
+        in_presets = any(paths.is_under(path, "data") for path in presets.paths_set_by(chain))
+        in_keys = (self.given_value(f"data.{name}", aliases) for name in Data.model_fields)
         has_log = self.request.has_log or in_presets or any(in_keys)
-        if not has_log or any(map(_algorithm_of, chain)):
+        if not has_log or any(preset.algorithm for preset in chain):
             return []
         if stored and ALGORITHMS[stored.value].learns_from_log:
-            return presets.load(self.peek(_NAME, aliases) or stored.value)
-        if named := self.peek(_NAME, aliases):
+            return presets.load(self.given_value(_NAME, aliases) or stored.value)
+        if named := self.given_value(_NAME, aliases):
             return presets.load(named)
         fitting = self.request.fitting_algorithm or self.guess_for_log(aliases)
         self.request = replace(self.request, fitting_algorithm=fitting)
@@ -176,7 +178,7 @@ class _Resolution:
         """An algorithm to resolve with until the log is read: one that has the job's settings."""
         given = [override.name.removeprefix("rl.") for override in self.overrides]
         needed = list(filter(None, map(paths.algorithms_with, given)))
-        guesses = ("CQL", "IQL") if self.peek("data.episode", aliases) else ("Bandit", "IQL")
+        guesses = ("CQL", "IQL") if self.given_value("data.episode", aliases) else ("Bandit", "IQL")
         fitting = (name for name in guesses if all(name in having for having in needed))
         return next(fitting, guesses[0])
 
@@ -219,7 +221,7 @@ class _Resolution:
             return given is not None and given.set_by is SetBy.HYPERPARAMETER
         return path == _NAME and stored is not None and stored.value != self.entries[_NAME].value
 
-    def fill_in(self) -> None:
+    def enter_found_and_fixed(self) -> None:
         """Enter what was found in the environment, what is fixed, and what follows from those."""
         for path, value in self.request.found.items():
             entry = self.entries.get(path)
@@ -248,7 +250,7 @@ class _Resolution:
                     self.problems.append(f"alias {name}: must be a path, or null for your own key")
         return aliases
 
-    def peek(self, path: str, aliases: dict[str, str | None]) -> Any:
+    def given_value(self, path: str, aliases: dict[str, str | None]) -> Any:
         """The job's value for a setting that decides how the other keys are read."""
         vocabulary, value = Vocabulary(self.request, aliases, DEFAULT_ALGORITHM), None
         for override in self.overrides:
@@ -266,27 +268,32 @@ class _Resolution:
         written_for, dropped, links = None, [], []
         layers: list[tuple[Preset, bool]] = []
         for preset in chain:
-            written_for = _algorithm_of(preset) or written_for
+            written_for = preset.algorithm or written_for
             layers.append((preset, written_for not in (None, vocabulary.algorithm)))
-        if any(foreign for _, foreign in layers):
+        if any(is_foreign for _, is_foreign in layers):
             layers.insert(0, (presets.load(vocabulary.algorithm)[0], False))
-        particular = paths_set_by([preset for preset in chain if not _is_base(preset)])
-        has_own_search = any(paths.is_under(path, *_WHAT_IS_SEARCHED) for path in particular)
-        for preset, foreign in layers:
-            is_base = _is_base(preset)
-            links += [] if foreign else [preset.links]
+        set_for_the_task = presets.paths_set_by([preset for preset in chain if not preset.is_base])
+        has_own_search = any(paths.is_under(path, *_WHAT_IS_SEARCHED) for path in set_for_the_task)
+        for preset, is_foreign in layers:
+            links += [] if is_foreign else [preset.links]
             seen = set()
-            for path, value in _leaves(preset):
-                if is_base and (foreign or has_own_search) and paths.is_under(path, "search"):
+            for path, value in preset.leaves():
+                if (
+                    preset.is_base
+                    and (is_foreign or has_own_search)
+                    and paths.is_under(path, "search")
+                ):
                     continue  # an algorithm's own space is only for those who give none
-                if foreign and (_is_tuning(path, vocabulary.algorithm) or _is_size(path, is_base)):
+                if is_foreign and (
+                    _is_tuning(path, vocabulary.algorithm) or _is_size(path, preset)
+                ):
                     dropped.append(path)
                     continue
                 with self.problems.gathered(f"preset {preset.name}, {shortened(path)}: "):
                     if path in seen:
                         raise BadInput("it appears twice; keep one")
                     seen.add(path)
-                    self.put(path, value, Entry(None, _set_by(preset), preset.name), vocabulary)
+                    self.enter(path, value, Entry(None, _set_by(preset), preset.name), vocabulary)
         if dropped := [path for path in dict.fromkeys(dropped) if path != _NAME]:
             self.notices.append(
                 f"The job runs {vocabulary.algorithm}, so what preset {chain[-1].name} holds for "
@@ -311,10 +318,10 @@ class _Resolution:
                     if not self.can_act(path, value, override.key, vocabulary):
                         continue
                     before = self.entries.get(path)
-                    self.put(path, value, origin, vocabulary)
+                    self.enter(path, value, origin, vocabulary)
                     earlier, setters[path] = setters.get(path), (given, override.rank)
                     if earlier and before and before.value != self.entries[path].value:
-                        self.settle(path, *earlier, *setters[path])
+                        self.report_clash(path, *earlier, *setters[path])
 
     def can_act(self, path: str, value: Any, key: str, vocabulary: Vocabulary) -> bool:
         """Whether a hyperparameter is applied. A job that only evaluates notes the others."""
@@ -327,14 +334,16 @@ class _Resolution:
             self.notices.append(f"{key} has no effect on {path}: the job only evaluates.{hint}")
         return False
 
-    def settle(self, path: str, earlier: str, earlier_rank: Rank, later: str, rank: Rank) -> None:
+    def report_clash(
+        self, path: str, earlier: str, earlier_rank: Rank, later: str, rank: Rank
+    ) -> None:
         """Tell of two keys that give one setting different values. The later has won."""
         if rank is Rank.LAUNCHER:
             self.notices.append(f"The launcher's {later} wins over {earlier} for {path}.")
         elif rank is earlier_rank:
             self.problems.append(f"{earlier} and {later} give {path} different values; keep one")
 
-    def put(self, path: str, value: Any, origin: Entry, vocabulary: Vocabulary) -> None:
+    def enter(self, path: str, value: Any, origin: Entry, vocabulary: Vocabulary) -> None:
         """Validate a value and enter it, as set by whatever set `origin`."""
         try:
             value = vocabulary.validated(path, value)
@@ -352,32 +361,8 @@ class _Resolution:
                 self.from_presets_under.setdefault(section, []).append(path)
 
 
-def paths_set_by(chain: Sequence[Preset]) -> set[str]:
-    """The settings that any of these presets sets."""
-    return {path for preset in chain for path, _ in _leaves(preset)}
-
-
-def _leaves(preset: Preset) -> Iterator[tuple[str, Any]]:
-    for key, value in preset.settings.items():
-        for path, item in paths.leaves(key.removeprefix("rl."), value):
-            # A section whose lines are all commented out reads as null.
-            if item is not None or path in paths.OPEN_SECTIONS or not paths.is_section(path):
-                yield path, item
-
-
-def _algorithm_of(preset: Preset) -> str | None:
-    with contextlib.suppress(BadInput, KeyError):
-        return str(paths.coerce(DEFAULT_ALGORITHM, _NAME, dict(_leaves(preset))[_NAME]))
-    return None
-
-
-def _is_base(preset: Preset) -> bool:
-    """Whether it is an algorithm's shipped preset for any environment."""
-    return preset.is_shipped and preset.name == (_algorithm_of(preset) or "").lower()
-
-
 def _set_by(preset: Preset) -> SetBy:
-    if _is_base(preset):
+    if preset.is_base:
         return SetBy.BASE_PRESET
     return SetBy.SHIPPED_PRESET if preset.is_shipped else SetBy.USER_PRESET
 
@@ -391,6 +376,6 @@ def _is_tuning(path: str, algorithm: str) -> bool:
     return algorithm not in (paths.algorithms_with(path) or [algorithm])
 
 
-def _is_size(path: str, is_base: bool) -> bool:
+def _is_size(path: str, preset: Preset) -> bool:
     """Whether it is the network or budget of a base preset, which suit only its algorithm."""
-    return is_base and paths.is_under(path, "model", "stop", "env")
+    return preset.is_base and paths.is_under(path, "model", "stop", "env")

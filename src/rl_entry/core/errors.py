@@ -83,6 +83,17 @@ class Problems(list[str]):
             raise BadInput(*self)
 
 
+@contextmanager
+def as_builtin_errors() -> Iterator[None]:
+    """For the Python functions: raise bad input as ValueError, and a failure as RuntimeError."""
+    try:
+        yield
+    except BadInput as error:
+        raise ValueError(str(error)) from None
+    except JobFailure as error:
+        raise RuntimeError(str(error)) from None
+
+
 def one_line(text: str) -> str:
     """Text that is safe to show: with no secret, and no control character to forge a log line."""
     return "".join(

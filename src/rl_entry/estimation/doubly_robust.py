@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from rl_entry.estimation.estimator import Decide, Estimator, Fold
-from rl_entry.estimation.regression import Inputs, fitted, squared_error, standardized
-from rl_entry.estimation.value import Finding, Sides, Value, effective_rows, support_doubts
+from rl_entry.estimation.regression import NetworkInputs, fitted, squared_error, standardized
+from rl_entry.estimation.value import Assessment, Sides, Value, effective_rows, support_doubts
 from rl_entry.logs.log import Log
 from rl_entry.policy.named_columns import in_labels
 from rl_entry.spaces.actions import Array
@@ -28,7 +28,7 @@ _CONSTANTS_TRIED, _CONSTANTS_CHECKED, _ROWS_TO_TRY_ON = 1000, 5, 1000
 class RewardModel:
     """Predicts what an action earns."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: NetworkInputs) -> None:
         log, rows, self._inputs = inputs.log, inputs.rows, inputs
         targets, self._mean, self._spread = standardized(log.reward[rows, None])
         acted = inputs.acted(rows, log.action[rows])
@@ -75,10 +75,10 @@ class DoublyRobust(Estimator):
         )
         return Value.of(scores, self.groups, Sides())
 
-    def finding(self, decide: Decide) -> Finding:
-        return self._finding([decide(fold.episodes) for fold in self.folds])
+    def assess(self, decide: Decide) -> Assessment:
+        return self._assessment([decide(fold.episodes) for fold in self.folds])
 
-    def _finding(self, actions: Sequence[Array]) -> Finding:
+    def _assessment(self, actions: Sequence[Array]) -> Assessment:
         terms = self._terms(actions)
         weights = terms.weights
         # The weights have a mean of 1 if the logging policy does all that this one does.
@@ -98,12 +98,12 @@ class DoublyRobust(Estimator):
             "unsupported_share": unsupported,
             "importance_sampling": _weighted_mean(terms.rewards, weights),
         }
-        return Finding(self._value(terms, mean_weight, unsupported), effective, doubts, figures)
+        return Assessment(self._value(terms, mean_weight, unsupported), effective, doubts, figures)
 
-    def baselines(self) -> dict[str, Finding]:
+    def baselines(self) -> dict[str, Assessment]:
         actions = list(map(self._best_constant, self.folds, self._models))
         pairs = zip(actions, self.folds, strict=True)
-        constant = self._finding([self._on_rows(action, fold.rows) for action, fold in pairs])
+        constant = self._assessment([self._on_rows(action, fold.rows) for action, fold in pairs])
         layout = self.log.spaces.action
         parts = in_labels(layout, layout.decoded(actions[0][None]))
         answer = [_as_logged(label) for part in parts for label in part.ravel().tolist()]

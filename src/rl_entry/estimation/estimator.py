@@ -9,8 +9,8 @@ import numpy as np
 
 from rl_entry.envs.task import generator_for_actions
 from rl_entry.estimation.logging_policy import LoggingPolicy
-from rl_entry.estimation.regression import Inputs
-from rl_entry.estimation.value import Finding, Sides, Value
+from rl_entry.estimation.regression import NetworkInputs
+from rl_entry.estimation.value import Assessment, Sides, Value
 from rl_entry.logs.log import Log
 from rl_entry.logs.split import groups_of
 from rl_entry.policy.actor import Actor
@@ -28,7 +28,7 @@ class Fold:
 
     episodes: Array
     rows: Array  # of those
-    inputs: Inputs
+    inputs: NetworkInputs
     logging_policy: LoggingPolicy
 
 
@@ -47,16 +47,16 @@ class Estimator(ABC):
         self.has_fitted_probabilities = folds[0].logging_policy.is_fitted
 
     @abstractmethod
-    def finding(self, decide: Decide) -> Finding:
+    def assess(self, decide: Decide) -> Assessment:
         """What the log says of a policy."""
 
     @abstractmethod
     def rank(self, decide: Decide) -> Value:
         """A quicker and more cautious value, by which to choose among policies."""
 
-    def baselines(self) -> dict[str, Finding]:
+    def baselines(self) -> dict[str, Assessment]:
         """By name: what the log says of the simple policies that a model should beat."""
-        return {"logged": Finding(self.logged(), self.rows, [])}
+        return {"logged": Assessment(self.logged(), self.rows, [])}
 
     def logged(self) -> Value:
         """What the logging policy earned."""

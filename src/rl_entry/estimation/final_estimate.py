@@ -9,7 +9,7 @@ from rl_entry.core.events import PolicyScored
 from rl_entry.envs.task import SOLE_POLICY
 from rl_entry.estimation.estimator import Estimator, decisions_of
 from rl_entry.estimation.regression import on_one_thread
-from rl_entry.estimation.value import Finding
+from rl_entry.estimation.value import Assessment
 from rl_entry.evaluation.intervals import mean_of
 from rl_entry.evaluation.score import info_figures
 from rl_entry.policy.actor import Actor
@@ -19,10 +19,10 @@ SLICES = 20
 
 @dataclass(frozen=True)
 class FinalEstimate:
-    model: Finding
+    model: Assessment
     episodes: int  # that were scored
     description: Mapping[str, Any]  # of the method, and of the rows that it was used on
-    baselines: Mapping[str, Finding] = field(default_factory=dict)
+    baselines: Mapping[str, Assessment] = field(default_factory=dict)
     seconds: float = 0.0
     was_interrupted = False  # an estimate that is interrupted is not made at all
 
@@ -45,7 +45,7 @@ class FinalEstimate:
         baselines = {name: self._compared(baseline) for name, baseline in self.baselines.items()}
         return {"evaluation": overall, "policies": {SOLE_POLICY: returns}, "baselines": baselines}
 
-    def _compared(self, baseline: Finding) -> dict[str, Any]:
+    def _compared(self, baseline: Assessment) -> dict[str, Any]:
         lead = self.model.value - baseline.value
         can_tell = not (self.model.doubts or baseline.doubts)
         return self._figures(baseline) | {
@@ -55,22 +55,22 @@ class FinalEstimate:
             "error": None,
         }
 
-    def _figures(self, finding: Finding) -> dict[str, Any]:
-        value, slices = finding.value, finding.value.in_slices(SLICES)
+    def _figures(self, assessment: Assessment) -> dict[str, Any]:
+        value, slices = assessment.value, assessment.value.in_slices(SLICES)
         # A one-step interval holds even so, by taking the worst for all that the log lacks.
-        has_interval = not finding.doubts or "horizon" not in self.description
+        has_interval = not assessment.doubts or "horizon" not in self.description
         return {
             "return_mean": value.mean,
             **dict.fromkeys(("return_std", "return_min", "return_max")),
             "return_stderr": value.standard_error,
             "return_interval": value.interval if has_interval else None,
-            "effective_rows": finding.effective_rows,
+            "effective_rows": assessment.effective_rows,
             "episodes": self.episodes,
             "returns": slices,
             **info_figures([]),
             "estimate": {
-                **finding.figures,
-                "cannot_tell": finding.doubts,
+                **assessment.figures,
+                "cannot_tell": assessment.doubts,
                 # What a difference between two models must allow for, beyond what `returns` show.
                 "further_margin": max(max(value.margins) - (mean_of(slices).margin or 0.0), 0.0),
             },
@@ -87,7 +87,7 @@ def estimate_model(
     """Estimate an exported policy, and the baselines on the same rows."""
     started = time.monotonic()
     estimator = make_estimator()
-    model = estimator.finding(decisions_of(actor, estimator.log))
+    model = estimator.assess(decisions_of(actor, estimator.log))
     if actor.state_size and not estimator.log.is_one_step:
         model.doubts.append("the model has memory, which fitted Q evaluation does not follow")
     return FinalEstimate(

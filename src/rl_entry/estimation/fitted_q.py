@@ -14,7 +14,7 @@ import numpy as np
 from rl_entry.estimation.estimator import Decide, Estimator, Fold
 from rl_entry.estimation.outlook import Outlook, OutlookModel, Steps
 from rl_entry.estimation.q_fits import Fit, linear_fit, neighbour_fits
-from rl_entry.estimation.value import Finding, Sides, Value, effective_rows, support_doubts
+from rl_entry.estimation.value import Assessment, Sides, Value, effective_rows, support_doubts
 from rl_entry.logs.log import Log
 from rl_entry.spaces.actions import Array
 
@@ -56,7 +56,7 @@ class FittedQ(Estimator):
         outlooks = self._outlooks([decide(fold.episodes) for fold in self.folds])
         return self._blend(self._linear(outlooks, 1), self._by_neighbours(outlooks, 1))[0]
 
-    def finding(self, decide: Decide) -> Finding:
+    def assess(self, decide: Decide) -> Assessment:
         actions = [decide(fold.episodes) for fold in self.folds]
         outlooks, pairs = self._outlooks(actions), list(zip(self.folds, actions, strict=True))
         linear, by_neighbours = self._linear(outlooks), self._by_neighbours(outlooks)
@@ -77,7 +77,7 @@ class FittedQ(Estimator):
             figures["importance_sampling"] = check and check.mean
             if check and (value - check).outcome() != "unclear":
                 doubts.append("fitted Q evaluation and importance sampling disagree")
-        return Finding(value, effective, doubts, figures)
+        return Assessment(value, effective, doubts, figures)
 
     def _blend(self, *kinds: Sequence[Fit]) -> tuple[Value, float]:
         """The mean of the kinds of fit, and its effective rows. With none, the worst there is."""

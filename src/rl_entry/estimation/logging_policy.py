@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_entry.estimation.regression import Inputs, fitted
+from rl_entry.estimation.regression import NetworkInputs, fitted
 from rl_entry.models.policy_module import masked
 from rl_entry.spaces.actions import Array
 
@@ -23,7 +23,7 @@ _UPDATES = 1500
 class LoggingPolicy:
     """Two continuous values count as the same action if they lie in one cell of their range."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: NetworkInputs) -> None:
         self._inputs, self._log = inputs, inputs.log
         layout = self._log.spaces.action
         self._choices = len(layout.sizes)

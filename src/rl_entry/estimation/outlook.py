@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_entry.estimation.regression import Inputs, fitted, squared_error, standardized
+from rl_entry.estimation.regression import NetworkInputs, fitted, squared_error, standardized
 from rl_entry.logs.log import Log
 from rl_entry.spaces.actions import Array
 
@@ -57,7 +57,7 @@ class Outlook:
 class OutlookModel:
     """Predicts outlooks. Q is fitted on those, so that actions which lead to the same are alike."""
 
-    def __init__(self, inputs: Inputs, horizon: int) -> None:
+    def __init__(self, inputs: NetworkInputs, horizon: int) -> None:
         self._inputs, log, rows = inputs, inputs.log, inputs.rows
         steps, width = Steps.of(log, rows, horizon), len(inputs.mean)
         self._projection = torch.eye(width) if width <= _MOST_PREDICTED else _projection(width)

@@ -27,7 +27,7 @@ Loss = Callable[[Tensor, Tensor], Tensor]  # of outputs and targets
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class NetworkInputs:
     """Turns a log's observations and actions into what a network takes."""
 
     log: Log

@@ -14,7 +14,7 @@ from rl_entry.estimation.doubly_robust import DoublyRobust
 from rl_entry.estimation.estimator import Estimator, Fold, decisions_of
 from rl_entry.estimation.fitted_q import FittedQ
 from rl_entry.estimation.logging_policy import LoggingPolicy
-from rl_entry.estimation.regression import Inputs, on_one_thread
+from rl_entry.estimation.regression import NetworkInputs, on_one_thread
 from rl_entry.evaluation.contenders import Contender
 from rl_entry.evaluation.score import Result
 from rl_entry.evaluation.scorer import Scorer
@@ -77,14 +77,17 @@ def cross_fitted(log: Log, is_seen: Array | None = None) -> Estimator:
     is_seen = np.zeros(len(order), bool) if is_seen is None else is_seen[order]
     seen, halves, folds = order[is_seen], cut(log, order[~is_seen], [0.5]), []
     for half, other in (halves, halves[::-1]):
-        episodes, inputs = _enough_of(log, half, "final"), Inputs.of(log, np.append(other, seen))
+        episodes, inputs = (
+            _enough_of(log, half, "final"),
+            NetworkInputs.of(log, np.append(other, seen)),
+        )
         folds.append(Fold(episodes, log.rows_of(episodes), inputs, LoggingPolicy(inputs)))
     return _estimator(log, folds)
 
 
 @lru_cache(maxsize=1)
-def _fitted_on_training_rows(opened: OpenLog) -> tuple[Inputs, LoggingPolicy]:
-    inputs = Inputs.of(opened.log, opened.split.training)
+def _fitted_on_training_rows(opened: OpenLog) -> tuple[NetworkInputs, LoggingPolicy]:
+    inputs = NetworkInputs.of(opened.log, opened.split.training)
     return inputs, LoggingPolicy(inputs)
 
 

@@ -84,7 +84,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Assessment:
     """What a log says of one policy."""
 
     value: Value

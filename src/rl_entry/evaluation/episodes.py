@@ -21,7 +21,7 @@ from rl_entry.envs.vector import Vectorized
 from rl_entry.evaluation.contenders import RANDOM, Contender, Controller, Seat
 from rl_entry.evaluation.decisions import DecisionLog
 from rl_entry.evaluation.order import TRIAL_SECONDS, TRIAL_STEPS, Examination, Order, examine
-from rl_entry.evaluation.recording import Recorder
+from rl_entry.evaluation.recording import TraceRecorder
 from rl_entry.evaluation.rules import InnerEnv
 from rl_entry.platform.worker import Progress
 from rl_entry.policy.actor import Actor, actors_of
@@ -175,7 +175,7 @@ class Player(EnvironmentOwner):
         self._resets += 1
         steps, sign_of_life_at = envs.reset([seed]), SHORTEST_CUT
         cut_at = math.inf if self._has_limit else setup.cut_at or LONGEST_EPISODE
-        recorder = Recorder(simulation, number) if setup.purpose == "final" else None
+        recorder = TraceRecorder(simulation, number) if setup.purpose == "final" else None
         log = None
         if setup.keeps_decisions and isinstance(choosers[SOLE_POLICY], Actor):
             log = DecisionLog(simulation, task.spaces[SOLE_POLICY])

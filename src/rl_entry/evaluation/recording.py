@@ -64,7 +64,7 @@ def value_names(name: str, count: int) -> list[str]:
     return [name] if count == 1 else [f"{name}[{index}]" for index in range(count)]
 
 
-class Recorder:
+class TraceRecorder:
     """Follows one episode, decision by decision."""
 
     def __init__(self, simulation: Simulation, number: int) -> None:

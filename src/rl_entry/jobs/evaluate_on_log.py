@@ -19,7 +19,7 @@ from rl_entry.policy.loading import Model
 from rl_entry.reporting.log_verdict import verdict_on_log
 from rl_entry.reporting.verdict import Verdict
 from rl_entry.spaces.log_record import LogRecord
-from rl_entry.training.resume import stored_state
+from rl_entry.training.warm_start import stored_state
 
 if TYPE_CHECKING:
     from rl_entry.estimation.final_estimate import FinalEstimate

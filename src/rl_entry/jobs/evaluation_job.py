@@ -21,8 +21,8 @@ from rl_entry.policy.writing import write_model
 from rl_entry.preflight.hooks import inspect_hooks
 from rl_entry.reporting.score_table import score_table
 from rl_entry.reporting.summary import conclude, summary_of
-from rl_entry.training.resume import stored_state
 from rl_entry.training.state import new_job_id
+from rl_entry.training.warm_start import stored_state
 
 
 class EvaluationJob:

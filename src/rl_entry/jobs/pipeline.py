@@ -32,7 +32,7 @@ from rl_entry.runs.run import Job, Run
 from rl_entry.runs.sizing import check_disk
 from rl_entry.search.space import inspect_search
 from rl_entry.spaces.layout import Spaces
-from rl_entry.training.budget import with_evaluation_share
+from rl_entry.training.evaluation_schedule import with_evaluation_share
 
 
 def run_job(request: Request, inputs: Inputs, rendezvous: Rendezvous) -> None:

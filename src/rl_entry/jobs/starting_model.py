@@ -15,8 +15,8 @@ from rl_entry.jobs.stored_work import StoredWork
 from rl_entry.policy.actor import Actor
 from rl_entry.policy.on_simulator import SimulatorActor
 from rl_entry.policy.weights import Arrays
-from rl_entry.training.resume import warm_start
 from rl_entry.training.selection import graphs_of
+from rl_entry.training.warm_start import warm_start
 
 
 def starting_weights(

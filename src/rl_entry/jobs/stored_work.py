@@ -13,9 +13,10 @@ from rl_entry.runs.run import Run
 from rl_entry.runs.seeds import SeveralSeeds
 from rl_entry.spaces.layout import Spaces
 from rl_entry.training.checkpoints import Checkpoints, intact_files
-from rl_entry.training.resume import continued, stored_state
+from rl_entry.training.resume import continued
 from rl_entry.training.state import TrainingState
 from rl_entry.training.state_files import SEARCH_FILE, read_description
+from rl_entry.training.warm_start import stored_state
 
 
 def _search_class() -> type[Run]:

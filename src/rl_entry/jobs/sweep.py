@@ -16,7 +16,8 @@ from rl_entry.core.tables import aligned
 from rl_entry.jobs.evaluate import Evaluation, ReadRequest
 from rl_entry.jobs.evaluate_on_log import LogEvaluation
 from rl_entry.platform.inputs import Inputs
-from rl_entry.reporting.verdict import display_name, number, span
+from rl_entry.reporting.formatting import number, span
+from rl_entry.reporting.verdict import display_name
 
 
 @dataclass(frozen=True)

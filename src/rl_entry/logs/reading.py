@@ -14,7 +14,7 @@ from rl_entry.logs.table.actions import ActionKind, ActionReader, action_notices
 from rl_entry.logs.table.episodes import EpisodeReader
 from rl_entry.logs.table.files import Cells, Table
 from rl_entry.logs.table.formats import first_true
-from rl_entry.logs.table.masks import MaskReader, check_legal
+from rl_entry.logs.table.masks import MaskColumnReader, check_legal
 from rl_entry.logs.table.observations import ObservationReader
 from rl_entry.logs.table.roles import Roles, expected_names
 from rl_entry.logs.table.values import LARGEST, GrowingArray, HoldsText, NotANumber, single_numbers
@@ -72,7 +72,7 @@ class _Reading:
         self._episodes = EpisodeReader(roles, table)
         self._rewards, self._probabilities = GrowingArray(np.float32), GrowingArray(np.float32)
         takes_mask_column = not like or _needs_mask_column(like)
-        self._masks = MaskReader(roles.mask) if roles.mask and takes_mask_column else None
+        self._masks = MaskColumnReader(roles.mask) if roles.mask and takes_mask_column else None
 
     def log(self) -> Log:
         table, roles, like = self._table, self._roles, self._like

@@ -1,7 +1,6 @@
 """Read a Coach preset in Python, by running it against stand-ins that record what it sets."""
 
 import runpy
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,8 @@ from rl_entry.old_jobs import coach_defaults
 from rl_entry.old_jobs.advice import import_advice
 from rl_entry.old_jobs.coach_names import ALGORITHM, EMBEDDER, NETWORK, TARGET_COPY
 from rl_entry.old_jobs.old_preset import OldPreset, over_the_budget
-from rl_entry.old_jobs.stand_ins.finder import offer_stand_ins
 from rl_entry.old_jobs.stand_ins.recorders import UNITS, Recorder, assigned, kind
+from rl_entry.platform.user_code import USER_ERRORS, use_code_folders
 
 _MIDDLEWARE = f"{NETWORK}.middleware_parameters"
 _EPSILON = "agent_params.exploration.epsilon_schedule"
@@ -77,11 +76,10 @@ def with_python_preset(request: Request) -> Request:
 
 def _run(file: Path, folders: Sequence[Path]) -> Recorder:
     """Run a preset's file, and return the graph manager that it defines."""
-    offer_stand_ins()
-    sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
+    use_code_folders(folders)
     try:
         manager = runpy.run_path(str(file)).get("graph_manager")
-    except (Exception, SystemExit) as error:
+    except USER_ERRORS as error:
         raise BadInput(f"it raised {what_raised(error)}{import_advice(error)}") from None
     if kind(manager) != "BasicRLGraphManager":
         raise BadInput(f"its graph_manager must be a BasicRLGraphManager, not {manager!r}")
@@ -212,7 +210,9 @@ def _read_on_policy(values: dict[str, Any], preset: OldPreset, *, has_epsilon: b
         preset.note(TARGET_COPY, "it has no effect, since PPO renews its reference once a rollout.")
 
 
-def _line(path: str, schedule: Any, preset: OldPreset) -> tuple[float, float, float] | None:
+def _linear_schedule(
+    path: str, schedule: Any, preset: OldPreset
+) -> tuple[float, float, float] | None:
     """Read a linear schedule as its first value, its last, and the steps between them.
 
     Any other schedule is refused, and gives None.
@@ -231,7 +231,9 @@ def _line(path: str, schedule: Any, preset: OldPreset) -> tuple[float, float, fl
 def _read_epsilon(schedule: Any, preset: OldPreset, plan: Plan) -> None:
     """Set DQN's exploration from Coach's schedule, which counts steps where ours takes a share."""
     default = 1.0, preset.defaults["algorithm.epsilon_final"], coach_defaults.EPSILON_STEPS
-    if (line := default if schedule is None else _line(_EPSILON, schedule, preset)) is None:
+    if (
+        line := default if schedule is None else _linear_schedule(_EPSILON, schedule, preset)
+    ) is None:
         return
     first, last, steps = line
     preset.settings["algorithm.epsilon_initial"] = first
@@ -245,7 +247,10 @@ def _read_epsilon(schedule: Any, preset: OldPreset, plan: Plan) -> None:
 
 def _read_clipping(schedule: Any, preset: OldPreset, plan: Plan) -> None:
     """Set PPO's first and last clipping range from Coach's schedule, which multiplies the range."""
-    line, clip = _line(_CLIPPING, schedule, preset), plan.values.get("algorithm.clip_param")
+    line, clip = (
+        _linear_schedule(_CLIPPING, schedule, preset),
+        plan.values.get("algorithm.clip_param"),
+    )
     if line is None or clip is None:
         return
     if plan.set_by_job("algorithm.clip_param"):

@@ -5,6 +5,7 @@ Shimmy's adapter is of no use here: it needs `gym` installed, and to be told whi
 
 import inspect
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import Any
 
 import gymnasium
@@ -13,8 +14,9 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import seeding
 from gymnasium.utils.step_api_compatibility import convert_to_terminated_truncated_step_api
 
+from rl_entry.envs.wrappers import layers
+
 TRUNCATED = "TimeLimit.truncated"
-_MOST_LAYERS = 100
 
 
 class OldEnv(gymnasium.Env[Any, Any]):
@@ -136,11 +138,8 @@ def _has_such_pairs(space: Any) -> bool:
 
 
 def _layers(env: Any) -> Iterator[Any]:
-    """Yield the environment, and then each one that it wraps."""
-    for _ in range(_MOST_LAYERS):
-        yield env
-        if not hasattr(env := getattr(env, "__dict__", {}).get("env"), "reset"):
-            return
+    """The environment, and then each one that it wraps."""
+    return takewhile(lambda layer: hasattr(layer, "reset"), layers(env))
 
 
 def _parameters(method: Any) -> Mapping[str, inspect.Parameter]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from rl_entry.config import paths, presets
 from rl_entry.config.algorithms.spec import between
+from rl_entry.config.links import LINKS
 from rl_entry.config.plan import Plan
 from rl_entry.config.presets import Preset
 from rl_entry.config.request import Request
@@ -14,7 +15,7 @@ from rl_entry.core.errors import BadInput, Problems, did_you_mean, shortened
 from rl_entry.old_jobs.translation import OLD_NAMES, translate
 
 # Coach and Ray had none of the links between periods.
-_NO_LINKS = dict.fromkeys(("schedule.target_sync_env_steps", "schedule.evaluate_every_env_steps"))
+_NO_LINKS = dict.fromkeys(LINKS)
 
 
 @dataclass

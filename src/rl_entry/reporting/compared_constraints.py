@@ -7,7 +7,7 @@ from rl_entry.config.constraints import Constraint
 from rl_entry.evaluation.compliance import Finding, Violation, bounds_in, finding_of, result_for
 from rl_entry.evaluation.intervals import FEWEST_SEEDS
 from rl_entry.reporting.constraint_verdict import bound_text, clauses
-from rl_entry.reporting.verdict import listed
+from rl_entry.reporting.formatting import listed
 
 if TYPE_CHECKING:
     from rl_entry.reporting.comparison import ComparedJob

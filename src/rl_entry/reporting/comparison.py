@@ -22,6 +22,7 @@ from rl_entry.evaluation.intervals import (
 )
 from rl_entry.evaluation.score import info_figures
 from rl_entry.reporting.compared_constraints import ComparedConstraints
+from rl_entry.reporting.formatting import listed, span, with_interval
 from rl_entry.reporting.over_seeds import figures_over_seeds
 from rl_entry.reporting.pages import setting_text, write_page
 from rl_entry.reporting.report_charts import (
@@ -39,7 +40,7 @@ from rl_entry.reporting.summary_scores import (
     log_cannot_tell,
     scored_seeds,
 )
-from rl_entry.reporting.verdict import display_name, listed, span, with_interval
+from rl_entry.reporting.verdict import display_name
 
 # With `env.config`, the settings that decide what a score means.
 _SCENARIO = (

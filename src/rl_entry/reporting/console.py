@@ -9,11 +9,12 @@ from rl_entry.core import events
 from rl_entry.core.errors import one_line
 from rl_entry.core.notices import print_notice
 from rl_entry.platform.folders import Root
+from rl_entry.reporting.formatting import number
 from rl_entry.reporting.metric_lines import final_line, metric_line
 from rl_entry.reporting.progress import LiveProgress, LogProgress, is_watched
 from rl_entry.reporting.score_table import verdict_for_terminal, wrapped
 from rl_entry.reporting.summary_scores import is_estimate
-from rl_entry.reporting.verdict import Verdict, number
+from rl_entry.reporting.verdict import Verdict
 
 
 class Console(events.Callback):

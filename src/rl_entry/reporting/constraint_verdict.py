@@ -7,7 +7,8 @@ from typing import Any
 from rl_entry.core.events import Row
 from rl_entry.evaluation.compliance import bounds_in, finding_of
 from rl_entry.evaluation.intervals import FEWEST_EPISODES
-from rl_entry.reporting.verdict import Verdict, display_name, listed
+from rl_entry.reporting.formatting import listed
+from rl_entry.reporting.verdict import Verdict, display_name
 
 Result = Mapping[str, Any]  # one key's part of a summary's `constraints`
 

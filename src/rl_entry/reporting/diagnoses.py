@@ -11,8 +11,8 @@ from rl_entry.evaluation.action_values import ActionValue, action_values, saw_di
 from rl_entry.evaluation.compliance import figures_of
 from rl_entry.evaluation.contenders import RANDOM
 from rl_entry.evaluation.intervals import FEWEST_EPISODES, mean_of
+from rl_entry.reporting.formatting import listed, number
 from rl_entry.reporting.trend import TrainingCurve, clear_gain
-from rl_entry.reporting.verdict import listed, number
 from rl_entry.spaces.layout import Spaces
 from rl_entry.training.budget import BOUNDS
 

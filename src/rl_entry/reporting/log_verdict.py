@@ -4,17 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rl_entry.core.errors import shortened
-from rl_entry.reporting.verdict import (
-    INTERVAL,
-    Tone,
-    Verdict,
-    display_name,
-    listed,
-    number,
-    on_callbacks,
-    on_search,
-    with_interval,
-)
+from rl_entry.reporting.formatting import INTERVAL, listed, number, with_interval
+from rl_entry.reporting.verdict import Tone, Verdict, display_name, on_callbacks, on_search
 
 
 def verdict_on_log(summary: Mapping[str, Any]) -> Verdict:

@@ -10,7 +10,7 @@ import jinja2
 
 from rl_entry.core.files import write_atomically
 from rl_entry.core.tables import duration
-from rl_entry.reporting.verdict import number, span
+from rl_entry.reporting.formatting import number, span
 
 
 def write_page(file: Path, template: str, **values: Any) -> None:

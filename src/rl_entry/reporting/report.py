@@ -27,6 +27,7 @@ from rl_entry.reporting.constraint_verdict import (
     finding_sentence,
     measured,
 )
+from rl_entry.reporting.formatting import with_interval
 from rl_entry.reporting.metrics_file import read_rows
 from rl_entry.reporting.pages import filled, write_page
 from rl_entry.reporting.report_charts import (
@@ -40,13 +41,7 @@ from rl_entry.reporting.report_charts import (
     run_style,
 )
 from rl_entry.reporting.summary_scores import is_estimate, log_cannot_tell
-from rl_entry.reporting.verdict import (
-    Verdict,
-    display_name,
-    hardest_first,
-    ranking_rule,
-    with_interval,
-)
+from rl_entry.reporting.verdict import Verdict, display_name, hardest_first, ranking_rule
 
 MOST_CHARTS = 12  # of policies, and of info keys
 MOST_TRIAL_ROWS = 50

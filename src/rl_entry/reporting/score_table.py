@@ -8,8 +8,9 @@ from typing import Any
 from rl_entry.core.errors import one_line
 from rl_entry.core.tables import aligned
 from rl_entry.evaluation.score import Score
+from rl_entry.reporting.formatting import number, span
 from rl_entry.reporting.summary_scores import log_cannot_tell
-from rl_entry.reporting.verdict import Verdict, display_name, hardest_first, number, span
+from rl_entry.reporting.verdict import Verdict, display_name, hardest_first
 
 _COLUMNS = ("mean", "std", "min", "max", "stderr")
 _WIDEST_TEXT = 100

@@ -9,12 +9,12 @@ from rl_entry.envs.recipe import Recipe
 from rl_entry.evaluation.compliance import finding_of
 from rl_entry.evaluation.contenders import RANDOM
 from rl_entry.evaluation.intervals import FEWEST_EPISODES
+from rl_entry.reporting.formatting import INTERVAL, listed, number, with_interval
 from rl_entry.reporting.summary_scores import is_one_path
 from rl_entry.reporting.trend import FEWEST_TO_JUDGE, TrainingCurve, clear_gain
 
 Tone = Literal["good", "plain", "unclear", "bad"]
 
-INTERVAL = "95% interval "
 _DISPLAY_NAMES = {
     RANDOM: "random play",
     "logged": "the logging policy",
@@ -94,35 +94,6 @@ def _on_imitation(imitation: Mapping[str, Any], exported: int, last: int) -> Ite
         yield "No later policy scored above the rule's copy, so that is exported."
     else:
         yield f"Its first {imitation['env_steps']:,} env steps went into copying the rule."
-
-
-def number(value: float | None) -> str:
-    """A number for people to read, or a dash for None."""
-    if value is None:
-        return "\N{EN DASH}"
-    return f"{value:,.2f}".removesuffix(".00") if 1 <= abs(value) < 1e12 else f"{value + 0:.3g}"
-
-
-def span(interval: Sequence[float] | None) -> str:
-    """An interval as `low to high`, with the digits that it takes to tell its ends apart."""
-    if not interval:
-        return number(None)
-    low, high = map(number, interval)
-    for digits in range(4, 18):
-        if low == high:
-            low, high = (f"{end:,.{digits}g}" for end in interval)
-    return f"{low} to {high}"
-
-
-def with_interval(mean: float | None, interval: Sequence[float] | None, label: str = "") -> str:
-    """A mean, followed by its interval in brackets if it has one."""
-    return f"{number(mean)} ({label}{span(interval)})" if interval else number(mean)
-
-
-def listed(names: Sequence[object]) -> str:
-    """Names as `a, b and c`."""
-    *others, last = map(str, names)
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def display_name(baseline: str) -> str:

@@ -35,10 +35,10 @@ from rl_entry.runs.sizing import place_trial
 from rl_entry.search.common_environment import on_the_jobs_environment
 from rl_entry.search.reports import FAILURE, SHORTFALL, STATE, VALUE, StateInTransit
 from rl_entry.search.space import SearchSpace
-from rl_entry.training.budget import with_evaluation_share
-from rl_entry.training.resume import network_differences
+from rl_entry.training.evaluation_schedule import with_evaluation_share
 from rl_entry.training.state import TrainingState
 from rl_entry.training.trainer import Trainer
+from rl_entry.training.warm_start import network_differences
 
 REPORT_SECONDS = 10.0  # a trial with no news still reports this often
 

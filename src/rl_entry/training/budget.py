@@ -1,16 +1,8 @@
 """How far a job has come: its counters and its stop rules."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from rl_entry.config.cadence import Cadence
-from rl_entry.config.plan import Plan, SetBy
-from rl_entry.config.resolve import resolve
 from rl_entry.config.schema import Settings
-from rl_entry.core.events import Row
-from rl_entry.envs.pace import SLOW_STEP_SECONDS
-from rl_entry.evaluation.intervals import FEWEST_EPISODES
 
 
 @dataclass
@@ -25,11 +17,7 @@ class Counters:
 
 
 BOUNDS = ("env_steps", "iterations", "episodes", "seconds")
-
-# On a slow simulator, periodic evaluation gets these settings.
-_SHARE = "evaluation.max_share"
-_FOR_SLOW_SIMULATORS = {_SHARE: 0.25, "evaluation.episodes": FEWEST_EPISODES}
-_PERIODS = ("schedule.evaluate_every_env_steps", "schedule.evaluate_every_episodes")
+_MULTIPLIER_ITERATIONS = 500
 
 
 def _shares(settings: Settings, counters: Counters) -> dict[str, float]:
@@ -46,60 +34,6 @@ def stop_reason(settings: Settings, counters: Counters, return_mean: float | Non
     return next((bound for bound, share in _shares(settings, counters).items() if share >= 1), None)
 
 
-def ends_a_period(settings: Settings, cadence: Cadence, history: Sequence[Row]) -> bool:
-    """Whether a period of evaluation ended in the latest iteration."""
-    last, schedule = history[-1], settings.schedule
-    before = history[-2] if len(history) > 1 else {"episodes": 0, "env_steps": 0}
-    if period := schedule.evaluate_every_episodes:
-        return bool(last["episodes"] // period > before["episodes"] // period)
-    if schedule.train_every_episodes:  # so iterations differ in length
-        period = schedule.evaluate_every_env_steps
-        return bool(last["env_steps"] // period > before["env_steps"] // period)
-    return bool(last["iteration"] % cadence.iterations_per_evaluation == 0)
-
-
-def may_choose_drawn(settings: Settings) -> bool:
-    """Whether evaluation decides between fixed and drawn actions. With few episodes it cannot."""
-    return settings.export.actions == "auto" and settings.evaluation.episodes >= FEWEST_EPISODES
-
-
-def with_evaluation_share(plan: Plan, seconds_per_step: float | None) -> Plan:
-    """Bound periodic evaluation on a slow simulator, unless the job sets periods or episodes.
-
-    A job that continues passes no `seconds_per_step`, and keeps what its first start found.
-    """
-    found = {
-        path: value
-        for path, value in plan.request.found.items()
-        if path not in _FOR_SLOW_SIMULATORS
-    }
-    is_slow = _SHARE in plan.request.found
-    if seconds_per_step is not None:
-        is_slow = seconds_per_step >= SLOW_STEP_SECONDS
-    unchosen = (SetBy.DEFAULT, SetBy.BASE_PRESET, SetBy.MODEL, SetBy.ENVIRONMENT)
-    is_left_to_us = all(
-        plan.set_by(path) in unchosen for path in (*_FOR_SLOW_SIMULATORS, *_PERIODS)
-    )
-    if is_slow and is_left_to_us:
-        found |= _FOR_SLOW_SIMULATORS
-        plan = plan.with_notices(
-            "The environment is slow, so periodic evaluation plays at most a quarter of "
-            f"training's steps (rl.{_SHARE})."
-        )
-    if found == plan.request.found:
-        return plan
-    return replace(resolve(replace(plan.request, found=found)), notices=plan.notices)
-
-
-def evaluation_allowance(
-    settings: Settings, counters: Counters, env_steps: int
-) -> tuple[float, float]:
-    """The simulator steps that periodic evaluation may play: by these env steps, and in all."""
-    per_step = (settings.evaluation.max_share or math.inf) * settings.env.action_repeat
-    expected = counters.env_steps / max(share_done(settings, counters), 1e-9)
-    return per_step * env_steps, per_step * (settings.stop.env_steps or expected)
-
-
 def share_done(settings: Settings, counters: Counters) -> float:
     """How far training has come towards its nearest bound, from 0 to 1."""
     return min(max(_shares(settings, counters).values()), 1.0)
@@ -108,9 +42,9 @@ def share_done(settings: Settings, counters: Counters) -> float:
 def multiplier_progress(settings: Settings, counters: Counters) -> float:
     """The clock that the constraints' multipliers move by. It is the share of the budget.
 
-    A budget may be far longer than learning needs, so 500 iterations count as at least a whole one.
+    A budget may be far longer than learning needs, so many iterations count as a whole one too.
     """
-    return max(share_done(settings, counters), counters.iterations / 500)
+    return max(share_done(settings, counters), counters.iterations / _MULTIPLIER_ITERATIONS)
 
 
 def schedule_share(settings: Settings, counters: Counters) -> float:

@@ -19,7 +19,7 @@ from rl_entry.platform import stopping
 from rl_entry.policy.actor import DrawnGraphs
 from rl_entry.policy.graph import exported_graph
 from rl_entry.policy.weights import Snapshot
-from rl_entry.training.budget import evaluation_allowance, may_choose_drawn
+from rl_entry.training.evaluation_schedule import evaluation_allowance, may_choose_drawn
 from rl_entry.training.state import TrainingState
 
 _RECENT_EPISODES = 20  # of training, which tell how the latest policy does with drawn actions

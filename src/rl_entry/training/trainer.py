@@ -23,14 +23,13 @@ from rl_entry.policy.graph import checked_graph
 from rl_entry.policy.weights import Arrays, Snapshot
 from rl_entry.training.budget import (
     Counters,
-    ends_a_period,
-    may_choose_drawn,
     multiplier_progress,
     schedule_share,
     share_done,
     stop_reason,
 )
 from rl_entry.training.curriculum import level_of
+from rl_entry.training.evaluation_schedule import ends_a_period, may_choose_drawn
 from rl_entry.training.imitation import CopyProgress, Imitation
 from rl_entry.training.iteration import Iteration
 from rl_entry.training.selection import Selection

@@ -24,7 +24,7 @@ from rl_entry.spaces.actions import ActionLayout, Array
 from rl_entry.spaces.columns import column_at, leaf_places, mask_of_flags, mask_of_labels
 
 
-class MaskReader:
+class MaskColumnReader:
     """Keeps each different cell once, since what it means is known only with the labels."""
 
     def __init__(self, name: str) -> None:
