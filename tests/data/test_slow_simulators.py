@@ -9,7 +9,9 @@ import pytest
 
 from rl_entry.core.errors import JobFailure
 from rl_entry.data import recovery
+from rl_entry.data.runners import LocalRunners
 from rl_entry.platform.machine import Machine
+from rl_entry.rllib import simulators
 from rl_entry.runs.one import new_trainer
 from rl_entry.runs.sizing import place_training
 from rl_entry.training.state import TrainingState
@@ -237,3 +239,23 @@ def test_evaluation_starts_no_more_copies_than_repay_their_imports():
     job = planned({"rl.env.id": "simulators:Waiting", "rl.evaluation.final_episodes": 20})
     pace = replace(job.task.pace, process_cpu_seconds=5)
     assert place_training(job.plan, replace(job.task, pace=pace), ONE_CPU, []).scorers == 1
+
+
+@pytest.mark.slow
+def test_a_quick_worker_gets_its_requests_in_bursts_and_learns_the_same(monkeypatch):
+    keys, exchange = DQN | FOUR | {"rl.stop.env_steps": 400}, LocalRunners.exchange
+
+    def network_and_bursts(quick_seconds):
+        bursts = []
+
+        def noting(runners, asked, infer):
+            bursts.append(len(asked.requests[0]))
+            return exchange(runners, asked, infer)
+
+        monkeypatch.setattr(LocalRunners, "exchange", noting)
+        monkeypatch.setattr(simulators, "QUICK_ROLLOUT_SECONDS", quick_seconds)
+        return network_of(trained(keys).state.latest["policy"]), list(filter(None, bursts))
+
+    (in_bursts, bursts), (one_by_one, singles) = map(network_and_bursts, (1e9, 0))
+    assert bursts == [17, 12, 12, 9] and singles == [17] + [1] * 33
+    np.testing.assert_array_equal(in_bursts, one_by_one)

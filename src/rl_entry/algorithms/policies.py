@@ -64,9 +64,9 @@ class Policies:
                 algorithm.gradients = accelerated(algorithm)  # type: ignore[method-assign, assignment]
 
     def weights(self) -> dict[str, Arrays]:
-        """What the sampling graphs take."""
+        """Copy out what the sampling graphs take. A request may be sent some updates later."""
         return {
-            policy: {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+            policy: {name: tensor.numpy(force=True).copy() for name, tensor in tensors.items()}
             for policy, tensors in self._sampling_weights.items()
         }
 

@@ -26,7 +26,7 @@ class Exchange:
     """New requests for some workers, each of which is then to give its oldest rollout."""
 
     requests: Mapping[int, Sequence[SampleRequest]]  # by the number of a share; may be empty
-    backlog: int  # the rollouts that each then owes
+    owed: Mapping[int, int]  # the rollouts that each then owes
     patience: Mapping[int, float]  # the seconds after which each counts as hung
 
 
@@ -47,10 +47,9 @@ class LocalRunners:
         replies, awaited = Replies(), dict[Worker, int]()
         for number, requests in exchange.requests.items():
             worker = self._worker(number)
-            for request in requests:
-                worker.post("collect", request)
+            worker.post("collect", [(request,) for request in requests])
             worker.expect(limit=exchange.patience[number], doing=self._setup.rollout)
-            if worker.answers_owed == exchange.backlog:
+            if worker.answers_owed == exchange.owed[number]:
                 awaited[worker] = number
             else:
                 close_all([worker])

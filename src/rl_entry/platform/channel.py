@@ -1,5 +1,7 @@
 """Messages between two processes, over a socket that never blocks either of them for good."""
 
+import io
+import itertools
 import pickle
 import select
 import socket
@@ -8,10 +10,14 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 POLL_SECONDS = 0.05
 PENDING: Any = object()  # in place of a message that has not come yet
 
 _LENGTH = struct.Struct("!Q")
+# Many messages go in one write, so that the reader is woken once. The kernel may allow fewer bytes.
+_MESSAGES_AT_ONCE, _SOCKET_BYTES = 64, 2**22
 
 
 class Channel:
@@ -19,6 +25,7 @@ class Channel:
 
     def __init__(self, end: socket.socket) -> None:
         end.setblocking(False)
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
         self._socket = end
         self._readable, self._writable = select.poll(), select.poll()
         self._readable.register(end, select.POLLIN)
@@ -40,19 +47,21 @@ class Channel:
         self.post(message)
         self.flush(0, while_full)
 
-    def post(self, message: Any) -> None:
-        """Write what the socket takes of a message now, and keep the rest for `feed`."""
-        content = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        self._outbox.append(memoryview(_LENGTH.pack(len(content)) + content))
+    def post(self, *messages: Any) -> None:
+        """Write what the socket takes of the messages now, and keep the rest for `feed`."""
+        self._outbox.extend([_packed(message) for message in messages])
         self.feed()
 
     def feed(self) -> None:
         """Write as much of the posted messages as goes without waiting."""
+        outbox = self._outbox
         try:
-            while self._outbox:
-                self._outbox[0] = self._outbox[0][self._socket.send(self._outbox[0]) :]
-                if not self._outbox[0]:
-                    self._outbox.popleft()
+            while outbox:
+                written = self._socket.sendmsg(itertools.islice(outbox, _MESSAGES_AT_ONCE))
+                while outbox and written >= len(outbox[0]):
+                    written -= len(outbox.popleft())
+                if written:
+                    outbox[0] = outbox[0][written:]
         except BlockingIOError:
             pass
         except BaseException:  # nobody reads them, or it is unknown how much was written
@@ -102,3 +111,21 @@ class Channel:
     def _expect(self, size: int, *, is_length: bool) -> None:
         self._buffer, self._is_amid_message = bytearray(size), not is_length
         self._unfilled = memoryview(self._buffer)
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Send a plain array as its shape, type and bytes. NumPy's own way takes twice as long."""
+        if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.flags.c_contiguous:
+            return np.ndarray, (value.shape, value.dtype.str, pickle.PickleBuffer(value.data))
+        return NotImplemented
+
+
+def _packed(message: Any) -> memoryview:
+    """The message's length and its pickle."""
+    file = io.BytesIO()
+    file.seek(_LENGTH.size)
+    _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(message)
+    packed = file.getbuffer()
+    _LENGTH.pack_into(packed, 0, len(packed) - _LENGTH.size)
+    return packed

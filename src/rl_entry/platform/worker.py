@@ -89,18 +89,22 @@ class Worker:
         """Begin a call. Each answer may take `limit` seconds, and `doing` names the work."""
         self.answers_owed = 0
         self.expect(limit=limit, doing=doing)
-        self.post(method, *arguments)
+        self.post(method, [arguments])
         self.hand_over()
         self.answers_owed = answers
 
-    def post(self, method: str, *arguments: Any) -> None:
-        """Queue a call with one answer, behind any that the worker is busy with. It never waits."""
-        introduction, self._introduction = self._introduction, None
-        self.answers_owed += 1
+    def post(self, method: str, calls: Sequence[tuple[Any, ...]]) -> None:
+        """Queue calls with these arguments, behind any that the worker is busy with.
+
+        Each has one answer. This never waits.
+        """
+        messages: list[object] = [(method, arguments) for arguments in calls]
+        if messages and self._introduction:
+            messages.insert(0, self._introduction)
+            self._introduction = None
+        self.answers_owed += len(calls)
         with contextlib.suppress(OSError):  # `poll` tells of its death
-            if introduction:
-                self._channel.post(introduction)
-            self._channel.post((method, arguments))
+            self._channel.post(*messages)
 
     def expect(self, *, limit: float, doing: str) -> None:
         """From now, each answer may take `limit` seconds. `doing` names the work."""

@@ -1,5 +1,6 @@
 """The Source that steps environments: in workers on this host, or under Ray's actors."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +19,8 @@ from rl_entry.envs.faults import Restarts
 from rl_entry.envs.task import Task
 from rl_entry.platform.imports import heavy_imports
 from rl_entry.platform.placement import Placement
+
+QUICK_ROLLOUT_SECONDS = 0.01
 
 
 class Runners(Protocol):
@@ -38,6 +41,7 @@ class Simulators(Source):
         self._rounds = cadence.episodes_per_env or 1
         self._backlog: deque[SampleRequest] = deque()  # a request for each round on order
         self._sent = Counter[int]()  # by the number of a share: how many of those its worker has
+        self._is_quick = False  # whether the latest round took each worker only a moment
         self._runners: Runners = LocalRunners(setup)
         if placement.on_ray:
             with heavy_imports():
@@ -73,7 +77,7 @@ class Simulators(Source):
         while missing := [number for number in self._numbers if number not in rollouts]:
             exchange = Exchange(
                 {number: self._take_unsent(number) for number in missing},
-                len(self._backlog),
+                {number: self._sent[number] for number in missing},
                 {number: recovery.patience(number) for number in missing},
             )
             for number, reply in self._runners.exchange(exchange, infer).items():
@@ -86,11 +90,19 @@ class Simulators(Source):
         self._backlog.popleft()
         shares = [rollouts[number] for number in self._numbers]
         episodes = sum(len(share.tally.finished) for share in shares)
-        recovery.rollout_ended(episodes, max(share.busy_seconds for share in shares))
+        longest_seconds = max(share.busy_seconds for share in shares)
+        recovery.rollout_ended(episodes, longest_seconds)
+        self._is_quick = longest_seconds < QUICK_ROLLOUT_SECONDS
         return shares
 
     def _take_unsent(self, number: int) -> list[SampleRequest]:
-        """The requests on order that a worker does not have yet."""
+        """The requests on order that a worker does not have yet.
+
+        A quick worker gets them in bursts, when it is about to run out. On a shared CPU, switching
+        to it and back for each rollout would cost more than the rollout.
+        """
+        if self._is_quick and self._sent[number] > math.ceil(len(self._backlog) / 4):
+            return []
         sent, self._sent[number] = self._sent[number], len(self._backlog)
         requests = [self._backlog[index] for index in range(sent, len(self._backlog))]
         if replacements := self._recovery.replacements[number]:
