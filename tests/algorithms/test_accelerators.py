@@ -118,8 +118,8 @@ def test_the_traced_gradient_is_autograds(keys):
 
 
 def test_a_job_on_the_fast_path_asks_autograd_only_to_trace(monkeypatch):
-    calls, gradient = [], Algorithm.gradient
-    monkeypatch.setattr(Algorithm, "gradient", lambda *given: calls.append(1) or gradient(*given))
+    calls, parts = [], Algorithm.gradient_parts
+    monkeypatch.setattr(Algorithm, "gradient_parts", lambda *args: calls.append(1) or parts(*args))
     trained()
     assert len(calls) == 2
 

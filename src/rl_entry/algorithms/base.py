@@ -174,19 +174,16 @@ class Algorithm:
             if parameter.requires_grad and name.startswith(prefixes or "")
         }
 
-    def gradient(self, minibatch: Minibatch) -> tuple[Tensor, Tensor]:
-        """Return the loss's gradient, laid out as the optimiser takes it, and the loss."""
-        loss = self.loss(minibatch)
-        return self.gradient_of(loss), loss.detach()
-
-    def gradient_of(self, loss: Tensor) -> Tensor:
-        """Differentiate any loss of the network's parameters, for the optimiser."""
+    def gradient_parts(self, loss: Tensor) -> tuple[Tensor, ...]:
+        """Differentiate a loss by each of the optimiser's parameters."""
         parameters = list(self.optimizer.parameters.values())
         if self.settings.model.encoder:
-            parts = _gradients_by_backward(loss, parameters)
-        else:
-            parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
-        return torch.cat([part.reshape(-1) for part in parts])
+            return _gradients_by_backward(loss, parameters)
+        return torch.autograd.grad(loss, parameters, materialize_grads=True)
+
+    def gradient_of(self, loss: Tensor) -> Tensor:
+        """Differentiate a loss, and lay the gradient out as the optimiser takes it."""
+        return torch.cat([part.reshape(-1) for part in self.gradient_parts(loss)])
 
     def gradients(self, minibatches: Minibatches) -> Iterator[Tensor]:
         """Fill in the optimiser's gradient for each minibatch in turn, and yield its loss.
@@ -194,9 +191,9 @@ class Algorithm:
         This is the general path. The fast path replaces this method.
         """
         for columns in zip(*minibatches.values(), strict=True):
-            gradient, loss = self.gradient(dict(zip(minibatches, columns, strict=True)))
-            self.optimizer.gradient.copy_(gradient)
-            yield loss
+            loss = self.loss(dict(zip(minibatches, columns, strict=True)))
+            self.optimizer.gradient.copy_(self.gradient_of(loss))
+            yield loss.detach()
 
     def descend(self, minibatches: Minibatches) -> Tensor:
         """Take a step of the optimiser for each minibatch, and return the last loss."""

@@ -61,23 +61,30 @@ class TracedGradient:
             name: column.clone(memory_format=torch.contiguous_format)
             for name, column in example.items()
         }
+
+        def gradient_and_loss() -> list[Tensor]:
+            loss = algorithm.loss(minibatch)
+            return [*algorithm.gradient_parts(loss), loss.detach()]
+
         with torch.random.fork_rng([]):  # these trial runs must not use up the job's random numbers
-            algorithm.gradient(minibatch)  # what RLlib makes on first use would become a constant
+            gradient_and_loss()  # what RLlib makes on first use would become a constant
             self._python_state = PythonState(lambda: algorithm.loss(minibatch))
-            recorded = trace(lambda: algorithm.gradient(minibatch))
+            recorded = trace(gradient_and_loss)
         _refuse_carried_tensors(recorded, self._python_state.left_behind)
         graph, inputs, outputs = onnx_graph(recorded)
         self._columns = {name: column.numpy() for name, column in minibatch.items()}
         self._noise = {draw: torch.empty(draw.shape) for draw in recorded.draws}
-        self._loss = torch.zeros(recorded.outputs[1].shape)
+        self._loss = torch.zeros(recorded.outputs[-1].shape)
         # The session holds only their addresses, so they are kept alive here.
         self._inputs = {name: self._noise.get(step, step.tensor) for name, step in inputs.items()}
         self._session = _session_for(graph)
         self._binding = self._session.io_binding()
         for name, tensor in self._inputs.items():
             _bind(self._binding.bind_input, name, tensor)
-        for name, tensor in zip(outputs, (algorithm.optimizer.gradient, self._loss), strict=True):
-            _bind(self._binding.bind_output, name, tensor)
+        optimizer = algorithm.optimizer
+        results = [*optimizer.named(optimizer.gradient).values(), self._loss]
+        for (name, step), tensor in zip(outputs.items(), results, strict=True):
+            _bind(self._binding.bind_output, name, tensor.view(step.shape))
 
     def each(self, minibatches: Minibatches) -> Iterator[Tensor]:
         """Fill in the optimiser's gradient for each minibatch in turn, and yield its loss.

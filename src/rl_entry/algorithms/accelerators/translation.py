@@ -51,13 +51,26 @@ class GraphWriter:
             return self.names[value]
         return self.node("Cast", value, to=_element_type(dtype))
 
+    def operand(self, value: Any, dtype: torch.dtype | None = None) -> str:
+        """Convert an argument of an elementwise operation, as `cast` does.
+
+        Beside a column, a constant is written out for every row. ONNX Runtime would otherwise
+        start its loop anew for each.
+        """
+        is_constant = value.is_constant if isinstance(value, Traced) else not isinstance(value, str)
+        if not (is_constant and self.result.shape[1:] == (1,)):
+            return self.cast(value, dtype)
+        given = value.tensor if isinstance(value, Traced) else value
+        constant = torch.as_tensor(given, dtype=dtype or self.result.tensor.dtype)
+        return self.constant(constant.expand(self.result.shape).numpy(force=True))
+
     def math(self, kind: str, *values: Any) -> str:
         """Add a node whose arguments all have the type of the result."""
-        return self.node(kind, *map(self.cast, values))
+        return self.node(kind, *map(self.operand, values))
 
     def compare(self, kind: str, a: Traced, b: Any) -> str:
         dtype = torch.result_type(a.tensor, b.tensor if isinstance(b, Traced) else b)
-        return self.node(kind, self.cast(a, dtype), self.cast(b, dtype))
+        return self.node(kind, self.operand(a, dtype), self.operand(b, dtype))
 
     def reshaped(self, value: Any, shape: Sequence[int] | None = None) -> str:
         return self.node("Reshape", value, self.result.shape if shape is None else shape)
@@ -71,8 +84,11 @@ class GraphWriter:
         return value if isinstance(value, str) else self.constant(np.array(value, np.int64))
 
 
-def onnx_graph(trace: Trace) -> tuple[bytes, dict[str, Traced], list[str]]:
-    """Translate a trace. Return the graph, its inputs by name, and the names of its outputs."""
+def onnx_graph(trace: Trace) -> tuple[bytes, dict[str, Traced], dict[str, Traced]]:
+    """Translate a trace. Return the graph, and its inputs and outputs by name.
+
+    An output holds the numbers of the trace's, in their order, but may have another shape.
+    """
     writer = GraphWriter()
     inputs: dict[str, Traced] = {}
     for step in trace.steps:
@@ -87,7 +103,7 @@ def onnx_graph(trace: Trace) -> tuple[bytes, dict[str, Traced], list[str]]:
         else:
             raise Untraceable(f"the operation {step.operation} has no translation")
         writer.names[step] = name
-    outputs = {writer.node("Identity", step): step for step in trace.outputs}
+    outputs = {writer.node("Identity", _unviewed(step)): _unviewed(step) for step in trace.outputs}
     ports = [
         [
             helper.make_tensor_value_info(name, _element_type(step.tensor.dtype), step.shape)
@@ -100,7 +116,15 @@ def onnx_graph(trace: Trace) -> tuple[bytes, dict[str, Traced], list[str]]:
     model = helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION
     )
-    return model.SerializeToString(), inputs, list(outputs)
+    return model.SerializeToString(), inputs, outputs
+
+
+def _unviewed(step: Traced) -> Traced:
+    """Undo the views at the end of a chain of operations, if they leave the numbers in order."""
+    source = step
+    while source.operation in ("t", "view", "_unsafe_view"):
+        source = source.arguments[0]
+    return source if step.tensor.is_contiguous() and source.tensor.is_contiguous() else step
 
 
 def _leading_to(names: set[str], nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
@@ -213,15 +237,18 @@ def _sort(writer: GraphWriter, tensor: Traced, dim: int = -1, descending: bool =
 
 
 def _relu_backward(writer: GraphWriter, gradient: Traced, tensor: Traced, threshold: float) -> str:
-    """Multiply the gradient by 0 or 1, which is several times faster than a Where."""
-    passes = writer.node(
-        "Cast", writer.compare("Greater", tensor, threshold), to=onnx.TensorProto.FLOAT
-    )
+    """Multiply the gradient by 0 or 1, which is several times faster than a Where.
+
+    A hard sigmoid of the steepest slope is that step, in one node.
+    """
+    if threshold:
+        raise Untraceable("a threshold other than 0 has no translation")
+    passes = writer.node("HardSigmoid", tensor, alpha=torch.finfo(torch.float32).max, beta=0.0)
     return writer.math("Mul", gradient, passes)
 
 
 def _where(writer: GraphWriter, condition: Any, a: Any, b: Any) -> str:
-    return writer.node("Where", condition, writer.cast(a), writer.cast(b))
+    return writer.node("Where", condition, writer.operand(a), writer.operand(b))
 
 
 def _index_put(
