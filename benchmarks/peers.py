@@ -1,16 +1,20 @@
-"""Plain RLlib and Stable-Baselines3 on the same work. `speed.py` runs each in its own process."""
+"""Plain RLlib, Stable-Baselines3 and SBX on the same work. Each runs in a process of its own."""
 
+import itertools
 import json
 import os
 import sys
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import gymnasium as gym
 import torch
 
-from workloads import REPLAY_WORKLOADS, MaskedCartPole, SlowPendulum
+from workloads import REPLAY_WORKLOADS, Catch, MaskedCartPole, SlowPendulum
 
 TASK = "MountainCarContinuous-v0"
 BATCH, ENVIRONMENTS = 8192, 16
@@ -42,13 +46,13 @@ def rllib_on_the_matched_workload(iterations: str) -> list[float]:
     return [_timed(algorithm.train) for _ in range(int(iterations))]
 
 
-def sb3_on_the_matched_workload(iterations: str) -> list[float]:
-    from stable_baselines3 import PPO
+def on_the_matched_workload(library: str, iterations: str) -> list[float]:
+    """`library` is stable_baselines3 or sbx."""
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize
 
     env = VecNormalize(make_vec_env(TASK, ENVIRONMENTS), norm_reward=False)
-    model = PPO(
+    model = import_module(library).PPO(
         "MlpPolicy", env, n_steps=BATCH // ENVIRONMENTS, batch_size=256, n_epochs=10, device="cpu"
     )
     return _rollouts(model, BATCH, int(iterations))
@@ -80,13 +84,12 @@ def sb3_on_cartpole(kind: str, iterations: str) -> list[float]:
     return _rollouts(model, 128 * ENVIRONMENTS, int(iterations))
 
 
-def sb3_off_policy(name: str, width: str, iterations: str) -> list[float]:
+def off_policy(library: str, name: str, width: str, iterations: str) -> list[float]:
     """Rollouts of 8 steps, as in `speed.py`."""
-    import stable_baselines3
     from stable_baselines3.common.env_util import make_vec_env
 
     task, environments, updates = REPLAY_WORKLOADS[name]
-    model = getattr(stable_baselines3, name)(
+    model = getattr(import_module(library), name)(
         "MlpPolicy",
         make_vec_env(task, environments),
         learning_starts=1000,
@@ -97,7 +100,45 @@ def sb3_off_policy(name: str, width: str, iterations: str) -> list[float]:
         device="cpu",
     )
     model.learn(1000)  # the warm-up
-    return _rollouts(model, 400, int(iterations))
+    return _rollouts(model, 1000, int(iterations))
+
+
+def sb3_on_pictures(seed: str, steps: str) -> dict[str, Any]:
+    """CnnPolicy on Catch, under RL Zoo's settings for Atari.
+
+    Returns for each rollout its seconds, and the mean return of the latest 100 episodes. The
+    score is that of the last policy's most likely actions, over 100 episodes.
+    """
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    env = make_vec_env(Catch, 8, seed=int(seed))
+    model = PPO(
+        "CnnPolicy",
+        env,
+        n_steps=128,
+        batch_size=256,
+        n_epochs=4,
+        learning_rate=lambda remaining: 2.5e-4 * remaining,
+        clip_range=lambda remaining: 0.1 * remaining,
+        ent_coef=0.01,
+        vf_coef=0.5,
+        seed=int(seed),
+        device="cpu",
+    )
+    ends, returns, update = [time.perf_counter()], [], model.train
+
+    def timed_update() -> None:
+        update()
+        ends.append(time.perf_counter())
+        returns.append(fmean(episode["r"] for episode in model.ep_info_buffer))
+
+    model.train = timed_update
+    model.learn(int(steps))
+    seconds = [end - start for start, end in itertools.pairwise(ends)]
+    score = float(evaluate_policy(model, env, n_eval_episodes=100)[0])
+    return {"seconds": seconds, "returns": returns, "score": score}
 
 
 def sb3_with_rl_zoos_settings(seed: str) -> float:

@@ -16,6 +16,8 @@ from workloads import REPLAY_WORKLOADS
 
 ROUNDS = range(3)
 BATCH = 8192
+CATCH_STEPS = (8192, 16384, 24576)
+SB3, SBX = "stable_baselines3", "sbx"
 QUIET = ["seed=0", "rl.evaluation.episodes=0", "rl.evaluation.final_episodes=1"]
 MATCHED_PPO = [
     *("rl.env.id=MountainCarContinuous-v0", "rl.algorithm.num_envs_per_env_runner=16", *QUIET),
@@ -26,7 +28,7 @@ MATCHED_REPLAY = [
     *("rl.schedule.train_every_env_steps=8", "rl.algorithm.minibatch_size=128", *QUIET),
     *("rl.algorithm.num_steps_sampled_before_learning_starts=1000", "rl.algorithm.n_step=1"),
     *("rl.env.normalize_observations=false", "rl.env.normalize_rewards=false"),
-    *("rl.stop.env_steps=4000", "rl.algorithm.lag_steps=0"),
+    "rl.stop.env_steps=12000",
 ]
 
 Rows = Iterator[tuple[Any, ...]]  # each is a label, then numbers
@@ -58,17 +60,19 @@ def percent_sampling(job: Finished) -> int:
 
 @table("PPO", "Env steps a second", "Times Stable-Baselines3", "Sampling (%)")
 def throughput(_: int) -> Rows:
-    theirs = peer_rate(BATCH, "sb3_on_the_matched_workload", 3)
+    theirs = peer_rate(BATCH, "on_the_matched_workload", SB3, 3)
     for label, is_fast, rollouts in (("Fast path", True, 8), ("General path", False, 4)):
         own = f"rl.fast_path={is_fast}", f"rl.stop.env_steps={rollouts * BATCH}"
         job = train(*MATCHED_PPO, *own, cores=1)
         yield label, round(steady_rate(job)), steady_rate(job) / theirs, percent_sampling(job)
     yield "Stable-Baselines3", round(theirs), 1.0
+    rate = peer_rate(BATCH, "on_the_matched_workload", SBX, 4)
+    yield "SBX", round(rate), rate / theirs
     rate = peer_rate(BATCH, "rllib_on_the_matched_workload", 2)
     yield "RLlib", round(rate), rate / theirs
 
 
-@table("Algorithm", "Env steps a second", "Stable-Baselines3", "Ratio", "Sampling (%)")
+@table("Algorithm", "Env steps a second", "Stable-Baselines3", "Ratio", "SBX", "Ratio")
 def off_policy(_: int) -> Rows:
     plain = {"DQN": ["rl.algorithm.dueling=false", "rl.algorithm.double_q=false"], "SAC": []}
     for name, (task, copies, updates) in REPLAY_WORKLOADS.items():
@@ -78,10 +82,26 @@ def off_policy(_: int) -> Rows:
             f"rl.algorithm.updates_per_rollout={updates}",
         ]
         for width in (64, 256):
-            job = train(*keys, f"rl.model.fcnet_hiddens=[{width},{width}]", cores=1)
-            ours, theirs = steady_rate(job), peer_rate(400, "sb3_off_policy", name, width, 4)
+            layers = f"rl.model.fcnet_hiddens=[{width},{width}]"
+            ours = steady_rate(train(*keys, layers, cores=1))
+            sb3, sbx = (peer_rate(1000, "off_policy", each, name, width, 4) for each in (SB3, SBX))
             label = f"{name}, {width} by {width}"
-            yield label, round(ours), round(theirs), ours / theirs, percent_sampling(job)
+            yield label, round(ours), round(sb3), ours / sb3, round(sbx), ours / sbx
+
+
+@table("Catch", "Env steps a second", "Ratio", *(f"Return at {n:,}" for n in CATCH_STEPS), "Score")
+def pictures(seed: int) -> Rows:
+    """Each return is the mean of the latest 100 training episodes."""
+    budget = CATCH_STEPS[-1]
+    keys = ["rl.env.id=workloads:Catch", f"rl.stop.env_steps={budget}", f"seed={seed}"]
+    job = train(*keys, "rl.evaluation.episodes=0", "rl.evaluation.final_episodes=100", cores=1)
+    sb3 = peer("sb3_on_pictures", seed, budget, cores=1).summary
+    ours, theirs = steady_rate(job), 1024 / median(sb3["seconds"][1:])
+    return_at = {row["env_steps"]: row["return_mean"] for row in job.rows}
+    returns, score = map(return_at.get, CATCH_STEPS), job.summary["evaluation"]["return_mean"]
+    yield "rl-entry", round(ours), ours / theirs, *returns, score
+    returns = (sb3["returns"][steps // 1024 - 1] for steps in CATCH_STEPS)
+    yield "Stable-Baselines3", round(theirs), 1.0, *returns, sb3["score"]
 
 
 @table("PPO", "Env steps a second", "sb3-contrib", "Ratio")

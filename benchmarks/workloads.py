@@ -128,3 +128,40 @@ class MaskedCartPole(CartPoleEnv):
 
 def vector_cartpole(copies: int = 64):
     return gym.make_vec("CartPole-v1", copies, vectorization_mode="vector_entry_point")
+
+
+class Catch(gym.Env):
+    """Move a paddle under a falling ball, seen in 84x84 frames with a sky and a lawn behind them.
+
+    A catch earns 1 and a miss -1. Random play scores about -0.5.
+    """
+
+    CELLS, PIXELS = 12, 7  # along each side of the field, and of a cell
+    SKY, LAWN, BALL, PADDLE = (110, 170, 230), (60, 150, 70), (220, 60, 40), (250, 240, 200)
+
+    observation_space = gym.spaces.Box(0, 255, (84, 84, 3), np.uint8)
+    action_space = gym.spaces.Discrete(3)  # left, stay, right
+
+    def __init__(self):
+        self.background = np.empty((84, 84, 3), np.uint8)
+        self.background[:56], self.background[56:] = self.SKY, self.LAWN
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.row, self.column = 0, int(self.np_random.integers(self.CELLS))
+        self.paddle = int(self.np_random.integers(1, self.CELLS - 1))  # its middle cell, of three
+        return self.frame(), {}
+
+    def step(self, action):
+        self.paddle = min(max(self.paddle + int(action) - 1, 1), self.CELLS - 2)
+        self.row += 1
+        has_landed = self.row == self.CELLS - 1
+        reward = 1.0 if abs(self.paddle - self.column) <= 1 else -1.0
+        return self.frame(), reward * has_landed, has_landed, False, {}
+
+    def frame(self):
+        frame, size = self.background.copy(), self.PIXELS
+        frame[-size:, (self.paddle - 1) * size : (self.paddle + 2) * size] = self.PADDLE
+        top, left = self.row * size, self.column * size
+        frame[top : top + size, left : left + size] = self.BALL
+        return frame
