@@ -9,7 +9,6 @@ algorithm:
   lr: 1e-3
   lr_decay: linear
   minibatch_size: 256
-  num_epochs: 10
   clip_param: 0.2
   target_kl: 0.03
   use_kl_loss: false  # clipping and that stop bound each update

@@ -357,7 +357,7 @@ def check_model(job, features, log):
     arrays = " ".join(latest_arrays(job))
     assert ("lstm.weight" in arrays) == features["LSTM"]
     assert ("num_batches_tracked" in arrays) == features["encoder"]
-    if features["observation"] != "picture":
+    if features["observation"] != "picture" or not features["encoder"]:
         assert ("normalizer/count" in arrays) == features["normalized"]
     spaces = json.dumps(json.loads((job.model / "checkpoint" / "state.json").read_text())["spaces"])
     assert (SEAT in spaces) == features["central critic"]

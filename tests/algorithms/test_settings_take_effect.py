@@ -102,6 +102,7 @@ TESTED_ELSEWHERE = {
     *("model.lstm_use_prev_action", "model.lstm_use_prev_reward", "model.critic_only"),
     *("env.id", "env.config", "env.wrappers", "env.action_mask", "env.pictures"),
     *("env.adapt_normalizers", "env.unbounded_from", "env.float_pictures"),
+    "env.normalize_pictures",
     *("env.options", "env.info_metrics", "rllib.policies_to_train", "rllib.log_level"),
     *("rllib.metrics_num_episodes_for_smoothing", "rllib.torch_skip_nan_gradients"),
 }

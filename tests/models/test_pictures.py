@@ -9,7 +9,7 @@ from rl_entry.platform.placement import Placement
 from rl_entry.runs.footprint import disk_needs, memory_needs, policy_sizes
 from rl_entry.spaces.features import FeatureLayout
 from rl_entry.training.state_files import read_state
-from support.plans import DQN, SAC, fitted, notices, refusal, running, trained
+from support.plans import DQN, SAC, collected, fitted, notices, refusal, running, trained
 
 SPOT = {"rl.env.id": "recall:Spot", "rl.evaluation.episodes": 0}
 CAPACITY = "algorithm.replay_buffer_config.capacity"
@@ -61,6 +61,38 @@ def test_a_layout_makes_a_picture_of_floats():
     grey = {"rl.env.id": "toys:Spaces", "rl.env.config.observation": "grey"}
     assert "picture" not in notices(fitted(grey)[0])
     assert "picture of 8 by 5" in notices(fitted(grey | {"rl.env.pictures": "channels_last"})[0])
+
+
+def test_ppo_spends_less_on_a_large_picture_unless_the_job_says_otherwise():
+    def settings(keys):
+        plan, _ = fitted(keys)
+        return plan.settings.model.vf_share_layers, plan.settings.algorithm.num_epochs
+
+    large = shaped(84, 84, 3)
+    assert settings(large) == (True, 3)
+    assert "rl.algorithm.num_epochs=3" in notices(fitted(large)[0])
+    assert settings(large | {"rl.algorithm.num_epochs": 10}) == (True, 10)
+    assert settings(large | {"rl.model.vf_share_layers": False}) == (False, 3)
+    assert settings(large | {"rl.env.normalize_pictures": False}) == (False, 10)
+    assert settings(shaped(59, 84, 3)) == (False, 10)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_a_coloured_background_saturates_no_unit_once_it_is_taken_off(is_centred):
+    keys = shaped(84, 84, 3) | {"rl.env.config.background": 200, "rl.algorithm.num_epochs": 3}
+    with running(keys | {"rl.env.normalize_pictures": is_centred}) as run:
+        run.advance()
+        algorithm, rows = run.policies.algorithms["policy"], collected(run)["policy"].rows()
+    pictures, outputs = algorithm.features(rows), []
+    first_tanh = next(x for x in algorithm.network.pi.modules() if isinstance(x, torch.nn.Tanh))
+    first_tanh.register_forward_hook(lambda _, __, output: outputs.append(output))
+    algorithm.network.forward_train({"obs": pictures})
+    saturated = (outputs[0].abs() > 0.99).all(0).float().mean()
+    if is_centred:
+        assert saturated == 0 and abs(pictures.mean()) < 0.1
+    else:
+        assert saturated > 0.5 and pictures.mean() > 0.8
 
 
 @pytest.mark.slow

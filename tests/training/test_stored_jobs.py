@@ -117,6 +117,12 @@ def test_its_model_starts_a_new_job(new_job, stored):
             np.testing.assert_allclose(trained[name], exported[name], atol=1e-6)
 
 
+def test_a_picture_that_was_not_centred_stays_so(new_job):
+    job = job_with_checkpoints(new_job, FORMAT_2 / "ppo-picture")
+    assert "divided by 255 and not standardised" in job.train("rl.stop.env_steps=128")
+    assert job.setting("algorithm.num_epochs") == 10
+
+
 @pytest.mark.parametrize("how", ["continues", "starts a new job"])
 def test_huge_bounds_and_a_picture_of_floats_are_read_as_they_were(new_job, how):
     stored = FORMAT_2 / "ppo-misread"

@@ -110,12 +110,14 @@ class PPO(Algorithm):
         algorithm = self.settings.algorithm
         self.observe(batch)
         rows, explained = self._prepared(batch)
-        for epoch in self._epochs(len(rows.units), int(batch["is_step"].sum())):
+        epochs = self._epochs(len(rows.units), int(batch["is_step"].sum()))
+        for epoch in epochs:
             for part in self._parts(rows, epoch):
                 self.descend(minibatches := self._minibatches(rows, part))
-            if algorithm.target_kl and self._measure(minibatches)["kl"] > 1.5 * algorithm.target_kl:
-                break
-        figures = self._measure(minibatches)
+            if algorithm.target_kl or epoch is epochs[-1]:
+                figures = self._measure(minibatches)
+                if algorithm.target_kl and figures["kl"] > 1.5 * algorithm.target_kl:
+                    break
         if algorithm.use_kl_loss:  # as RLlib adapts it
             factor = 1.5 if figures["kl"] > 2 * algorithm.kl_target else 1.0
             factor = 0.5 if figures["kl"] < 0.5 * algorithm.kl_target else factor

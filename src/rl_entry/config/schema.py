@@ -82,6 +82,12 @@ class Env(Section):
         "Under `env.pictures`, a Box of floats may be a picture too",
         shapes_network=True,
     )
+    normalize_pictures: bool = setting(
+        True,
+        "Under `env.normalize_observations`, take each pixel's running mean from a picture, so "
+        "that convolutions see what moves, and not the background",
+        shapes_network=True,
+    )
     unbounded_from: Positive = setting(
         1e9,
         "An action's bound of this size or more means no limit, if its range reaches zero",

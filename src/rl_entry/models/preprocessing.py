@@ -11,6 +11,7 @@ from rl_entry.spaces.features import FeatureLayout, Picture
 from rl_entry.spaces.layout import Leaf
 
 CLIP = 10.0  # standard deviations, beyond which a standardised feature is cut off
+LARGEST_PIXEL_GAIN = 10.0  # in a picture that hardly changes
 
 
 class Preprocessing(nn.Module):
@@ -35,8 +36,6 @@ class Preprocessing(nn.Module):
         self.register_buffer("offset", torch.tensor(layout.offset), persistent=False)
         self.register_buffer("scale", torch.tensor(layout.scale), persistent=False)
         self._is_offset, self._is_scaled = layout.offset.any(), (layout.scale != 1).any()
-        widths = [leaf.width for leaf in layout.leaves]
-        self._is_pixel = np.repeat([leaf.name in layout.pixels for leaf in layout.leaves], widths)
         if layout.normalizes:
             self.register_buffer("mean", torch.zeros(layout.width))
             self.register_buffer("gain", torch.ones(layout.width))
@@ -53,7 +52,7 @@ class Preprocessing(nn.Module):
         """Each leaf is [rows, ...], or [rows, frames, ...] with a frame stack."""
         features, layout = self.scaled(observation), self.layout
         if layout.normalizes:
-            features = ((features - self.mean) * self.gain).clamp(-CLIP, CLIP)
+            features = (features - self.mean).mul_(self.gain).clamp_(-CLIP, CLIP)
         if self._as_picture:
             return as_picture(
                 features, layout.leaves[0], layout.pictures[layout.leaves[0].name], layout.frames
@@ -61,9 +60,19 @@ class Preprocessing(nn.Module):
         return features.reshape(-1, *self.shape) if layout.frames > 1 else features
 
     def standardize_by(self, mean: np.ndarray, gain: np.ndarray) -> None:
-        """Take new running statistics. Pixels keep their fixed scale."""
-        self.mean.copy_(torch.from_numpy(np.where(self._is_pixel, 0, mean)))
-        self.gain.copy_(torch.from_numpy(np.where(self._is_pixel, 1, gain)))
+        """Take new running statistics.
+
+        A picture's pixels share one gain. With its own, a pixel that seldom changes would dazzle.
+        """
+        mean, gain, start = mean.copy(), gain.copy(), 0
+        for leaf in self.layout.leaves:
+            columns, start = slice(start, start + leaf.width), start + leaf.width
+            if leaf.name in self.layout.centred:
+                gain[columns] = min(np.mean(gain[columns] ** -2) ** -0.5, LARGEST_PIXEL_GAIN)
+            elif leaf.name in self.layout.pixels:
+                mean[columns], gain[columns] = 0, 1
+        self.mean.copy_(torch.from_numpy(mean))
+        self.gain.copy_(torch.from_numpy(gain))
 
 
 class RunningPreprocessing(Preprocessing):
@@ -80,12 +89,13 @@ class RunningPreprocessing(Preprocessing):
 def as_picture(features: Tensor, leaf: Leaf, picture: Picture, frames: int) -> Tensor:
     """Reshape a leaf's features to [rows, height, width, channels], for RLlib's convolutions.
 
-    Stacked frames become further channels.
+    Stacked frames become further channels. They come last in memory too, which convolutions
+    take a third less time over.
     """
     features = features.reshape(-1, frames, *leaf.shape)
     height, width = (2 + axis for axis in picture.axes)
     channels = [axis for axis in range(1, features.dim()) if axis not in (height, width)]
-    return features.permute(0, height, width, *channels).reshape(-1, *picture.shape)
+    return features.permute(0, height, width, *channels).contiguous().view(-1, *picture.shape)
 
 
 class OneHot(nn.Module):

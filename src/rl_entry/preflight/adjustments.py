@@ -12,8 +12,11 @@ from rl_entry.config.resolve import resolve_again
 from rl_entry.envs.episode import Episode, have_one_sum
 from rl_entry.envs.task import Task
 from rl_entry.preflight.probe import Findings
+from rl_entry.spaces.features import LARGE_PICTURE, FeatureLayout
 
 SELF_PLAY_ENTROPY = 0.25  # tuned on tic-tac-toe, where 0.05 is no better than 0
+# Convolutions over a large picture are nearly all of PPO's time.
+_FOR_LARGE_PICTURES = {"model.vf_share_layers": True, "algorithm.num_epochs": 3}
 # With replay, an iteration is the most of these env steps that fit in the seconds.
 _ITERATION_STEPS, ITERATION_SECONDS = (1000, 200, 40, 8), 15.0
 
@@ -48,6 +51,30 @@ def with_first_rewards(plan: Plan, findings: Findings) -> Plan:
     return plan.with_notices(
         "Beneath its wrappers the environment has no reward of its own for these agents, so a "
         f"wrapper's is scored (rl.{_REWARDS}={first})."
+    )
+
+
+def with_cheaper_convolutions(plan: Plan, task: Task) -> Plan:
+    """Have PPO's policy and critic share a large picture's convolutions, and make fewer passes.
+
+    These values are for pictures that are centred. Any other learns too slowly with them.
+    """
+    layouts = [FeatureLayout.of(spaces, plan.settings) for spaces in task.spaces.values()]
+    has_large_picture = any(
+        name in layout.centred and min(picture.shape[:2]) >= LARGE_PICTURE
+        for layout in layouts
+        for name, picture in layout.pictures.items()
+    )
+    found = {
+        path: value
+        for path, value in _FOR_LARGE_PICTURES.items()
+        if path in plan.entries and plan.set_by(path) is SetBy.DEFAULT
+    }
+    if not (has_large_picture and plan.values["algorithm.name"] == "PPO" and found):
+        return plan
+    listed = " and ".join(f"rl.{path}={str(value).lower()}" for path, value in found.items())
+    return resolve_again(plan, found=found).with_notices(
+        f"Convolutions over so large a picture are costly, so the job has {listed}."
     )
 
 

@@ -22,6 +22,7 @@ from rl_entry.platform.machine import memory_here
 from rl_entry.platform.user_code import time_limit, use_code_folders
 from rl_entry.platform.worker import Worker
 from rl_entry.preflight.adjustments import (
+    with_cheaper_convolutions,
     with_first_rewards,
     with_normalizer,
     with_opponent,
@@ -87,6 +88,7 @@ def inspect_environment(plan: Plan, recipe: Recipe, worker_index: int = 0) -> tu
     problems.extend(_task_misfits(plan, task))
     problems.extend(missing_figures(plan, findings.info_keys, findings.episodes))
     problems.raise_any()
+    plan = with_cheaper_convolutions(plan, task)
     plan = plan.with_notices(*critic_notices(plan, task))
     plan, task = with_enough_episodes(plan, task)
     plan = with_opponent(plan.with_notices(*_notices(plan, findings)), task, findings.episodes)

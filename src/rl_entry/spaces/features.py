@@ -13,6 +13,7 @@ from rl_entry.spaces.actions import Array
 from rl_entry.spaces.layout import Leaf, Spaces
 
 SMALLEST_PICTURE, SMALLEST_GREY_PICTURE = 5, 16  # along each side; a smaller grid is a table
+LARGE_PICTURE = 60  # along its shorter side
 _FEW_CHANNELS = 4
 _SMALLEST_FRACTIONAL_GREY_PICTURE = 32
 
@@ -37,10 +38,11 @@ class FeatureLayout:
     leaves: tuple[Leaf, ...]
     frames: int
     pictures: dict[str, Picture]  # by leaf: those that go through convolutions
-    pixels: dict[str, int]  # by leaf that is not standardised: what it is divided by instead
+    pixels: dict[str, int]  # by leaf that holds pixels: the value of a white one
     offset: Array
     scale: Array
     normalizes: bool  # whether they are then standardised by their running mean and variance
+    centred: frozenset[str] = frozenset()  # the leaves of pixels that follow those statistics too
 
     @classmethod
     def of(cls, spaces: Spaces, settings: Settings) -> Self:
@@ -66,6 +68,8 @@ class FeatureLayout:
         if pixels:
             factors = [1 / pixels.get(leaf.name, 1) for leaf in leaves]
             scale = np.repeat(np.array(factors, np.float32), [leaf.width for leaf in leaves])
+        # The user's own encoder may have been trained on pictures as they are.
+        centres = env.normalize_pictures and env.normalize_observations and not model.encoder
         return cls(
             leaves,
             env.frame_stack,
@@ -73,7 +77,8 @@ class FeatureLayout:
             pixels,
             np.array(env.observation_offset, np.float32),
             scale,
-            env.normalize_observations and len(pixels) < len(leaves),
+            centres or (env.normalize_observations and len(pixels) < len(leaves)),
+            frozenset(pixels if centres else ()),
         )
 
     @classmethod
@@ -109,6 +114,7 @@ class FeatureLayout:
             order = "first" if picture.axes[1] == len(leaf.shape) - 1 else "last"
             divided = " divided by 255 and" if self.pixels.get(leaf.name) == 255 else ""
             scaled = f",{divided} not standardised" if leaf.name in self.pixels else ""
+            scaled = ", less each pixel's mean" if leaf.name in self.centred else scaled
             depth = "1 channel" if channels == 1 else f"{channels} channels"
             depth += f" ({order})" if len(leaf.shape) > 2 else ""
             yield (
@@ -197,7 +203,7 @@ def _channels_come_first(leaf: Leaf, setting: str) -> bool:
 
 def _usual_filters(side: int) -> list[list[Any]]:
     """The default convolutions for a picture whose shorter side has this many pixels."""
-    if side >= 60:  # Mnih et al. 2015
+    if side >= LARGE_PICTURE:  # Mnih et al. 2015
         return [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]
     if side >= SMALLEST_GREY_PICTURE:
         return [[16, 4, 2], [32, 4, 2], [32, 3, 2]]

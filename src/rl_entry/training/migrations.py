@@ -36,6 +36,7 @@ _AS_WITHOUT_IT = {
     "env.action_mask": "none",
     "env.pictures": "raw",
     "env.float_pictures": False,
+    "env.normalize_pictures": False,
     "env.unbounded_from": 1e30,
     "env.adapt_normalizers": False,
     "evaluation.rewards": "wrapped",

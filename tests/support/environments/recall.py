@@ -50,7 +50,8 @@ class Spot(gym.Env):
     With `flip`, a number beside the picture says whether to name the other half.
     """
 
-    def __init__(self, shape=(8, 8, 3), rows_axis=0, flip=False, continuous=False):
+    def __init__(self, shape=(8, 8, 3), rows_axis=0, flip=False, continuous=False, background=0):
+        self.background = background
         self.picture, self.rows_axis = spaces.Box(0, 255, tuple(shape), np.uint8), rows_axis
         self.flip, self.observation_space = flip, self.picture
         if flip:
@@ -67,7 +68,8 @@ class Spot(gym.Env):
 
     def _seen(self):
         random, height = self.np_random, self.picture.shape[self.rows_axis]
-        picture, row = random.integers(40, size=self.picture.shape), random.integers(height)
+        picture = self.background + random.integers(40, size=self.picture.shape)
+        row = random.integers(height)
         np.moveaxis(picture, self.rows_axis, 0)[row] = 255
         flip = int(self.flip and random.integers(2))
         self.side, picture = int(row >= height / 2) ^ flip, picture.astype(np.uint8)
