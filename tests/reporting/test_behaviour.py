@@ -92,6 +92,17 @@ def test_a_diagnosis_tells_of_a_harder_evaluation_and_of_a_short_discount(state)
     assert not behaviour_of(final).is_trace_whole
 
 
+def test_no_job_is_told_both_to_raise_its_discount_and_to_lower_it(state):
+    unexplained = replace(state, history=[state.history[-1] | {"explained_variance": 0.0}] * 8)
+    unexplained.stored = lambda path: path.startswith("env.normalize_") or state.stored(path)
+    usual = " ".join(diagnoses(unexplained, scored(state, {}), is_good=False))
+    assert "a lower rl.algorithm.gamma" in usual
+    final = scored(state, {"rl.env.config.days": 2100, "rl.evaluation.final_episodes": 1})
+    found = " ".join(diagnoses(unexplained, final, is_good=False))
+    assert "rl.algorithm.gamma=0.9995." in found and "explains nothing" in found
+    assert "a lower rl.algorithm.gamma" not in found
+
+
 def test_a_gap_to_training_is_put_down_only_to_what_is_known_to_differ(state):
     def told(keys, drawing=None, **trained_with):
         rows = [row | trained_with for row in state.history]

@@ -44,11 +44,14 @@ def diagnoses(
     found = list(_still_rising(state)) if has_curves else []
     if is_good:
         return found
+    short_sighted: list[str] = []
     if final and final.model.episodes:
         found += [*_better_in_training(state, final), *_stuck_actions(state, final)]
-        found += _short_sighted(state, final)
+        short_sighted += _short_sighted(state, final)
+        found += short_sighted
     if has_curves:
-        found += [*_noise_collapsed(state), *_values_unexplained(state)]
+        found += _noise_collapsed(state)
+        found += _values_unexplained(state, is_short_sighted=bool(short_sighted))
     return found
 
 
@@ -234,16 +237,19 @@ def _collapsed_entropy(policies: Sequence[Spaces], first: float) -> float:
     return COLLAPSED_SHARE * (first if any(spaces.mask for spaces in policies) else choices)
 
 
-def _values_unexplained(state: "TrainingState") -> Iterator[str]:
-    """Suggest a remedy, if the value function predicted nothing in the second half."""
+def _values_unexplained(state: "TrainingState", *, is_short_sighted: bool) -> Iterator[str]:
+    """Suggest a remedy, if the value function predicted nothing in the second half.
+
+    A job that is told to try a higher discount is not also told to try a lower one.
+    """
     explained = _column(state.history[len(state.history) // 2 :], "explained_variance")
     has_critic = state.stored("rllib.use_critic") is not False
     if not (explained and has_critic) or median(explained) >= LEAST_EXPLAINED:
         return
     scalings = ("env.normalize_rewards", "env.normalize_observations")
-    remedy = (
-        "a lower rl.algorithm.gamma, or rl.env.frame_stack=4 if one observation shows too little"
-    )
+    remedy = "rl.env.frame_stack=4 if one observation shows too little"
+    if not is_short_sighted:
+        remedy = f"a lower rl.algorithm.gamma, or {remedy}"
     if unused := [f"rl.{path}=true" for path in scalings if not state.stored(path)]:
         remedy = " and ".join(unused)
     yield (
