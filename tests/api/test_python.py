@@ -95,7 +95,7 @@ def test_the_functions_return_what_the_commands_print(job, capsys):
         (partial(rl_entry.train, {"rl.env.id": Bets()}), "Give its class"),
         (partial(rl_entry.train, inputs={"model": "nowhere"}), "nowhere does not exist"),
         (partial(rl_entry.plan, "discount=1"), "must be a dict"),
-        (partial(rl_entry.plan, {"rl.env.id": "nothing:Here"}), "No module named 'nothing'"),
+        (partial(rl_entry.plan, {"rl.env.id": "nothing:Here"}), "No module named 'nothing'(?! at)"),
         (partial(rl_entry.evaluate, "nowhere"), "nowhere"),
         (partial(rl_entry.compare, "one"), "at least two"),
     ],

@@ -1,5 +1,6 @@
 """Point at the user's line behind an exception."""
 
+import importlib
 import sysconfig
 import traceback
 from pathlib import Path
@@ -9,6 +10,8 @@ from rl_entry.core.secrets import scrub
 
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _OWN_FOLDER = str(Path(__file__).parents[1])
+# Lines that tell a user nothing: ours, those of Python's importer, and those with no source.
+_NEVER_SHOWN = (_OWN_FOLDER, importlib.__file__, "<frozen", "<string>")
 
 
 def is_users(filename: str) -> bool:
@@ -23,7 +26,7 @@ def where_raised(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((_OWN_FOLDER, "<frozen", "<string>"))
+        if not frame.filename.startswith(_NEVER_SHOWN)
     ]
     users_frames = [frame for frame in frames if is_users(frame.filename)]
     if not frames:
