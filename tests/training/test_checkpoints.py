@@ -176,7 +176,8 @@ def test_a_model_channel_starts_a_new_job_and_loses_to_its_own_checkpoint(job, n
     with tarfile.open(channel / "model.tar.gz", "w:gz") as archive:
         archive.add(job.model, ".")
     assert "fcnet_hiddens=[8] was [64, 64]" in later.refused("rl.model.fcnet_hiddens=[8]")
-    assert "spaces of policy differ" in later.refused("rl.env.id=Acrobot-v1")
+    refusal = later.refused("rl.env.id=Acrobot-v1")
+    assert "spaces of policy differ" in refusal and "or leave the model out" in refusal
 
     later.train("rl.algorithm.lr=1e-12", "seed=5")
     assert (later.summary["env_steps"], later.summary["resumed_from_env_steps"]) == (256, 0)

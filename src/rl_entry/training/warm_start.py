@@ -42,7 +42,10 @@ def warm_start(model: TrainingState, channel: Path, plan: Plan, task: Task) -> W
         elif _shapes(model.spaces[source]) != _shapes(task.spaces[policy]):
             misfits.append(f"the spaces of {policy} differ")
     if misfits:
-        raise BadInput(f"the model in {channel} does not fit this job: {'; '.join(misfits)}")
+        raise BadInput(
+            f"the model in {channel} does not fit this job: {'; '.join(misfits)}. Keep the "
+            "model's network and spaces, or leave the model out to train from the beginning"
+        )
     selected = model.selected()
     policies = {
         policy: {
