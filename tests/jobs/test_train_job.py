@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import statistics
 import subprocess
 
 import gymnasium as gym
@@ -63,6 +64,13 @@ def test_the_score_is_the_exported_files_on_the_unmodified_environment(new_job):
             observation, reward, *endings, _ = env.step(action)
             total, is_over = total + reward, any(endings)
     assert job.summary["evaluation"]["return_mean"] == pytest.approx(total / 2)
+
+
+def test_the_default_job_saves_fuel_and_does_not_settle_for_a_dash(new_job):
+    """A dash of two swings scores 96.6, and strong noise leads this seed to it."""
+    job = new_job()
+    job.train("seed=4711")
+    assert statistics.median(job.summary["evaluation"]["returns"]) >= 99
 
 
 def test_training_selection_and_scoring_use_different_seeds(job):
