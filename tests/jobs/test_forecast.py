@@ -63,3 +63,13 @@ def test_a_job_tells_its_forecast_and_how_busy_the_simulators_were(job):
     assert 0 < (busy := job.summary["simulators_busy"]) <= 1
     report = (job.root / "output/data/report.html").read_text()
     assert f"The simulators were busy for {round(100 * busy)}%" in report
+
+
+def test_shared_convolutions_count_once_and_a_critics_own_count_too():
+    def learning(keys):
+        return forecast_with(COMPUTING, keys).parts["learning"]
+
+    shared = {"rl.env.id": "recall:Spot", "rl.env.config.shape": [84, 84, 3]}
+    assert 1.8 < learning(shared | {"rl.model.vf_share_layers": False}) / learning(shared) < 2
+    central = shared | {"rl.agents.count": 2, "rl.agents.central_critic": True}
+    assert learning(central) > 1.8 * learning(shared | {"rl.agents.count": 2})

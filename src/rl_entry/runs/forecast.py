@@ -20,8 +20,9 @@ from rl_entry.config.plan import Plan
 from rl_entry.core.tables import duration
 from rl_entry.envs.task import Task
 from rl_entry.platform.placement import Placement
-from rl_entry.runs.footprint import COPIES, policy_sizes
-from rl_entry.spaces.features import FeatureLayout, Picture, convolved_shape
+from rl_entry.runs.footprint import COPIES, PolicySize, policy_sizes
+from rl_entry.spaces.features import FeatureLayout, convolved_shape
+from rl_entry.spaces.layout import Spaces
 from rl_entry.training.imitation import fitting_updates
 
 # Seconds on the machine of docs/reference/benchmarks.md. `_slowness` scales them to this one.
@@ -211,15 +212,18 @@ class _Timing:
         fixed = _FAST_UPDATE if placement.fast_path else _GENERAL_UPDATE
         gain = _GPU_GAIN if placement.gpus else math.sqrt(placement.threads)
         rows, seconds = values["algorithm.minibatch_size"], 0.0
-        for agents, work in self._networks():
+        networks = self.plan.algorithm.networks
+        for spaces, size in zip(self.task.spaces.values(), self._sizes, strict=True):
             if self.plan.algorithm.replays:
                 updates = values["algorithm.updates_per_rollout"] / self._cadence.update_steps
             elif self.task.log:
                 updates = 1 / rows
             else:
-                updates = agents * values["algorithm.num_epochs"] / rows
-            arithmetic = _PASSES * rows * work * _MULTIPLY_SECONDS / gain
-            seconds += updates * self.plan.algorithm.networks * (fixed + arithmetic)
+                updates = size.agents * values["algorithm.num_epochs"] / rows
+            work = networks * size.weights + self._convolutions(spaces)
+            seconds += updates * (
+                networks * fixed + _PASSES * rows * work * _MULTIPLY_SECONDS / gain
+            )
         return seconds * _slowness()
 
     def _copying(self, steps_left: float) -> float:
@@ -253,9 +257,22 @@ class _Timing:
         """For each policy: its agents, and the multiplications of one network for one row."""
         layouts = (FeatureLayout.of(each, self.plan.settings) for each in self.task.spaces.values())
         return [
-            (size.agents, size.weights + sum(map(_convolving, layout.pictures.values())))
-            for size, layout in zip(policy_sizes(self.plan, self.task), layouts, strict=True)
+            (size.agents, size.weights + _convolving(layout))
+            for size, layout in zip(self._sizes, layouts, strict=True)
         ]
+
+    @property
+    def _sizes(self) -> list[PolicySize]:
+        return policy_sizes(self.plan, self.task)
+
+    def _convolutions(self, spaces: Spaces) -> float:
+        """The multiplications of the convolutions of all of a policy's networks, for one row."""
+        settings, networks = self.plan.settings, self.plan.algorithm.networks
+        seeing = 1 if self.plan.values.get("model.vf_share_layers") else networks
+        work = seeing * _convolving(FeatureLayout.of(spaces, settings))
+        if hidden := FeatureLayout.of_critic(spaces, settings):
+            work += (networks - 1) * _convolving(hidden)
+        return work
 
     def _final_evaluation(self, training: float, idle_cpu: float) -> float:
         """The seconds of the model's episodes, and of the baselines' that outlast training."""
@@ -294,13 +311,15 @@ class _Timing:
         return each + max((count - 1) * each - training, (cpu - idle_cpu) / self.placement.cpus, 0)
 
 
-def _convolving(picture: Picture) -> float:
-    """The multiplications of a picture's convolutions."""
-    total, channels = 0.0, picture.shape[2]
-    for depth, (outputs, kernel, *_) in enumerate(picture.filters, start=1):
-        shape = convolved_shape(replace(picture, filters=picture.filters[:depth]))
-        total += math.prod(shape) * channels * float(np.broadcast_to(kernel, 2).prod())
-        channels = outputs
+def _convolving(layout: FeatureLayout) -> float:
+    """The multiplications of one network's convolutions, for one row."""
+    total = 0.0
+    for picture in layout.pictures.values():
+        channels = picture.shape[2]
+        for depth, (outputs, kernel, *_) in enumerate(picture.filters, start=1):
+            shape = convolved_shape(replace(picture, filters=picture.filters[:depth]))
+            total += math.prod(shape) * channels * float(np.broadcast_to(kernel, 2).prod())
+            channels = outputs
     return total
 
 
