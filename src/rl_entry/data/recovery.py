@@ -95,7 +95,8 @@ class Recovery:
             if not self._have_hung and self._episodes_since_hang < Restarts.EPISODES_FOR_ONE:
                 self._longest_seconds *= 2
             self._restarts.notice(
-                f"{fault}. That is within the limit, but far longer than usual, so it is replaced."
+                f"{fault}. That setting allows {self._setup.timeout_s:g} s, but this is far longer "
+                "than usual, so the copy is replaced."
             )
         self._have_hung.add(number)
         self._episodes_since_hang = 0
