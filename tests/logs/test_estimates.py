@@ -108,8 +108,8 @@ def test_estimates_take_one_thread_and_give_the_others_back(tmp_path, monkeypatc
         seen.update(threads())
         return observed(inputs, rows)
 
-    seen, observed, before = set(), regression.Inputs.observed, torch.get_num_threads()
-    monkeypatch.setattr(regression.Inputs, "observed", noting)
+    seen, observed, before = set(), regression.NetworkInputs.observed, torch.get_num_threads()
+    monkeypatch.setattr(regression.NetworkInputs, "observed", noting)
     file = written(tmp_path / "log.csv", offers(200))
     job = planned(OFFER_COLUMNS | {"rl.data.path": file}, base={})
     log = log_of(job.task, job.plan.settings).log

@@ -83,8 +83,9 @@ def test_a_short_job_reaches_the_final_noise_that_it_chose_itself():
         trained(short | chosen).state.latest["policy"][f"{NETWORK}pi.log_std"].item()
         for chosen in ({}, {"rl.model.log_std_final": -4.6})
     )
-    assert paced > -1
-    assert own == pytest.approx(-3.6)  # the last rollout starts at three quarters of the budget
+    # The last rollout starts after 3 of the preset's 40, which is three quarters of the budget.
+    assert paced == pytest.approx(-0.85 + (-3.5 + 0.85) * 3 / 40)
+    assert own == pytest.approx(-0.85 + (-4.6 + 0.85) * 3 / 4)
 
 
 def test_the_filter_counts_each_observation_once():

@@ -70,8 +70,10 @@ def _is_sampling():
 
 if __name__ == "__main__":
     from rl_entry import Launcher
+    from rl_entry.envs.pace import Pace
     from rl_entry.platform import machine
 
+    Pace.is_slow = False  # a busy machine may make a start seem slow, and slow copies use no GPU
     machine.GPU_DEVICES = (__file__,)  # any file that exists stands for the driver
     machine._gpus = lambda: (1, None)
     torch.cuda.manual_seed_all = lambda seed: print("CUDA was seeded", flush=True)
