@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from rl_entry.cli import main
-from rl_entry.config import presets
+from rl_entry.config import preset_files
 from support.plans import resolved
 
 
@@ -29,8 +29,8 @@ def test_plan_loads_neither_ray_nor_torch():
 
 def test_presets_are_listed_and_a_printed_one_means_the_same(tmp_path):
     listing = CliRunner().invoke(main, ["presets"]).output.splitlines()
-    assert listing[0].split()[0] == presets.DEFAULT_PRESET
-    assert len(listing) == len(presets.shipped())
+    assert listing[0].split()[0] == preset_files.DEFAULT_PRESET
+    assert len(listing) == len(preset_files.shipped())
     (tmp_path / "copy.yaml").write_text(
         CliRunner().invoke(main, ["presets", "Pendulum_SAC"]).output
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from rl_entry.config.decoding import decoded_if_possible
 from rl_entry.config.evaluation_only import is_evaluation
 from rl_entry.config.names import PRESET_KEYS, as_hyperparameter, is_platform_key
-from rl_entry.config.presets import DEFAULT_PRESET
+from rl_entry.config.preset_files import DEFAULT_PRESET
 from rl_entry.config.request import Override, Rank, Request
 from rl_entry.core.errors import BadInput, Problems
 from rl_entry.core.hook import Callback

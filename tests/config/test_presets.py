@@ -1,6 +1,6 @@
 import pytest
 
-from rl_entry.config import presets
+from rl_entry.config import preset_files
 from support.plans import SIMULATOR_PRESETS, fitted, refusal, resolved
 
 
@@ -29,7 +29,7 @@ def test_every_shipped_preset_fits_its_task_without_a_notice(name):
 )
 @pytest.mark.parametrize("key", ["preset", "RLCOACH_PRESET"])
 def test_a_name_matches_however_it_is_written(key, name):
-    assert resolved({key: name}).preset == presets.DEFAULT_PRESET
+    assert resolved({key: name}).preset == preset_files.DEFAULT_PRESET
 
 
 OWN = """\
@@ -53,7 +53,7 @@ def test_an_own_preset_is_found_by_name_or_path(tmp_path, encoding):
     ):
         assert plan.settings.env.config == {"zip": "010", "off": False}
         assert (plan.settings.algorithm.lr, plan.settings.stop.env_steps) == (1e-4, 5000)
-        assert plan.entries["algorithm.num_epochs"].origin == "ppo"
+        assert plan.entries["algorithm.clip_param"].origin == "ppo"
     assert (
         resolved({"preset": "my-task", "rate": "0.5"}, code=tmp_path).settings.algorithm.lr == 0.5
     )

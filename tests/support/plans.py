@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rl_entry import Launcher
-from rl_entry.config import presets
+from rl_entry.config import preset_files
 from rl_entry.config.algorithms import ALGORITHMS, ONLINE
 from rl_entry.config.resolve import resolve
 from rl_entry.core.errors import BadInput
@@ -23,7 +23,7 @@ from rl_entry.training.state import TrainingState
 from support.jobs import ENVIRONMENTS, TINY
 
 LOG_PRESETS = [name.lower() for name in ALGORITHMS if name not in ONLINE]
-SIMULATOR_PRESETS = [file.stem for file in presets.shipped() if file.stem not in LOG_PRESETS]
+SIMULATOR_PRESETS = [file.stem for file in preset_files.shipped() if file.stem not in LOG_PRESETS]
 ONE_CPU = Machine(cpus=1, memory=8 * 2**30)
 
 

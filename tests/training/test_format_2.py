@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from rl_entry.config import presets
+from rl_entry.config import preset_files, presets
 from rl_entry.config.inheritance import restarting
 from rl_entry.config.plan import Plan
 from rl_entry.config.resolve import resolve
@@ -142,7 +142,7 @@ def test_a_buffer_that_the_disk_cannot_hold_is_refused(tmp_path, monkeypatch):
 def test_a_retuned_preset_does_not_reach_a_job_that_is_under_way(tmp_path, monkeypatch):
     keys = {"preset": "cartpole-clippedppo", "seed": 0}
     stored = Plan.from_stored(resolved(keys).to_stored())
-    shutil.copytree(presets.SHIPPED, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(preset_files.SHIPPED, tmp_path, dirs_exist_ok=True)
     (tmp_path / "ppo.yaml").write_text("algorithm: {name: PPO, lr: 0.5, entropy_coeff: 0.1}")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(presets, "SHIPPED", tmp_path)

@@ -6,7 +6,7 @@ import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from rl_entry.config import presets
+from rl_entry.config import preset_files, presets
 from rl_entry.config.decoding import unquote
 from rl_entry.config.names import PRESET_KEYS
 from rl_entry.core.errors import BadInput, shortened
@@ -59,10 +59,10 @@ class Bundle:
         for key in PRESET_KEYS & hyperparameters.keys():
             name = unquote(hyperparameters[key])
             try:
-                file = presets.find(name, near)
+                file = preset_files.find(name, near)
             except BadInput:
                 continue  # resolving reports it, with the job's other problems
-            if file.parent == presets.SHIPPED.resolve():
+            if file.parent == preset_files.SHIPPED.resolve():
                 renamed[key] = file.stem if "/" in name else hyperparameters[key]
                 continue
             sent = self._add(file)
@@ -82,7 +82,7 @@ class Bundle:
 
     def _means_the_same(self, name: str, chain: list[presets.Preset]) -> bool:
         """Whether the bundle alone gives `name` the same chain of presets as the user's folders."""
-        sent = {file.stem for file in (*self.folder.rglob("*.y*ml"), *presets.shipped())}
+        sent = {file.stem for file in (*self.folder.rglob("*.y*ml"), *preset_files.shipped())}
         try:
             is_same = presets.load(name, [self.folder]) == chain
         except BadInput:

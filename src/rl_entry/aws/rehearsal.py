@@ -7,7 +7,7 @@ from pathlib import Path
 
 import gymnasium as gym
 
-from rl_entry.config import presets
+from rl_entry.config import preset_files, presets
 from rl_entry.config.algorithms import ALGORITHMS
 from rl_entry.config.evaluation_only import evaluating, is_evaluation
 from rl_entry.config.names import PRESET_KEYS
@@ -127,7 +127,7 @@ def _preset_left_behind(request: Request, near: Sequence[Path]) -> list[str]:
         return [f"the launcher's preset {file} would not reach the job. Give --code"]
     with contextlib.suppress(BadInput):  # resolving has reported it
         if presets.load(name, near) != list(request.presets):
-            file = presets.find(name, near)
+            file = preset_files.find(name, near)
             return [f"the launcher's preset {file} would not reach the job in full. Give --code"]
     return []
 

@@ -11,7 +11,7 @@ from rl_entry.core.tables import aligned
 @click.argument("name", required=False)
 def presets(name: str | None) -> None:
     """List the presets, or print one as YAML to copy."""
-    from rl_entry.config.presets import DEFAULT_PRESET, find, shipped
+    from rl_entry.config.preset_files import DEFAULT_PRESET, find, shipped
 
     if name is not None:
         click.echo(find(name, [Path.cwd()]).read_bytes(), nl=False)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rl_entry.config import callback_list, options, paths, presets, wrapper_list
+from rl_entry.config import callback_list, options, paths, preset_files, presets, wrapper_list
 from rl_entry.config.algorithms import ALGORITHMS, DEFAULT_ALGORITHM
 from rl_entry.config.consistency import check_consistency
 from rl_entry.config.constraints import constraint_problems
@@ -137,7 +137,9 @@ class _Resolution:
         if given:
             name, label = unquote(str(given[-1].value)), str(given[-1])
         for other in given[:-1]:
-            if presets.canonical(unquote(str(other.value))) == presets.canonical(name or ""):
+            if preset_files.canonical(unquote(str(other.value))) == preset_files.canonical(
+                name or ""
+            ):
                 continue
             if other.rank == given[-1].rank:
                 self.problems.append(f"{other} and {label} name different presets; keep one")
@@ -155,7 +157,7 @@ class _Resolution:
             named and ALGORITHMS[named].learns_from_log
         )
         if name is None and stored is None and not has_task:
-            return presets.load(presets.DEFAULT_PRESET)
+            return presets.load(preset_files.DEFAULT_PRESET)
         return presets.load(named or (stored.value if stored else DEFAULT_ALGORITHM))
 
     def presets_for_log(self, chain: list[Preset]) -> list[Preset]:

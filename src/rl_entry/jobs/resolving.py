@@ -5,7 +5,7 @@ from dataclasses import replace
 from rl_entry.config.inheritance import fine_tuning, on_a_simulator, restarting
 from rl_entry.config.names import PRESET_KEYS
 from rl_entry.config.plan import Plan
-from rl_entry.config.presets import DEFAULT_PRESET
+from rl_entry.config.preset_files import DEFAULT_PRESET
 from rl_entry.config.request import Request
 from rl_entry.config.resolve import resolve_what_is_valid
 from rl_entry.core.errors import BadInput, Problems

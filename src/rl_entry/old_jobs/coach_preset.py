@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rl_entry.config import presets
+from rl_entry.config import preset_files
 from rl_entry.config.decoding import MAX_DEPTH, too_deep, unquote
 from rl_entry.config.plan import Plan
 from rl_entry.config.request import Request
@@ -35,9 +35,9 @@ def find_python_preset(name: str, folders: Sequence[Path]) -> Path | None:
         file
         for folder in folders
         for file in sorted((*folder.glob("*.*"), *folder.glob("presets/*.*")))
-        if presets.canonical(file.name) == presets.canonical(name)
+        if preset_files.canonical(file.name) == preset_files.canonical(name)
         and file.is_file()
-        and file.parent.resolve() != presets.SHIPPED.resolve()
+        and file.parent.resolve() != preset_files.SHIPPED.resolve()
     ]
     if any(file.suffix.lower() != ".py" for file in namesakes):
         return None

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from rl_entry.config.presets import shipped
+from rl_entry.config.preset_files import shipped
 from rl_entry.platform.code_files import code_files
 from rl_entry.platform.folders import scratch_folder
 
