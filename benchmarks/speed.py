@@ -28,7 +28,6 @@ MATCHED_REPLAY = [
     *("rl.schedule.train_every_env_steps=8", "rl.algorithm.minibatch_size=128", *QUIET),
     *("rl.algorithm.num_steps_sampled_before_learning_starts=1000", "rl.algorithm.n_step=1"),
     *("rl.env.normalize_observations=false", "rl.env.normalize_rewards=false"),
-    "rl.stop.env_steps=12000",
 ]
 
 Rows = Iterator[tuple[Any, ...]]  # each is a label, then numbers
@@ -38,6 +37,18 @@ TABLES: dict[str, tuple[Callable[[int], Rows], tuple[str, ...]]] = {}
 def table(*columns: str) -> Callable[[Callable[[int], Rows]], None]:
     """Registers a function that measures a table once, given the number of the round."""
     return lambda measure: TABLES.update({measure.__name__: (measure, columns)})
+
+
+def matched_replay(name: str, width: int) -> list[str]:
+    """The hyperparameters with which our DQN or SAC does the same work as a peer's."""
+    task, copies, updates = REPLAY_WORKLOADS[name]
+    plain = {"DQN": ["rl.algorithm.dueling=false", "rl.algorithm.double_q=false"], "SAC": []}
+    return [
+        *(f"rl.algorithm.name={name}", f"rl.env.id={task}", *plain[name], *MATCHED_REPLAY),
+        f"rl.algorithm.num_envs_per_env_runner={copies}",
+        f"rl.algorithm.updates_per_rollout={updates}",
+        f"rl.model.fcnet_hiddens=[{width},{width}]",
+    ]
 
 
 def steady_rate(job: Finished) -> float:
@@ -74,16 +85,10 @@ def throughput(_: int) -> Rows:
 
 @table("Algorithm", "Env steps a second", "Stable-Baselines3", "Ratio", "SBX", "Ratio")
 def off_policy(_: int) -> Rows:
-    plain = {"DQN": ["rl.algorithm.dueling=false", "rl.algorithm.double_q=false"], "SAC": []}
-    for name, (task, copies, updates) in REPLAY_WORKLOADS.items():
-        keys = [
-            *(f"rl.algorithm.name={name}", f"rl.env.id={task}", *plain[name], *MATCHED_REPLAY),
-            f"rl.algorithm.num_envs_per_env_runner={copies}",
-            f"rl.algorithm.updates_per_rollout={updates}",
-        ]
+    for name in REPLAY_WORKLOADS:
         for width in (64, 256):
-            layers = f"rl.model.fcnet_hiddens=[{width},{width}]"
-            ours = steady_rate(train(*keys, layers, cores=1))
+            job = train(*matched_replay(name, width), "rl.stop.env_steps=12000", cores=1)
+            ours = steady_rate(job)
             sb3, sbx = (peer_rate(1000, "off_policy", each, name, width, 4) for each in (SB3, SBX))
             label = f"{name}, {width} by {width}"
             yield label, round(ours), round(sb3), ours / sb3, round(sbx), ours / sbx
