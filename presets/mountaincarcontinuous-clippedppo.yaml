@@ -26,8 +26,9 @@ model:
   fcnet_hiddens: [32, 32]
   # Noise costs fuel, so learning it would shrink it before the goal is found. And since it
   # costs the same in every step, much of it favours a dash of two swings, which scores 96.6 and is
-  # a local optimum even once the noise has gone. With less than this, a short job may miss the goal.
+  # a local optimum even once the noise has gone.
   log_std_init: -0.85
+  log_std_init_if_short: -0.6  # with less, a few updates leave a policy that stays in the valley
   log_std_final: -3.5
   log_std_min_rollouts: 40  # or a job of few updates loses its noise before it finds the goal
 schedule:

@@ -73,6 +73,15 @@ def test_the_default_job_saves_fuel_and_does_not_settle_for_a_dash(new_job):
     assert statistics.median(job.summary["evaluation"]["returns"]) >= 99
 
 
+def test_the_default_job_reaches_the_goal_with_only_two_updates(new_job):
+    job = new_job()
+    job.train(
+        *("seed=0", "improve_steps=100000", "training_freq_env_steps=75000", "discount=0.995"),
+        *("gae_lambda=0.997", "training_learning_rate=0.004", "training_epochs=15"),
+    )
+    assert statistics.median(job.summary["evaluation"]["returns"]) >= 90
+
+
 def test_training_selection_and_scoring_use_different_seeds(job):
     seeds = job.folder / "seeds.txt"
     job.train("rl.env.id=toys:Counter", f"rl.env.config.seeds_file={seeds}")

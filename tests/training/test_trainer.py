@@ -73,19 +73,24 @@ def test_the_noise_falls_no_faster_than_its_fewest_rollouts_allow(rollouts, reac
     assert trained(keys).state.latest["policy"][f"{NETWORK}pi.log_std"].tolist() == [reached]
 
 
-def test_a_short_job_reaches_the_final_noise_that_it_chose_itself():
+def test_a_short_job_has_more_noise_unless_it_chose_its_own():
     short = {
         "preset": "mountaincarcontinuous-clippedppo",
         "rl.env.id": "MountainCarContinuous-v0",
         "rl.schedule.train_every_env_steps": 64,
     }
-    paced, own = (
-        trained(short | chosen).state.latest["policy"][f"{NETWORK}pi.log_std"].item()
-        for chosen in ({}, {"rl.model.log_std_final": -4.6})
-    )
+
+    def last_noise(chosen):
+        return trained(short | chosen).state.latest["policy"][f"{NETWORK}pi.log_std"].item()
+
+    def between(first, last, share):
+        return pytest.approx(first + (last - first) * share)
+
     # The last rollout starts after 3 of the preset's 40, which is three quarters of the budget.
-    assert paced == pytest.approx(-0.85 + (-3.5 + 0.85) * 3 / 40)
-    assert own == pytest.approx(-0.85 + (-4.6 + 0.85) * 3 / 4)
+    assert last_noise({}) == between(-0.6, -3.5, 3 / 40)
+    assert last_noise({"rl.model.log_std_final": -4.6}) == between(-0.6, -4.6, 3 / 4)
+    assert last_noise({"rl.model.log_std_init": -2}) == between(-2, -3.5, 3 / 40)
+    assert last_noise({"rl.stop.env_steps": 8 * 64}) == between(-0.85, -3.5, 7 / 40)
 
 
 def test_the_filter_counts_each_observation_once():

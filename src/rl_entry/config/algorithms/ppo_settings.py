@@ -20,6 +20,8 @@ from rl_entry.config.value_types import (
 if TYPE_CHECKING:
     from rl_entry.config.plan import Draft, Plan
 
+SHORT_JOB_ROLLOUTS = 8
+
 LogStd = Annotated[Number, Field(ge=-20, le=5)]
 
 
@@ -69,6 +71,12 @@ class PPOModel(ModelSection):
         continuous_only=True,
         shapes_network=False,
     )
+    log_std_init_if_short: LogStd | None = setting(
+        None,
+        f"Box actions: that move starts here in a job of fewer than {SHORT_JOB_ROLLOUTS} rollouts",
+        continuous_only=True,
+        shapes_network=False,
+    )
     log_std_min_rollouts: Count = setting(
         1,
         "Box actions: that move takes at least this many rollouts, even if the job ends first",
@@ -95,7 +103,7 @@ class PPOSpec(AlgorithmSpec):
         algorithm, model = settings.algorithm, settings.model
         noise_share = min(share, iterations / model.log_std_min_rollouts)
         moves = {
-            "log_std": (model.log_std_init, model.log_std_final, noise_share),
+            "log_std": (_first_log_std(settings), model.log_std_final, noise_share),
             "clip_param": (algorithm.clip_param, algorithm.clip_param_final, share),
             "entropy_coeff": (algorithm.entropy_coeff, algorithm.entropy_coeff_final, share),
         }
@@ -106,7 +114,7 @@ class PPOSpec(AlgorithmSpec):
         }
 
     def adjusted(self, plan: "Draft") -> "Draft":
-        return _with_final_noise_in_reach(_with_minibatch_in_rollout(plan))
+        return _with_own_first_noise(_with_final_noise_in_reach(_with_minibatch_in_rollout(plan)))
 
     def conflicts(self, plan: "Plan") -> Iterator[Conflict]:
         values, described = plan.values, plan.described
@@ -127,12 +135,32 @@ class PPOSpec(AlgorithmSpec):
             why = "the KL term is off; set rl.algorithm.use_kl_loss=true"
             idle |= {"algorithm.kl_coeff": why, "algorithm.kl_target": why}
         if values["model.log_std_final"] is None:
-            idle["model.log_std_min_rollouts"] = "rl.model.log_std_final is not set"
+            why = "rl.model.log_std_final is not set"
+            idle |= {"model.log_std_min_rollouts": why, "model.log_std_init_if_short": why}
         if values["algorithm.grad_clip"] is None:
             idle["algorithm.separate_grad_clip"] = "rl.algorithm.grad_clip is not set"
         if not plan.settings.rllib_settings.use_critic:
             idle["agents.central_critic"] = "rl.rllib.use_critic is false"
         return idle
+
+
+def _first_log_std(settings: PPOSettings) -> float:
+    """Where the noise's schedule starts."""
+    model, budget = settings.model, settings.stop.env_steps
+    is_short = budget and budget < SHORT_JOB_ROLLOUTS * settings.schedule.train_every_env_steps
+    if is_short and model.log_std_init_if_short is not None:
+        return model.log_std_init_if_short
+    return model.log_std_init
+
+
+def _with_own_first_noise(plan: "Draft") -> "Draft":
+    """Drop the preset's noise for short jobs, where something else has chosen the first noise."""
+    first, if_short = "model.log_std_init", "model.log_std_init_if_short"
+    if plan.values[if_short] is None or plan.set_by_user(if_short):
+        return plan
+    if plan.set_by(first) is plan.set_by(if_short):
+        return plan
+    return plan.following(if_short, None, first)
 
 
 def _with_minibatch_in_rollout(plan: "Draft") -> "Draft":
