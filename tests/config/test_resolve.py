@@ -150,7 +150,7 @@ def test_another_algorithm_keeps_the_task_and_drops_the_tuning():
     plan = resolved({"preset": "cartpole-clippedppo", "rl.algorithm.name": "DQN"})
     assert plan.settings.env.id == "CartPole-v1"
     assert plan.values[ROLLOUT] == resolved({"preset": "dqn", "rl.env.id": "x"}).values[ROLLOUT]
-    assert "dropped" in notices(plan) and "algorithm.num_epochs" in notices(plan)
+    assert "dropped" in notices(plan) and "model.orthogonal_init" in notices(plan)
 
 
 def test_rounding_gives_the_real_count():
