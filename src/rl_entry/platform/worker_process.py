@@ -67,6 +67,7 @@ def serve(channel_descriptor: int, stdout: int, stderr: int) -> None:
 
     with notices_sent_to(lambda text: send(Notice(text))):
         try:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [ABANDON])
             context: ProcessContext
             context, pickled_maker = channel.receive()
             with _failures_sent(send):  # after one, the calls that are queued behind it are dropped
@@ -90,6 +91,7 @@ def _detach(stdout: int, stderr: int) -> None:
     """Take a session, signals and output streams of this process's own."""
     for number in stopping.SIGNALS:
         signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [ABANDON])  # until `serve` can answer it
     signal.signal(ABANDON, raise_expired)
     os.setsid()  # so that the simulators which it starts can be ended with it
     for descriptor, pipe, stream in ((1, stdout, "stdout"), (2, stderr, "stderr")):
