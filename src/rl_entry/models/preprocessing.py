@@ -60,9 +60,10 @@ class Preprocessing(nn.Module):
         return features.reshape(-1, *self.shape) if layout.frames > 1 else features
 
     def standardize_by(self, mean: np.ndarray, gain: np.ndarray) -> None:
-        """Take new running statistics.
+        """Take new running statistics. Pixels that are not centred keep their fixed scale.
 
-        A picture's pixels share one gain. With its own, a pixel that seldom changes would dazzle.
+        A centred picture has one gain, from its pixels' mean variance. A pixel that seldom changes
+        would otherwise get a huge one, and outweigh the rest whenever it does.
         """
         mean, gain, start = mean.copy(), gain.copy(), 0
         for leaf in self.layout.leaves:
@@ -89,8 +90,8 @@ class RunningPreprocessing(Preprocessing):
 def as_picture(features: Tensor, leaf: Leaf, picture: Picture, frames: int) -> Tensor:
     """Reshape a leaf's features to [rows, height, width, channels], for RLlib's convolutions.
 
-    Stacked frames become further channels. They come last in memory too, which convolutions
-    take a third less time over.
+    Stacked frames become further channels. They come last in memory too, where convolutions
+    are fastest.
     """
     features = features.reshape(-1, frames, *leaf.shape)
     height, width = (2 + axis for axis in picture.axes)

@@ -57,7 +57,7 @@ def with_first_rewards(plan: Plan, findings: Findings) -> Plan:
 def with_cheaper_convolutions(plan: Plan, task: Task) -> Plan:
     """Have PPO's policy and critic share a large picture's convolutions, and make fewer passes.
 
-    These values are for pictures that are centred. Any other learns too slowly with them.
+    Only a centred picture counts. So a stored job from before centring keeps its networks.
     """
     layouts = [FeatureLayout.of(spaces, plan.settings) for spaces in task.spaces.values()]
     has_large_picture = any(

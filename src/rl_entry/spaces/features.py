@@ -42,7 +42,7 @@ class FeatureLayout:
     offset: Array
     scale: Array
     normalizes: bool  # whether they are then standardised by their running mean and variance
-    centred: frozenset[str] = frozenset()  # the leaves of pixels that follow those statistics too
+    centred: frozenset[str] = frozenset()  # the pictures that lose each pixel's running mean
 
     @classmethod
     def of(cls, spaces: Spaces, settings: Settings) -> Self:

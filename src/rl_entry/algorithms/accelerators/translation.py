@@ -54,8 +54,8 @@ class GraphWriter:
     def operand(self, value: Any, dtype: torch.dtype | None = None) -> str:
         """Convert an argument of an elementwise operation, as `cast` does.
 
-        Beside a column, a constant is written out for every row. ONNX Runtime would otherwise
-        start its loop anew for each.
+        Where the result is [rows, 1], a constant is expanded to that shape, since ONNX Runtime
+        is slow to broadcast over rows of one number.
         """
         is_constant = value.is_constant if isinstance(value, Traced) else not isinstance(value, str)
         if not (is_constant and self.result.shape[1:] == (1,)):

@@ -73,7 +73,8 @@ class PPOModel(ModelSection):
     )
     log_std_init_if_short: LogStd | None = setting(
         None,
-        f"Box actions: that move starts here in a job of fewer than {SHORT_JOB_ROLLOUTS} rollouts",
+        "Box actions: under `log_std_final`, this replaces `log_std_init` in a job of fewer than "
+        f"{SHORT_JOB_ROLLOUTS} rollouts",
         continuous_only=True,
         shapes_network=False,
     )
