@@ -135,6 +135,35 @@ def test_the_time_limit_ends_a_search(new_job):
     assert job.summary["stop_reason"] == "seconds" and 0 < len(trials(job)) < 999
 
 
+SLOW_WORKERS = """
+import sys, time
+if any(word.endswith("default_worker.py") for word in sys.orig_argv):
+    open({mark!r}, "w").close()
+    time.sleep(12)
+"""
+
+
+def test_the_wait_for_rays_processes_is_not_taken_from_the_time_limit(new_job, tmp_path):
+    job, mark = new_job(LEVEL | X), tmp_path / "a worker was slow"
+    job.write("code/sitecustomize.py", SLOW_WORKERS.format(mark=str(mark)))
+    job.train("rl.search.trials=99999", "rl.search.seconds=10")
+    assert mark.exists() and job.summary["stop_reason"] == "seconds"
+    assert trials(job)[0]["value"] == trials(job)[0]["params"]["x"]
+
+
+@pytest.mark.parametrize("bound", ["rl.stop.iterations=1", "rl.stop.seconds=0.1"])
+def test_an_objective_ends_at_the_first_report_past_its_bound(new_job, bound):
+    job = new_job(LEVEL | X | {"rl.search.space.seconds": {"choices": [0.2]}})
+    job.train("rl.search.trials=1", bound)
+    assert [trial["iterations"] for trial in trials(job)] == [1]
+
+
+def test_a_trial_has_the_priority_of_the_job(new_job):
+    job = new_job(LEVEL | X | {"rl.search.objective": "searches:niceness"})
+    job.train("rl.search.trials=1")
+    assert trials(job)[0]["value"] == os.nice(0)
+
+
 BETS = TINY | {"rl.env.id": "bets:Bets", "rl.evaluation.episodes": "6", "rl.search.trials": "4"}
 
 

@@ -446,7 +446,9 @@ class Search(Section):
         3.0, "One trial in this many passes each of ASHA's rungs"
     )
     seconds: Positive | None = setting(
-        None, "Time limit of all trials together", may_change_on_restart=True
+        None,
+        "Time limit of all trials together, from the first one's start",
+        may_change_on_restart=True,
     )
 
 

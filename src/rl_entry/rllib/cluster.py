@@ -36,6 +36,7 @@ _VARIABLES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # so that the user's relative paths hold
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a result without it costs only that trial
+    "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves trials and runners
     "RAY_USAGE_STATS_ENABLED": "0",
     "ORT_DISABLE_TELEMETRY": "1",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",

@@ -29,6 +29,7 @@ from rl_entry.platform.code_snapshot import WithCode
 from rl_entry.platform.folders import scratch_folder
 from rl_entry.platform.placement import Placement
 from rl_entry.rllib.cluster import CLIENT_SCHEME
+from rl_entry.search.limits import Limits
 from rl_entry.search.objective import run_objective
 from rl_entry.search.records import STUDY_NAME, Record, new_study
 from rl_entry.search.reports import FAILURE, SHORTFALL, STATE, VALUE, StateInTransit
@@ -300,23 +301,22 @@ def _tuner(
     finished: Sequence[Record],
     seconds: float | None,
 ) -> tune.Tuner:
-    settings, stop = space.plan.settings, None
+    settings = space.plan.settings
     if training is None:
         trainable: Any = tune.with_parameters(run_objective, carried=WithCode.of(space.plan))
         bounds = {
             "training_iteration": settings.stop.iterations,
             "time_total_s": settings.stop.seconds,
         }
-        stop = {key: bound for key, bound in bounds.items() if bound}
     else:
-        trainable = training.trainable
+        trainable, bounds = training.trainable, {}  # a training keeps to its bounds by itself
+    limits = Limits({key: bound for key, bound in bounds.items() if bound}, seconds)
     return tune.Tuner(
         tune.with_resources(trainable, {"cpu": 1, "gpu": placement.gpus}),
         tune_config=tune.TuneConfig(
             search_alg=ConcurrencyLimiter(searcher, placement.at_once),
             scheduler=Scheduler(settings, placement.copies, finished),
             num_samples=settings.search.trials - len(finished),
-            time_budget_s=seconds,
             reuse_actors=True,
             trial_name_creator=searcher.name_of,
             trial_dirname_creator=searcher.name_of,
@@ -324,7 +324,8 @@ def _tuner(
         run_config=tune.RunConfig(
             name="search",
             storage_path=str(scratch_folder() / "tune"),
-            stop=stop or None,
+            stop=limits,
+            callbacks=[limits],
             progress_reporter=Table(settings, training.columns if training else None),
             verbose=1,
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),

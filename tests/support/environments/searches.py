@@ -43,6 +43,10 @@ def level(config):
                 tune.report({"score": config["x"]})
 
 
+def niceness(config):
+    tune.report({"score": os.nice(0)})
+
+
 def lengths(trial):
     trial.suggest_float("discount", 0.5, 1)
     return {"rl.env.max_episode_steps": [1, 1, 7, 4][trial.number % 4]}
