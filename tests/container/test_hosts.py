@@ -5,7 +5,9 @@ import os
 import signal
 import subprocess
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from rl_entry.platform import machine
 from rl_entry.platform.folders import Root
@@ -117,6 +119,61 @@ def test_every_host_evaluates_a_slow_simulator_and_each_row_is_played_once(hosts
     # The other host's preflight makes one copy.
     assert (tmp_path / "notes").read_text().split().count(hosts[1].network()) > 1
     assert hosts[0].processes() == hosts[1].processes() == []
+
+
+SHAPED = {
+    "rl.env.id": "combined:Team",
+    "rl.env.config": {"action": "box", "has_hint": True},
+    "rl.env.info_metrics": {"effort": "mean", "level": "last"},
+    "rl.constraints.effort.at_most": 0.2,
+    "rl.env.options.level": {"from": 1.0, "to": 2.0},
+    "rl.model.critic_only": ["hint"],
+    "rl.agents.central_critic": True,
+    "rl.imitation.rule": "combined:box_rule",
+    "rl.imitation.env_steps": 64,
+    "rl.algorithm.num_envs_per_env_runner": 4,
+    "rl.model.fcnet_hiddens": [8],
+    "rl.schedule.train_every_env_steps": 32,
+    "rl.schedule.iteration_env_steps": 32,
+    "callbacks": [{"combined:Diary": {"file": "diary.jsonl"}}],
+}
+LEARNERS = {
+    "PPO": {
+        "rl.model.use_lstm": True,
+        "rl.model.lstm_cell_size": 4,
+        "rl.model.lstm_use_prev_action": True,
+        "rl.model.lstm_use_prev_reward": True,
+    },
+    "SAC": {
+        "rl.algorithm.name": "SAC",
+        "rl.algorithm.updates_per_rollout": 2,
+        "rl.algorithm.num_steps_sampled_before_learning_starts": 16,
+    },
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", LEARNERS)
+def test_a_rule_constraint_curriculum_critic_and_hook_work_as_on_one_host(
+    hosts, new_job, algorithm
+):
+    keys = TINY | SHAPED | LEARNERS[algorithm]
+    head, worker, alone = (job.given(keys) for job in (hosts[0].job, hosts[1].job, new_job()))
+    processes = [host.start() for host in hosts]
+    assert statuses(*processes) == [0, 0], processes[0].output
+    alone.train()
+    assert head.setting("resources.env_runners") == 2
+    assert head.rows[0]["options"]["level"] < head.rows[-1]["options"]["level"] == 2
+    for key in ("options", "info", "multipliers", "return_mean"):
+        assert [row.get(key) for row in head.rows] == [row.get(key) for row in alone.rows], key
+    for key in ("constraints", "imitation"):
+        assert head.summary[key] == alone.summary[key]
+    together, apart = (
+        load_file(job.model / "checkpoint" / "latest.safetensors") for job in (head, alone)
+    )
+    np.testing.assert_equal(together, apart)
+    assert (head.folder / "diary.jsonl").read_text() == (alone.folder / "diary.jsonl").read_text()
+    assert not (worker.folder / "diary.jsonl").exists()
 
 
 @pytest.mark.slow
