@@ -70,6 +70,7 @@ class FeatureLayout:
             scale = np.repeat(np.array(factors, np.float32), [leaf.width for leaf in leaves])
         # The user's own encoder may have been trained on pictures as they are.
         centres = env.normalize_pictures and env.normalize_observations and not model.encoder
+        has_other_values = len(pixels) < len(leaves)
         return cls(
             leaves,
             env.frame_stack,
@@ -77,8 +78,8 @@ class FeatureLayout:
             pixels,
             np.array(env.observation_offset, np.float32),
             scale,
-            centres or (env.normalize_observations and len(pixels) < len(leaves)),
-            frozenset(pixels if centres else ()),
+            normalizes=env.normalize_observations and (centres or has_other_values),
+            centred=frozenset(pixels if centres else ()),
         )
 
     @classmethod
