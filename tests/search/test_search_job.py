@@ -148,7 +148,26 @@ def test_the_wait_for_rays_processes_is_not_taken_from_the_time_limit(new_job, t
     job.write("code/sitecustomize.py", SLOW_WORKERS.format(mark=str(mark)))
     job.train("rl.search.trials=99999", "rl.search.seconds=10")
     assert mark.exists() and job.summary["stop_reason"] == "seconds"
-    assert trials(job)[0]["value"] == trials(job)[0]["params"]["x"]
+    first = job.summary["search"]
+    assert first["trials"][0]["value"] == first["trials"][0]["params"]["x"]
+
+    job.train("rl.search.trials=99999", "rl.search.seconds=10")
+    assert job.summary["search"] == first
+    assert first["trials"][0]["ended_at_seconds"] < 12  # so a restart is not charged for it either
+
+
+def test_trials_that_run_out_of_time_before_any_evaluation_keep_their_training(job):
+    keys = (RATES, "rl.search.trials=9", "rl.stop.env_steps=1e9", "rl.evaluation.episodes=2")
+    log = job.train(*keys, "rl.schedule.evaluate_every_env_steps=1e8", "rl.search.seconds=3")
+    best, first = job.summary["search"]["best"], trials(job)
+    assert {trial["status"] for trial in first} == {"timed out"} and len(first) < 9
+    assert job.summary["stop_reason"] == "seconds" and "seconds_left" not in log
+    winner = read_state(job.model / "checkpoint")
+    assert (winner.best.env_steps, winner.best_return) == (best["env_steps"], best["value"])
+
+    more = job.summary["search"]["seconds"] + 1
+    job.train(*keys, "rl.schedule.evaluate_every_env_steps=1e8", f"rl.search.seconds={more}")
+    assert len(trials(job)) > len(first)
 
 
 @pytest.mark.parametrize("bound", ["rl.stop.iterations=1", "rl.stop.seconds=0.1"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -38,6 +39,7 @@ from rl_entry.search.results import write_best_preset, write_results
 from rl_entry.search.space import SearchSpace
 from rl_entry.search.trial_secrets import with_secrets
 from rl_entry.training import resume
+from rl_entry.training.budget import TIMED_OUT
 from rl_entry.training.checkpoints import Checkpoints, StoredFile, intact_files
 from rl_entry.training.state import TrainingState, new_job_id
 from rl_entry.training.state_files import (
@@ -107,15 +109,18 @@ class Search(Run):
     def train(self, job: Job, cluster: Cluster | None) -> None:
         assert cluster is not None
         search = job.plan.settings.search
-        seconds = search.seconds and search.seconds - self._seconds_before
-        if len(self._finished) < search.trials and (seconds is None or seconds > 0):
+        seconds = (search.seconds or math.inf) - self._seconds_before
+        if len(self._finished) < search.trials and seconds > 0:
             self._measure_again(job, [self._leader(job.plan)])
             cluster.start(job.placement.at_once, on_gpus=bool(job.placement.gpus))
-            self._run_trials(job, seconds)
+            try:
+                self._run_trials(job, seconds)
+            finally:  # scoring the winner is no part of the search's time
+                self._seconds_before, self._started_at = self._seconds(), None
         if self._leader(job.plan) is None:
             write_results(job.root, job.plan, self._finished)
             errors = [record.error for record in self._by_number() if record.error]
-            too_late = f"none had a value by {job.plan.described('search.seconds')}"
+            too_late = f"none had a value by {job.plan.described('search.seconds')}. Raise it"
             cause = f"the first failed: {errors[0]}" if errors else too_late
             raise JobFailure(f"no trial succeeded; {cause}")
 
@@ -148,7 +153,8 @@ class Search(Run):
         return winner
 
     def stop_reason(self, job: Job) -> str | None:
-        return "trials" if len(self._finished) >= job.plan.settings.search.trials else "seconds"
+        has_all_trials = len(self._finished) >= job.plan.settings.search.trials
+        return "trials" if has_all_trials and self._finished[-1].status != TIMED_OUT else "seconds"
 
     def report(self, job: Job) -> dict[str, Any]:
         search, records = job.plan.settings.search, self._by_number()
@@ -177,7 +183,7 @@ class Search(Run):
         space = SearchSpace(plan)
         self._finished = [with_secrets(record, space) for record in self._finished]
 
-    def _run_trials(self, job: Job, seconds: float | None) -> None:
+    def _run_trials(self, job: Job, seconds: float) -> None:
         """Have Tune run the trials that are still owed, and keep their records up to date."""
         with heavy_imports():
             from ray import tune
@@ -187,13 +193,16 @@ class Search(Run):
 
         self._restore_secrets(job.plan)
         quieten_ray(job.plan.settings.rllib_settings.log_level)
-        space, training, self._started_at = SearchSpace(job.plan), None, time.monotonic()
+        space, training = SearchSpace(job.plan), None
         if job.task:
             rungs = tuning.rungs(job.plan.settings, job.placement.copies)
             setup = TrialSetup(job.root, space, job.task, job.placement, rungs, job.start_from)
             trainable = tune.with_parameters(TrainingTrial, shared=WithCode.of(setup))
             training = tuning.Training(trainable, columns(list(job.task.spaces)))
         for event in tuning.search(space, job.placement, training, self._finished, seconds):
+            if isinstance(event, tuning.Began):
+                self._started_at = time.monotonic()
+                continue
             with stopping.deferred():
                 if isinstance(event, Record):
                     self._running[event.number] = event
@@ -201,9 +210,8 @@ class Search(Run):
                     self._take_report(job, event)
                 self._heard_at[event.number] = time.monotonic()
         with stopping.deferred():
-            for record in [record for record in self._running.values() if record.value is not None]:
-                record.status = "timed out"
-                self._end_trial(job, record)
+            for record in list(self._running.values()):
+                self._time_out(job, record)
 
     def _take_report(self, job: Job, report: "Report") -> None:
         """Enter what a trial has reported in its record. After its last report, save."""
@@ -225,13 +233,24 @@ class Search(Run):
             record.seconds = round(result["seconds" if job.task else "time_total_s"], 3)
         if (in_transit := result.get(STATE)) and in_transit.state:
             self._states[record.number] = in_transit.state
-        if report.is_last:
+        if report.is_last and result.get("stop_reason") == TIMED_OUT:
+            self._time_out(job, record)
+            self.save(job)
+        elif report.is_last:
             record.error = self._error_of(job, record, result)
             is_at_bound = result.get("stop_reason") or record.iterations == settings.stop.iterations
             ending = "completed" if is_repeated or is_at_bound else "pruned"
             record.status = "failed" if record.error else ending  # type: ignore[assignment]
             self._end_trial(job, record)
             self.save(job)
+
+    def _time_out(self, job: Job, record: Record) -> None:
+        """End a trial that the time limit cut short. One with no value yet does not count."""
+        if record.value is None:
+            del self._running[record.number]
+        else:
+            record.status = "timed out"
+            self._end_trial(job, record)
 
     def _error_of(self, job: Job, record: Record, result: dict[str, Any]) -> str | None:
         """Why a trial failed, given its last result. None if it did not."""

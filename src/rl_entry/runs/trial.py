@@ -33,7 +33,7 @@ from rl_entry.runs.one import inspect_task, new_trainer
 from rl_entry.runs.run import Job
 from rl_entry.runs.sizing import place_trial
 from rl_entry.search.common_environment import on_the_jobs_environment
-from rl_entry.search.reports import FAILURE, SHORTFALL, STATE, VALUE, StateInTransit
+from rl_entry.search.reports import FAILURE, SECONDS_LEFT, SHORTFALL, STATE, VALUE, StateInTransit
 from rl_entry.search.space import SearchSpace
 from rl_entry.training.evaluation_schedule import with_evaluation_share
 from rl_entry.training.state import TrainingState
@@ -94,7 +94,8 @@ class TrainingTrial(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
-        self._sampled = new_config
+        self._sampled = dict(new_config)
+        self._seconds_left = self._sampled.pop(SECONDS_LEFT)
         return True
 
     def cleanup(self) -> None:
@@ -141,10 +142,12 @@ class TrainingTrial(tune.Trainable):
         }
 
     def _start(self) -> Trainer:
+        deadline = time.monotonic() + self._seconds_left
         job = trial_job(self._shared, self._sampled, int(self.trial_name.rpartition("_")[2]))
         assert job.task is not None
         state = TrainingState(job.stored_plan(), job.task.policy_of, job.task.spaces)
         self._trainer = new_trainer(job, state)
+        self._trainer.deadline = deadline
         job.callbacks.emit(JobStarted("train", state.job_id, job.published_plan()))
         return self._trainer
 

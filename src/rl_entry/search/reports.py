@@ -8,6 +8,7 @@ FAILURE = "_failure"  # in a config, sampling it failed; in a result, the trial 
 VALUE = "_value"
 SHORTFALL = "_shortfall"  # with constraints: how far outside them the trial's policy is
 STATE = "_state"
+SECONDS_LEFT = "_seconds_left"  # in a training trial's config: what remains of `search.seconds`
 
 
 @dataclass

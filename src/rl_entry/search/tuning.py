@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -32,8 +33,9 @@ from rl_entry.rllib.cluster import CLIENT_SCHEME
 from rl_entry.search.limits import Limits
 from rl_entry.search.objective import run_objective
 from rl_entry.search.records import STUDY_NAME, Record, new_study
-from rl_entry.search.reports import FAILURE, SHORTFALL, STATE, VALUE, StateInTransit
+from rl_entry.search.reports import FAILURE, SECONDS_LEFT, SHORTFALL, STATE, VALUE, StateInTransit
 from rl_entry.search.space import SearchSpace
+from rl_entry.training.budget import TIMED_OUT
 
 NO_LIMIT = 10**16  # ASHA's own default would end every trial at 100
 TABLE_SECONDS = 15
@@ -49,10 +51,19 @@ class Report:
     is_last: bool
 
 
-Event = Record | Report
+class Began:
+    """The first trial has begun to run, and with it the search's time."""
+
+
+Event = Began | Record | Report
 
 _events_here: "queue.SimpleQueue[Event | BaseException | None]" = queue.SimpleQueue()
 _defining_since: list[float] = []  # while Tune's thread is in the user's `search.define`
+
+
+def _send(outbox: Queue | None, event: Event) -> None:
+    """Pass an event on to the job. With Ray Client, Tune runs on the cluster and has an outbox."""
+    (_events_here if outbox is None else outbox).put(event)
 
 
 def ranking_keys(settings: Settings) -> tuple[str, str]:
@@ -84,11 +95,11 @@ def rungs(settings: Settings, copies: int) -> list[float]:
 class Searcher(OptunaSearch):
     """Optuna's sampler, which also passes each trial and result on to the job.
 
-    With Ray Client it runs on the cluster, and sends them through a Ray queue.
+    It tells each training trial how many of the search's `seconds` are left.
     """
 
     def __init__(
-        self, space: SearchSpace, finished: Sequence[Record], outbox: Queue | None
+        self, space: SearchSpace, finished: Sequence[Record], seconds: float, outbox: Queue | None
     ) -> None:
         settings, storage = space.plan.settings, optuna.storages.InMemoryStorage()
         new_study(settings.search.mode, finished, storage)
@@ -106,12 +117,17 @@ class Searcher(OptunaSearch):
         self.numbers: dict[str, int] = {}
         self._set_constraint: dict[int, Callable[[str, float], None]] = {}  # by running trial
         self.taken = {record.number for record in finished}
+        self._seconds, self._began_at = seconds, math.inf
 
-    def suggest(self, trial_id: str) -> dict[str, Any]:
+    def suggest(self, trial_id: str) -> Any:
+        seconds_left = self._seconds - max(time.monotonic() - self._began_at, 0)
+        if seconds_left <= 0:
+            return self.FINISHED
         super().suggest(trial_id)
         self.numbers[trial_id] = self._record.number
-        self._send(self._record)
-        return dict(self._record.params)
+        _send(self.outbox, self._record)
+        is_training = not self.space.search.objective
+        return self._record.params | ({SECONDS_LEFT: seconds_left} if is_training else {})
 
     def name_of(self, trial: Any) -> str:
         return f"trial_{self.numbers[trial.trial_id]}"
@@ -149,12 +165,12 @@ class Searcher(OptunaSearch):
 
     def _report(self, trial_id: str, result: dict[str, Any], *, is_last: bool) -> None:
         result = dict(result)
+        self._began_at = min(self._began_at, time.monotonic() - result.get("time_total_s", 0))
+        if result.get("stop_reason") == TIMED_OUT:  # by its clock, which may be a little ahead
+            self._seconds = 0
         if kept_by_tune := result.get(STATE):
             result[STATE], kept_by_tune.state = StateInTransit(kept_by_tune.state), None
-        self._send(Report(self.numbers[trial_id], result, is_last))
-
-    def _send(self, event: Event) -> None:
-        (_events_here if self.outbox is None else self.outbox).put(event)
+        _send(self.outbox, Report(self.numbers[trial_id], result, is_last))
 
 
 class Scheduler(AsyncHyperBandScheduler):
@@ -227,6 +243,8 @@ class _ShownTrial:
 
     def __init__(self, trial: Any) -> None:
         self._trial, self.config = trial, hide(trial.config)
+        self.evaluated_params = dict(trial.evaluated_params)  # which become the table's columns
+        self.evaluated_params.pop(SECONDS_LEFT, None)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._trial, name)
@@ -257,14 +275,15 @@ def search(
     placement: Placement,
     training: Training | None,
     finished: Sequence[Record],
-    seconds: float | None,
+    seconds: float,
 ) -> Iterator[Event]:
     """Run the trials that are still owed. Yields a Record as each starts, and then its Reports."""
     settings = space.plan.settings
     is_client = (settings.resources.server_address or "").startswith(CLIENT_SCHEME)
     outbox = Queue(actor_options={"num_cpus": 0}) if is_client else None
     inbox: Any = _events_here if outbox is None else outbox
-    tuner = _tuner(space, placement, training, Searcher(space, finished, outbox), finished, seconds)
+    searcher = Searcher(space, finished, seconds, outbox)
+    tuner = _tuner(space, placement, training, searcher, finished, seconds)
 
     def fit() -> None:
         try:
@@ -299,7 +318,7 @@ def _tuner(
     training: Training | None,
     searcher: Searcher,
     finished: Sequence[Record],
-    seconds: float | None,
+    seconds: float,
 ) -> tune.Tuner:
     settings = space.plan.settings
     if training is None:
@@ -310,7 +329,12 @@ def _tuner(
         }
     else:
         trainable, bounds = training.trainable, {}  # a training keeps to its bounds by itself
-    limits = Limits({key: bound for key, bound in bounds.items() if bound}, seconds)
+    limits = Limits(
+        {key: bound for key, bound in bounds.items() if bound},
+        seconds,
+        partial(_send, searcher.outbox, Began()),
+        trials_end_themselves=training is not None,
+    )
     return tune.Tuner(
         tune.with_resources(trainable, {"cpu": 1, "gpu": placement.gpus}),
         tune_config=tune.TuneConfig(

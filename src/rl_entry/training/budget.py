@@ -17,6 +17,7 @@ class Counters:
 
 
 BOUNDS = ("env_steps", "iterations", "episodes", "seconds")
+TIMED_OUT = "timed out"  # the stop reason of a trial whose search has run out of time
 _MULTIPLIER_ITERATIONS = 500
 
 

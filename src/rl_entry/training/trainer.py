@@ -22,6 +22,7 @@ from rl_entry.platform.placement import Placement
 from rl_entry.policy.graph import checked_graph
 from rl_entry.policy.weights import Arrays, Snapshot
 from rl_entry.training.budget import (
+    TIMED_OUT,
     Counters,
     multiplier_progress,
     schedule_share,
@@ -51,6 +52,7 @@ class Trainer:
     scorer: Scorer
     callbacks: Callbacks = field(default_factory=Callbacks)
     start_from: Mapping[str, Arrays] | None = None  # by policy: an earlier job's weights
+    deadline: float = math.inf  # by `time.monotonic`: training ends with the rollout that passes it
 
     def __post_init__(self) -> None:
         settings, state, task = self.plan.settings, self.state, self.task
@@ -58,7 +60,7 @@ class Trainer:
         self._trained = settings.rllib_settings.policies_to_train or list(self.source.spaces)
         self._unreported: deque[IterationEnded] = deque()
         self._levels: deque[float] = deque()  # of the rollouts on order
-        self._has_told_of_cuts = self._is_export_checked = False
+        self._has_told_of_cuts = self._is_export_checked = self._is_late = False
         self._selection = Selection(settings, task, state, self.scorer)
         # The GPU acts for quick copies on this host, which therefore cannot run while it learns.
         placement, self._on_order, self._committed_at = self.placement, 0, 0.0
@@ -93,7 +95,8 @@ class Trainer:
                 rollout = self._collect(iteration)
             with iteration.timing("learning"):
                 self._update(rollout, iteration)
-            if stop_reason(self.settings, iteration.counters, None):
+            self._is_late = time.monotonic() >= self.deadline
+            if self._is_late or stop_reason(self.settings, iteration.counters, None):
                 break
         self._commit(iteration, evaluate_from_env_steps)
         if self.state.awaits_evaluation:
@@ -126,7 +129,7 @@ class Trainer:
 
     @property
     def stop_reason(self) -> str | None:
-        return self.state.stop_reason(self.settings)
+        return self.state.stop_reason(self.settings) or (TIMED_OUT if self._is_late else None)
 
     def close(self) -> None:
         self.source.close()
