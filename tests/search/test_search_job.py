@@ -161,7 +161,8 @@ def test_trials_that_run_out_of_time_before_any_evaluation_keep_their_training(j
     log = job.train(*keys, "rl.schedule.evaluate_every_env_steps=1e8", "rl.search.seconds=3")
     best, first = job.summary["search"]["best"], trials(job)
     assert {trial["status"] for trial in first} == {"timed out"} and len(first) < 9
-    assert job.summary["stop_reason"] == "seconds" and "seconds_left" not in log
+    assert job.summary["stop_reason"] == "seconds"
+    assert "seconds_left" not in log and "Warning" not in log
     winner = read_state(job.model / "checkpoint")
     assert (winner.best.env_steps, winner.best_return) == (best["env_steps"], best["value"])
 

@@ -103,6 +103,8 @@ def start() -> _Server:
     is_ours = _server is not None and _server.owner == (os.getpid(), sys.executable)
     if _server is None or not is_ours or _server.process.poll() is not None:
         _server = _Server()
+        # One that still has forks ends with this process, and Python need not warn of its socket.
+        atexit.register(_server.requests.detach)
         atexit.register(stop)
     return _server
 
