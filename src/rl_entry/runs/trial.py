@@ -95,7 +95,7 @@ class TrainingTrial(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
         self._sampled = dict(new_config)
-        self._seconds_left = self._sampled.pop(SECONDS_LEFT)
+        self._seconds_left = self._sampled.pop(SECONDS_LEFT, math.inf)
         return True
 
     def cleanup(self) -> None:
