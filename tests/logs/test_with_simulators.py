@@ -22,6 +22,7 @@ from support.jobs import ENVIRONMENTS
 from support.log_models import linear_model
 
 BALANCING = [[0, 0], [0, 0.1], [0, 2], [0, 1]]  # pushes the cart to where the pole falls
+INFO_MASK = MaskSource("info")
 
 
 @pytest.fixture(autouse=True)
@@ -194,6 +195,61 @@ def test_quantities_are_shaped_and_clipped_to_the_box(tmp_path):
     assert decision.actions[0].tolist() == [[5], [8]]
     with pytest.raises(BadInput, match="answers quantities"):
         SimulatorActor(actor, spaces_of(gym.Box(0, 1, (1,)), gym.Discrete(11)))
+
+
+def doors_model(folder, doors, scores):
+    """The model of a log that had no mask, which gives the doors these scores times the step."""
+    text = "step,a,r\n" + "".join(f"0,{door},0\n" for door in doors)
+    return model_of_log(folder, text, [scores], observation="step")
+
+
+@pytest.mark.parametrize("source", ["info", "observation", "method"])
+def test_a_model_whose_log_had_no_mask_takes_its_best_legal_action(tmp_path, source):
+    model, file = doors_model(tmp_path, range(4), [1, 4, 2, 3]), tmp_path / "played.csv"
+    words = "rl.env.id=choices:Doors", f"rl.env.config.source={source}"
+    evaluated(model, *words, record=file)
+    log = read_log(file, Data(), like=spaces_of(gym.Box(0, 5, (1,)), gym.Discrete(4), INFO_MASK))
+    scores = log.observation["observation"] * [1, 4, 2, 3]
+    assert log.action.ravel().tolist() == np.where(log.mask, scores, -1).argmax(axis=1).tolist()
+    evaluated(model, *words, record=file, explore=True)
+    drawn = read_log(file, Data(), like=log.spaces)
+    chances = np.exp(drawn.observation["observation"] * [1, 4, 2, 3]) * drawn.mask
+    chosen = chances[np.arange(len(drawn)), drawn.action.ravel().astype(int)]
+    assert drawn.probability == pytest.approx(chosen / chances.sum(axis=1), rel=1e-4)
+
+
+def test_the_first_legal_action_is_taken_where_the_log_had_none_of_them(tmp_path):
+    actor = load_model(doors_model(tmp_path, [1, 3], [1, 2])).actor(None)
+    player = SimulatorActor(actor, spaces_of(gym.Box(0, 5, (1,)), gym.Discrete(4), INFO_MASK))
+    masks = np.array([[1, 1, 1, 1], [1, 1, 1, 0], [0, 0, 1, 0], [1, 0, 1, 0]], bool)
+    decision = player.run({"observation": np.ones((4, 1), np.float32)}, None, masks)
+    assert decision.actions[0].tolist() == [3, 1, 2, 0]
+
+
+def test_compare_obeys_the_mask_also_with_a_model_that_another_simulator_judged(tmp_path):
+    plain = doors_model(tmp_path, range(4), [1, 4, 2, 3])
+    spaces = load_model(plain).actor(None).spaces
+    judged = linear_model(tmp_path / "judged", spaces, [[1, 4, 2, 3]], "shop:Shop")
+    manifest = json.loads((judged / "manifest.json").read_text()) | {"logs": [{"rows": 4}]}
+    (judged / "manifest.json").write_text(json.dumps(manifest))
+    keys = {"rl.env.id": "choices:Doors"}
+    first, second = starting.compare([plain, judged], 3, keys).jobs
+    assert len(first.returns) == 3 and first.returns == second.returns
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x,a,r\nOslo,0,0\nBern,1,0\n", "the model takes text in its column"),
+        ("x,a,r\n0,0,0\n0,3,0\n", "cannot tell which legal action is best"),
+    ],
+)
+def test_a_model_that_cannot_play_a_masked_simulator_is_refused(tmp_path, text, cause):
+    (path := tmp_path / "log.csv").write_text(text)
+    log = read_log(path, Data(observation="x", action="a", reward="r"), actions="quantities")
+    model = linear_model(tmp_path / "model", log.spaces, [[0]])
+    with pytest.raises(BadInput, match=cause):
+        evaluated(model, "rl.env.id=choices:Doors")
 
 
 def test_the_model_of_a_log_plays_a_picture_whose_layout_training_would_ask_for(tmp_path):

@@ -25,7 +25,7 @@ from rl_entry.evaluation.recording import TraceRecorder
 from rl_entry.evaluation.rules import InnerEnv
 from rl_entry.platform.worker import Progress
 from rl_entry.policy.actor import Actor, actors_of
-from rl_entry.policy.on_simulator import SimulatorActor
+from rl_entry.policy.on_simulator import playing_in
 from rl_entry.spaces.from_gymnasium import describe
 from rl_entry.spaces.layout import Spaces
 
@@ -50,7 +50,7 @@ class EvaluationSetup:
     reserved_episodes: int = 0
     cut_at: int | None = None  # simulator steps, once an episode has turned out to have no end
     keeps_decisions: bool = False  # whether a model's episodes come with all that it saw and chose
-    # By policy: the spaces of a model from a log, which are then not the task's.
+    # By policy: the spaces of a model from a log, where they are not the task's.
     model_spaces: Mapping[str, Spaces] | None = None
 
     @classmethod
@@ -121,7 +121,7 @@ class Player(EnvironmentOwner):
             return dict.fromkeys(spaces, contender)
         if model_spaces := self._setup.model_spaces:
             actors = actors_of(contender, model_spaces)
-            return {policy: SimulatorActor(actors[policy], spaces[policy]) for policy in spaces}
+            return {policy: playing_in(spaces[policy], actors[policy]) for policy in spaces}
         return actors_of(contender, spaces)
 
     def play(

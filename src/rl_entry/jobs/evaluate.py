@@ -37,6 +37,7 @@ from rl_entry.reporting.verdict import Verdict, verdict_of
 from rl_entry.runs.scorer_sizing import scorers_without_training
 
 ReadRequest = Callable[[Inputs], Request]  # how a launcher reads a job's hyperparameters
+_MASK = "env.action_mask"
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,7 @@ def inspect_model(
 ) -> tuple[Plan, EvaluationSetup]:
     """Try the environment that the model's own settings name, with the job's changes."""
     check_single_values(plan, model.settings)
+    plan = _with_the_simulators_mask(plan, model)
     recipe, record = recipe_for(plan, root.path), model.manifest.environment
     rewards_in_training = model.manifest.evaluation.rewards
     if recipe.rewards != rewards_in_training and any(
@@ -135,7 +137,31 @@ def inspect_model(
             SimulatorActor(model.actors[SOLE_POLICY], found.spaces[SOLE_POLICY])
         return plan, replace(EvaluationSetup.of(found, plan.settings, "final"), model_spaces=spaces)
     task = replace(found, policy_of=model.policy_of, spaces=spaces)
+    if _lacks_mask_of_new_simulator(plan, model):
+        masks = {
+            model.policy_of.get(agent): found.spaces[policy].mask
+            for agent, policy in found.policy_of.items()
+        }
+        masked = {policy: replace(own, mask=masks.get(policy)) for policy, own in spaces.items()}
+        setup = EvaluationSetup.of(replace(task, spaces=masked), plan.settings, "final")
+        return plan, replace(setup, model_spaces=spaces)
     return plan, EvaluationSetup.of(task, plan.settings, "final")
+
+
+def _lacks_mask_of_new_simulator(plan: Plan, model: Model) -> bool:
+    """Whether a model that comes from a log has no mask, and its job never saw this simulator."""
+    own = model.manifest.environment.id
+    is_of_a_log = bool(model.manifest.logs) or not own
+    has_mask = any(actor.spaces.mask for actor in model.actors.values())
+    return is_of_a_log and not has_mask and plan.settings.env.id != own
+
+
+def _with_the_simulators_mask(plan: Plan, model: Model) -> Plan:
+    """Have the simulator's mask looked for: that a log had none says nothing of the simulator."""
+    if not _lacks_mask_of_new_simulator(plan, model):
+        return plan
+    inherited = {path: entry for path, entry in plan.request.inherited.items() if path != _MASK}
+    return resolve(replace(plan.request, inherited=inherited))
 
 
 def pool_for(plan: Plan, task: Task) -> Pool:

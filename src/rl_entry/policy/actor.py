@@ -14,6 +14,7 @@ from rl_entry.policy.feedback import last_action_size, remembered, takes_reward
 from rl_entry.policy.graph import (
     DISTRIBUTION,
     MASK,
+    MASKED,
     NEXT_STATE,
     STATE,
     open_session,
@@ -123,13 +124,17 @@ class Actor:
     ) -> Decision:
         """Choose the policy's own actions, for inputs that are known to fit. Nothing is checked.
 
-        They are the most likely ones, or if it `draws`, drawn with `random`.
+        They are the most likely ones, or if it `draws`, drawn with `random`. A policy that was
+        trained without a mask obeys one all the same.
         """
+        feed = self._feed(observation, state, mask)
+        late_mask = None if self.spaces.mask else mask
         if self.draws:
-            feed = self._feed(observation, state, mask)
             random = random or np.random.default_rng()
-            return self._drawn(feed, random, with_probabilities=with_probabilities)
-        outputs = self._session.run(self._outputs, self._feed(observation, state, mask))
+            return self._drawn(feed, random, late_mask, with_probabilities=with_probabilities)
+        if late_mask is not None:
+            return self._best_legal(feed, late_mask)
+        outputs = self._session.run(self._outputs, feed)
         return Decision(outputs[:-1], outputs[-1]) if self.state_size else Decision(outputs)
 
     def act(
@@ -212,16 +217,37 @@ class Actor:
             raise BadObservation("the action mask allows no action")
         return mask
 
+    def _best_legal(self, feed: Mapping[str, Any], mask: Array) -> Decision:
+        """Choose the most likely actions that a mask allows, where the graph takes no mask."""
+        layout = self.spaces.action
+        outputs, *rest = self._drawing_session.run([DISTRIBUTION, *self._outputs], feed)
+        actions, state = rest[: len(layout.leaves)], rest[-1] if self.state_size else None
+        scores = np.where(mask, outputs[:, : layout.options], -np.inf)
+        best = np.stack([scores[:, block].argmax(axis=1) for block in layout.blocks], axis=1)
+        for index, (leaf, columns) in enumerate(zip(layout.leaves, layout.columns, strict=True)):
+            if leaf.kind == "discrete":
+                actions[index] = leaf.decoded(best[:, columns])
+        if state is not None and self._last_action_size:
+            state[:, -self._last_action_size :] = remembered(layout, actions)
+        return Decision(actions, state)
+
     def _drawn(
-        self, feed: Mapping[str, Any], random: np.random.Generator, *, with_probabilities: bool
+        self,
+        feed: Mapping[str, Any],
+        random: np.random.Generator,
+        late_mask: Array | None = None,
+        *,
+        with_probabilities: bool,
     ) -> Decision:
-        """Draw actions from the network's outputs."""
+        """Draw actions from the network's outputs. `late_mask` is one that the graph lacks."""
         if (explorer := self._explorer) is None:
             raise ValueError(
                 "this model cannot draw actions, as an earlier release exported it. To export it "
                 "anew, run its job again on its checkpoints"
             )
         outputs, *state = self._drawing_session.run([DISTRIBUTION, *self._next_state], feed)
+        if late_mask is not None:
+            outputs[:, : self.spaces.action.options][~late_mask] = MASKED
         drawn = explorer.draw(outputs, explorer.noise(random, len(outputs)))
         arrays = self.spaces.action.decoded(drawn)
         if self._last_action_size:

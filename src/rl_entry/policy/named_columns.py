@@ -168,6 +168,11 @@ def in_labels(layout: ActionLayout, actions: Sequence[Array]) -> list[Array]:
     return labelled
 
 
+def joined(arrays: Sequence[Array]) -> Array:
+    """A batch that is given as an array for each leaf, as flat rows."""
+    return np.hstack([array.reshape(len(array), -1) for array in arrays])
+
+
 def plain_array(actions: Array) -> Array:
     """An array of labels in NumPy's own type for them. Any other array is returned as it is."""
     return np.array(actions.tolist()) if actions.dtype == object else actions

@@ -36,6 +36,9 @@ class _Shaped(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
+    @property
+    def path(self) -> tuple[str | int, ...]: ...
+
 
 def leaf_places(leaves: Sequence[_Shaped]) -> list[range]:
     """Where each leaf's values lie, once all are flattened and joined."""
@@ -43,6 +46,11 @@ def leaf_places(leaves: Sequence[_Shaped]) -> list[range]:
     for leaf in leaves:
         places.append(range(start, start := start + math.prod(leaf.shape)))
     return places
+
+
+def in_row_order(columns: Sequence[Column], leaves: Sequence[_Shaped]) -> list[Column]:
+    """The columns as a row without names holds them: as the one array does, or else as listed."""
+    return list(columns) if leaves[0].path else sorted(columns, key=lambda column: column.start)
 
 
 def column_at(columns: Sequence[Column], place: int) -> Column:
