@@ -71,7 +71,7 @@ def test_from_a_table_to_a_model_that_is_evaluated_and_compared(new_job, tmp_pat
     assert estimate["estimate"]["rows"] == 4000
     assert estimate["return_interval"][0] < best < estimate["return_interval"][1]
     part = written(tmp_path / "part.csv", {name: x[:2000] for name, x in offers().items()})
-    assert "was trained on" in printed(job, "evaluate", job.model, "--data", part, status=2)
+    assert "the model has seen" in printed(job, "evaluate", job.model, "--data", part, status=2)
 
     clone = new_job(OFFER_COLUMNS | BRIEF | {"rl.algorithm.name": "BC"})
     clone.train(f"rl.data.path={tmp_path / 'offers.csv'}")
@@ -207,7 +207,7 @@ def test_the_model_of_a_log_goes_on_with_a_newer_log(new_job, offer_keys, tmp_pa
     message = new_job({"rl.data.path": window, **OFFER_COLUMNS}).refused(
         "--input", f"model={second.root}"
     )
-    assert "was trained on" in message
+    assert "the model has seen" in message
 
     added = offers(1000, seed=2)
     export = {name: np.append(column, added[name]) for name, column in offers().items()}

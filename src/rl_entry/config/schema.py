@@ -158,6 +158,11 @@ class Data(Section):
     )
 
     @property
+    def columns(self) -> dict[str, Any]:
+        """The settings that name columns, as far as they are given."""
+        return self.model_dump(exclude={"path"}, exclude_none=True)
+
+    @property
     def is_given(self) -> bool:
         return any(value is not None for _, value in self)
 

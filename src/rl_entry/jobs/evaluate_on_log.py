@@ -1,5 +1,6 @@
 """`evaluate --data`: estimate a finished model on a log, with no simulator."""
 
+import contextlib
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rl_entry.config.plan import Plan
+from rl_entry.config.schema import Data, Settings
 from rl_entry.core.errors import BadInput
 from rl_entry.core.notices import notice
 from rl_entry.logs.inspection import FEWEST_GROUPS, check_unseen, too_few_groups
@@ -58,11 +60,26 @@ def read_for(model: Model, location: Path, plan: Plan, root: Path) -> OpenLog:
             "the model learned from a log, and has no simulator. Give it a log to be estimated on "
             "(--data, rl.data.path), or a simulator to play (rl.env.id)"
         )
-    opened = open_log(settings, root, model.actor(None).spaces).after(_logs_of(model, location))
+    opened = _opened(model, plan, settings, root).after(_logs_of(model, location))
     if problem := too_few_groups(opened.log):
         raise BadInput(problem)
     _check_seen_rows(opened)
     return opened
+
+
+def _opened(model: Model, plan: Plan, settings: Settings, root: Path) -> OpenLog:
+    """Read the table by the columns of the model's log, or else as a recording of its simulator."""
+    spaces, columns = model.actor(None).spaces, settings.data.columns
+    try:
+        return open_log(settings, root, spaces)
+    except BadInput:
+        is_named_by_job = any(plan.set_by_job(f"data.{name}") for name in columns)
+        if columns and model.manifest.environment.id and not is_named_by_job:
+            unnamed = settings.model_copy(update={"data": Data(path=settings.data.path)})
+            with contextlib.suppress(BadInput):
+                if (opened := open_log(unnamed, root, spaces)).log.edges is not None:
+                    return opened
+        raise
 
 
 def estimate_on(model: Model, opened: OpenLog, *, with_baselines: bool = True) -> "FinalEstimate":

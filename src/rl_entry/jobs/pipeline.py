@@ -12,7 +12,12 @@ from rl_entry.envs.task import Task
 from rl_entry.evaluation.rule_check import try_rules
 from rl_entry.jobs import outputs
 from rl_entry.jobs.resolving import resolve_job
-from rl_entry.jobs.starting_model import starting_weights, with_earlier_logs, with_teacher
+from rl_entry.jobs.starting_model import (
+    starting_weights,
+    with_earlier_logs,
+    with_log_columns_checked,
+    with_teacher,
+)
 from rl_entry.jobs.stored_work import StoredWork
 from rl_entry.logs.inspection import inspect_overlap
 from rl_entry.platform import stopping
@@ -119,6 +124,7 @@ def inspect(stored: StoredWork, plan: Plan, problems: Problems, inputs: Inputs) 
             task = with_rule_tried(plan, task)
         plan = with_evaluation_share(plan, None if stored.plan else task.seconds_per_step)
     plan, start_from = starting_weights(plan, task, stored)
+    plan = with_log_columns_checked(plan, task) if task else plan
     return Job(inputs.root, plan, task, start_from=start_from), run
 
 

@@ -9,10 +9,11 @@ from dataclasses import replace
 
 from rl_entry.config.imitation import RULE, STARTING_MODEL
 from rl_entry.config.plan import Plan
-from rl_entry.core.errors import BadInput, Problems
+from rl_entry.core.errors import BadInput, Problems, shortened
 from rl_entry.envs.task import SOLE_POLICY, Task
 from rl_entry.jobs.stored_work import StoredWork
 from rl_entry.policy.actor import Actor
+from rl_entry.policy.log_interface import exported_spaces, inherited_spaces
 from rl_entry.policy.on_simulator import SimulatorActor
 from rl_entry.policy.weights import Arrays
 from rl_entry.training.selection import graphs_of
@@ -55,4 +56,29 @@ def with_teacher(plan: Plan, task: Task, stored: StoredWork) -> tuple[Plan, Task
 
 def with_earlier_logs(task: Task, stored: StoredWork) -> Task:
     """Give the task the logs that its starting model has learned from."""
-    return replace(task, earlier_logs=stored.model.logs) if stored.model else task
+    if (model := stored.model) is None:
+        return task
+    logs = model.logs
+    if model.log and not task.log:
+        columns = model.stored_plan().settings.data.columns
+        logs[-1] = replace(model.log, spaces=model.spaces[SOLE_POLICY].to_json(), columns=columns)
+    return replace(task, earlier_logs=logs)
+
+
+def with_log_columns_checked(plan: Plan, task: Task) -> Plan:
+    """Refuse a job whose model could not take its log's columns. Tell what else callers need."""
+    if (log := inherited_spaces(task)) is None:
+        return plan
+    problems, needed = Problems(), []
+    with problems.gathered("the new model could not take the columns of its log: "):
+        for spaces in exported_spaces(task).values():
+            further = spaces.observation.columns[len(log.observation.columns) :]
+            needed += [shortened(column.name) for column in further]
+            needed += ["the action mask"] if spaces.mask and not log.mask else []
+    problems.raise_any()
+    if not needed:
+        return plan
+    return plan.with_notices(
+        f"Beside its log's columns, the new model takes {', '.join(dict.fromkeys(needed))}, as the "
+        "simulator gives more than the log held."
+    )

@@ -98,10 +98,13 @@ def check_unseen(opened: OpenLog, *parts: Array, fewest_groups: int) -> list[str
         seen += f", counting whole {log.unit}"
     if any(count_groups(log, part) < fewest_groups for part in parts):
         raise BadInput(
-            f"the model was trained on {seen}. Those would flatter it, and too few are left to "
-            "score it on. Give it a log with more new rows"
+            f"the model has seen {seen}, in training or in being scored. Those would flatter it, "
+            "and too few are left to score it on. Give it a log with more new rows"
         )
-    return [f"The model was trained on {seen}, so those are left out of its score."]
+    return [
+        f"The model has seen {seen}, in training or in being scored, so those are left out of its "
+        "score."
+    ]
 
 
 def inspect_overlap(plan: Plan, task: Task) -> Plan:

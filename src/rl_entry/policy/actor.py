@@ -21,7 +21,7 @@ from rl_entry.policy.graph import (
     state_size,
     with_distribution,
 )
-from rl_entry.policy.named_columns import NamedColumns, in_labels
+from rl_entry.policy.named_columns import NamedColumns, as_answered
 from rl_entry.policy.weights import Drawing
 from rl_entry.spaces.actions import Array
 from rl_entry.spaces.critic_inputs import is_hidden
@@ -59,6 +59,7 @@ class Actor:
         self._outputs = [leaf.name for leaf in spaces.action.leaves] + self._next_state
         self._containers = _containers(spaces.observation.leaves)
         self.named = NamedColumns(spaces) if spaces.observation.columns else None  # of its log
+        self.answer = spaces.action.answer or spaces.action  # the form of what `act` returns
 
     def inputs(self, observations: Sequence[Any]) -> dict[str, Array]:
         """Turn observations, as the environment returns them, into the graph's inputs.
@@ -66,9 +67,10 @@ class Actor:
         The model of a log also takes dicts of its columns. Raises BadObservation for a misfit.
         """
         if (named := self.named) and any(map(named.applies_to, observations)):
+            observations = list(map(named.by_name, observations))
             inputs = named.inputs(observations)
             surplus = {key for row in observations for key in row} - {*named.names, named.mask_name}
-            if masks := list(filter(is_mask_name, surplus)):
+            if masks := [key for key in surplus if is_mask_name(key) and not self.ignores(key)]:
                 raise BadObservation(
                     f"there is a column {shortened(masks[0])}, but {self.mask_use}"
                 )
@@ -154,6 +156,9 @@ class Actor:
             if masks is not None:
                 raise BadObservation("the action mask is given both in the row and beside it")
             masks = list(observation[MASK].astype(bool))
+        held = self.spaces.leaves_of_only_the_mask
+        if self.named and held and held[0].name not in observation:  # a row of a log's columns
+            observation, masks = self._with_masks(self.named, observation, masks), None
         mask = self._checked_mask(observation, masks)
         if random is None:
             decision = self.run(observation, state, mask)
@@ -166,7 +171,17 @@ class Actor:
             raise BadObservation("the observation is so large that its action is NaN or infinite")
         if mask is not None and not self._is_legal(decision, mask):
             raise BadObservation("the observation is so large that it overrides the action mask")
-        return replace(decision, actions=in_labels(self.spaces.action, decision.actions))
+        return replace(decision, actions=as_answered(self.spaces.action, decision.actions))
+
+    def _with_masks(
+        self, named: NamedColumns, observation: Mapping[str, Array], masks: Sequence[Any] | None
+    ) -> dict[str, Array]:
+        """The inputs with masks that came beside them, for a graph that has its mask among them."""
+        if masks is None:
+            raise BadObservation(f"the action mask is missing: {self.mask_use}")
+        if len(masks) != (rows := len(next(iter(observation.values())))):
+            raise BadObservation(f"there are {rows} observations, and {len(masks)} action masks")
+        return {**observation, **named.mask_inputs(np.array(list(map(named.flags, masks))))}
 
     def _is_legal(self, decision: Decision, mask: Array) -> bool:
         """Whether every choice that has a legal option took one.

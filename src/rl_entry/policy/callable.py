@@ -11,7 +11,7 @@ from rl_entry.core.errors import BadInput
 from rl_entry.policy.actor import Actor
 from rl_entry.policy.feedback import reward_inputs
 from rl_entry.policy.loading import Model, load_model
-from rl_entry.policy.named_columns import plain_array
+from rl_entry.policy.named_columns import NamedColumns, plain_array
 from rl_entry.spaces.actions import ActionLayout, Array
 from rl_entry.spaces.layout import BadObservation, Leaf
 
@@ -78,6 +78,10 @@ class Policy:
         if actor.named and isinstance(observation, Mapping) and actor.named.applies_to(observation):
             batch = actor.named.rows_in(observation)
             is_single, observation = batch is None, observation if batch is None else batch
+        elif actor.named and actor.named.is_row(observation):
+            is_single = True
+        elif actor.named and _is_rows(actor.named, observation):
+            is_single, observation = False, list(observation)
         else:
             is_single = _is_single(actor.spaces.observation.leaves[0], observation)
         inputs = actor.inputs([observation]) if is_single else _batch(actor, observation)
@@ -86,7 +90,7 @@ class Policy:
             raise BadObservation("the mask of a batch must be a list, with a mask for each row")
         state = self._state(actor, rows := len(next(iter(inputs.values()))))
         inputs |= self._rewards(actor, reward, rows, is_single=is_single)
-        decision, layout = actor.act(inputs, state, masks, random), actor.spaces.action
+        decision, layout = actor.act(inputs, state, masks, random), actor.answer
         if self._states is not None:
             self._states[actor] = decision.state
         log_probabilities = decision.log_probabilities
@@ -154,6 +158,12 @@ def _batch(actor: Actor, observations: Any) -> dict[str, Array]:
         raise BadObservation("the parts of the batch differ in length")
     actor.check_surplus([observations])
     return inputs
+
+
+def _is_rows(named: NamedColumns, observation: Any) -> bool:
+    """Whether it is a batch of arrays that each hold the values of a log's columns."""
+    is_sequence = isinstance(observation, list) or getattr(observation, "ndim", 0) > 0
+    return is_sequence and len(observation) > 0 and named.is_row(observation[0])
 
 
 def _is_single(leaf: Leaf, observation: Any) -> bool:

@@ -73,7 +73,7 @@ class Manifest(BaseModel):
     # The logs that it learned from, after those of the models that it descends from. With any,
     # `environment.id` may be empty.
     logs: list[dict[str, Any]] = []
-    columns: dict[str, Any] = {}  # the `data.*` settings that named its own log's columns
+    columns: dict[str, Any] = {}  # the `data.*` settings that named its latest log's columns
     actions: Literal["fixed", "drawn"] = "fixed"  # how it was scored, and is meant to act
 
 

@@ -11,8 +11,15 @@ from rl_entry.core.cells import category_in, list_in, number_in
 from rl_entry.core.errors import nearest, shortened
 from rl_entry.policy.graph import MASK
 from rl_entry.spaces.actions import ActionLayout, Array
-from rl_entry.spaces.columns import Column, leaf_places, mask_of_flags, mask_of_labels, never_seen
-from rl_entry.spaces.layout import BadObservation, Spaces
+from rl_entry.spaces.columns import (
+    Column,
+    in_row_order,
+    leaf_places,
+    mask_of_flags,
+    mask_of_labels,
+    never_seen,
+)
+from rl_entry.spaces.layout import BadObservation, Leaf, Spaces
 
 
 class NamedColumns:
@@ -29,7 +36,15 @@ class NamedColumns:
         self.has_text = bool(self._codes)
         mask = spaces.mask
         # The column of the mask, unless there is none or it lies among the observation's values.
-        self.mask_name = (mask.key or MASK) if mask and mask.start is None else None
+        self.mask_name = (mask.column or mask.key or MASK) if mask and mask.start is None else None
+        leaves, (first, *others) = spaces.observation.leaves, self.columns
+        self.in_order = in_row_order(self.columns, leaves)
+        width = sum(column.width for column in self.columns)
+        # The columns' values as one array, which is what a caller gives who names none.
+        self.row = Leaf((), "box", first.shape if first.shape and not others else (width,))
+        is_reshaped = leaves[0].shape != self.row.shape and (width > 1 or len(leaves[0].shape) > 1)
+        # Whether the graph takes such an array in other parts or another shape.
+        self.is_rearranged = not self.has_text and (bool(leaves[0].path) or is_reshaped)
 
     @classmethod
     def of_recording(cls, spaces: Spaces) -> Self:
@@ -47,14 +62,56 @@ class NamedColumns:
     def applies_to(self, observation: Any) -> bool:
         """Whether an observation is to be read by its columns, and not as its space holds it."""
         if not isinstance(observation, Mapping):
-            return self.has_text
+            return self.has_text or self.is_row(observation)
+        mask = self._spaces.mask
+        if mask and self._spaces.mask_leaves and self.mask_name != mask.key in observation:
+            return False  # the simulator's own observation, with its name for the mask
         is_nested = bool(self._spaces.observation.leaves[0].path)
         return self.has_text or not is_nested or all(name in observation for name in self.names)
+
+    def is_row(self, given: Any) -> bool:
+        """Whether it is one array of the columns' values, which the graph takes in another form."""
+        if not self.is_rearranged or isinstance(given, Mapping):
+            return False
+        if isinstance(given, tuple) and isinstance(self._first_key, int):
+            return False  # the simulator's own Tuple
+        try:
+            shape = np.shape(given)
+        except ValueError:
+            return False
+        return shape == self.row.shape or (not shape and self.row.shape == (1,))
+
+    @property
+    def _first_key(self) -> str | int | None:
+        return next(iter(self._spaces.observation.leaves[0].path), None)
+
+    def by_name(self, row: Any) -> Any:
+        """A row of the columns' values as a dict of them. Anything else is returned as it is."""
+        if not self.is_row(row):
+            return row
+        values, start, named = np.ravel(row), 0, {}
+        for column in self.in_order:
+            named[column.name] = values[start : start + column.width].reshape(column.shape).tolist()
+            start += column.width
+        return named
+
+    def _is_from_simulator(self, given: Mapping[str, Any]) -> bool:
+        """Whether it is one Dict observation, with an array of just the right shape at each key."""
+        try:
+            parts = {leaf: leaf.pick(given) for leaf in self._spaces.observation.leaves}
+        except BadObservation:
+            return False
+        return all(
+            getattr(part, "shape", () if np.isscalar(part) else None) == leaf.shape
+            for leaf, part in parts.items()
+        )
 
     def rows_in(self, given: Any) -> list[Any] | None:
         """The rows of a dict of lists, or None if it is a single row."""
         column = self.columns[0]
         if not isinstance(given, Mapping) or column.name not in given:
+            return None
+        if self._is_from_simulator(given):
             return None
         if _depth(given[column.name]) <= len(column.shape):
             return None
@@ -78,15 +135,22 @@ class NamedColumns:
         for column in self.columns:
             flat[:, column.places] = self._values(column, _cells(rows, column.name))
         inputs = {}
-        if self.mask_name and (spaces.mask_leaves or any(self.mask_name in row for row in rows)):
+        if self.mask_name and any(self.mask_name in row for row in rows):
             masks = np.array([self.flags(cell) for cell in _cells(rows, self.mask_name)])
-            if spaces.has_mask_input:
-                inputs[MASK] = masks
-            elif held := spaces.leaves_of_only_the_mask:
-                flat[:, [place for leaf in held for place in places[leaf]]] = masks
+            inputs = {MASK: masks} if spaces.has_mask_input else self.mask_inputs(masks)
         for leaf, span in places.items():
-            inputs[leaf.name] = leaf.batch(flat[:, span.start : span.stop].reshape(-1, *leaf.shape))
+            if leaf not in spaces.leaves_of_only_the_mask:
+                values = flat[:, span.start : span.stop]
+                inputs[leaf.name] = leaf.batch(values.reshape(-1, *leaf.shape))
         return inputs
+
+    def mask_inputs(self, masks: Array) -> dict[str, Array]:
+        """The leaves of the observation that hold these masks, which are [rows, options]."""
+        held = self._spaces.leaves_of_only_the_mask
+        return {
+            leaf.name: leaf.batch(masks[:, span.start : span.stop].reshape(-1, *leaf.shape))
+            for leaf, span in zip(held, leaf_places(held), strict=True)
+        }
 
     def _values(self, column: Column, cells: Sequence[Any]) -> Array:
         """One column's cells as [rows, width]."""
@@ -123,7 +187,7 @@ class NamedColumns:
         labels, *further = [each for leaf in layout.leaves for each in leaf.option_labels]
         if isinstance(items, list | tuple):
             items = [part for item in tree.flatten(items) for part in np.ravel(item).tolist()]
-            flags = mask_of_flags(items, layout.options)
+            flags = mask_of_flags(items, layout.options) or self._of_logged_options(items)
             is_of_truths = all(isinstance(item, bool) for item in items)
             may_list = isinstance(labels[0], str) or bool(source and source.lists_labels)
             if may_list and not further and not (flags and is_of_truths):
@@ -136,6 +200,14 @@ class NamedColumns:
             f"the action mask {shortened(mask)} needs a 0 or 1 for each of the {layout.options} "
             f"actions: {shortened(', '.join(map(str, labels)))}"
         )
+
+    def _of_logged_options(self, items: Sequence[object]) -> list[bool] | None:
+        """The mask from a flag for each of the log's options, where the simulator has more."""
+        places = self._spaces.mask.logged_options if self._spaces.mask else ()
+        if not (flags := mask_of_flags(items, len(places))):
+            return None
+        legal = {place for place, flag in zip(places, flags, strict=True) if flag}
+        return [option in legal for option in range(self._spaces.action.options)]
 
     def example(self) -> dict[str, Any]:
         """A row that the model takes, in which every action is legal."""
@@ -166,6 +238,20 @@ def in_labels(layout: ActionLayout, actions: Sequence[Array]) -> list[Array]:
         else:
             labelled.append(array)
     return labelled
+
+
+def as_answered(layout: ActionLayout, actions: Sequence[Array]) -> list[Array]:
+    """A graph's actions as callers get them: in labels, and by leaf of any `layout.answer`."""
+    if (answer := layout.answer) is None:
+        return in_labels(layout, actions)
+    own, places = joined(actions), {column.name: column.places for column in layout.log_columns}
+    values = np.empty_like(own)
+    for column in answer.log_columns:
+        values[:, column.places] = own[:, places[column.name]]
+    return [
+        values[:, span.start : span.stop].reshape(-1, *leaf.shape).astype(leaf.dtype)
+        for leaf, span in zip(answer.leaves, leaf_places(answer.leaves), strict=True)
+    ]
 
 
 def joined(arrays: Sequence[Array]) -> Array:

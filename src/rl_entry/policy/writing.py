@@ -20,6 +20,7 @@ from rl_entry.core.secrets import hide
 from rl_entry.envs.recipe import Recipe
 from rl_entry.envs.task import Task
 from rl_entry.policy.graph import checked_graph, exported_graph
+from rl_entry.policy.log_interface import exported_spaces, inherited_columns
 from rl_entry.policy.manifest import (
     FILE_NAME,
     FORMAT,
@@ -59,7 +60,7 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
         environment=_environment(scored),
         interface=InterfaceRecord(**vars(scored.interface)) if scored.interface else None,
         action_repeat=evaluation.action_repeat or settings.env.action_repeat,
-        spaces={policy: spaces.to_json() for policy, spaces in task.acting_spaces.items()},
+        spaces={policy: spaces.to_json() for policy, spaces in exported_spaces(task).items()},
         policies=records,
         iteration=snapshot.iteration,
         env_steps=snapshot.env_steps,
@@ -75,7 +76,7 @@ def write_model(snapshot: Snapshot, task: Task, plan: Plan, folder: Path) -> Non
         exploration=ExplorationRecord(**vars(snapshot.drawing or drawing_of(plan))),
         actions="drawn" if snapshot.drawing else "fixed",
         logs=[record.to_json() for record in (*task.earlier_logs, task.log) if record],
-        columns=settings.data.model_dump(exclude={"path"}, exclude_none=True),
+        columns=dict(inherited_columns(task)) or settings.data.columns,
     )
     for file, graph in graphs.items():
         write_atomically(folder / file, graph)

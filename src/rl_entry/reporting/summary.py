@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from rl_entry.config.imitation import RULE
 from rl_entry.core.events import ArtefactWritten, Callbacks, JobEnded
 from rl_entry.core.files import write_json
 from rl_entry.core.tracebacks import what_raised
@@ -56,7 +57,12 @@ def summary_of(
             "episodes_crashed": state.evaluation_crashes,
         },
         **(
-            {"imitation": state.copying.to_summary(state.counters.env_steps)}
+            {
+                "imitation": {
+                    "rule": state.stored(RULE),
+                    **state.copying.to_summary(state.counters.env_steps),
+                }
+            }
             if state.copying
             else {}
         ),

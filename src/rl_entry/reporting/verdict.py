@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from rl_entry.config.imitation import STARTING_MODEL
 from rl_entry.config.options import in_words
 from rl_entry.envs.recipe import Recipe
 from rl_entry.evaluation.compliance import finding_of
@@ -88,12 +89,13 @@ def verdict_of(
 
 def _on_imitation(imitation: Mapping[str, Any], exported: int, last: int) -> Iterator[str]:
     """What became of a rule's copy. `exported` and `last` are iterations."""
+    copied = "the starting model" if imitation.get("rule") == STARTING_MODEL else "the rule"
     if imitation["iteration"] in (None, last):
-        yield "The job ended while it copied the rule, so it had no time to improve on it."
+        yield f"The job ended while it copied {copied}, so it had no time to improve on it."
     elif imitation["iteration"] == exported:
-        yield "No later policy scored above the rule's copy, so that is exported."
+        yield f"No later policy scored above {copied}'s copy, so that is exported."
     else:
-        yield f"Its first {imitation['env_steps']:,} env steps went into copying the rule."
+        yield f"Its first {imitation['env_steps']:,} env steps went into copying {copied}."
 
 
 def display_name(baseline: str) -> str:

@@ -126,6 +126,9 @@ def _answer_npy(actor: Actor, body: bytes) -> _Reply:
     """The array is one observation, a batch of them, or a batch of flat rows."""
     array, width, leaves = _read_npy(body), flat_width(actor), list(flat_leaves(actor).values())
     shape = leaves[0].shape if len(leaves) == 1 else (width,)
+    own = actor.spaces.observation.leaves[0].shape
+    if len(own) > 1 and math.prod(own) == width and own in (array.shape, array.shape[1:]):
+        shape = own  # a simulator's array, which a log had as flat columns
     if array.shape != shape and (array.ndim == 0 or array.shape[1:] not in (shape, (width,))):
         raise ValueError(
             f"the array has shape {list(array.shape)}, but an observation has {list(shape)}"
@@ -214,7 +217,7 @@ def _as_npy(replies: Iterable[_Reply]) -> bytes:
         for answers in _only_actions(reply):
             is_nested = bool(answers.layout.leaves[0].path)
             array = np.array(answers.flat_actions()) if is_nested else answers.decision.actions[0]
-            if any(leaf.labels for leaf in answers.layout.leaves):
+            if any(leaf.labels or leaf.dtype == "bool" for leaf in answers.layout.leaves):
                 arrays.append(plain_array(array))
             else:
                 arrays.append(array.astype(np.float32 if array.dtype.kind == "f" else np.int64))

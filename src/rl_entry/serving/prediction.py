@@ -44,7 +44,7 @@ def predict_csv(
     )
     for assumption in table.assumptions:
         notice(f"it is assumed that {assumption.what}.")
-    names = _action_names(actor.spaces.action)
+    names = _action_names(actor.answer)
     output.write(csv_text([names if table.id_name is None else [table.id_name, *names]]))
     for answers in decide(actor, table.queries(), table.to_inputs):
         rows = answers.flat_actions()
@@ -58,8 +58,9 @@ def _reading(actor: Actor, columns: Collection[str]) -> Actor:
     recorded = NamedColumns.of_recording(actor.spaces)
     if not {*_IN_EVERY_RECORDING, *recorded.names} <= set(columns):
         return actor
-    if actor.named and actor.named.names != recorded.names:
-        return actor  # the model of a log, whose columns are others
+    own = actor.named.names if actor.named else recorded.names
+    if own != recorded.names and set(own) <= set(columns):
+        return actor  # the model of a log, whose own columns are there too
     reader = copy.copy(actor)
     reader.named = recorded
     return reader

@@ -92,7 +92,7 @@ def decide(
                 except BadObservation as error:
                     raise ValueError(f"row {query.number}: {error}") from None
             raise
-        yield Answers(batch, decision, action)
+        yield Answers(batch, decision, actor.answer)
 
 
 def _decision(
@@ -158,14 +158,23 @@ def flat_inputs(actor: Actor, observations: Sequence[Any]) -> dict[str, Array]:
         end = start + math.prod(leaf.shape)
         inputs[name] = leaf.batch(table[:, start:end].reshape(-1, *leaf.shape))
         start = end
+    if actor.named and actor.named.is_rearranged:
+        cells = zip(*inputs.values(), strict=True)
+        return actor.named.inputs([dict(zip(inputs, row, strict=True)) for row in cells])
     return inputs
 
 
 def flat_leaves(actor: Actor) -> dict[str, Leaf]:
-    """The arrays that a flat row holds one after the other, by the graph's name for each.
+    """The arrays that a flat row holds one after the other, by name.
 
-    They are the observation's arrays, and then the action mask, if that is not one of them.
+    They are the observation's arrays, and then the action mask, if that is not one of them. The
+    model of a log takes its columns in their order, however its graph holds them.
     """
+    if (named := actor.named) and named.is_rearranged:
+        columns = {each.name: Leaf((each.name,), "box", each.shape) for each in named.in_order}
+        if named.mask_name:
+            columns[named.mask_name] = Leaf((MASK,), "binary", (actor.spaces.action.options,))
+        return columns
     leaves = {leaf.name: leaf for leaf in actor.spaces.observation.leaves}
     if actor.spaces.has_mask_input:
         leaves[MASK] = Leaf((MASK,), "binary", (actor.spaces.action.options,))

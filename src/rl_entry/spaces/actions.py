@@ -126,6 +126,9 @@ class ActionLayout:
 
     leaves: tuple[ActionLeaf, ...]
     log_columns: tuple[Column, ...] = field(default=(), compare=False)  # if it came from a log
+    # If a log's model went on learning on a simulator: the form in which callers get its actions.
+    # Only the shapes, paths, types and columns of that count.
+    answer: "ActionLayout | None" = field(default=None, compare=False)
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
@@ -226,14 +229,17 @@ class ActionLayout:
     def to_json(self) -> dict[str, Any]:
         rare = ["unlimited", "labels"]
         data = {"leaves": [stored_fields(leaf, unless_default=rare) for leaf in self.leaves]}
-        return data | columns_to_json(self.log_columns)
+        answer = {"answer": self.answer.to_json()} if self.answer else {}
+        return data | columns_to_json(self.log_columns) | answer
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         # Formats 1 and 2 stored an action that is no Dict or Tuple as its one leaf.
         leaves = data.get("leaves", [data])
         return cls(
-            tuple(ActionLeaf(**with_tuples(leaf)) for leaf in leaves), columns_from_json(data)
+            tuple(ActionLeaf(**with_tuples(leaf)) for leaf in leaves),
+            columns_from_json(data),
+            cls.from_json(data["answer"]) if "answer" in data else None,
         )
 
 

@@ -148,6 +148,10 @@ class MaskSource:
     is_feature: bool = False  # whether networks see it too, as part of the observation
     start: int | None = None  # its first column, if the observation has been flattened
     lists_labels: bool = field(default=False, compare=False)  # a log named the legal actions
+    # If a log's model went on learning on a simulator: the log's column for the mask, and if that
+    # had flags for fewer options, their places among the simulator's.
+    column: str | None = field(default=None, compare=False)
+    logged_options: tuple[int, ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         match self.kind:
@@ -234,7 +238,7 @@ class Spaces:
         if self.critic.leaves:
             data["critic"] = self.critic.to_json()
         if self.mask:
-            rare = ["is_feature", "start", "lists_labels"]
+            rare = ["is_feature", "start", "lists_labels", "column", "logged_options"]
             data["mask"] = stored_fields(self.mask, unless_default=rare)
         return data | columns_to_json(self.observation.columns)
 
@@ -244,7 +248,7 @@ class Spaces:
         return cls(
             replace(observation, columns=columns_from_json(data)),
             ActionLayout.from_json(data["action"]),
-            MaskSource(**data["mask"]) if "mask" in data else None,
+            MaskSource(**with_tuples(data["mask"])) if "mask" in data else None,
             critic_only=tuple(data.get("critic_only", ())),
             critic=ObservationLayout.from_json(data.get("critic", ())),
         )

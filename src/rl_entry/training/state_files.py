@@ -41,7 +41,7 @@ def state_files(state: TrainingState, *, with_replay: bool = True) -> Iterator[S
         "policy_of": dict(state.policy_of),
         "spaces": {policy: spaces.to_json() for policy, spaces in state.spaces.items()},
         "log": state.log and state.log.to_json(),
-        "earlier_logs": [record.to_json() for record in state.earlier_logs],
+        "earlier_logs": [record.to_stored() for record in state.earlier_logs],
         "counters": asdict(state.counters),
         **{
             name: snapshot and {"iteration": snapshot.iteration, "env_steps": snapshot.env_steps}

@@ -20,12 +20,14 @@ class Part(NamedTuple):
 def parts_of(
     leaves: Sequence[Leaf | ActionLeaf], columns: Sequence[Column], without: Sequence[Leaf] = ()
 ) -> list[Part]:
-    """A model's own columns if it has any, or else its leaves."""
+    """A model's own columns if it has any, or else its leaves.
+
+    A column that is a whole leaf also goes by the name that a recording has for it.
+    """
     if columns:
-        return [
-            Part((column.name,), range(column.start, column.start + column.width))
-            for column in columns
-        ]
+        recorded = dict(zip(leaf_places(leaves), ([leaf.name] for leaf in leaves), strict=True))
+        spans = {each.name: range(each.start, each.start + each.width) for each in columns}
+        return [Part((name, *recorded.get(span, ())), span) for name, span in spans.items()]
     return [
         Part((leaf.name, leaf.name.partition(".")[2]), places)
         for leaf, places in zip(leaves, leaf_places(leaves), strict=True)
