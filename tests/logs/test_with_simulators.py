@@ -226,11 +226,12 @@ def test_the_first_legal_action_is_taken_where_the_log_had_none_of_them(tmp_path
     assert decision.actions[0].tolist() == [3, 1, 2, 0]
 
 
-def test_compare_obeys_the_mask_also_with_a_model_that_another_simulator_judged(tmp_path):
+@pytest.mark.parametrize("logs", [[{"rows": 4}], []], ids=["of a log", "of no log"])
+def test_compare_obeys_the_mask_also_with_the_model_of_another_simulator(tmp_path, logs):
     plain = doors_model(tmp_path, range(4), [1, 4, 2, 3])
     spaces = load_model(plain).actor(None).spaces
     judged = linear_model(tmp_path / "judged", spaces, [[1, 4, 2, 3]], "shop:Shop")
-    manifest = json.loads((judged / "manifest.json").read_text()) | {"logs": [{"rows": 4}]}
+    manifest = json.loads((judged / "manifest.json").read_text()) | {"logs": logs}
     (judged / "manifest.json").write_text(json.dumps(manifest))
     keys = {"rl.env.id": "choices:Doors"}
     first, second = starting.compare([plain, judged], 3, keys).jobs

@@ -50,7 +50,7 @@ class EvaluationSetup:
     reserved_episodes: int = 0
     cut_at: int | None = None  # simulator steps, once an episode has turned out to have no end
     keeps_decisions: bool = False  # whether a model's episodes come with all that it saw and chose
-    # By policy: the spaces of a model from a log, where they are not the task's.
+    # By policy: the model's spaces, if it comes from a log or lacks the task's mask.
     model_spaces: Mapping[str, Spaces] | None = None
 
     @classmethod

@@ -149,15 +149,13 @@ def inspect_model(
 
 
 def _lacks_mask_of_new_simulator(plan: Plan, model: Model) -> bool:
-    """Whether a model that comes from a log has no mask, and its job never saw this simulator."""
-    own = model.manifest.environment.id
-    is_of_a_log = bool(model.manifest.logs) or not own
+    """Whether the model has no mask, and its job never saw this simulator."""
     has_mask = any(actor.spaces.mask for actor in model.actors.values())
-    return is_of_a_log and not has_mask and plan.settings.env.id != own
+    return not has_mask and plan.settings.env.id != model.manifest.environment.id
 
 
 def _with_the_simulators_mask(plan: Plan, model: Model) -> Plan:
-    """Have the simulator's mask looked for: that a log had none says nothing of the simulator."""
+    """Have the simulator's mask looked for: that training had none says nothing of this one."""
     if not _lacks_mask_of_new_simulator(plan, model):
         return plan
     inherited = {path: entry for path, entry in plan.request.inherited.items() if path != _MASK}
