@@ -103,7 +103,7 @@ def _next_steps(root: Root, summary: Mapping[str, Any]) -> list[str]:
         lines.append(f"To continue, run the same command with --root {job}")
     if summary.get("exported"):
         is_played = summary["evaluation"]["episodes"] and not is_estimate(summary["evaluation"])
-        option = "--gif policy.gif" if is_played or "log" not in summary else "--data NEWER_LOG"
+        option = "--episodes 100" if is_played or "log" not in summary else "--data NEWER_LOG"
         commands += [f"rl-entry evaluate {model} {option}", f"rl-entry serve --root {job}"]
     if any(root.tensorboard.glob("events.*")):
         needs = "" if shutil.which("tensorboard") else "  # after: pip install tensorboard"
