@@ -192,7 +192,7 @@ def test_a_rule_that_fails_in_training_ends_the_job_with_its_name(monkeypatch):
 def test_a_rule_with_state_in_its_module_gets_a_process_for_each_copy():
     job = planned(ruled("Sides", "counting"))
     assert job.placement.workers == 8 and "the rule keeps state in ruled.CALLS" in notices(job.plan)
-    assert job.forecast.parts["copying the rule"] > 0
+    assert job.forecast.parts["imitation"] > 0
 
 
 def test_the_rule_is_a_baseline_and_exploration_is_gentle_unless_the_job_sets_it():

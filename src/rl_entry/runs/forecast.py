@@ -155,7 +155,7 @@ class _Timing:
             "start-up": start + (1 + turns) * (pace.start_seconds + pace.reset_seconds),
             "sampling": turns * steps * sampling,
             "learning": turns * steps * learning,
-            **({"copying the rule": turns * copying} if (copying := self._copying(steps)) else {}),
+            **({"imitation": turns * copying} if (copying := self._copying(steps)) else {}),
             "evaluation": turns * self._evaluation(steps, training, idle_cpu),
             "final evaluation": self._final_evaluation(training, idle_cpu),
         }
