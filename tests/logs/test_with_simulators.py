@@ -218,6 +218,22 @@ def test_a_model_whose_log_had_no_mask_takes_its_best_legal_action(tmp_path, sou
     assert drawn.probability == pytest.approx(chosen / chances.sum(axis=1), rel=1e-4)
 
 
+def test_the_mask_may_have_another_name_in_the_simulator_or_a_newer_log(tmp_path):
+    rows = "".join(f'0,{door},{door},"[1,1,1,1]"\n' for door in [0, 1, 2, 3] * 50)
+    (old := tmp_path / "old.csv").write_text(f"step,a,r,legal\n{rows}")
+    data = Data(observation="step", action="a", reward="r")
+    spaces = read_log(old, data, mask="legal").spaces
+    model = linear_model(tmp_path / "model", spaces, [[1, 2, 3, 4]])
+    final = evaluated(model, "rl.env.id=choices:Doors", "rl.env.action_mask=auto").final
+    assert len(final.model.returns) == 2  # a locked door would have raised
+
+    (new := tmp_path / "new.csv").write_text(f"step,a,r,open\n{rows}")
+    words = f"rl.data.path={new}", "rl.data.action=a", "rl.data.reward=r"
+    assert evaluated(model, *words, "rl.env.action_mask=open").to_json()["return_mean"] is not None
+    with pytest.raises(BadInput, match="trained with a mask, and needs one"):
+        evaluated(model, *words, "rl.env.action_mask=none")
+
+
 def test_the_first_legal_action_is_taken_where_the_log_had_none_of_them(tmp_path):
     actor = load_model(doors_model(tmp_path, [1, 3], [1, 2])).actor(None)
     player = SimulatorActor(actor, spaces_of(gym.Box(0, 5, (1,)), gym.Discrete(4), INFO_MASK))

@@ -67,6 +67,7 @@ class Env(Section):
         "`auto` takes the observation's `action_mask`, else that of `info`, else the method "
         "`action_masks()`, else [what else is a mask](environment-api.md#action-masks). Or another "
         "key of the observation or of `info`, or `none`",
+        evaluates=True,
     )
     frame_stack: Annotated[Count, Field(le=256)] = setting(
         1, "The policy sees this many latest observations", shapes_network=True

@@ -23,6 +23,11 @@ from rl_entry.evaluation.episodes import EvaluationSetup
 from rl_entry.evaluation.final_score import FinalScore, score_model
 from rl_entry.evaluation.pool import Pool
 from rl_entry.jobs.evaluate_on_log import LogEvaluation, estimate_on, is_on_log, read_for
+from rl_entry.jobs.evaluation_masks import (
+    check_mask_is_kept,
+    looking_for_a_new_mask,
+    spaces_to_play_by,
+)
 from rl_entry.jobs.record import Recording
 from rl_entry.platform import code_snapshot
 from rl_entry.platform.folders import Root
@@ -37,7 +42,6 @@ from rl_entry.reporting.verdict import Verdict, verdict_of
 from rl_entry.runs.scorer_sizing import scorers_without_training
 
 ReadRequest = Callable[[Inputs], Request]  # how a launcher reads a job's hyperparameters
-_MASK = "env.action_mask"
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,8 @@ def inspect_model(
 ) -> tuple[Plan, EvaluationSetup]:
     """Try the environment that the model's own settings name, with the job's changes."""
     check_single_values(plan, model.settings)
-    plan = _with_the_simulators_mask(plan, model)
+    check_mask_is_kept(plan, model)
+    plan = looking_for_a_new_mask(plan, model, location)
     recipe, record = recipe_for(plan, root.path), model.manifest.environment
     rewards_in_training = model.manifest.evaluation.rewards
     if recipe.rewards != rewards_in_training and any(
@@ -136,30 +141,10 @@ def inspect_model(
                 raise BadInput("it has several agents, and the model of a log plays one")
             SimulatorActor(model.actors[SOLE_POLICY], found.spaces[SOLE_POLICY])
         return plan, replace(EvaluationSetup.of(found, plan.settings, "final"), model_spaces=spaces)
-    task = replace(found, policy_of=model.policy_of, spaces=spaces)
-    if _lacks_mask_of_new_simulator(plan, model):
-        masks = {
-            model.policy_of.get(agent): found.spaces[policy].mask
-            for agent, policy in found.policy_of.items()
-        }
-        masked = {policy: replace(own, mask=masks.get(policy)) for policy, own in spaces.items()}
-        setup = EvaluationSetup.of(replace(task, spaces=masked), plan.settings, "final")
-        return plan, replace(setup, model_spaces=spaces)
-    return plan, EvaluationSetup.of(task, plan.settings, "final")
-
-
-def _lacks_mask_of_new_simulator(plan: Plan, model: Model) -> bool:
-    """Whether the model has no mask, and its job never saw this simulator."""
-    has_mask = any(actor.spaces.mask for actor in model.actors.values())
-    return not has_mask and plan.settings.env.id != model.manifest.environment.id
-
-
-def _with_the_simulators_mask(plan: Plan, model: Model) -> Plan:
-    """Have the simulator's mask looked for: that training had none says nothing of this one."""
-    if not _lacks_mask_of_new_simulator(plan, model):
-        return plan
-    inherited = {path: entry for path, entry in plan.request.inherited.items() if path != _MASK}
-    return resolve(replace(plan.request, inherited=inherited))
+    task = replace(found, policy_of=model.policy_of, spaces=spaces_to_play_by(plan, model, found))
+    setup = EvaluationSetup.of(task, plan.settings, "final")
+    has_new_mask = not model.has_mask and any(each.mask for each in task.spaces.values())
+    return plan, replace(setup, model_spaces=spaces) if has_new_mask else setup
 
 
 def pool_for(plan: Plan, task: Task) -> Pool:

@@ -12,6 +12,7 @@ from rl_entry.config.plan import Plan
 from rl_entry.config.schema import Data, Settings
 from rl_entry.core.errors import BadInput
 from rl_entry.core.notices import notice
+from rl_entry.jobs.evaluation_masks import check_mask_is_kept
 from rl_entry.logs.inspection import FEWEST_GROUPS, check_unseen, too_few_groups
 from rl_entry.logs.opening import CHANNEL, OpenLog, open_log
 from rl_entry.platform.folders import Root
@@ -52,6 +53,7 @@ def read_for(model: Model, location: Path, plan: Plan, root: Path) -> OpenLog:
     """Read the log that the model at `location` is to be estimated on. Raises BadInput."""
     if len(model.policy_of) > 1:
         raise BadInput("a log is of one agent, and the model is of several")
+    check_mask_is_kept(plan, model)
     settings = plan.settings.model_copy(
         update={"env": plan.settings.env.model_copy(update={"id": None})}
     )

@@ -34,6 +34,11 @@ class Model:
         return {agent: policy for policy, record in records.items() for agent in record.agents}
 
     @property
+    def has_mask(self) -> bool:
+        """Whether any of its policies was trained with an action mask."""
+        return any(actor.spaces.mask for actor in self.actors.values())
+
+    @property
     def settings(self) -> dict[str, Any]:
         """By path: the settings that make the model's environment, and score it as its job did."""
         manifest, environment = self.manifest, self.manifest.environment

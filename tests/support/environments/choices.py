@@ -128,8 +128,8 @@ class DoorTeam:
 
     possible_agents = ["a", "b"]
 
-    def __init__(self, source="info"):
-        self.envs = {agent: Doors(source) for agent in self.possible_agents}
+    def __init__(self, source="info", fault=None):
+        self.envs = {agent: Doors(source, fault=fault) for agent in self.possible_agents}
         if source == "method":
             self.action_masks = lambda agent: self.envs[agent].action_masks()
 
