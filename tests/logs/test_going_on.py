@@ -13,6 +13,7 @@ from rl_entry import evaluate, load_policy
 from rl_entry.config.schema import Data
 from rl_entry.core.errors import BadInput
 from rl_entry.envs.task import Task
+from rl_entry.logs.opening import OpenLog
 from rl_entry.logs.reading import read_log
 from rl_entry.policy.loading import load_model
 from rl_entry.policy.log_interface import exported_spaces
@@ -33,15 +34,20 @@ ON_CUSTOMERS = {"rl.env.id": "customers:Customers", "seed": 1, "rl.stop.env_step
 ON_CUSTOMERS |= {"rl.schedule.train_every_env_steps": 256, "rl.algorithm.minibatch_size": 64}
 
 
-def continued(folder, text, observations, actions, weights, mask=None, **names):
-    """The model that a job on a simulator with these spaces exports, after the log in `text`."""
+def spaces_after(folder, text, observations, actions, mask=None, **names):
+    """The spaces that a job on a simulator with these exports, after the log in `text`."""
     (path := folder / "log.csv").write_text(text)
     data = Data(**{"observation": "tenure,spend", "action": "a", "reward": "r"} | names)
     log = read_log(path, data, mask="legal" if "legal" in text else "auto").spaces
     record = LogRecord(2, None, "", True, 0, spaces=json.loads(json.dumps(log.to_json())))
     simulator = replace(describe(observations, actions), mask=mask)
     task = Task(None, {}, {"policy": simulator}, earlier_logs=[record])
-    return linear_model(folder / "model", exported_spaces(task)["policy"], weights)
+    return exported_spaces(task)["policy"]
+
+
+def continued(folder, text, observations, actions, weights, mask=None, **names):
+    spaces = spaces_after(folder, text, observations, actions, mask, **names)
+    return linear_model(folder / "model", spaces, weights)
 
 
 def predicted(model, text):
@@ -107,8 +113,13 @@ def test_its_mask_keeps_the_logs_name_and_form(tmp_path, source):
     assert policy(row, mask=[1, 0]) == policy([1, 1], mask=[1, 0]) == 1
     with pytest.raises(ValueError, match="legal"):
         policy(row)
+    spaces = load_model(folder).actor(None).spaces
+    log = read_log(tmp_path / "log.csv", Data(reward="r"), like=spaces)
+    assert log.mask.tolist() == [[0, 1, 0, 1], [0, 0, 0, 1]]
     if source == "observation":
         assert policy(row | {"open": np.array([1, 1, 0, 0])}) == 0
+        with pytest.raises(ValueError, match="there is a column open"):
+            policy(row | {"open": np.ones(4), "legal": [1, 0]})
         own = load_model(folder).actor(None)
         seen = own.spaces.observation.inputs([row | {"open": [0, 1, 0, 1]}])
         played = SimulatorActor(own, own.spaces).run(seen, None, np.array([[0, 1, 0, 1]], bool))
@@ -128,6 +139,31 @@ def test_masks_that_would_be_misread_are_refused(tmp_path):
     actions = gym.Dict({"a": gym.Discrete(2), "b": gym.Discrete(2)})
     with pytest.raises(BadInput, match="choices in another order"):
         continued(tmp_path, text, BY_KEY, actions, [], MaskSource("info"), action="b,a")
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions"),
+    [
+        (gym.Box(0, 9, (2,)), gym.Discrete(5)),
+        (BY_KEY, gym.Discrete(4, start=1)),
+        (gym.Dict({**BY_KEY, "age": NUMBER}), gym.Box(0, 7, (1,))),
+    ],
+)
+def test_its_logs_rows_are_known_again_in_the_simulators_spaces(tmp_path, observations, actions):
+    random, heading = np.random.default_rng(0), "tenure,spend,age,a,r\n"
+    old, new = (
+        "".join(
+            f"{tenure:.5f},{spend:.5f},{age:.5f},{random.choice([1, 2, 4])},0\n"
+            for tenure, spend, age in random.random((300, 3))
+        )
+        for _ in range(2)
+    )
+    spaces = spaces_after(tmp_path, heading + old, observations, actions)
+    first = read_log(tmp_path / "log.csv", Data(observation="tenure,spend", action="a", reward="r"))
+    record = replace(OpenLog(first, True, "").record, spaces=first.spaces.to_json())
+    (both := tmp_path / "both.csv").write_text(heading + new + old)
+    log = read_log(both, Data(reward="r"), like=spaces)
+    assert OpenLog(log, True, "").after([record]).is_seen.tolist() == [False] * 300 + [True] * 300
 
 
 def customers(path, seed):
@@ -187,6 +223,13 @@ def test_the_columns_outlast_a_restart_and_fine_tuning(first, new_job, tmp_path,
     assert "continues" in later.train("rl.stop.env_steps=512") and takes_the_columns(later.model)
     newer = evaluate(later.model, {"rl.data.path": customers(tmp_path / "newer.csv", 1)})
     assert newer["estimate"]["rows"] == 2000 and newer["return_mean"] > 0.8
+
+    old = first.folder / "log.csv"
+    with pytest.raises(ValueError, match="has seen 2,000 of the log's 2,000 rows"):
+        evaluate(later.model, {"rl.data.path": str(old)})
+    inputs = "--input", f"model={later.root}", "--input", f"data={tmp_path / 'newer.csv'}"
+    assert "cannot learn from a log again" in new_job({}).refused(*inputs)
+    assert "The simulator gives the score" in new_job({"evaluate_episodes": 2}).train(*inputs)
 
     evaluate(later.model, {"seed": 0}, 30, record=(file := tmp_path / "played.csv"))
     recorded = [int(row["action"]) for row in csv.DictReader(file.read_text().splitlines())]

@@ -13,6 +13,7 @@ from rl_entry.evaluation.final_score import score_model
 from rl_entry.jobs import outputs
 from rl_entry.jobs.evaluate import inspect_model, pool_for
 from rl_entry.jobs.evaluate_on_log import estimate_on, is_on_log, read_for
+from rl_entry.logs.opening import CHANNEL
 from rl_entry.platform import stopping
 from rl_entry.platform.inputs import Inputs
 from rl_entry.policy.archive import opened
@@ -52,6 +53,11 @@ class EvaluationJob:
         if self._log:
             notices.append(
                 "It is estimated on the whole log, so the number of episodes has no effect."
+            )
+        elif self._model.manifest.logs and root.channel(CHANNEL).exists():
+            notices.append(
+                f"The simulator gives the score. To estimate it on a log in the channel `{CHANNEL}`"
+                ", set rl.data.path to the log's name there."
             )
         if inputs.fresh:
             notices.append("--fresh has no effect: the job only evaluates.")

@@ -46,6 +46,12 @@ def _with_stored_settings(request: Request, stored: StoredWork) -> Request:
         return request
     if stored.model.log and not _has_a_log(request, stored.root):
         return on_a_simulator(request, stored.model.stored_plan())
+    if stored.model.logs and not stored.model.log and _has_a_log(request, stored.root):
+        raise BadInput(
+            "the starting model has gone on learning on a simulator, and cannot learn from a log "
+            "again. Start from the model of its first log. If the channel "
+            f"`{CHANNEL}` is for the simulator, name that with rl.env.id"
+        )
     return fine_tuning(request, stored.model.stored_plan())
 
 

@@ -59,7 +59,7 @@ def with_earlier_logs(task: Task, stored: StoredWork) -> Task:
     if (model := stored.model) is None:
         return task
     logs = model.logs
-    if model.log and not task.log:
+    if model.log:
         columns = model.stored_plan().settings.data.columns
         logs[-1] = replace(model.log, spaces=model.spaces[SOLE_POLICY].to_json(), columns=columns)
     return replace(task, earlier_logs=logs)

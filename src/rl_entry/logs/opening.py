@@ -51,8 +51,7 @@ class OpenLog:
         own = [each for each in self.earlier if each.fingerprint == self.log.fingerprint]
         if not all(record.is_split for record in own):
             return np.ones(self.log.episodes, bool)
-        others = [RowFilter.from_bytes(each.row_filter) for each in self.earlier if each not in own]
-        return seen_episodes(self.log, others)
+        return seen_episodes(self.log, [each for each in self.earlier if each not in own])
 
     @cached_property
     def split(self) -> Split:

@@ -22,6 +22,8 @@ from rl_entry.logs.log import Log
 from rl_entry.logs.row_filter import Recurrence, RowFilter, RowHashes, with_rewards
 from rl_entry.logs.split import groups_of
 from rl_entry.spaces.actions import Array
+from rl_entry.spaces.layout import Spaces
+from rl_entry.spaces.log_record import LogRecord
 
 # The fewest adjacent runs that must match. Between one-step rows, a customer list in its usual
 # order makes short matches likely. An episode may be short, and soon goes its own way.
@@ -33,16 +35,15 @@ _MOST_DECISIONS, _MOST_REWARDS = 100_000, 8  # whose luck is compared
 _STANDARD_ERRORS = 4
 
 
-def seen_episodes(log: Log, earlier: Sequence[RowFilter]) -> Array:
+def seen_episodes(log: Log, earlier: Sequence[LogRecord]) -> Array:
     """For each episode, or row that stands alone: whether it or its group holds a seen row.
 
     Raises BadInput if the log holds such rows, and they cannot be told from the others.
     """
     is_seen = np.zeros(len(log), bool)
-    if earlier:
-        hashes = RowHashes.of(log)
-        for row_filter in earlier:
-            is_seen |= _Overlap(log, hashes, row_filter).seen_rows()
+    for record in earlier:
+        hashes = RowHashes.of(log, Spaces.from_json(record.spaces) if record.spaces else log.spaces)
+        is_seen |= _Overlap(log, hashes, RowFilter.from_bytes(record.row_filter)).seen_rows()
     return is_seen if log.edges is None else is_seen[log.edges[:-1]]
 
 

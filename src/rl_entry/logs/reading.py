@@ -148,7 +148,7 @@ class _Reading:
                 f"the log has the action mask {name}, but its actions are quantities. To leave it "
                 "out, set rl.env.action_mask=none"
             )
-        masks, lists_labels = self._masks.finish(spaces.action, self._table)
+        masks, lists_labels = self._masks.finish(spaces, self._table)
         source = spaces.mask or MaskSource("info", None if name == MASK_COLUMN else name)
         leaves = spaces.leaves_of_only_the_mask
         for leaf, places in zip(leaves, leaf_places(leaves), strict=True):

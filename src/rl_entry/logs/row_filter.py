@@ -7,9 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rl_entry.logs.bloom import BloomFilter
+from rl_entry.logs.earlier_spaces import actions_in, observations_in
 from rl_entry.logs.log import Log
 from rl_entry.logs.split import scrambled
 from rl_entry.spaces.actions import Array
+from rl_entry.spaces.layout import Spaces
 
 _LONGEST_RUN = 64
 # Runs tell a place in the table if at most this share of them recur. Among the longest, some more
@@ -28,15 +30,16 @@ class RowHashes(NamedTuple):
     rows: Array  # and with the reward
 
     @classmethod
-    def of(cls, log: Log) -> Self:
+    def of(cls, log: Log, spaces: Spaces) -> Self:
+        """The hashes that the rows would have, had the table been read into these spaces."""
         hashes = cls(*(np.empty(len(log), np.uint64) for _ in cls._fields))
         parts = sum(leaf.size for leaf in log.observation.values()) // _VALUES_AT_ONCE + 1
         size = math.ceil(len(log) / parts)
         for start in range(0, len(log), size):
             rows = np.arange(start, min(start + size, len(log)))
-            observations = _hashed(_bits(list(log.inputs(rows).values())))
+            observations = _hashed(_bits(observations_in(spaces, log, rows)))
             # Quantities are rounded, since another model holds them in other units.
-            actions = (_bits(log.spaces.action.decoded(log.action[rows])) + 2**11) >> 12
+            actions = (_bits(actions_in(spaces, log, rows)) + 2**11) >> 12
             decisions = scrambled(observations) + _hashed(actions)
             hashes.observations[rows], hashes.decisions[rows] = observations, decisions
             hashes.rows[rows] = with_rewards(decisions, log.reward[rows])
@@ -45,7 +48,7 @@ class RowHashes(NamedTuple):
 
 def with_rewards(decisions: Array, rewards: Array) -> Array:
     """The hashes of the rows in which these decisions earned these rewards."""
-    return np.asarray(scrambled(decisions) + _hashed(_bits([rewards[:, None]])))
+    return np.asarray(scrambled(decisions) + _hashed(_bits(rewards[:, None])))
 
 
 class Recurrence(NamedTuple):
@@ -72,7 +75,8 @@ class RowFilter:
 
     @classmethod
     def of(cls, log: Log) -> Self:
-        observations, runs, rows = RowHashes.of(log)  # each is replaced in turn, to save memory
+        # Each of the three is replaced in turn, to save memory.
+        observations, runs, rows = RowHashes.of(log, log.spaces)
         run_length, runs = _shortest_distinct_runs(runs)
         observations, counts = _counted(observations)
         of_observations, observations = Recurrence.of(counts), observations[counts == 1]
@@ -143,10 +147,9 @@ def _twice_as_long(runs: Array, length: int) -> Array:
     return np.asarray(scrambled(runs[:-length]) + runs[length:])
 
 
-def _bits(arrays: list[Array]) -> Array:
+def _bits(values: Array) -> Array:
     """The bits of each row's values as float32, with -0 as 0."""
-    values = np.hstack([array.reshape(len(array), -1) for array in arrays], dtype=np.float32)
-    return (values + np.float32(0)).view(np.uint32)
+    return (np.ascontiguousarray(values, np.float32) + np.float32(0)).view(np.uint32)
 
 
 def _hashed(bits: Array) -> Array:

@@ -70,7 +70,8 @@ class Actor:
             observations = list(map(named.by_name, observations))
             inputs = named.inputs(observations)
             surplus = {key for row in observations for key in row} - {*named.names, named.mask_name}
-            if masks := [key for key in surplus if is_mask_name(key) and not self.ignores(key)]:
+            masks = [key for key in surplus if is_mask_name(key) and not self.ignores(key)]
+            if masks := masks or list(surplus & {named.simulators_mask_key}):
                 raise BadObservation(
                     f"there is a column {shortened(masks[0])}, but {self.mask_use}"
                 )

@@ -37,6 +37,9 @@ class NamedColumns:
         mask = spaces.mask
         # The column of the mask, unless there is none or it lies among the observation's values.
         self.mask_name = (mask.column or mask.key or MASK) if mask and mask.start is None else None
+        # The simulator's own key for the mask in its observation, where the log had another.
+        is_renamed = mask and spaces.mask_leaves and mask.key != self.mask_name
+        self.simulators_mask_key = mask.key if mask and is_renamed else None
         leaves, (first, *others) = spaces.observation.leaves, self.columns
         self.in_order = in_row_order(self.columns, leaves)
         width = sum(column.width for column in self.columns)
@@ -63,9 +66,8 @@ class NamedColumns:
         """Whether an observation is to be read by its columns, and not as its space holds it."""
         if not isinstance(observation, Mapping):
             return self.has_text or self.is_row(observation)
-        mask = self._spaces.mask
-        if mask and self._spaces.mask_leaves and self.mask_name != mask.key in observation:
-            return False  # the simulator's own observation, with its name for the mask
+        if self.simulators_mask_key in observation:
+            return self.mask_name in observation  # which is then refused for its two masks
         is_nested = bool(self._spaces.observation.leaves[0].path)
         return self.has_text or not is_nested or all(name in observation for name in self.names)
 
@@ -187,7 +189,7 @@ class NamedColumns:
         labels, *further = [each for leaf in layout.leaves for each in leaf.option_labels]
         if isinstance(items, list | tuple):
             items = [part for item in tree.flatten(items) for part in np.ravel(item).tolist()]
-            flags = mask_of_flags(items, layout.options) or self._of_logged_options(items)
+            flags = mask_of_flags(items, layout.options, source.logged_options if source else ())
             is_of_truths = all(isinstance(item, bool) for item in items)
             may_list = isinstance(labels[0], str) or bool(source and source.lists_labels)
             if may_list and not further and not (flags and is_of_truths):
@@ -200,14 +202,6 @@ class NamedColumns:
             f"the action mask {shortened(mask)} needs a 0 or 1 for each of the {layout.options} "
             f"actions: {shortened(', '.join(map(str, labels)))}"
         )
-
-    def _of_logged_options(self, items: Sequence[object]) -> list[bool] | None:
-        """The mask from a flag for each of the log's options, where the simulator has more."""
-        places = self._spaces.mask.logged_options if self._spaces.mask else ()
-        if not (flags := mask_of_flags(items, len(places))):
-            return None
-        legal = {place for place, flag in zip(places, flags, strict=True) if flag}
-        return [option in legal for option in range(self._spaces.action.options)]
 
     def example(self) -> dict[str, Any]:
         """A row that the model takes, in which every action is legal."""

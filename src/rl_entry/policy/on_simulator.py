@@ -37,7 +37,7 @@ class SimulatorActor(Actor):
             raise BadInput("the model needs an action mask, and the environment gives none")
         self._sources = observation_places(model, simulator)
         _check_knows_options(model.observation.leaves, simulator.observation.leaves, self._sources)
-        self._targets = _by_value(action_places(model.action, simulator.action))
+        self._targets = by_value(action_places(model.action, simulator.action))
         self._options = option_places(model.action, simulator.action)
         _check_can_obey_mask(model.action, simulator, self._targets)
         if model.mask and -1 in self._options:
@@ -139,7 +139,7 @@ def _unmoved(columns: Sequence[Column]) -> dict[Column, list[int]]:
     return {each: list(range(each.start, each.start + each.width)) for each in columns}
 
 
-def _by_value(places: Mapping[Column, Sequence[int]]) -> list[int]:
+def by_value(places: Mapping[Column, Sequence[int]]) -> list[int]:
     """The same places as one list, in the order of the model's own values."""
     columns = sorted(places, key=lambda column: column.start)
     return [place for column in columns for place in places[column]]
@@ -221,7 +221,7 @@ def option_places(model: ActionLayout, simulator: ActionLayout) -> list[int]:
 
     Raises BadInput if the model could choose what the simulator does not take.
     """
-    targets = _by_value(action_places(model, simulator))
+    targets = by_value(action_places(model, simulator))
     simulator_values = [(leaf, value) for leaf in simulator.leaves for value in range(leaf.width)]
     discrete = [
         place for place, (leaf, _) in enumerate(simulator_values) if leaf.kind == "discrete"

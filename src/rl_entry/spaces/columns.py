@@ -71,11 +71,19 @@ def never_seen(text: str, known: Sequence[str]) -> str:
     )
 
 
-def mask_of_flags(items: Sequence[object], options: int) -> list[bool] | None:
-    """The mask that a 0 or 1 for each option gives, or None if the items are something else."""
+def mask_of_flags(
+    items: Sequence[object], options: int, logged_options: Sequence[int] = ()
+) -> list[bool] | None:
+    """The mask that a 0 or 1 for each option gives, or None if the items are something else.
+
+    Flags for only the `logged_options` rule out all others.
+    """
     flags = [number_in(str(item)) for item in items]
-    is_mask = len(flags) == options and set(flags) <= {0, 1}
-    return [flag == 1 for flag in flags] if is_mask else None
+    places = range(options) if len(flags) == options else logged_options
+    if not (flags and len(flags) == len(places) and set(flags) <= {0, 1}):
+        return None
+    flag_of = dict(zip(places, flags, strict=True))
+    return [flag_of.get(option) == 1 for option in range(options)]
 
 
 def mask_of_labels(items: Sequence[object], labels: Sequence[Label]) -> list[bool] | None:

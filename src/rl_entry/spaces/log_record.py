@@ -18,7 +18,7 @@ class LogRecord:
     # the file `filter_name`, and a model's manifest leaves it out.
     row_filter: bytes = field(default=b"", repr=False)
     # Once another job starts from the log's model: that model's spaces as JSON, and the `data.*`
-    # settings that named its columns. A model that goes on learning on a simulator keeps both.
+    # settings that named its columns. The filter holds the rows as read into those spaces.
     spaces: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     columns: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 

@@ -22,6 +22,7 @@ from rl_entry.logs.table.values import (
 )
 from rl_entry.spaces.actions import ActionLayout, Array
 from rl_entry.spaces.columns import column_at, leaf_places, mask_of_flags, mask_of_labels
+from rl_entry.spaces.layout import Spaces
 
 
 class MaskColumnReader:
@@ -57,9 +58,10 @@ class MaskColumnReader:
             return replace(layout, leaves=(labelled_leaf((), leaf.shape, [tuple(range(width))]),))
         return layout
 
-    def finish(self, layout: ActionLayout, table: Table) -> tuple[Array, bool]:
+    def finish(self, spaces: Spaces, table: Table) -> tuple[Array, bool]:
         """The masks as [rows, options], and whether the cells list labels."""
-        masks = [mask_of_flags(items, layout.options) for items in self._codes]
+        layout, logged = spaces.action, spaces.mask.logged_options if spaces.mask else ()
+        masks = [mask_of_flags(items, layout.options, logged) for items in self._codes]
         labels = [each for leaf in layout.leaves for each in leaf.option_labels]
         lists_labels = False
         if None in masks and len(labels) == 1:
