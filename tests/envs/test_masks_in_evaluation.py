@@ -55,6 +55,8 @@ def test_a_model_with_a_mask_follows_it_to_another_place_and_needs_it(job):
     assert scored(job, "rl.env.config.source=method", STRICT) == ({"action_masks()"}, returns)
     with pytest.raises(BadInput, match="action_mask=none: the model was trained with a mask"):
         scored(job, "rl.env.action_mask=none")
+    with pytest.raises(BadInput, match="the environment gives none"):
+        scored(job, "rl.env.config.source=hidden", "rl.env.config.fault=forgiving")
 
 
 def test_a_mask_in_the_observation_cannot_be_swapped_for_another(job):
@@ -69,3 +71,21 @@ def test_a_mask_in_the_observation_cannot_be_swapped_for_another(job):
     )
     with pytest.raises(BadInput, match="the model takes its mask from observation"):
         scored(job, "rl.env.id=both:Doors", "rl.env.action_mask=also")
+
+
+def test_the_models_arguments_are_kept_unless_they_are_set_to_null(job):
+    job.train(*words(env("choices:Doors", source="method")))
+    assert scored(job, "rl.env.config=null")[0] == {'info["action_mask"]'}
+    for mapping in ("{}", '{"after": 2}'):
+        assert scored(job, f"rl.env.config={mapping}")[0] == {"action_masks()"}
+
+
+def test_compare_goes_by_the_scenario_that_it_scored_on(job, new_job):
+    job.train(*words(env("choices:Doors", source="hidden", fault="forgiving")))
+    (masked := new_job({})).train(*words(env("choices:Doors")))
+    keys = {"rl.env.config.source": "info"}
+    assert starting.compare([job.root, masked.root], 4, keys).scenario_differences == [
+        "env.config.fault"
+    ]
+    comparison = starting.compare([job.root, masked.root], 4, keys | {"rl.env.config.fault": "no"})
+    assert not comparison.scenario_differences and "env.config.fault" in comparison.differences

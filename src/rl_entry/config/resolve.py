@@ -83,6 +83,7 @@ class _Resolution:
         self.entries: dict[str, Entry] = {}
         self.faulty: set[str] = set()  # the paths whose values were refused
         self.from_presets_under: dict[str, list[str]] = {}  # by section: the paths that presets set
+        self.unset: list[str] = []  # the sections that the job has set to null
 
     def run(self) -> tuple[Plan, Problems]:
         chain = (list(self.request.presets) or self.load_presets()) if self.request.trains else []
@@ -211,6 +212,8 @@ class _Resolution:
             return True
         if set_by is SetBy.LINK:
             return not (stored and stored.set_by is SetBy.LINK)
+        if stored and stored.set_by is SetBy.MODEL and paths.is_under(path, *self.unset):
+            return True
         if paths.is_under(path, options.TRAINING, options.EVALUATION):
             rule = self.entries.get(".".join(path.split(".")[:3]))
             return rule is not None and rule.set_by is SetBy.HYPERPARAMETER  # and so its parts
@@ -358,6 +361,8 @@ class _Resolution:
                 del self.entries[inner]
         if path not in paths.OPEN_SECTIONS:
             self.entries[path] = replace(origin, value=value)
+        elif origin.set_by is SetBy.HYPERPARAMETER:
+            self.unset.append(path)
         if origin.set_by in PRESETS:
             for section in paths.parents(path):
                 self.from_presets_under.setdefault(section, []).append(path)

@@ -92,11 +92,14 @@ def _scored_anew(
     given = {"seed": seed, "rl.evaluation.final_episodes": episodes, **hyperparameters}
     notices: list[str] = []
     with notices_sent_to(notices.append):
-        final = evaluate(model_of(location), read_request, given, with_baselines=False).final
+        result = evaluate(model_of(location), read_request, given, with_baselines=False)
+    final = result.final
     score = final.to_json()["evaluation"]
     seed = final.setup.seed if isinstance(final, FinalScore) else seed
     for text in notices:
         notice(f"{job.name}: {text}")
+    if hyperparameters:  # which may change the scenario, and do so for all jobs
+        job = replace(job, scored_with=_settings(result.plan.to_json()))
     return replace(job, score=score, episode_seed=seed, seeds=(), baselines={})
 
 

@@ -55,7 +55,7 @@ def _was_turned_off(location: Path) -> bool:
 def spaces_to_play_by(plan: Plan, model: Model, found: Task) -> dict[str, Spaces]:
     """By policy: the model's spaces, with each mask where the simulator was found to give it.
 
-    Raises BadInput if the job names a mask that the model cannot take in place of its own.
+    Raises BadInput if the model's mask is missing, or the job names one that cannot replace it.
     """
     names_another = plan.settings.env.action_mask != model.settings[_MASK]
     spaces = {policy: actor.spaces for policy, actor in model.actors.items()}
@@ -65,6 +65,11 @@ def spaces_to_play_by(plan: Plan, model: Model, found: Task) -> dict[str, Spaces
         trained, given = model.actors[policy].spaces, found.spaces[found.policy_of[agent]]
         if not model.has_mask or (trained.has_mask_input and given.has_mask_input):
             spaces[policy] = replace(trained, mask=given.mask)
+        elif trained.has_mask_input and not (given.mask or found.is_multi_agent):
+            raise BadInput(
+                f"{plan.described('env.id')}: the model needs an action mask, and the environment "
+                "gives none"
+            )
         elif trained.mask and trained.mask != given.mask and names_another:
             raise BadInput(
                 f"{plan.described(_MASK)}: the model takes its mask from {trained.mask}. Leave the "

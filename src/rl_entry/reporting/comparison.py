@@ -66,6 +66,7 @@ class ComparedJob:
     episode_seed: int = 0  # what those episodes were drawn from
     seeds: Sequence[Mapping[str, Any]] = ()  # as a summary's `repeats`
     baselines: Mapping[str, Any] = field(default_factory=dict)  # as a summary's
+    scored_with: Mapping[str, Any] = field(default_factory=dict)  # settings, if they are others
 
     @property
     def returns(self) -> list[float]:
@@ -141,23 +142,25 @@ class ComparedJob:
         """The settings of the environment that it was scored on, leaving out empty ones."""
         if estimate := self.score.get("estimate"):
             return {_LOG: [estimate["log"], estimate["rows"]]}
-        scenario = {path: value for path, value in self.settings.items() if path in _SCENARIO}
-        if (wrappers := self.settings.get("evaluation.wrappers")) is not None:
+        settings = self.scored_with or self.settings
+        scenario = {path: value for path, value in settings.items() if path in _SCENARIO}
+        if (wrappers := settings.get("evaluation.wrappers")) is not None:
             scenario["env.wrappers"] = wrappers
-        if (arguments := self.settings.get("evaluation.env_arguments")) is not None:
+        if (arguments := settings.get("evaluation.env_arguments")) is not None:
             scenario |= dict(_leaves("env.config", arguments))
         else:
-            scenario |= self._as_env_config("env.config")
-        scenario |= self._as_env_config("evaluation.env_config") | scored_options(self.settings)
+            scenario |= _as_env_config(settings, "env.config")
+        scenario |= _as_env_config(settings, "evaluation.env_config") | scored_options(settings)
         return {path: value for path, value in scenario.items() if value not in (None, [], {})}
 
-    def _as_env_config(self, section: str) -> dict[str, Any]:
-        """The settings of that section, by the paths that they would have in `env.config`."""
-        return {
-            "env.config" + path.removeprefix(section): value
-            for path, value in self.settings.items()
-            if is_under(path, section)
-        }
+
+def _as_env_config(settings: Mapping[str, Any], section: str) -> dict[str, Any]:
+    """The settings of that section, by the paths that they would have in `env.config`."""
+    return {
+        "env.config" + path.removeprefix(section): value
+        for path, value in settings.items()
+        if is_under(path, section)
+    }
 
 
 class Comparison:
