@@ -60,7 +60,8 @@ def _has_a_log(request: Request, root: Root) -> bool:
     plan, _ = resolve_what_is_valid(request)
     if plan.algorithm.learns_from_log:
         return True
-    return root.channel(CHANNEL).exists() and not plan.set_by_user("env.id")
+    names_simulator = plan.set_by_user("env.id") and plan.values["env.id"]
+    return root.channel(CHANNEL).exists() and not names_simulator
 
 
 def _with_unnamed_log(request: Request, root: Root) -> Request:

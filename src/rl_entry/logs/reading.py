@@ -150,6 +150,7 @@ class _Reading:
             )
         masks, lists_labels = self._masks.finish(spaces, self._table)
         source = spaces.mask or MaskSource("info", None if name == MASK_COLUMN else name)
+        source = replace(source, column=None if name == (source.key or MASK_COLUMN) else name)
         leaves = spaces.leaves_of_only_the_mask
         for leaf, places in zip(leaves, leaf_places(leaves), strict=True):
             part = masks[:, places.start : places.stop].astype(np.int8)

@@ -46,6 +46,10 @@ class Model:
         held_out, limits = manifest.evaluation.env_config, manifest.evaluation.constraints
         if (simulators := manifest.evaluation.simulators) != "auto":
             simulators = max(simulators, environment.agent_count or 1)  # those are alive together
+        mask_name = "none"
+        if masks:
+            column = None if environment.id else masks[0].column
+            mask_name = column or masks[0].key or "auto"
         recorded = {
             "algorithm.name": manifest.algorithm,
             "env.id": environment.id or None,
@@ -56,7 +60,7 @@ class Model:
             "env.wrappers": environment.wrappers,
             "env.adapt_normalizers": environment.adapt_normalizers,
             "env.info_metrics": environment.info_metrics,
-            "env.action_mask": (masks[0].key or "auto") if masks else "none",
+            "env.action_mask": mask_name,
             "agents.count": environment.agent_count,
             "evaluation.action_repeat": manifest.action_repeat,
             **{f"evaluation.env_config.{key}": value for key, value in held_out.items()},

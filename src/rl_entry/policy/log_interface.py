@@ -98,7 +98,7 @@ def _mask(log: Spaces, simulator: Spaces) -> MaskSource | None:
         )
     return replace(
         simulator.mask,
-        column=log.mask.key or MASK,
+        column=log.mask.column or log.mask.key or MASK,
         lists_labels=log.mask.lists_labels,
         logged_options=places if len(places) < simulator.action.options else (),
     )

@@ -148,9 +148,8 @@ class MaskSource:
     is_feature: bool = False  # whether networks see it too, as part of the observation
     start: int | None = None  # its first column, if the observation has been flattened
     lists_labels: bool = field(default=False, compare=False)  # a log named the legal actions
-    # If a log's model went on learning on a simulator: the log's column for the mask, and if that
-    # had flags for fewer options, their places among the simulator's.
-    column: str | None = field(default=None, compare=False)
+    column: str | None = field(default=None, compare=False)  # a log's name for it, if not `key`
+    # If that column had flags for fewer options than a simulator has: their places among those.
     logged_options: tuple[int, ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:

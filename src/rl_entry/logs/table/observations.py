@@ -121,6 +121,10 @@ class ObservationReader:
         """After the last row: the space, and by leaf the array of observations."""
         layout = self._layout
         arrays = {leaf.name: growing.array for leaf, growing in self._arrays.items()}
+        if self._like and self._like.observation.columns:  # callers keep the order that they know
+            ranks = {place: rank for rank, part in enumerate(self._parts) for place in part.places}
+            in_order = sorted(layout.columns, key=lambda each: (ranks[each.start], each.start))
+            layout = replace(layout, columns=tuple(in_order))
         if self._like or not any(reader.is_text for reader in self._readers):
             return layout, arrays
         *others, leaf = layout.leaves

@@ -15,6 +15,7 @@ class Part(NamedTuple):
 
     names: tuple[str, ...]  # that a column may have to claim it
     places: range
+    is_of_a_log: bool = False  # a column of the model's log, and not a leaf of a simulator
 
 
 def parts_of(
@@ -22,12 +23,16 @@ def parts_of(
 ) -> list[Part]:
     """A model's own columns if it has any, or else its leaves.
 
-    A column that is a whole leaf also goes by the name that a recording has for it.
+    A column also goes by the names that a recording may have for it: as a key, or as a whole leaf.
     """
     if columns:
         recorded = dict(zip(leaf_places(leaves), ([leaf.name] for leaf in leaves), strict=True))
         spans = {each.name: range(each.start, each.start + each.width) for each in columns}
-        return [Part((name, *recorded.get(span, ())), span) for name, span in spans.items()]
+        stem = leaves[0].name.partition(".")[0]
+        return [
+            Part((name, f"{stem}.{name}", *recorded.get(span, ())), span, is_of_a_log=True)
+            for name, span in spans.items()
+        ]
     return [
         Part((leaf.name, leaf.name.partition(".")[2]), places)
         for leaf, places in zip(leaves, leaf_places(leaves), strict=True)
@@ -46,7 +51,8 @@ def paired(names: Sequence[str], parts: Sequence[Part]) -> dict[str, Part]:
 def placed(shapes: dict[str, tuple[int, ...]], parts: Sequence[Part], what: str) -> list[Column]:
     """Give each column the part of its name and width, and the others what is left, in order.
 
-    `shapes` holds the shape of each column's cells. Raises BadInput if they do not fill the parts.
+    `shapes` holds the shape of each column's cells. Raises BadInput if they do not fill the parts,
+    or if several of a log's columns have new names, so that nothing tells which is which.
     """
     widths = {name: math.prod(shape) for name, shape in shapes.items()}
     found = ", ".join(_with_width(name, width) for name, width in widths.items())
@@ -56,13 +62,15 @@ def placed(shapes: dict[str, tuple[int, ...]], parts: Sequence[Part], what: str)
         f"the policy's {what} has {sum(len(part.places) for part in parts)}, in {shortened(needed)}"
     )
     starts: dict[str, int] = {}
-    free: list[int] = []
+    unclaimed: list[Part] = []
     for part in parts:
         name = next((name for name in part.names if widths.get(name) == len(part.places)), None)
         if name is None or name in starts:
-            free += part.places
+            unclaimed.append(part)
         else:
             starts[name] = part.places.start
+    free = [place for part in unclaimed for place in part.places]
+    new_names = [name for name in widths if name not in starts]
     for name, width in widths.items():
         if name not in starts:
             taken, free = free[:width], free[width:]
@@ -71,6 +79,13 @@ def placed(shapes: dict[str, tuple[int, ...]], parts: Sequence[Part], what: str)
             starts[name] = taken[0]
     if free:
         raise misfit
+    lost_names = [part.names[0] for part in unclaimed if part.is_of_a_log]
+    if len(new_names) > 1 and len(lost_names) > 1:
+        raise BadInput(
+            f"rl.data.{what}: the model knows the columns {shortened(', '.join(lost_names))}, and "
+            f"cannot tell which of {shortened(', '.join(new_names))} stands for which. Give them "
+            "the model's names in the table"
+        )
     return [Column(name, shape, starts[name]) for name, shape in shapes.items()]
 
 
