@@ -106,6 +106,29 @@ def test_hosts_that_start_and_resolve_late_train_together(hosts, tmp_path):
     assert head.processes() == worker.processes() == []
 
 
+LATE_AGENT = """
+import pathlib, sys, time
+
+marker = pathlib.Path({marker!r})
+if sys.orig_argv[2:] and sys.orig_argv[2].endswith("agent.py") and not marker.exists():
+    marker.touch()
+    time.sleep(20)
+"""
+
+
+@pytest.mark.slow
+def test_ray_is_started_again_on_a_host_where_it_was_too_slow(hosts):
+    for host in hosts:
+        marker = str(host.job.folder / "was late")
+        host.job.write("code/sitecustomize.py", LATE_AGENT.format(marker=marker))
+    processes = [host.start("rl.env.id=CartPole-v1") for host in hosts]
+    assert statuses(*processes) == [0, 0], [process.output for process in processes]
+    assert all("Ray was too slow to start" in process.output for process in processes)
+    head, worker = hosts
+    assert (head.job.setting("resources.env_runners"), head.job.summary["env_steps"]) == (2, 256)
+    assert head.processes() == worker.processes() == []
+
+
 @pytest.mark.slow
 def test_every_host_evaluates_a_slow_simulator_and_each_row_is_played_once(hosts, tmp_path):
     keys = ["rl.env.id=judged:SlowTable", f"rl.evaluation.env_config.notes={tmp_path / 'notes'}"]

@@ -12,7 +12,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from rl_entry.config.plan import Plan
 from rl_entry.core.errors import BadInput, JobFailure, one_line
@@ -25,11 +25,15 @@ from rl_entry.platform.rendezvous import Rendezvous
 from rl_entry.rllib.shipping import code_to_ship
 
 JOIN_SECONDS = 120.0
+# A node gives its agents a fixed 15 s to start, which a busy machine or a cold disk can exceed.
+START_ATTEMPTS = 3
+_SLOW_START = "timed out during startup"  # what Ray then says
 CLIENT_SCHEME = "ray://"
 CLIENT_ATTEMPTS = 4
 _STORE_SHARE = 0.15  # of memory. Ray's own 30% is of the host's, and only batches pass through it
 _LARGEST_STORE = 8 * 2**30
 
+_Result = TypeVar("_Result")
 _HOME_VARIABLE = "RL_ENTRY_HOME"
 _VARIABLES = {
     "RAY_AIR_NEW_OUTPUT": "0",  # or Tune ignores our progress table
@@ -88,17 +92,7 @@ class Cluster:
             os.environ.update(RAY_AUTH_MODE="token", **{TOKEN_VARIABLE: token})
             compat.keep_signal_handlers()
             compat.start_no_idle_services()
-            with self._ray_environment(), _blaming_ray("Ray did not start"):
-                context = ray.init(
-                    address="local",
-                    num_cpus=room[self._hosts.head],
-                    num_gpus=machine.gpus,
-                    object_store_memory=_store_bytes(machine),
-                    include_dashboard=False,
-                    **self._common_arguments(),
-                    **compat.listening_on(self._rendezvous.address),
-                )
-        address = context.address_info["gcs_address"]  # type: ignore[attr-defined]
+        address = _retry_slow_start(lambda: self._start_head(machine, room[self._hosts.head]))
         self._rendezvous.announce(cluster={"address": address, "cpus": room})
         deadline = time.monotonic() + JOIN_SECONDS
         while ray.cluster_resources().get("CPU", 0) < sum(room.values()):
@@ -109,6 +103,24 @@ class Cluster:
                 )
             time.sleep(0.1)
 
+    def _start_head(self, machine: Machine, cpus: int) -> str:
+        """Start the cluster's first node, and return its address."""
+        import ray
+
+        from rl_entry.rllib import compat
+
+        with stopping.deferred(), self._ray_environment(), _blaming_ray("Ray did not start"):
+            context = ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=machine.gpus,
+                object_store_memory=_store_bytes(machine),
+                include_dashboard=False,
+                **self._common_arguments(),
+                **compat.listening_on(self._rendezvous.address),
+            )
+        return str(context.address_info["gcs_address"])  # type: ignore[attr-defined]
+
     def lend_this_host(self) -> None:
         """Offer this host to the head's cluster, and return when the head has finished."""
         rendezvous, hosts = self._rendezvous, self._hosts
@@ -117,7 +129,7 @@ class Cluster:
         invitation = rendezvous.invitation(self._resources.host_wait_seconds)
         if invitation is None:
             return
-        machine, log = this_machine(), scratch_folder() / "ray-start.log"
+        machine = this_machine()
         command = [
             *(sys.executable, "-m", "ray.scripts.scripts", "start", "--block"),
             f"--address={invitation['address']}",
@@ -129,12 +141,17 @@ class Cluster:
         ]
         os.environ.update(_VARIABLES)
         os.environ.update(RAY_AUTH_MODE="token", **{TOKEN_VARIABLE: hosts.token})
+        _retry_slow_start(lambda: self._run_node(command))
+
+    def _run_node(self, command: list[str]) -> None:
+        """Run a further node of the cluster until the head has finished."""
+        log = scratch_folder() / "ray-start.log"
         with self._ray_environment(), log.open("wb") as output:
             node = subprocess.Popen(command, stdout=output, stderr=output)
-        while not rendezvous.head_is_done:
+        while not self._rendezvous.head_is_done:
             if node.poll() is not None:
                 said = " ".join(log.read_text("utf-8", "replace").split())[-500:]
-                raise JobFailure(one_line(f"Ray ended on {hosts.current}: {said}"))
+                raise JobFailure(one_line(f"Ray ended on {self._hosts.current}: {said}"))
             time.sleep(0.1)
 
     @contextlib.contextmanager
@@ -198,6 +215,18 @@ def _blaming_ray(what_failed: str) -> Iterator[None]:
         yield
     except Exception as error:  # Ray raises many kinds, and none of them is our bug
         raise JobFailure(one_line(f"{what_failed}: {error}")) from None
+
+
+def _retry_slow_start(start: Callable[[], _Result]) -> _Result:
+    """Start a node, and start it again if it gave up on its own agents."""
+    for _ in range(START_ATTEMPTS - 1):
+        try:
+            return start()
+        except JobFailure as failure:
+            if _SLOW_START not in str(failure):
+                raise
+            notice("Ray was too slow to start. Trying again.")
+    return start()
 
 
 def _check_reachable(address: str) -> None:
