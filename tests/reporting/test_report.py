@@ -33,6 +33,13 @@ def test_the_page_stands_alone_and_users_text_stays_text(job):
 
 
 @pytest.mark.slow
+def test_the_offered_evaluation_works_where_the_environment_cannot_draw(job):
+    output = job.train("rl.env.id=choices:Doors")
+    offered = re.search(r"^  rl-entry (evaluate .*)", output, re.MULTILINE)[1]
+    assert "--gif" not in offered and job.command(*shlex.split(offered)).wait().status == 0
+
+
+@pytest.mark.slow
 def test_each_policy_has_its_curves_with_the_restart_marked(job):
     job.train("rl.agents.count=2")
     assert not Page(job.data / "report.html").all("line", "restart")

@@ -69,6 +69,7 @@ class NoticeGiven:
 @dataclass(frozen=True)
 class JobEnded:
     summary: Mapping[str, Any] | None  # as in summary.json; None if the job failed
+    was_filmed: bool = False  # whether its report has an animation
 
 
 class Callback:

@@ -55,7 +55,8 @@ class Console(events.Callback):
         self._close_progress()
         if (summary := event.summary) is not None:
             root = self._root
-            lines = ["", *_outcome(summary), *_places(root, summary), *_next_steps(root, summary)]
+            lines = ["", *_outcome(summary), *_places(root, summary)]
+            lines += _next_steps(root, summary, was_filmed=event.was_filmed)
             print("\n".join(map(one_line, lines)), flush=True)
 
     def _close_progress(self) -> None:
@@ -96,7 +97,7 @@ def _places(root: Root, summary: Mapping[str, Any]) -> list[str]:
     return [f"  {name:8} {place}" for name, place in places.items() if place.exists()]
 
 
-def _next_steps(root: Root, summary: Mapping[str, Any]) -> list[str]:
+def _next_steps(root: Root, summary: Mapping[str, Any], *, was_filmed: bool) -> list[str]:
     model, job, events = map(shlex.quote, map(str, (root.model, root.path, root.tensorboard)))
     lines, commands = [], []
     if summary["status"] == "interrupted" and (summary["iterations"] or "search" in summary):
@@ -104,6 +105,7 @@ def _next_steps(root: Root, summary: Mapping[str, Any]) -> list[str]:
     if summary.get("exported"):
         is_played = summary["evaluation"]["episodes"] and not is_estimate(summary["evaluation"])
         option = "--episodes 100" if is_played or "log" not in summary else "--data NEWER_LOG"
+        option = "--gif policy.gif" if was_filmed else option
         commands += [f"rl-entry evaluate {model} {option}", f"rl-entry serve --root {job}"]
     if any(root.tensorboard.glob("events.*")):
         needs = "" if shutil.which("tensorboard") else "  # after: pip install tensorboard"

@@ -73,10 +73,11 @@ def write_report(
     verdict: Verdict,
     rows: Sequence[Row],
     final: FinalScore | None,
-) -> None:
+) -> bool:
     """Write report.html from a job's summary, its plan.json and its rows of metrics.
 
-    `final` holds the episodes to chart and to film, if the model was scored.
+    `final` holds the episodes to chart and to film, if the model was scored. Returns whether an
+    episode could be filmed.
     """
     plan = json.loads(root.plan_file.read_bytes())
     values = {path: entry["value"] for path, entry in plan["settings"].items()}
@@ -120,6 +121,7 @@ def write_report(
         no_animation=no_animation,
         search=_search(summary["search"]) if "search" in summary else None,
     )
+    return animation is not None
 
 
 def result_in_brief(summary: Mapping[str, Any], rows: Sequence[Row], report: Path) -> str:

@@ -106,13 +106,14 @@ def conclude(
     )
     write_json(root.summary_file, summary)
     callbacks.emit(ArtefactWritten("summary", root.summary_file))
+    was_filmed = False
     try:
         root.report_file.unlink(missing_ok=True)
         from rl_entry.reporting.report import write_report
 
-        write_report(root, summary, verdict, curve.rows, played)
+        was_filmed = write_report(root, summary, verdict, curve.rows, played)
     except Exception as error:
         callbacks.notice(f"there is no report: {what_raised(error)}")
     else:
         callbacks.emit(ArtefactWritten("report", root.report_file))
-    callbacks.emit(JobEnded(summary))
+    callbacks.emit(JobEnded(summary, was_filmed))
