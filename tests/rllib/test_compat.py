@@ -72,6 +72,13 @@ def test_ray_sets_its_signal_handler_through_the_function_that_we_replace():
     assert "RAY_DISABLE_FAILURE_SIGNAL_HANDLER" in inspect.getsource(ray._private.ray_constants)
 
 
+def test_ray_holds_back_no_line_of_another_worker():
+    compat.show_every_log_line()
+    for trial in range(2):
+        batch = {"ip": "127.0.0.1", "pid": trial, "lines": [f"trial {trial} failed"]}
+        assert ray._private.worker.stdout_deduplicator.deduplicate(batch) == [batch]
+
+
 def test_a_head_starts_its_idle_services_through_the_methods_that_we_replace():
     source = inspect.getsource(ray._private.node.Node.start_head_processes)
     assert "self.start_monitor()" in source and "self.start_api_server(" in source

@@ -145,7 +145,7 @@ def test_each_trial_has_a_callback_of_its_own(new_job):
         *(RATES, 'rl.env.options.wind={"from": 0.0, "to": 3.0}'),
         'rl.search.space.env.options.wind.to={"low": 10.0, "high": 20.0}',
     )
-    assert "the callback listeners:Raises of trial 0 failed" in output
+    assert all(f"the callback listeners:Raises of trial {each} failed" in output for each in (0, 1))
     trials = job.summary["search"]["trials"]
     assert [(x["status"], x["iterations"], x["value"]) for x in trials] == [("completed", 2, 3)] * 2
     for number in (0, 1):

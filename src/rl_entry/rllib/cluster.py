@@ -91,6 +91,7 @@ class Cluster:
             token = self._hosts.token if self._workers else secrets.token_hex(32)
             os.environ.update(RAY_AUTH_MODE="token", **{TOKEN_VARIABLE: token})
             compat.keep_signal_handlers()
+            compat.show_every_log_line()
             compat.start_no_idle_services()
         address = _retry_slow_start(lambda: self._start_head(machine, room[self._hosts.head]))
         self._rendezvous.announce(cluster={"address": address, "cpus": room})
@@ -191,6 +192,7 @@ class Cluster:
         os.environ.update(_VARIABLES)
         shipped = {"working_dir": str(code_to_ship(self._code_folders)), "env_vars": _VARIABLES}
         compat.keep_signal_handlers()
+        compat.show_every_log_line()
         with _blaming_ray(f"cannot use the Ray cluster at {address}"):
             _retry_client(
                 lambda: ray.init(address=address, runtime_env=shipped, **self._common_arguments())

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import ray
-from ray._private import auto_init_hook, node, ray_constants, utils
+from ray._private import auto_init_hook, node, ray_constants, ray_logging, utils
 
 
 def _require_ray() -> None:
@@ -33,6 +33,14 @@ def keep_signal_handlers() -> None:
     """Stop `ray.init` from replacing our SIGTERM handler with one that exits without saving."""
     utils.set_sigterm_handler = lambda sigterm_handler: None
     ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
+
+
+def show_every_log_line() -> None:
+    """Stop Ray from holding back a worker's line that differs from another's only in its numbers.
+
+    Such lines are notices of different trials, and Ray prints the last of them only at a shutdown.
+    """
+    vars(ray_logging)["RAY_DEDUP_LOGS"] = False  # read from the environment at import
 
 
 def start_no_idle_services() -> None:
