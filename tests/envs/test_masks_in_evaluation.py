@@ -33,6 +33,8 @@ def scored(job, *changes):
 def test_a_mask_that_an_argument_switches_on_is_obeyed(job, name, config):
     job.train(*words(env(f"choices:{name}", source="hidden", fault="forgiving", **config)))
     assert scored(job)[0] == set()
+    if not config:  # by default the doors have a mask, and are strict
+        assert scored(job, "rl.env.config=null")[0] == {'info["action_mask"]'}
     masks, returns = scored(job, "rl.env.config.source=info", STRICT)
     assert masks == {'info["action_mask"]'}
     assert scored(job, "rl.env.action_mask=hidden", STRICT) == ({'info["hidden"]'}, returns)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from rl_entry.config.paths import PASSED_TO_THE_ENV, is_under
 from rl_entry.config.plan import Plan
 from rl_entry.config.resolve import resolve
 from rl_entry.core.errors import BadInput, shortened
@@ -25,13 +26,16 @@ def looking_for_a_new_mask(plan: Plan, model: Model, location: Path) -> Plan:
     """Have a mask looked for, if the model has none and this simulator is not its job's.
 
     That training had no mask says nothing of another environment, or of the same one with other
-    arguments. But a job that turned its environment's mask off has said that it is none.
+    arguments. The exception is a job that set `env.action_mask=none` on this environment.
     """
     if model.has_mask or plan.set_by_job(_MASK):
         return plan
     if plan.settings.env.id == model.manifest.environment.id:
         is_changed = any(map(plan.set_by_job, plan.paths_where("of_the_environment")))
-        if not is_changed or _was_turned_off(location):
+        has_lost_arguments = any(
+            is_under(path, *PASSED_TO_THE_ENV) for path in model.settings.keys() - plan.entries
+        )
+        if not (is_changed or has_lost_arguments) or _was_turned_off(location):
             return plan
     inherited = {path: entry for path, entry in plan.request.inherited.items() if path != _MASK}
     return resolve(replace(plan.request, inherited=inherited))
