@@ -24,18 +24,16 @@ def actions_in(spaces: Spaces, log: Log, rows: Array) -> Array:
     """The actions as a graph with `spaces` gives them, as [rows, values]. A label is its index."""
     earlier, current = spaces.action, log.spaces.action
     decoded = current.decoded(log.action[rows])
-    if earlier.leaves == current.leaves:
+    if earlier.leaves == current.leaves:  # as always with text labels, which no simulator takes
         return joined(decoded)
     values = joined(in_labels(current, decoded))[:, by_value(action_places(earlier, current))]
     for leaf, places in zip(earlier.leaves, leaf_places(earlier.leaves), strict=True):
         for place, labels in zip(places, leaf.labels, strict=False):
-            values[:, place] = _indices(values[:, place], np.array(labels))
+            values[:, place] = _indices(values[:, place], np.array(labels, float))
     return values.astype(np.float32)
 
 
 def _indices(values: Array, labels: Array) -> Array:
     """Each value's index among sorted labels. A number that is none of them gets the nearest."""
-    if labels.dtype.kind == "U":
-        return np.asarray(labels.searchsorted(values.astype(str)))
-    numbers = labels.astype(float)
-    return np.asarray(((numbers[1:] + numbers[:-1]) / 2).searchsorted(values.astype(float)))
+    midpoints = (labels[1:] + labels[:-1]) / 2
+    return np.asarray(midpoints.searchsorted(values.astype(float)))

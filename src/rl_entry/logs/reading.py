@@ -43,7 +43,7 @@ def read_log(
     if like and like.mask and _needs_mask_column(like) and not roles.mask:
         raise BadInput(
             "the policy needs an action mask, but the log has no column "
-            f"{like.mask.column or like.mask.key or MASK_COLUMN}. {table.listing}"
+            f"{like.mask.name_in_log}. {table.listing}"
         )
     first_words: dict[str, NotANumber] = {}
     while True:  # once more for each column that turns out to hold text

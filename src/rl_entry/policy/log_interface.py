@@ -9,7 +9,6 @@ from typing import Any
 
 from rl_entry.core.errors import BadInput, shortened
 from rl_entry.envs.task import Task
-from rl_entry.policy.graph import MASK
 from rl_entry.policy.on_simulator import action_places, observation_places, option_places
 from rl_entry.spaces.actions import ActionLayout, ActionLeaf
 from rl_entry.spaces.columns import Column, leaf_places
@@ -98,7 +97,7 @@ def _mask(log: Spaces, simulator: Spaces) -> MaskSource | None:
         )
     return replace(
         simulator.mask,
-        column=log.mask.column or log.mask.key or MASK,
+        column=log.mask.name_in_log,
         lists_labels=log.mask.lists_labels,
         logged_options=places if len(places) < simulator.action.options else (),
     )

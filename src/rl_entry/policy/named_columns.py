@@ -36,7 +36,7 @@ class NamedColumns:
         self.has_text = bool(self._codes)
         mask = spaces.mask
         # The column of the mask, unless there is none or it lies among the observation's values.
-        self.mask_name = (mask.column or mask.key or MASK) if mask and mask.start is None else None
+        self.mask_name = mask.name_in_log if mask and mask.start is None else None
         # The simulator's own key for the mask in its observation, where the log had another.
         is_renamed = mask and spaces.mask_leaves and mask.key != self.mask_name
         self.simulators_mask_key = mask.key if mask and is_renamed else None
@@ -67,7 +67,8 @@ class NamedColumns:
         if not isinstance(observation, Mapping):
             return self.has_text or self.is_row(observation)
         if self.simulators_mask_key in observation:
-            return self.mask_name in observation  # which is then refused for its two masks
+            # It is the simulator's own, unless it has the log's mask too. `Actor` refuses that.
+            return self.mask_name in observation
         is_nested = bool(self._spaces.observation.leaves[0].path)
         return self.has_text or not is_nested or all(name in observation for name in self.names)
 

@@ -135,7 +135,7 @@ def inspect_for_scoring(plan: Plan, recipe: Recipe) -> tuple[Plan, Task]:
 def mask_notices(task: Task) -> list[str]:
     masks = dict.fromkeys(spaces.mask for spaces in task.spaces.values() if spaces.mask)
     if task.is_estimated:
-        columns = (mask.column or mask.key or "action_mask" for mask in masks)
+        columns = (mask.name_in_log for mask in masks)
         return [f"Actions are masked by the log's column {column}." for column in columns]
     return [f"Actions are masked by {mask}." for mask in masks]
 

@@ -66,7 +66,8 @@ class ComparedJob:
     episode_seed: int = 0  # what those episodes were drawn from
     seeds: Sequence[Mapping[str, Any]] = ()  # as a summary's `repeats`
     baselines: Mapping[str, Any] = field(default_factory=dict)  # as a summary's
-    scored_with: Mapping[str, Any] = field(default_factory=dict)  # settings, if they are others
+    # By path: the settings of its evaluation, if `compare` was given keys to score it with.
+    scored_with: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def returns(self) -> list[float]:

@@ -79,10 +79,11 @@ def mask_of_flags(
     Flags for only the `logged_options` rule out all others.
     """
     flags = [number_in(str(item)) for item in items]
-    places = range(options) if len(flags) == options else logged_options
-    if not (flags and len(flags) == len(places) and set(flags) <= {0, 1}):
+    if not (flags and len(flags) in (options, len(logged_options)) and set(flags) <= {0, 1}):
         return None
-    flag_of = dict(zip(places, flags, strict=True))
+    if len(flags) == options:
+        return [flag == 1 for flag in flags]
+    flag_of = dict(zip(logged_options, flags, strict=True))
     return [flag_of.get(option) == 1 for option in range(options)]
 
 

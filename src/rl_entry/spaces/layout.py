@@ -152,6 +152,11 @@ class MaskSource:
     # If that column had flags for fewer options than a simulator has: their places among those.
     logged_options: tuple[int, ...] = field(default=(), compare=False)
 
+    @property
+    def name_in_log(self) -> str:
+        """The column that holds it in a log, and in a row that is given to a log's model."""
+        return self.column or self.key or "action_mask"
+
     def __str__(self) -> str:
         match self.kind:
             case "method":

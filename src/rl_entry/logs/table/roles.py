@@ -168,6 +168,6 @@ def _mask_column(table: Table, setting: str, like: Spaces | None) -> str | None:
         return None
     names = [MASK_COLUMN if setting == "auto" else setting]
     if like and like.mask:  # a simulator's key need not be the log's name for it
-        names += [like.mask.column or like.mask.key or MASK_COLUMN, MASK_COLUMN]
+        names += [like.mask.name_in_log, MASK_COLUMN]
     found = next((name for name in names if name in table.columns), None)
     return found or (None if setting == "auto" or like else setting)
